@@ -68,6 +68,20 @@ func TestEntriesAreEitherStoredOrHandedToCheckpoints(t *testing.T) {
 	})
 }
 
+func TestFrequentCheckpointsHoldFewEntries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &flaky{Backend: storage.FromAfero(afero.NewMemMapFs(), "/run")}
+		w, most := Start(store, 1, nil, testkit.Quiet), 0
+		defer w.Close(t.Context())
+		for step := range int64(3*maxCarried + 10) {
+			w.Add(Entries{{"loss", metrics.Point{Step: step + 1}}})
+			most = max(most, len(w.Unstored()))
+			synctest.Wait()
+		}
+		testkit.Equal(t, []int{most, int(store.puts.Load())}, []int{maxCarried + 1, 3})
+	})
+}
+
 func TestEveryDamagedByteIsNoticed(t *testing.T) {
 	data, err := Entries{{"loss", metrics.Point{Step: 7, Value: 0.5}}, {"loss", metrics.Point{Step: 8, Value: -1}}}.MarshalBinary()
 	testkit.Must(t, err)

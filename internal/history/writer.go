@@ -16,6 +16,8 @@ const (
 	// segmentSize is the number of entries after which a new segment begins.
 	// Until then, the open one is written again as it grows.
 	segmentSize = 1 << 14
+	// maxCarried is how many entries one checkpoint after another may have to hold.
+	maxCarried = 128
 )
 
 // A Writer stores an attempt's entries in the background. A checkpoint holds
@@ -26,7 +28,7 @@ type Writer struct {
 	attempt int
 	log     *slog.Logger
 
-	full    chan struct{}
+	due     chan struct{}
 	stop    context.CancelFunc
 	stopped sync.WaitGroup
 
@@ -37,7 +39,7 @@ type Writer struct {
 
 // Start returns a writer that begins with the entries from a checkpoint.
 func Start(store storage.Backend, attempt int, unstored Entries, log *slog.Logger) *Writer {
-	w := &Writer{store: store, attempt: attempt, log: log, open: unstored, full: make(chan struct{}, 1)}
+	w := &Writer{store: store, attempt: attempt, log: log, open: unstored, due: make(chan struct{}, 1)}
 	ctx, stop := context.WithCancel(context.Background())
 	w.stop = stop
 	w.stopped.Go(func() { w.flushRegularly(ctx) })
@@ -54,38 +56,49 @@ func (w *Writer) Add(step Entries) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.open = append(w.open, step...); len(w.open) >= segmentSize && len(w.full) == 0 {
-		w.full <- struct{}{}
+	if w.open = append(w.open, step...); len(w.open) >= segmentSize {
+		w.hurry()
 	}
 }
 
-// Unstored returns the entries that a crash would lose.
+// hurry asks for a flush before the clock does. The caller holds mu.
+func (w *Writer) hurry() {
+	if len(w.due) == 0 {
+		w.due <- struct{}{}
+	}
+}
+
+// Unstored returns the entries that a crash would lose. If they are many it has them
+// stored soon, or else frequent saves would each take longer than the one before.
 func (w *Writer) Unstored() Entries {
 	if w == nil {
 		return nil
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if len(w.open)-w.stored > maxCarried {
+		w.hurry()
+	}
 	return slices.Clone(w.open[w.stored:])
 }
 
 func (w *Writer) flushRegularly(ctx context.Context) {
 	tick := time.NewTicker(interval)
 	defer tick.Stop()
-	for full := w.full; ; {
+	for due := w.due; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick.C:
-		case <-full:
+		case <-due:
 		}
 		err := w.flush(ctx)
-		if err != nil && full != nil && ctx.Err() == nil {
+		if err != nil && due != nil && ctx.Err() == nil {
 			w.warn(ctx, err)
 		}
 		// A store that fails is tried again only by the clock, and warned of once.
-		if full = w.full; err != nil {
-			full = nil
+		if due = w.due; err != nil {
+			due = nil
 		}
 	}
 }
@@ -108,8 +121,8 @@ func (w *Writer) flush(ctx context.Context) error {
 	defer w.mu.Unlock()
 	if w.stored = len(es); w.stored >= segmentSize {
 		w.open, w.stored = slices.Clone(w.open[w.stored:]), 0
-		if len(w.open) < segmentSize && len(w.full) > 0 {
-			<-w.full
+		if len(w.open) < segmentSize && len(w.due) > 0 {
+			<-w.due
 		}
 	}
 	return nil
