@@ -56,7 +56,29 @@ func (f *File) Fill(ctx context.Context, p []byte, offset int64) error {
 // together come from memory at the same time, rather than one after another.
 func (f *File) Expect(offset, size int64) {
 	if base := f.mapped.Load(); base != 0 {
-		simd.Prefetch(base+uintptr(offset), int(size))
+		// After ten cache lines the processor goes on by itself.
+		simd.Prefetch(base+uintptr(offset), int(min(size, 640)))
+	}
+}
+
+// View reads one or more parts of the same size without a copy, if the file is mapped.
+// It calls use with the number and the bytes of each, which use must neither change nor
+// keep. If View reports false, whatever use has seen is not to be trusted, and Fill
+// gives the bytes or the reason.
+func (f *File) View(offsets []int64, size int64, use func(i int, raw []byte)) bool {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	if f.handle == nil {
+		return false
+	}
+	f.markUsed()
+	return f.handle.view(offsets, size, use)
+}
+
+// markUsed avoids a needless write, which would take the flag from other cores' caches.
+func (f *File) markUsed() {
+	if !f.used.Load() {
+		f.used.Store(true)
 	}
 }
 
@@ -107,9 +129,7 @@ func (f *File) openAndRead(p []byte, offset int64) error {
 }
 
 func (f *File) readOpen(p []byte, offset int64) error {
-	if !f.used.Load() {
-		f.used.Store(true)
-	}
+	f.markUsed()
 	if len(p) == 0 {
 		return nil
 	}

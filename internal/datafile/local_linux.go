@@ -6,11 +6,14 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cairn/cairn/internal/simd"
 )
 
 const (
@@ -51,28 +54,52 @@ func mapWhenCached(file *os.File, size int64, address *atomic.Uintptr) (io.Reade
 }
 
 func (f *localFile) ReadAt(p []byte, offset int64) (int, error) {
+	offsets, size := []int64{offset}, int64(len(p))
+	if f.view(offsets, size, func(_ int, raw []byte) { copy(p, raw) }) || f.mappable(offsets, size) && f.readCached(p, offset) {
+		return len(p), nil
+	}
+	return f.file.ReadAt(p, offset)
+}
+
+// view is [File.View] of an open handle.
+func (h *handle) view(offsets []int64, size int64, use func(int, []byte)) bool {
+	f, ok := h.ReaderAt.(*localFile)
+	return ok && f.view(offsets, size, use)
+}
+
+func (f *localFile) view(offsets []int64, size int64, use func(int, []byte)) bool {
+	if !f.mappable(offsets, size) || f.streak.Load() < cachedAfter {
+		return false
+	}
+	if i := rand.N(checkEvery); i < len(offsets) && !f.readCached(make([]byte, 1), offsets[i]+size-1) {
+		return false
+	}
+	if f.mapOnce.Do(f.mapAll); f.data == nil || !f.readMapped(offsets, size, use) {
+		f.plain.Store(true)
+		return false
+	}
+	return true
+}
+
+// mappable reports whether reads are of the kind that the map is for.
+func (f *localFile) mappable(offsets []int64, size int64) bool {
 	// A file that is cut within a page shows zeros in the rest of it. That is found
 	// out from the last page, which is therefore not read through the map itself.
 	lastPage := (f.size - 1) &^ int64(os.Getpagesize()-1)
-	if len(p) > maxMappedRead || offset < 0 || offset > lastPage-int64(len(p)) || f.plain.Load() {
-		return f.file.ReadAt(p, offset)
-	}
-	if f.streak.Load() >= cachedAfter && rand.N(checkEvery) != 0 {
-		if f.mapOnce.Do(f.mapAll); f.data != nil && copyMapped(p, f.data, offset) {
-			return len(p), nil
-		}
-		f.plain.Store(true)
-		return f.file.ReadAt(p, offset)
-	}
+	return 0 < size && size <= maxMappedRead && slices.Min(offsets) >= 0 && slices.Max(offsets) <= lastPage-size && !f.plain.Load()
+}
+
+// readCached fills p if that needs no disk, and keeps count.
+func (f *localFile) readCached(p []byte, offset int64) bool {
 	switch n, err := unix.Preadv2(f.fd, [][]byte{p}, offset, unix.RWF_NOWAIT); {
 	case n == len(p):
 		f.streak.Add(1)
-		return n, nil
+		return true
 	case err != nil && !errors.Is(err, unix.EAGAIN):
 		f.plain.Store(true) // The file system cannot say what is cached, as NFS cannot.
 	}
 	f.streak.Store(0)
-	return f.file.ReadAt(p, offset)
+	return false
 }
 
 func (f *localFile) mapAll() {
@@ -85,12 +112,17 @@ func (f *localFile) mapAll() {
 	f.address.Store(uintptr(unsafe.Pointer(unsafe.SliceData(f.data))))
 }
 
-// copyMapped reports false if the file has shrunk or cannot be read.
-func copyMapped(p, data []byte, offset int64) (ok bool) {
+// readMapped reports false if the file has shrunk or cannot be read.
+func (f *localFile) readMapped(offsets []int64, size int64, use func(int, []byte)) (ok bool) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() { ok = recover() == nil }()
-	copy(p, data[offset:])
-	touch(&data[len(data)-1])
+	for i, offset := range offsets {
+		if i+1 < len(offsets) {
+			simd.Prefetch(f.address.Load()+uintptr(offsets[i+1]), int(size))
+		}
+		use(i, f.data[offset:offset+size])
+	}
+	touch(&f.data[len(f.data)-1])
 	return true
 }
 

@@ -52,6 +52,25 @@ func TestMappedReadsEqualTheFile(t *testing.T) {
 	testkit.Equal(t, local(f).plain.Load(), false)
 }
 
+func TestViewShowsTheMapOrDeclines(t *testing.T) {
+	page := int64(os.Getpagesize())
+	f, content := mappedFile(t, int(5*page+123))
+	view := func(offsets ...int64) bool {
+		same := 0
+		return f.View(offsets, 100, func(i int, raw []byte) {
+			if bytes.Equal(raw, content[offsets[i]:][:100]) {
+				same++
+			}
+		}) && same == len(offsets)
+	}
+	testkit.Equal(t, []bool{view(3*page, 0, 5*page-100), view(0, 5*page-99), view(-1, 0)}, []bool{true, false, false})
+
+	testkit.Must(t, os.Truncate(f.Path, 2*page+50))
+	testkit.Equal(t, f.View([]int64{2 * page}, 100, func(int, []byte) {}), false)
+	testkit.Must(t, f.group.Close())
+	testkit.Equal(t, view(0), false)
+}
+
 // The rest of a page in which a file now ends reads as zeros, with no fault.
 func TestAMappedFileThatShrinksGivesNoZeros(t *testing.T) {
 	page := int64(os.Getpagesize())

@@ -5,25 +5,17 @@ TEXT ·widenBlocks(SB), NOSPLIT, $0-24
 	MOVQ tokens+0(FP), DI
 	MOVQ raw+8(FP), SI
 	MOVQ blocks+16(FP), CX
-	PXOR X4, X4
 
 block:
-	MOVOU     (SI), X0
-	MOVOU     16(SI), X2
-	MOVO      X0, X1
-	MOVO      X2, X3
-	PUNPCKLWL X4, X0
-	PUNPCKHWL X4, X1
-	PUNPCKLWL X4, X2
-	PUNPCKHWL X4, X3
-	MOVOU     X0, (DI)
-	MOVOU     X1, 16(DI)
-	MOVOU     X2, 32(DI)
-	MOVOU     X3, 48(DI)
+	VPMOVZXWD (SI), Y0
+	VPMOVZXWD 16(SI), Y1
+	VMOVDQU   Y0, (DI)
+	VMOVDQU   Y1, 32(DI)
 	ADDQ      $32, SI
 	ADDQ      $64, DI
 	DECQ      CX
 	JNZ       block
+	VZEROUPPER
 	RET
 
 // func Prefetch(address uintptr, size int)
@@ -31,11 +23,6 @@ TEXT ·Prefetch(SB), NOSPLIT, $0-16
 	MOVQ       address+0(FP), SI
 	MOVQ       size+8(FP), CX
 	PREFETCHT0 -1(SI)(CX*1)
-
-	// After ten lines the processor goes on by itself.
-	MOVQ    $640, AX
-	CMPQ    CX, AX
-	CMOVQGT AX, CX
 
 line:
 	PREFETCHT0 (SI)
