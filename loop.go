@@ -8,6 +8,7 @@ import (
 	"iter"
 
 	"github.com/cairn/cairn/internal/foreign"
+	"github.com/cairn/cairn/internal/hosting"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -172,16 +173,22 @@ func (lp *Loop[D]) first(ctx context.Context) (b loader.Batch[D], err error) {
 // interruptible returns a batch unless a signal comes first. The run is still at
 // a boundary, so that need not wait for slow data.
 func (lp *Loop[D]) interruptible(ctx context.Context) (loader.Batch[D], error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(lp.launch.signals.wake, cancel)()
-	return lp.data.Next(ctx)
+	return lp.take(ctx, (*preemption).expose)
 }
 
 // further returns a batch for a step that must reach its boundary before a signal
 // can be acted on.
 func (lp *Loop[D]) further(ctx context.Context) (loader.Batch[D], error) {
-	ctx, done := lp.launch.signals.shield(ctx)
+	return lp.take(ctx, (*preemption).shield)
+}
+
+// take returns a batch, and uses a derived context if it has to wait. To derive one
+// at each step would cost more than all else in Next.
+func (lp *Loop[D]) take(ctx context.Context, derive func(*preemption, context.Context) (context.Context, func())) (loader.Batch[D], error) {
+	if ctx.Err() == nil && hosting.Ready(lp.data) {
+		return lp.data.Next(context.WithoutCancel(ctx))
+	}
+	ctx, done := derive(lp.launch.signals, ctx)
 	defer done()
 	return lp.data.Next(ctx)
 }

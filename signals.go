@@ -60,6 +60,16 @@ func (p *preemption) shield(ctx context.Context) (context.Context, func()) {
 	}
 }
 
+// expose returns a context that ends with ctx, and on one of the signals.
+func (p *preemption) expose(ctx context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(p.wake, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
 // release gives the signals back their earlier effect.
 func (p *preemption) release() {
 	p.stopWake()

@@ -3,6 +3,7 @@ package dataset
 import (
 	"bytes"
 	"context"
+	"encoding"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	fastjson "github.com/goccy/go-json"
 
@@ -28,7 +30,7 @@ type JSONOptions struct {
 // stands for its .jsonl, .ndjson and .json files.
 func JSONLines[T any](ctx context.Context, pattern string, opts JSONOptions) (*Set[T], error) {
 	unmarshal := unmarshalerOf[T]()
-	return openRecords(ctx, pattern, opts.Options, recordFormat[T]{
+	s, err := openRecords(ctx, pattern, opts.Options, recordFormat[T]{
 		name: "jsonl" + opts.Encoding.describe(), extensions: []string{".jsonl", ".ndjson", ".json"},
 		inspect: func(_ context.Context, f *recordFile, head []byte) (decoder[T], error) {
 			head, err := f.asText(head, opts.Encoding)
@@ -48,6 +50,30 @@ func JSONLines[T any](ctx context.Context, pattern string, opts JSONOptions) (*S
 			}, nil
 		},
 	})
+	if err == nil && decodesItself(reflect.TypeFor[T](), make(map[reflect.Type]bool)) {
+		s.badge = badge[T]{}
+	}
+	return s, err
+}
+
+// decodesItself reports whether decoding into a type may call a method of the user's.
+func decodesItself(t reflect.Type, seen map[reflect.Type]bool) bool {
+	if seen[t] || t == reflect.TypeFor[json.RawMessage]() || t == reflect.TypeFor[time.Time]() {
+		return false
+	}
+	seen[t] = true
+	switch p, kind := reflect.PointerTo(t), t.Kind(); {
+	case p.Implements(reflect.TypeFor[json.Unmarshaler]()), p.Implements(reflect.TypeFor[fastjson.UnmarshalerContext]()),
+		p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]()):
+		return true
+	case kind == reflect.Struct:
+		return slices.ContainsFunc(slices.Collect(t.Fields()), func(f reflect.StructField) bool { return decodesItself(f.Type, seen) })
+	case kind == reflect.Map:
+		return decodesItself(t.Key(), seen) || decodesItself(t.Elem(), seen)
+	case kind == reflect.Pointer, kind == reflect.Slice, kind == reflect.Array:
+		return decodesItself(t.Elem(), seen)
+	}
+	return false
 }
 
 // isJSONDocument recognises JSON that is indented, and an array on one line that

@@ -104,6 +104,7 @@ func shardsOf[T any](ctx context.Context, g *datafile.Group, files []*recordFile
 			continue
 		}
 		shards[i].samples, shards[i].open = indexes[i].len(), atHand(byIndex(f, indexes[i], decoders[i]))
+		shards[i].bytes = f.Size
 		shards[i].expect = func(n int64) { f.Expect(f.extent(indexes[i], n)) }
 		digests[i] = keyed.Hash(f.Digest, indexes[i].digest())
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/owndata"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -18,21 +19,30 @@ const ShardStride = 10_000_000_000
 // A Set is the samples of some files, for loader.From. It is safe for concurrent
 // use. Close it after the loaders that read it.
 type Set[T any] struct {
+	badge[T]
 	group       *datafile.Group
 	fingerprint string
 	shards      []shard[T]
 	ends        []int64 // the samples in each shard and those before it; nil in a stream
 }
 
+// badge is the name under which a set embeds its badge, unexported.
+type badge[T any] = owndata.Badge[T]
+
 // A shard is the samples of one file. It has either samples and open, or scan.
 type shard[T any] struct {
 	name    string
 	samples int64
+	// bytes is about the memory that they all take, or 0 if that is unknown.
+	bytes int64
 	// open returns a getter, for about so many samples.
 	open func(ctx context.Context, samples int) (getter[T], error)
 	scan func(ctx context.Context) (*stream[T], error)
 	// expect, if set, is told of a sample shortly before it is read.
 	expect func(i int64)
+	// shortcut, if set, tries a quick way to the samples whose ids count from first.
+	// If it reports false, the getter has to give them or the reason.
+	shortcut func(ids []int64, first int64, out []T) bool
 }
 
 // A getter returns a sample of a shard. It may use the memory of reuse.
@@ -62,7 +72,19 @@ func newSet[T any](opts Options, find func(*datafile.Group) ([]shard[T], string,
 		samples += sh.samples
 		s.ends = append(s.ends, samples)
 	}
+	s.grantBadge(nil)
 	return s, nil
+}
+
+func (s *Set[T]) grantBadge(reserve func(batch []T)) {
+	facts := owndata.Facts[T]{Reserve: reserve}
+	if samples := s.Len(); samples > 0 {
+		for _, sh := range s.shards {
+			facts.SampleBytes += sh.bytes
+		}
+		facts.SampleBytes /= samples
+	}
+	s.badge = owndata.NewBadge(s, facts)
 }
 
 func wrap(err error) error {
@@ -126,11 +148,7 @@ func (s *Set[T]) GetBatch(ctx context.Context, ids []int64, out []T) error {
 		for run < len(ids) && first <= ids[run] && ids[run] < end {
 			run++
 		}
-		get, err := s.shards[n].getter(ctx, run)
-		for i := 0; i < run && err == nil; i++ {
-			out[i], err = get(ctx, ids[i]-first, out[i])
-		}
-		if err != nil {
+		if err := s.shards[n].read(ctx, ids[:run], first, out[:run]); err != nil {
 			return wrap(err)
 		}
 		ids, out = ids[run:], out[run:]
@@ -159,11 +177,21 @@ func (s *Set[T]) shardOf(id int64) (int, error) {
 	return n, nil
 }
 
-func (sh *shard[T]) getter(ctx context.Context, samples int) (getter[T], error) {
-	if sh.scan == nil {
-		return sh.open(ctx, samples)
+// read sets out to some of the shard's samples, whose ids count from first.
+func (sh *shard[T]) read(ctx context.Context, ids []int64, first int64, out []T) (err error) {
+	if sh.shortcut != nil && ctx.Err() == nil && sh.shortcut(ids, first, out) {
+		return nil
 	}
-	return sh.seek, nil
+	var get getter[T]
+	if sh.scan != nil {
+		get = sh.seek
+	} else {
+		get, err = sh.open(ctx, len(ids))
+	}
+	for i := 0; i < len(ids) && err == nil; i++ {
+		out[i], err = get(ctx, ids[i]-first, out[i])
+	}
+	return err
 }
 
 // Shards implements [loader.Sharded].

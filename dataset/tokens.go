@@ -29,7 +29,8 @@ type TokenOptions struct {
 // A sample has SeqLen+1 tokens: s[:SeqLen] are the inputs and s[1:] their
 // targets. Each starts on the last token of the one before. Samples do not span
 // files, so up to SeqLen tokens at the end of each are unused. A token that does
-// not fit an int32 is an error.
+// not fit an int32 is an error. The samples of a batch may share one allocation, so
+// copy any that is to outlive the others by long.
 func Tokens(pattern string, opts TokenOptions) (*Set[[]int32], error) {
 	return TokensContext(context.Background(), pattern, opts)
 }
@@ -39,34 +40,67 @@ func TokensContext(ctx context.Context, pattern string, opts TokenOptions) (*Set
 	if opts.SeqLen < 1 {
 		return nil, fmt.Errorf("dataset: SeqLen is %d: it must be positive", opts.SeqLen)
 	}
-	return newSet(opts.Options, func(g *datafile.Group) ([]shard[[]int32], string, error) {
+	seqLen, extra := int64(opts.SeqLen), int64(1)
+	if opts.NoTarget {
+		extra = 0
+	}
+	s, err := newSet(opts.Options, func(g *datafile.Group) ([]shard[[]int32], string, error) {
 		files, err := openTokenFiles(ctx, g, pattern, opts.Type)
 		if err != nil {
 			return nil, "", err
 		}
-		shards, samples, extra := make([]shard[[]int32], len(files)), int64(0), int64(1)
-		if opts.NoTarget {
-			extra = 0
-		}
+		shards, samples := make([]shard[[]int32], len(files)), int64(0)
 		for i, f := range files {
-			shards[i] = f.windows(int64(opts.SeqLen), extra)
+			shards[i] = f.windows(seqLen, seqLen+extra)
 			samples += shards[i].samples
 		}
 		if f := files[0]; samples == 0 {
-			return nil, "", fmt.Errorf("%s has %d tokens, too few for a sample of %d", f.Name, f.tokens(), int64(opts.SeqLen)+extra)
+			return nil, "", fmt.Errorf("%s has %d tokens, too few for a sample of %d", f.Name, f.tokens(), seqLen+extra)
 		}
 		return shards, fmt.Sprintf("tokens=%s, seq_len=%d+%d, %s", files[0].kind, opts.SeqLen, extra, fingerprintOf(files)), nil
 	})
+	if err == nil {
+		s.grantBadge(func(batch [][]int32) { reserve(batch, int(seqLen+extra)) })
+	}
+	return s, err
 }
 
-func (f *tokenFile) windows(seqLen, extra int64) shard[[]int32] {
-	width := f.kind.width()
+// reserve gives room for so many tokens to each sample that lacks it.
+func reserve(batch [][]int32, length int) {
+	var room []int32
+	for i, sample := range batch {
+		if cap(sample) >= length {
+			continue
+		}
+		if room == nil {
+			room = make([]int32, (len(batch)-i)*length)
+		}
+		batch[i], room = room[:length:length], room[length:]
+	}
+}
+
+// windows returns samples of a length, one every so many tokens.
+func (f *tokenFile) windows(every, length int64) shard[[]int32] {
+	width, samples := f.kind.width(), max(f.tokens()-(length-every), 0)/every
+	offsetOf := func(i int64) int64 { return f.start + i*every*width }
 	return shard[[]int32]{
-		name: f.Name, samples: max(f.tokens()-extra, 0) / seqLen,
+		name: f.Name, samples: samples, bytes: samples * length * 4,
 		open: atHand(func(ctx context.Context, i int64, reuse []int32) ([]int32, error) {
-			return f.read(ctx, f.start+i*seqLen*width, seqLen+extra, reuse)
+			return f.read(ctx, offsetOf(i), length, reuse)
 		}),
-		expect: func(i int64) { f.Expect(f.start+i*seqLen*width, (seqLen+extra)*width) },
+		expect: func(i int64) { f.Expect(offsetOf(i), length*width) },
+		shortcut: func(ids []int64, first int64, out [][]int32) bool {
+			offsets := make([]int64, 0, 64)
+			for _, id := range ids {
+				offsets = append(offsets, offsetOf(id-first))
+			}
+			var err error
+			return f.View(offsets, length*width, func(i int, raw []byte) {
+				if err == nil {
+					out[i], err = f.kind.decode(out[i], raw)
+				}
+			}) && err == nil
+		},
 	}
 }
 

@@ -120,7 +120,7 @@ func TestFingerprintFollowsContentNotPaths(t *testing.T) {
 func TestReleasedBatchesLendTheirSlices(t *testing.T) {
 	s, err := open(t, map[string]string{"a.txt": "abcdefghij"}, "a.txt", dataset.TokenOptions{SeqLen: 1})
 	testkit.Must(t, err)
-	l, err := loader.New(loader.From(s), loader.Options{Batch: 2, Tail: loader.PadTail})
+	l, err := loader.New(loader.From(s), loader.Options{Batch: 2, Workers: 1, Tail: loader.PadTail})
 	testkit.Must(t, err)
 	defer l.Close()
 	for range 2 { // The padded batch of the first pass holds one slice twice.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/cairn/cairn/internal/digest"
+	"github.com/cairn/cairn/internal/owndata"
 
 	"github.com/cairn/cairn/internal/foreign"
 )
@@ -51,10 +52,17 @@ func From[T any](data Dataset[T]) Source[T] {
 	if data == nil {
 		return invalid[T](errors.New("the data set is nil"))
 	}
-	if sharded, ok := data.(Sharded[T]); ok && data.Len() < 0 {
-		return fromShards(sharded)
+	facts, own := owndata.Of[T](data)
+	r := recipe{length: data.Len(), sampleBytes: facts.SampleBytes}
+	if !own {
+		r.traits |= callsUser
 	}
-	r := recipe{length: data.Len()}
+	if r.sampleBytes == 0 {
+		r.traits |= unsized
+	}
+	if sharded, ok := data.(Sharded[T]); ok && r.length < 0 {
+		return fromShards(sharded, r.traits)
+	}
 	r.pool = r.length
 	if r.length < 0 {
 		return invalid[T](fmt.Errorf("the data set's length is %d", r.length))
@@ -74,6 +82,10 @@ func From[T any](data Dataset[T]) Source[T] {
 	return Source[T]{recipe: r, read: func(ctx context.Context, refs []ref, out []T) error {
 		for i := range refs {
 			refs[i].id = refs[i].index
+		}
+		// The samples of a lane go separate ways, so one must not keep the others alive.
+		if facts.Reserve != nil && len(refs) > 0 && refs[0].position != unplaced {
+			facts.Reserve(out)
 		}
 		if batched && getBatch(ctx, batches, refs, out) == nil {
 			return nil

@@ -9,7 +9,7 @@ func (s Source[T]) Digest(digest func(T) uint64) Source[T] {
 	if err := s.require(digest != nil, "the function for Digest is nil"); err != nil {
 		return invalid[T](err)
 	}
-	r := s.recipe
+	r := s.callingUser()
 	r.traits |= digested
 	if !s.indexed() {
 		return Source[T]{recipe: r, open: func(sh share, saved []byte) lane[T] {

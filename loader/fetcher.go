@@ -16,6 +16,8 @@ type fetcher[D any] interface {
 	// take returns the next batch. alive is false if the fetcher cannot go on,
 	// as after any error but that of ctx.
 	take(ctx context.Context) (j *job[D], alive bool, err error)
+	// atHand reports whether take would return at once.
+	atHand() bool
 	stop()
 }
 
@@ -65,10 +67,10 @@ func (l *Loader[D]) startFetching(ctx context.Context) fetcher[D] {
 			l.closeErr = cmp.Or(l.closeErr, err)
 		}
 	}
-	if l.opts.Workers == 0 && l.opts.Prefetch == 0 {
-		return &directFetcher[D]{f}
+	if p := l.pace(); p.workers > 0 {
+		return startPrefetcher(f, p, &l.exiting)
 	}
-	return startPrefetcher(f, &l.exiting)
+	return &directFetcher[D]{f}
 }
 
 func (l *Loader[D]) stopFetching() {
@@ -80,37 +82,48 @@ func (l *Loader[D]) stopFetching() {
 }
 
 // begin cuts the next batch. Unless that fails, the caller loads it, and passes
-// the outcome to end, which finishes it.
-func (f *fetching[D]) begin(run runner) (j *job[D], end func(error) error, err error) {
+// the outcome to end.
+func (f *fetching[D]) begin(run runner) (j *job[D], err error) {
 	f.step++
-	var done func(error)
-	end = func(err error) error {
-		if err == nil {
-			err = foreign.Call(func() error { return f.finish(j) })
-		}
-		if err == nil {
-			f.fetched()
-		}
-		if done == nil {
-			return err
-		}
-		outcome := err
-		if errors.Is(err, errEnd) {
-			outcome = io.EOF
-		}
-		return cmp.Or(err, foreign.Call(func() error { done(outcome); return nil }))
-	}
+	var hook endHook
 	err = foreign.Call(func() (err error) {
 		if f.opts.OnFetch != nil {
-			done = f.opts.OnFetch(f.step)
+			hook = f.opts.OnFetch(f.step)
 		}
 		j, err = f.pass.next(f.ctx, run)
 		return err
 	})
 	if err != nil {
-		return nil, nil, end(err)
+		return nil, hook.report(err)
 	}
-	return j, end, nil
+	j.hook = hook
+	return j, nil
+}
+
+// end finishes a job, unless loading it has failed.
+func (f *fetching[D]) end(j *job[D], err error) error {
+	if err == nil {
+		err = foreign.Call(func() error { return f.finish(j) })
+	}
+	if err == nil {
+		f.fetched()
+	}
+	return j.hook.report(err)
+}
+
+// An endHook is what [Options.OnFetch] has returned, if anything.
+type endHook func(error)
+
+// report passes the outcome of a job through the hook.
+func (h endHook) report(err error) error {
+	if h == nil {
+		return err
+	}
+	outcome := err
+	if errors.Is(err, errEnd) {
+		outcome = io.EOF
+	}
+	return cmp.Or(err, foreign.Call(func() error { h(outcome); return nil }))
 }
 
 func (f *fetching[D]) finish(j *job[D]) error {
@@ -142,9 +155,9 @@ type directFetcher[D any] struct{ fetching[D] }
 
 func (f *directFetcher[D]) take(ctx context.Context) (_ *job[D], alive bool, err error) {
 	uninterrupted := context.AfterFunc(ctx, f.cancel)
-	j, end, err := f.begin(inTurn)
+	j, err := f.begin(inTurn)
 	if err == nil {
-		err = end(j.load(f.ctx, 0, j.size))
+		err = f.end(j, j.load(f.ctx, 0, j.size))
 	}
 	if err == nil {
 		_, err = f.commit(j)
@@ -160,6 +173,8 @@ func inTurn(n int, f func(i int) error) error {
 	}
 	return nil
 }
+
+func (*directFetcher[D]) atHand() bool { return false }
 
 func (f *directFetcher[D]) stop() {
 	f.cancel()

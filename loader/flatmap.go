@@ -13,7 +13,7 @@ func FlatMap[T, U any](src Source[T], f func(Sample, T) ([]U, error)) Source[U] 
 	if err := src.require(f != nil, "the function for FlatMap is nil"); err != nil {
 		return invalid[U](err)
 	}
-	r := src.then("flat_map").keyedBy(flatMapTag, 0).uncounted()
+	r := src.then("flat_map").keyedBy(flatMapTag, 0).uncounted().callingUser()
 	return Source[U]{recipe: r, open: buffered(func(sh share, saved []byte) filler[U] {
 		return &flatMapper[T, U]{openCounted(src, sh, saved), sh.key(r.key), f}
 	})}

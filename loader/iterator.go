@@ -79,7 +79,7 @@ func fromIterator[T any](kind string, open func(context.Context, Share, []byte) 
 	if opts.Sharing < Unshared || opts.Sharing > ByRank {
 		return invalid[T](fmt.Errorf("%d is not a Sharing", opts.Sharing))
 	}
-	r := recipe{length: unknown, traits: userStream | anonymous | [...]traits{oneLane, 0, rankLanes}[opts.Sharing]}.limitedTo(int64(opts.Shards))
+	r := recipe{length: unknown, traits: userStream | callsUser | anonymous | [...]traits{oneLane, 0, rankLanes}[opts.Sharing]}.limitedTo(int64(opts.Shards))
 	r = r.then("%s(%q, %s)", kind, opts.Fingerprint, [...]string{"unshared", "by lane", "by rank"}[opts.Sharing])
 	if opts.Endless {
 		r.length = unbounded

@@ -32,6 +32,7 @@ type job[D any] struct {
 	batch  Batch[D]
 	entry  iterstate.Entry
 	debt   *debt // nil unless the batch is lent
+	hook   endHook
 }
 
 // An assembler makes batches of D out of samples of T.

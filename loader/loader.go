@@ -55,7 +55,7 @@ type Loader[D any] struct {
 	start      iterstate.State
 	state      iterstate.State
 	skips      []iterstate.Range // that the user asked this loader for
-	handedOut  *iterstate.Entry  // the batch that led to state, if any did
+	handedOut  iterstate.Entry   // the batch that led to state; zero if none did
 	fetcher    fetcher[D]        // nil unless a pass is under way
 	prefetched *ledger           // of that pass
 
@@ -88,9 +88,8 @@ func (l *Loader[D]) Next(ctx context.Context) (Batch[D], error) {
 	l.counters.waited.Add(int64(time.Since(began)))
 	switch {
 	case err == nil:
-		entry := j.entry
-		l.state, l.handedOut = entry.State, &entry
-		l.counters.handOut(j.batch.Last, entry.State.LeftOut)
+		l.state, l.handedOut = j.entry.State, j.entry
+		l.counters.handOut(j.batch.Last, l.state.LeftOut)
 		return j.batch, nil
 	case l.life.Err() != nil:
 		return Batch[D]{}, errClosed

@@ -52,7 +52,7 @@ func Map[T, U any](src Source[T], f func(Sample, T) (U, error)) Source[U] {
 	if err := src.require(f != nil, "the function for Map is nil"); err != nil {
 		return invalid[U](err)
 	}
-	r := src.then("map").keyedBy(mapTag, 0)
+	r := src.then("map").keyedBy(mapTag, 0).callingUser()
 	r.blocks = src.blocks
 	if !src.indexed() {
 		return Source[U]{recipe: r, open: func(sh share, saved []byte) lane[U] {

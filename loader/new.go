@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -29,6 +30,7 @@ func NewCollated[T, D any](src Source[T], opts Options, collate func(released D,
 	if collate == nil {
 		return nil, errors.New("loader: the function for NewCollated is nil")
 	}
+	src.recipe = src.callingUser()
 	return newLoader(opts, false, &assembler[T, D]{src: src, buffer: fresh[T, D], collate: collate})
 }
 
@@ -57,10 +59,13 @@ func newLoader[T, D any](opts Options, batched bool, a *assembler[T, D]) (*Loade
 		return nil, fmt.Errorf("loader: %w", err)
 	}
 	l := &Loader[D]{recipe: a.src.recipe, stream: !a.src.indexed(), batched: batched, begin: a.begin}
+	if opts.Recorder != nil || opts.OnFetch != nil {
+		l.recipe = l.recipe.callingUser()
+	}
 	if err := l.configure(opts); err != nil {
 		return nil, err
 	}
-	a.released = make(chan D, opts.Prefetch+2)
+	a.released = make(chan D, cmp.Or(opts.Prefetch, maxOwnAhead)+2)
 	l.activate()
 	return l, nil
 }

@@ -23,6 +23,11 @@ type Options struct {
 	// calls of the pipeline's functions overlap.
 	Workers int
 	// Prefetch is how many batches are loaded before they are asked for.
+	//
+	// If both are zero, your code is called only within Next, on its goroutine.
+	// A loader that has none to call prefetches by itself: one over sets of package
+	// dataset or parquet, with no function in a stage, no collation, and neither
+	// Recorder nor OnFetch. A Workers of 1 turns that off.
 	Prefetch int
 
 	// Tail says what becomes of a last batch that is not full.

@@ -32,12 +32,12 @@ type ShardReader[T any] interface {
 	Close() error
 }
 
-func fromShards[T any](data Sharded[T]) Source[T] {
+func fromShards[T any](data Sharded[T], t traits) Source[T] {
 	shards := int64(data.Shards())
 	if shards < 1 {
 		return invalid[T](fmt.Errorf("the data set has %d shards", shards))
 	}
-	r := recipe{length: unknown, traits: inShards, pool: math.MaxInt32}.limitedTo(shards)
+	r := recipe{length: unknown, traits: t | inShards, pool: math.MaxInt32}.limitedTo(shards)
 	if f, ok := data.(Fingerprinter); ok {
 		r = r.then("data(shards=%d, %s)", shards, f.Fingerprint())
 	} else {

@@ -49,13 +49,13 @@ func (l *Loader[D]) skip(r iterstate.Range) error {
 	}
 	l.skips = joinSkips(l.skips, []iterstate.Range{r})
 	l.moveTo(l.state)
-	if l.handedOut == nil {
+	if l.handedOut.State.Step == 0 {
 		return nil
 	}
 	// A resume from the last batch's record must know of the skip too.
 	l.exiting.Wait()
 	l.handedOut.State = l.state
-	if err := record(l.opts.Recorder, *l.handedOut); err != nil {
+	if err := record(l.opts.Recorder, l.handedOut); err != nil {
 		return fmt.Errorf("loader: %w", err)
 	}
 	return nil

@@ -46,6 +46,9 @@ type recipe struct {
 	shards int64
 	// pool is the number of samples in the data sets, which may be repeated.
 	pool int64
+	// sampleBytes is about the most memory that an average sample takes, unless
+	// the recipe is unsized.
+	sampleBytes int64
 	// splits counts the Splits so far.
 	splits uint64
 	traits
@@ -66,6 +69,8 @@ const (
 	oneLane                       // the stream cannot be split
 	rankLanes                     // the stream has a lane for each rank
 	inShards                      // some samples come from shards that are read from their start
+	callsUser                     // the loader has to call some code of the user's
+	unsized                       // the size of some samples is unknown
 )
 
 func (t traits) has(trait traits) bool { return t&trait != 0 }
@@ -106,6 +111,12 @@ func (r recipe) keyedBy(tag, seed uint64) recipe {
 	return r
 }
 
+// callingUser returns the recipe with a function of the user's in it.
+func (r recipe) callingUser() recipe {
+	r.traits |= callsUser
+	return r
+}
+
 // uncounted returns the recipe of a stream that changes the number of samples.
 func (r recipe) uncounted() recipe {
 	if r.length != unbounded {
@@ -122,6 +133,7 @@ func (r recipe) with(name string, input recipe) recipe {
 	r.loose = slices.Concat(r.loose, input.loose)
 	r.key = keyed.Hash(r.key, input.key)
 	r.traits |= input.traits
+	r.sampleBytes += input.sampleBytes
 	r.pool, r.splits = min(r.pool, math.MaxInt32)+min(input.pool, math.MaxInt32), r.splits+input.splits
 	return r.limitedTo(input.shards)
 }

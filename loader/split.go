@@ -45,6 +45,7 @@ func (s Source[T]) Split(fraction float64, seed uint64) (train, validation Sourc
 // Samples with the same key, such as a user's or a document's name, stay together.
 // The results are streams, each of which reads all of the input.
 func (s Source[T]) SplitBy(key func(T) string, fraction float64, seed uint64) (train, validation Source[T]) {
+	s.recipe = s.callingUser()
 	sp, err := s.splitter("split_by", fraction, seed)
 	if err = cmp.Or(err, s.require(key != nil, "the function for SplitBy is nil")); err != nil {
 		return invalid[T](err), invalid[T](err)

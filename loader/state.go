@@ -49,7 +49,7 @@ type hostSocket = hosting.Socket
 // activate readies a new loader for use.
 func (l *Loader[D]) activate() {
 	l.life, l.kill = context.WithCancel(context.Background())
-	l.hostSocket = hosting.NewSocket(l.attach)
+	l.hostSocket = hosting.NewSocket(l.attach, l.ready)
 }
 
 // attach is the loader's side of [hosting.Attach].
@@ -71,8 +71,15 @@ func (l *Loader[D]) attach(h hosting.Job) error {
 	}
 	opts.Rank, opts.World, opts.Recorder = h.Rank, h.World, h.Recorder
 	opts.UnevenEnds = opts.UnevenEnds || h.UnevenEnds || h.Evaluation
-	l.handedOut = nil
+	l.handedOut = iterstate.Entry{}
 	return l.configure(opts)
+}
+
+// ready is the loader's side of [hosting.Ready].
+func (l *Loader[D]) ready() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.fetcher != nil && l.fetcher.atHand()
 }
 
 // State returns the state just after the last batch that Next handed out,
@@ -99,7 +106,7 @@ func (l *Loader[D]) Restore(states ...iterstate.State) error {
 	if err != nil {
 		return fmt.Errorf("loader: %w", err)
 	}
-	l.handedOut = nil
+	l.handedOut = iterstate.Entry{}
 	l.moveTo(s)
 	return nil
 }
@@ -150,7 +157,7 @@ func (l *Loader[D]) Reset() error {
 	if l.life.Err() != nil {
 		return errClosed
 	}
-	l.handedOut = nil
+	l.handedOut = iterstate.Entry{}
 	l.moveTo(l.start)
 	l.exiting.Wait()
 	l.counters.reset()

@@ -10,17 +10,22 @@ import (
 	"sync/atomic"
 
 	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/owndata"
 )
 
 // A Set is the rows of some files, for loader.From. Ids count up from 0. It is safe
 // for concurrent use, and samples share no memory. Close it after the loaders that
 // read it.
 type Set[T any] struct {
+	badge[T]
 	group  *datafile.Group
 	files  []*file
 	ends   []int64 // the rows in each file and those before it
 	closed atomic.Bool
 }
+
+// badge is the name under which a set embeds its badge, unexported.
+type badge[T any] = owndata.Badge[T]
 
 func newSet[T any](g *datafile.Group, files []*file) *Set[T] {
 	s := &Set[T]{group: g, files: files, ends: make([]int64, len(files))}
@@ -31,6 +36,7 @@ func newSet[T any](g *datafile.Group, files []*file) *Set[T] {
 		rows, size = rows+f.rows(), size+f.Size
 		s.ends[i] = rows
 	}
+	s.badge = owndata.NewBadge(s, owndata.Facts[T]{})
 	return s
 }
 

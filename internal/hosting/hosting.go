@@ -17,10 +17,13 @@ type Job struct {
 
 // A Socket is what a loader embeds to be a [Guest]. It has nothing exported, so it
 // adds nothing to the loader's API.
-type Socket struct{ attach func(Job) error }
+type Socket struct {
+	attach func(Job) error
+	ready  func() bool
+}
 
-// NewSocket returns a socket through which [Attach] calls attach.
-func NewSocket(attach func(Job) error) Socket { return Socket{attach} }
+// NewSocket returns a socket through which [Attach] and [Ready] call the loader.
+func NewSocket(attach func(Job) error, ready func() bool) Socket { return Socket{attach, ready} }
 
 func (s *Socket) socket() *Socket { return s }
 
@@ -30,3 +33,6 @@ type Guest interface{ socket() *Socket }
 // Attach gives a loader at its start the rank, world and recorder of a job. It
 // fails if the loader's options say otherwise.
 func Attach(g Guest, j Job) error { return g.socket().attach(j) }
+
+// Ready reports whether a loader's next batch, or its failure, has been prefetched.
+func Ready(g Guest) bool { return g.socket().ready() }

@@ -1,0 +1,118 @@
+package dataset_test
+
+import (
+	"encoding/json"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+	"unsafe"
+
+	"github.com/cairn/cairn/dataset"
+	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/loader"
+)
+
+// readsAhead reports whether a loader without options prefetches lines as a T.
+func readsAhead[T any](t *testing.T) (ahead bool) {
+	synctest.Test(t, func(t *testing.T) {
+		opts := dataset.JSONOptions{Options: files{"d/a.jsonl": strings.Repeat(`{"id":1}`+"\n", 9)}.inMemory(t)}
+		s, err := dataset.JSONLines[T](t.Context(), "d", opts)
+		testkit.Must(t, err)
+		defer s.Close()
+		l, err := loader.New(loader.From(s), loader.Options{})
+		testkit.Must(t, err)
+		defer l.Close()
+		_, err = l.Next(t.Context())
+		testkit.Must(t, err)
+		synctest.Wait()
+		ahead = l.Stats().Fetched > 1
+	})
+	return ahead
+}
+
+type selfDecoding struct{}
+
+func (*selfDecoding) UnmarshalJSON([]byte) error { return nil }
+
+type holding[T any] struct {
+	ID    int
+	Field T
+	Next  *holding[T]
+}
+
+func TestLinesArePrefetchedUnlessTheyDecodeThemselves(t *testing.T) {
+	testkit.Equal(t, []bool{
+		readsAhead[json.RawMessage](t), readsAhead[map[string]any](t), readsAhead[holding[time.Time]](t),
+	}, []bool{true, true, true})
+	testkit.Equal(t, []bool{
+		readsAhead[selfDecoding](t), readsAhead[holding[[][2]*selfDecoding]](t), readsAhead[holding[map[netip.Addr]int]](t),
+	}, []bool{false, false, false})
+}
+
+// countingTokens has enough samples to be mapped. Sample i starts with the token 4i.
+func countingTokens(t *testing.T) *dataset.Set[[]int32] {
+	tokens := make([]uint32, 40_001)
+	for i := range tokens {
+		tokens[i] = uint32(i)
+	}
+	s, err := open(t, map[string]string{"a": encode(tokens...)}, "a", dataset.TokenOptions{SeqLen: 4, Type: dataset.Uint32})
+	testkit.Must(t, err)
+	return s
+}
+
+func TestTokensOfABatchDoNotDisturbEachOther(t *testing.T) {
+	l, err := loader.New(loader.From(countingTokens(t)).Shuffle(1), loader.Options{Batch: 7})
+	testkit.Must(t, err)
+	defer l.Close()
+	var kept []loader.Batch[[][]int32]
+	check := func(b loader.Batch[[][]int32]) {
+		for i, sample := range b.Data {
+			_ = append(sample, -1)
+			first := 4 * int32(b.IDs[i])
+			testkit.Equal(t, slices.Equal(sample, []int32{first, first + 1, first + 2, first + 3, first + 4}), true)
+		}
+	}
+	for b, err := range l.All(t.Context()) {
+		testkit.Must(t, err)
+		if check(b); b.Step%3 == 0 {
+			kept = append(kept, b)
+		} else {
+			b.Release()
+		}
+	}
+	for _, b := range kept {
+		check(b)
+	}
+}
+
+// A stream may hold on to one sample in many, which must not keep the rest alive.
+func TestTokensShareMemoryOnlyWithinABatch(t *testing.T) {
+	src := loader.From(countingTokens(t))
+	adjacent := func(src loader.Source[[]int32]) bool {
+		l, err := loader.New(src, loader.Options{Batch: 2, Lanes: 1})
+		testkit.Must(t, err)
+		defer l.Close()
+		b, err := l.Next(t.Context())
+		testkit.Must(t, err)
+		return unsafe.Add(unsafe.Pointer(&b.Data[0][0]), 5*4) == unsafe.Pointer(&b.Data[1][0])
+	}
+	testkit.Equal(t, []bool{adjacent(src), adjacent(src.Filter(func([]int32) bool { return true }))}, []bool{true, false})
+}
+
+func TestFaultsInMappedTokensAreNamed(t *testing.T) {
+	s := countingTokens(t)
+	all(t, s)
+	f, err := os.OpenFile("a", os.O_WRONLY, 0)
+	testkit.Must(t, err)
+	defer f.Close()
+	_, err = f.WriteAt([]byte{0xff}, 4*402+3)
+	testkit.Must(t, err)
+	testkit.WantError(t, s.GetBatch(t.Context(), []int64{1, 100, 2}, make([][]int32, 3)), "at offset 1600", "does not fit an int32")
+
+	testkit.Must(t, f.Truncate(1000))
+	testkit.WantError(t, s.GetBatch(t.Context(), []int64{1, 70, 2}, make([][]int32, 3)), "has shrunk")
+}

@@ -1,0 +1,172 @@
+package loader_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/cairn/cairn/internal/hosting"
+	"github.com/cairn/cairn/internal/owndata"
+	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/iterstate"
+	"github.com/cairn/cairn/loader"
+)
+
+// An ownSet passes for one of cairn's data sets. Its samples are their ids.
+type ownSet struct {
+	owndata.Badge[int64]
+	n int64
+	// before, if set, is called for each read, and may fail it.
+	before func(id int64) error
+}
+
+func newOwnSet(n, sampleBytes int64) *ownSet {
+	s := &ownSet{n: n}
+	s.Badge = owndata.NewBadge(s, owndata.Facts[int64]{SampleBytes: sampleBytes})
+	return s
+}
+
+func (s *ownSet) Len() int64 { return s.n }
+
+func (s *ownSet) Get(_ context.Context, id int64) (int64, error) {
+	if s.before != nil {
+		return id, s.before(id)
+	}
+	return id, nil
+}
+
+// mostAhead returns how many batches a loader gets ahead of a slow trainer.
+func mostAhead[D any](t *testing.T, build func() (*loader.Loader[D], error)) (most int64) {
+	synctest.Test(t, func(t *testing.T) {
+		l, err := build()
+		testkit.Must(t, err)
+		for range 300 {
+			next(t, l)
+			synctest.Wait()
+			most = max(most, l.Stats().Fetched-l.Stats().HandedOut)
+		}
+		testkit.Must(t, l.Close())
+	})
+	return most
+}
+
+func aheadOf[S any](t *testing.T, src loader.Source[S], opts loader.Options) int64 {
+	return mostAhead(t, func() (*loader.Loader[[]S], error) { return loader.New(src, opts) })
+}
+
+func TestOwnDataIsPrefetchedWithinAMemoryBound(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	sized := func(bytes int64) source { return loader.From(newOwnSet(1e6, bytes)) }
+	for name, c := range map[string]struct {
+		src  source
+		opts loader.Options
+		want int64
+	}{
+		"tiny batches":     {sized(8).Shuffle(1).Repeat(loader.Forever), loader.Options{Batch: 4}, 5*16 - 1},
+		"128 KiB":          {sized(4 << 10), loader.Options{Batch: 32}, 5*8 - 1},
+		"a rank's 128 KiB": {sized(4 << 10), loader.Options{Batch: 256, World: 8}, 5*8 - 1},
+		"1 MiB":            {sized(4 << 10), loader.Options{Batch: 256}, 4},
+		"8 MiB":            {sized(1 << 20), loader.Options{Batch: 8}, 2},
+		"1 GiB":            {sized(1 << 30), loader.Options{}, 1},
+		"a large part":     {loader.Concat(sized(8), sized(1<<30)), loader.Options{}, 1},
+		"an unknown part":  {loader.Concat(sized(8), sized(0)), loader.Options{}, 2},
+		"a stream":         {sized(8).ShuffleWindow(10, 1), loader.Options{}, 2},
+		"a depth":          {sized(8), loader.Options{Prefetch: 3}, 3},
+		"workers alone":    {sized(8), loader.Options{Workers: 1}, 0},
+	} {
+		if got := aheadOf(t, c.src, c.opts); got != c.want {
+			t.Errorf("%s: %d batches were ahead, not %d", name, got, c.want)
+		}
+	}
+}
+
+func TestAUsersCodeIsNotRunAheadUnasked(t *testing.T) {
+	set := newOwnSet(1e6, 8)
+	own := loader.From(set)
+	byKey, _ := own.SplitBy(func(id int64) string { return fmt.Sprint(id) }, 0.1, 1)
+	for name, src := range map[string]source{
+		"data set":  loader.From(&counted{n: 1000}),
+		"wrapper":   loader.From(struct{ *ownSet }{set}),
+		"sequence":  replayed(1000, loader.Unshared),
+		"Map":       salted(own).Shuffle(1),
+		"FlatMap":   loader.FlatMap(own, func(_ loader.Sample, id int64) ([]int64, error) { return []int64{id}, nil }),
+		"Filter":    own.Filter(keepAll).Repeat(2),
+		"Digest":    own.Digest(func(int64) uint64 { return 0 }),
+		"SplitBy":   byKey,
+		"in Concat": loader.Concat(own, salted(own)),
+		"in Mix":    loader.Mix(1, part("a", 1, own), part("b", 1, salted(own))),
+	} {
+		if aheadOf(t, src, loader.Options{}) != 0 {
+			t.Errorf("%s was run ahead", name)
+		}
+	}
+	testkit.Equal(t, []int64{
+		aheadOf(t, loader.Zip(loader.ZipMode(0), own, salted(own)), loader.Options{}),
+		aheadOf(t, own, loader.Options{OnFetch: func(int64) func(error) { return nil }}),
+		aheadOf(t, own, loader.Options{Recorder: recorder(func([]iterstate.Entry) error { return nil })}),
+		mostAhead(t, func() (*loader.Loader[int], error) {
+			return loader.NewCollated(own, loader.Options{}, func(int, []int64) (int, error) { return 0, nil })
+		}),
+	}, []int64{0, 0, 0, 0})
+}
+
+func TestTheFirstBatchWaitsForNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		set := newOwnSet(1000, 8)
+		set.before = func(int64) error { time.Sleep(time.Second); return nil }
+		l := open(t, loader.From(set), loader.Options{})
+		next(t, l)
+		testkit.Equal(t, l.Stats().Waited, time.Second)
+	})
+}
+
+// A failure comes at its own batch, wherever in a group that is. A Workers of 1 is
+// the reference, since it loads one batch at a time.
+func TestGroupsGiveTheBatchesAndErrorsOfSingleOnes(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		set := newOwnSet(int64(1+pick(t, 200, "size")), []int64{0, 8, 64 << 10, 4 << 20}[pick(t, 4, "bytes")])
+		bad := rapid.SliceOfN(rapid.Int64Range(0, 200), 0, 4).Draw(t, "bad")
+		var mended atomic.Bool
+		set.before = func(id int64) error {
+			if !mended.Load() && slices.Contains(bad, id) {
+				return errors.New("unreadable")
+			}
+			return nil
+		}
+		opts := drawOptions(t, loader.Options{MaxBad: pick(t, 3, "max bad")}, 1, 2, 3)
+		restoreAt := pick(t, 40, "restore at")
+		play := func(workers int) (events []string) {
+			opts.Workers, opts.Prefetch = workers, 0
+			mended.Store(false)
+			l := open(t, loader.From(set).Shuffle(1), opts)
+			var recorded atomic.Int64
+			testkit.Must(t, hosting.Attach(l, hosting.Job{World: opts.World, Recorder: recorder(func(entries []iterstate.Entry) error {
+				recorded.Store(entries[len(entries)-1].State.Step)
+				return nil
+			})}))
+			for {
+				b, err := l.Next(t.Context())
+				if events = append(events, fmt.Sprint(b.Data, b.Bad, b.Last, b.State, l.State(), err)); errors.Is(err, io.EOF) {
+					return events
+				}
+				testkit.Equal(t, recorded.Load() >= b.Step, true)
+				if b.Release(); err != nil {
+					mended.Store(true)
+				}
+				if len(events) == restoreAt {
+					testkit.Must(t, l.Restore(l.State()))
+				}
+			}
+		}
+		testkit.Equal(t, play(0), play(1))
+	})
+}
