@@ -83,6 +83,7 @@ type logbook struct {
 	step    int64 // the last one settled
 	settled map[string]metrics.Summary
 	current map[string]tally
+	points  history.Entries // the memory that settle returns
 }
 
 func newLogbook(smoothing float64) logbook {
@@ -115,16 +116,17 @@ func (b *logbook) advanced(name string, step int64) metrics.Summary {
 	return s
 }
 
-// settle ends a step, and returns its points.
-func (b *logbook) settle(step int64) (points history.Entries) {
+// settle ends a step, and returns its points, which the next call overwrites.
+func (b *logbook) settle(step int64) history.Entries {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	points := b.points[:0]
 	for name := range b.current {
 		s := b.advanced(name, step)
 		b.settled[name], points = s, append(points, history.Entry{Name: name, Point: s.Point})
 	}
 	slices.SortFunc(points, func(a, b history.Entry) int { return cmp.Compare(a.Name, b.Name) })
-	b.step = step
+	b.step, b.points = step, points
 	clear(b.current)
 	return points
 }

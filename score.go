@@ -29,6 +29,9 @@ func (l *launch) scoreOf(ctx context.Context, step int64, settled map[string]met
 // noteEarlyScore is called as a step begins.
 func (l *launch) noteEarlyScore(ctx context.Context) {
 	r := l.run
+	if r.opts.BestBy == "" {
+		return
+	}
 	if m, _ := r.Metric(r.opts.BestBy); m.Step > r.Step() {
 		l.scoring.early = r.Step() + 1
 		l.warnUnscored(ctx, "log it within a step, before its Done")
