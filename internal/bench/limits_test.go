@@ -72,17 +72,20 @@ func bareRate(b *testing.B, path string, reuse bool) (total float64) {
 	for core := range rates {
 		cores.Go(func() {
 			var raw [batchSize][]byte
-			batch := make([][]int32, batchSize)
+			var batch []int32
 			rates[core] = batchSize * perSecond(b, func() error {
 				for i := range raw {
 					raw[i] = data[rand.IntN(len(data)/2/seqLen-1)*2*seqLen:][:2*(seqLen+1)]
-					simd.Prefetch(uintptr(unsafe.Pointer(&raw[i][0])), len(raw[i]))
+					simd.Prefetch(uintptr(unsafe.Pointer(&raw[i][0])), 640)
 				}
-				for i := range batch {
-					if batch[i] == nil || !reuse {
-						batch[i] = make([]int32, seqLen+1)
+				if batch == nil || !reuse {
+					batch = make([]int32, batchSize*(seqLen+1))
+				}
+				for i := range raw {
+					if i+1 < len(raw) {
+						simd.Prefetch(uintptr(unsafe.Pointer(&raw[i+1][0])), len(raw[i+1]))
 					}
-					simd.Widen(batch[i], raw[i])
+					simd.Widen(batch[i*(seqLen+1):][:seqLen+1], raw[i])
 				}
 				return nil
 			})

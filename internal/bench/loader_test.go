@@ -20,12 +20,28 @@ const (
 )
 
 var (
-	plain      = loader.Options{Batch: batchSize}
-	prefetched = loader.Options{Batch: batchSize, Workers: 2, Prefetch: 8}
+	plain = loader.Options{Batch: batchSize}
+	// A loader that has a function of the user's to call is not prefetched unless asked.
+	direct     = loader.Options{Batch: batchSize, OnFetch: func(int64) func(error) { return nil }}
+	prefetched = loader.Options{Batch: batchSize, OnFetch: direct.OnFetch, Workers: 2, Prefetch: 8}
 )
 
+// enterPaces enters cairn with each of those options. report compares them with others.
+func enterPaces(c *contest, suffix string, trial func(loader.Options) float64) (report func(others ...*entrant)) {
+	own := []*entrant{
+		c.enter("cairn"+suffix, func() float64 { return trial(plain) }),
+		c.enter("direct"+suffix, func() float64 { return trial(direct) }),
+		c.enter("prefetched"+suffix, func() float64 { return trial(prefetched) }),
+	}
+	return func(others ...*entrant) {
+		for _, e := range own {
+			c.compare(e, others...)
+		}
+	}
+}
+
 // BenchmarkTokens reads shuffled samples of 1,024 tokens in a run, which journals
-// every batch.
+// every batch. A loader alone, and a bare loop, show where the time goes.
 func BenchmarkTokens(b *testing.B) {
 	defer runtime.KeepAlive(make([]byte, heapSize))
 	path, tokens := tokenFile(b, 256<<20)
@@ -33,12 +49,12 @@ func BenchmarkTokens(b *testing.B) {
 	torchdata := enterTorchdata(&c, path, "")
 	enter := func(suffix string, reuse bool) (report func()) {
 		limit := c.enter("bare"+suffix, func() float64 { return bareRate(b, path, reuse) })
-		direct := c.enter("cairn"+suffix, func() float64 { return rate(b, tokens, plain, cairn.Options{}, reuse) })
-		ahead := c.enter("prefetched"+suffix, func() float64 { return rate(b, tokens, prefetched, cairn.Options{}, reuse) })
+		alone := c.enter("alone"+suffix, func() float64 { return rateAlone(b, tokens, reuse) })
+		reportPaces := enterPaces(&c, suffix, func(opts loader.Options) float64 { return rate(b, tokens, opts, cairn.Options{}, reuse) })
 		return func() {
 			c.compare(limit, torchdata)
-			c.compare(direct, limit, torchdata)
-			c.compare(ahead, limit, torchdata)
+			c.compare(alone, limit, torchdata)
+			reportPaces(limit, torchdata)
 		}
 	}
 	reportFresh, reportReused := enter("", false), enter("+reused", true)
@@ -54,11 +70,9 @@ func BenchmarkJSONLines(b *testing.B) {
 	c := contest{b: b}
 	limit := c.enter("pread", func() float64 { return preadRate(b, path, 500) })
 	torchdata := enterTorchdata(&c, path, "")
-	direct := c.enter("cairn", func() float64 { return rate(b, lines, plain, cairn.Options{}, false) })
-	ahead := c.enter("prefetched", func() float64 { return rate(b, lines, prefetched, cairn.Options{}, false) })
+	report := enterPaces(&c, "", func(opts loader.Options) float64 { return rate(b, lines, opts, cairn.Options{}, false) })
 	c.hold("samples/s")
-	c.compare(direct, limit, torchdata)
-	c.compare(ahead, limit, torchdata)
+	report(limit, torchdata)
 }
 
 // BenchmarkSynced reads tokens and waits for the disk at each batch.
@@ -68,11 +82,9 @@ func BenchmarkSynced(b *testing.B) {
 	c, synced := contest{b: b}, cairn.Options{SyncEveryStep: true}
 	limit := c.enter("fsync", func() float64 { return fsyncRate(b) * batchSize })
 	torchdata := enterTorchdata(&c, path, filepath.Join(b.TempDir(), "state"))
-	direct := c.enter("cairn", func() float64 { return rate(b, tokens, plain, synced, false) })
-	ahead := c.enter("prefetched", func() float64 { return rate(b, tokens, prefetched, synced, false) })
+	report := enterPaces(&c, "", func(opts loader.Options) float64 { return rate(b, tokens, opts, synced, false) })
 	c.hold("samples/s")
-	c.compare(direct, limit, torchdata)
-	c.compare(ahead, limit, torchdata)
+	report(limit, torchdata)
 }
 
 // enterTorchdata enters the peer with the number of workers that suits it best.
@@ -119,4 +131,18 @@ func rate[T any](b *testing.B, set loader.Dataset[T], opts loader.Options, runOp
 	}
 	b.Fatal("the data has ended")
 	return 0
+}
+
+// rateAlone returns the samples a second of a loader without a run, and so without a journal.
+func rateAlone[T any](b *testing.B, set loader.Dataset[T], release bool) float64 {
+	data, err := loader.New(loader.From(set).Shuffle(1).Repeat(loader.Forever), plain)
+	testkit.Must(b, err)
+	defer data.Close()
+	return batchSize * perSecond(b, func() error {
+		batch, err := data.Next(b.Context())
+		if release {
+			batch.Release()
+		}
+		return err
+	})
 }

@@ -1,6 +1,8 @@
 package bench
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -19,9 +21,7 @@ func BenchmarkOverhead(b *testing.B) {
 	_, tokens := tokenFile(b, 256<<20)
 	step := func() {
 		m.train()
-		for end := time.Now().Add(10 * time.Millisecond); time.Now().Before(end); {
-			continue
-		}
+		spin()
 	}
 	bare := c.enter("bare", func() float64 {
 		start := time.Now()
@@ -57,8 +57,31 @@ func BenchmarkOverhead(b *testing.B) {
 			return time.Since(start).Seconds()
 		})
 	}
-	direct, ahead := c.enter("cairn", withCairn(plain)), c.enter("prefetched", withCairn(prefetched))
+	report := enterPaces(&c, "", func(opts loader.Options) float64 { return withCairn(opts)() })
 	c.hold("s")
-	c.compare(direct, bare)
-	c.compare(ahead, bare)
+	report(bare)
+}
+
+// BenchmarkCursorWrite times the one system call that each such step needs: a write
+// of 512 bytes to a file, when the caches are as a step has left them.
+func BenchmarkCursorWrite(b *testing.B) {
+	f, err := os.Create(filepath.Join(b.TempDir(), "cursor"))
+	testkit.Must(b, err)
+	defer f.Close()
+	c, slot := contest{b: b}, make([]byte, 512)
+	c.enter("pwrite", func() (mean float64) {
+		const steps = 200
+		for range steps {
+			spin()
+			mean += 1e6 / steps * seconds(b, func() error { _, err := f.WriteAt(slot, 0); return err })
+		}
+		return mean
+	})
+	c.hold("µs")
+}
+
+func spin() {
+	for end := time.Now().Add(10 * time.Millisecond); time.Now().Before(end); {
+		continue
+	}
 }
