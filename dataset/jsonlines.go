@@ -51,7 +51,7 @@ func JSONLines[T any](ctx context.Context, pattern string, opts JSONOptions) (*S
 		},
 	})
 	if err == nil && decodesItself(reflect.TypeFor[T](), make(map[reflect.Type]bool)) {
-		s.badge = badge[T]{}
+		s.ownBadge = ownBadge{}
 	}
 	return s, err
 }

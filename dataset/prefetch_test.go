@@ -11,16 +11,19 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/spf13/afero"
+
 	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/internal/testkit"
 	"github.com/cairn/cairn/loader"
 )
 
 // readsAhead reports whether a loader without options prefetches lines as a T.
-func readsAhead[T any](t *testing.T) (ahead bool) {
+func readsAhead[T any](t *testing.T, fsys afero.Fs) (ahead bool) {
+	dir := t.TempDir()
+	files{"a.jsonl": strings.Repeat(`{"id":1}`+"\n", 9)}.writeTo(t, afero.NewOsFs(), dir)
 	synctest.Test(t, func(t *testing.T) {
-		opts := dataset.JSONOptions{Options: files{"d/a.jsonl": strings.Repeat(`{"id":1}`+"\n", 9)}.inMemory(t)}
-		s, err := dataset.JSONLines[T](t.Context(), "d", opts)
+		s, err := dataset.JSONLines[T](t.Context(), dir, dataset.JSONOptions{Options: dataset.Options{FS: fsys, CacheDir: t.TempDir()}})
 		testkit.Must(t, err)
 		defer s.Close()
 		l, err := loader.New(loader.From(s), loader.Options{})
@@ -44,13 +47,14 @@ type holding[T any] struct {
 	Next  *holding[T]
 }
 
-func TestLinesArePrefetchedUnlessTheyDecodeThemselves(t *testing.T) {
+func TestLinesArePrefetchedUnlessThatRunsAUsersCode(t *testing.T) {
 	testkit.Equal(t, []bool{
-		readsAhead[json.RawMessage](t), readsAhead[map[string]any](t), readsAhead[holding[time.Time]](t),
+		readsAhead[json.RawMessage](t, nil), readsAhead[map[string]any](t, nil), readsAhead[holding[time.Time]](t, nil),
 	}, []bool{true, true, true})
 	testkit.Equal(t, []bool{
-		readsAhead[selfDecoding](t), readsAhead[holding[[][2]*selfDecoding]](t), readsAhead[holding[map[netip.Addr]int]](t),
-	}, []bool{false, false, false})
+		readsAhead[selfDecoding](t, nil), readsAhead[holding[[][2]*selfDecoding]](t, nil), readsAhead[holding[map[netip.Addr]int]](t, nil),
+		readsAhead[json.RawMessage](t, afero.NewOsFs()),
+	}, []bool{false, false, false, false})
 }
 
 // countingTokens has enough samples to be mapped. Sample i starts with the token 4i.

@@ -19,15 +19,15 @@ const ShardStride = 10_000_000_000
 // A Set is the samples of some files, for loader.From. It is safe for concurrent
 // use. Close it after the loaders that read it.
 type Set[T any] struct {
-	badge[T]
+	ownBadge
 	group       *datafile.Group
 	fingerprint string
 	shards      []shard[T]
 	ends        []int64 // the samples in each shard and those before it; nil in a stream
 }
 
-// badge is the name under which a set embeds its badge, unexported.
-type badge[T any] = owndata.Badge[T]
+// ownBadge is the name under which a set embeds its badge, unexported.
+type ownBadge = owndata.Badge
 
 // A shard is the samples of one file. It has either samples and open, or scan.
 type shard[T any] struct {
@@ -76,15 +76,15 @@ func newSet[T any](opts Options, find func(*datafile.Group) ([]shard[T], string,
 	return s, nil
 }
 
-func (s *Set[T]) grantBadge(reserve func(batch []T)) {
-	facts := owndata.Facts[T]{Reserve: reserve}
-	if samples := s.Len(); samples > 0 {
-		for _, sh := range s.shards {
-			facts.SampleBytes += sh.bytes
-		}
-		facts.SampleBytes /= samples
+// grantBadge lets loaders prefetch the set unasked, unless it is read through a user's FS.
+func (s *Set[T]) grantBadge(reserve func(batch [][]int32)) {
+	facts := owndata.Facts{Reserve: reserve}
+	for _, sh := range s.shards {
+		facts.SampleBytes = max(facts.SampleBytes, sh.bytes/max(sh.samples, 1))
 	}
-	s.badge = owndata.NewBadge(s, facts)
+	if s.group.FS == nil {
+		s.ownBadge = owndata.NewBadge(s, facts)
+	}
 }
 
 func wrap(err error) error {

@@ -52,7 +52,7 @@ func From[T any](data Dataset[T]) Source[T] {
 	if data == nil {
 		return invalid[T](errors.New("the data set is nil"))
 	}
-	facts, own := owndata.Of[T](data)
+	facts, own := owndata.Of(data)
 	r := recipe{length: data.Len(), sampleBytes: facts.SampleBytes}
 	if !own {
 		r.traits |= callsUser
@@ -75,6 +75,7 @@ func From[T any](data Dataset[T]) Source[T] {
 	if b, ok := data.(Blocked); ok {
 		r.blocks = b.BlockEnds()
 	}
+	reserve, _ := any(facts.Reserve).(func([]T))
 	batches, batched := data.(BatchGetter[T])
 	if batched {
 		r.traits |= batchReads
@@ -84,8 +85,8 @@ func From[T any](data Dataset[T]) Source[T] {
 			refs[i].id = refs[i].index
 		}
 		// The samples of a lane go separate ways, so one must not keep the others alive.
-		if facts.Reserve != nil && len(refs) > 0 && refs[0].position != unplaced {
-			facts.Reserve(out)
+		if reserve != nil && len(refs) > 0 && refs[0].position != unplaced {
+			reserve(out)
 		}
 		if batched && getBatch(ctx, batches, refs, out) == nil {
 			return nil

@@ -1,7 +1,6 @@
 package loader
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 
@@ -9,7 +8,8 @@ import (
 )
 
 // New returns a loader at the start of src, whose batches are slices of samples.
-// It reads nothing before the first call of Next.
+// It reads nothing before the first call of Next. From then on it may read ahead in
+// the background, so close it.
 func New[T any](src Source[T], opts Options) (*Loader[[]T], error) {
 	return newLoader(opts, false, &assembler[T, []T]{
 		src: src,
@@ -65,7 +65,11 @@ func newLoader[T, D any](opts Options, batched bool, a *assembler[T, D]) (*Loade
 	if err := l.configure(opts); err != nil {
 		return nil, err
 	}
-	a.released = make(chan D, cmp.Or(opts.Prefetch, maxOwnAhead)+2)
+	ahead := opts.Prefetch
+	if l.choosesPace() {
+		ahead = maxOwnAhead
+	}
+	a.released = make(chan D, ahead+2)
 	l.activate()
 	return l, nil
 }

@@ -16,18 +16,24 @@ const (
 	maxStride     = 16
 	groupBytes    = 1 << 20
 	aheadBytes    = 16 << 20
+	// sampleOverhead stands for what a sample takes beyond its bytes, such as a map.
+	sampleOverhead = 512
 	// maxOwnAhead is the most batches that are then loaded but not handed out.
 	maxOwnAhead = (2*maxOwnWorkers + 1) * maxStride
 )
 
-// pace returns that of the options. If they give none, only a pipeline that calls
-// nothing of the user's is prefetched: their code may share memory with the trainer,
-// or overwrite the sample that it returned last.
+// choosesPace reports whether the loader prefetches without being asked to. It never
+// does so with code of the user's, which may share memory with the trainer, or
+// overwrite the sample that it returned last.
+func (l *Loader[D]) choosesPace() bool {
+	return l.opts.Workers == 0 && l.opts.Prefetch == 0 && !l.recipe.has(callsUser)
+}
+
 func (l *Loader[D]) pace() pace {
 	switch o := l.opts; {
 	case o.Workers > 0 || o.Prefetch > 0:
 		return pace{workers: max(o.Workers, 1), depth: o.Prefetch, stride: 1}
-	case l.recipe.has(callsUser):
+	case !l.choosesPace():
 		return pace{}
 	case l.recipe.has(unsized):
 		// Parquet and MDS are decoded through a cache, from which workers would evict
@@ -39,7 +45,8 @@ func (l *Loader[D]) pace() pace {
 		return p
 	}
 	samples := max(int64(l.layout.schedule.Final)/l.layout.world, 1)
-	fit := func(bytes, most int64) int { return int(max(min(bytes/l.recipe.sampleBytes/samples, most), 1)) }
-	p.stride, p.depth = fit(groupBytes, maxStride), fit(aheadBytes, 2*int64(p.workers))
+	batchesIn := func(bytes int64) int { return int(bytes / (l.recipe.sampleBytes + sampleOverhead) / samples) }
+	p.stride = max(min(batchesIn(groupBytes), maxStride), 1)
+	p.depth = max(min(batchesIn(aheadBytes)/p.stride, 2*p.workers), 1)
 	return p
 }

@@ -23,7 +23,7 @@ import (
 
 // An ownSet passes for one of cairn's data sets. Its samples are their ids.
 type ownSet struct {
-	owndata.Badge[int64]
+	owndata.Badge
 	n int64
 	// before, if set, is called for each read, and may fail it.
 	before func(id int64) error
@@ -31,7 +31,7 @@ type ownSet struct {
 
 func newOwnSet(n, sampleBytes int64) *ownSet {
 	s := &ownSet{n: n}
-	s.Badge = owndata.NewBadge(s, owndata.Facts[int64]{SampleBytes: sampleBytes})
+	s.Badge = owndata.NewBadge(s, owndata.Facts{SampleBytes: sampleBytes})
 	return s
 }
 
@@ -71,17 +71,18 @@ func TestOwnDataIsPrefetchedWithinAMemoryBound(t *testing.T) {
 		opts loader.Options
 		want int64
 	}{
-		"tiny batches":     {sized(8).Shuffle(1).Repeat(loader.Forever), loader.Options{Batch: 4}, 5*16 - 1},
-		"128 KiB":          {sized(4 << 10), loader.Options{Batch: 32}, 5*8 - 1},
-		"a rank's 128 KiB": {sized(4 << 10), loader.Options{Batch: 256, World: 8}, 5*8 - 1},
-		"1 MiB":            {sized(4 << 10), loader.Options{Batch: 256}, 4},
-		"8 MiB":            {sized(1 << 20), loader.Options{Batch: 8}, 2},
-		"1 GiB":            {sized(1 << 30), loader.Options{}, 1},
-		"a large part":     {loader.Concat(sized(8), sized(1<<30)), loader.Options{}, 1},
-		"an unknown part":  {loader.Concat(sized(8), sized(0)), loader.Options{}, 2},
-		"a stream":         {sized(8).ShuffleWindow(10, 1), loader.Options{}, 2},
-		"a depth":          {sized(8), loader.Options{Prefetch: 3}, 3},
-		"workers alone":    {sized(8), loader.Options{Workers: 1}, 0},
+		"tiny batches":      {sized(8).Shuffle(1).Repeat(loader.Forever), loader.Options{Batch: 4}, 5*16 - 1},
+		"128 KiB":           {sized(4<<10 - 512), loader.Options{Batch: 32}, 5*8 - 1},
+		"a rank's 128 KiB":  {sized(4<<10 - 512), loader.Options{Batch: 256, World: 8}, 5*8 - 1},
+		"1 MiB":             {sized(4 << 10), loader.Options{Batch: 256}, 4},
+		"6 MiB":             {sized(1 << 20), loader.Options{Batch: 6}, 2},
+		"many tiny samples": {sized(8).Repeat(100), loader.Options{Batch: 2048}, 4},
+		"1 GiB":             {sized(1 << 30), loader.Options{}, 1},
+		"a large part":      {loader.Concat(sized(8), sized(1<<30)), loader.Options{}, 1},
+		"an unknown part":   {loader.Concat(sized(8), sized(0)), loader.Options{}, 2},
+		"a stream":          {sized(8).ShuffleWindow(10, 1), loader.Options{}, 2},
+		"a depth":           {sized(8), loader.Options{Prefetch: 3}, 3},
+		"workers alone":     {sized(8), loader.Options{Workers: 1}, 0},
 	} {
 		if got := aheadOf(t, c.src, c.opts); got != c.want {
 			t.Errorf("%s: %d batches were ahead, not %d", name, got, c.want)
@@ -119,13 +120,21 @@ func TestAUsersCodeIsNotRunAheadUnasked(t *testing.T) {
 	}, []int64{0, 0, 0, 0})
 }
 
-func TestTheFirstBatchWaitsForNoOther(t *testing.T) {
+func TestNoBatchWaitsForSeveralSlowOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		set := newOwnSet(1000, 8)
-		set.before = func(int64) error { time.Sleep(time.Second); return nil }
+		set := newOwnSet(400, 8)
+		set.before = func(id int64) error {
+			if id < 20 || id > 200 {
+				time.Sleep(time.Second)
+			}
+			return nil
+		}
 		l := open(t, loader.From(set), loader.Options{})
-		next(t, l)
-		testkit.Equal(t, l.Stats().Waited, time.Second)
+		for id := range set.n {
+			start := time.Now()
+			testkit.Equal(t, next(t, l).Data, []int64{id})
+			testkit.Equal(t, time.Since(start) <= time.Second, true)
+		}
 	})
 }
 
@@ -135,8 +144,12 @@ func TestGroupsGiveTheBatchesAndErrorsOfSingleOnes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		set := newOwnSet(int64(1+pick(t, 200, "size")), []int64{0, 8, 64 << 10, 4 << 20}[pick(t, 4, "bytes")])
 		bad := rapid.SliceOfN(rapid.Int64Range(0, 200), 0, 4).Draw(t, "bad")
+		slow := int64(pick(t, 200, "slow"))
 		var mended atomic.Bool
 		set.before = func(id int64) error {
+			if id == slow {
+				time.Sleep(3 * time.Millisecond) // which splits its group
+			}
 			if !mended.Load() && slices.Contains(bad, id) {
 				return errors.New("unreadable")
 			}

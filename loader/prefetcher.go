@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -36,14 +35,6 @@ type prefetcher[D any] struct {
 	inHand *group[D]
 }
 
-// A group is some consecutive jobs, and any error that comes after them. Both
-// may be read once loaded is closed.
-type group[D any] struct {
-	jobs   []*job[D]
-	err    error
-	loaded chan struct{}
-}
-
 func startPrefetcher[D any](base fetching[D], p pace, goroutines *sync.WaitGroup) *prefetcher[D] {
 	room := max(p.depth, 1)
 	f := &prefetcher[D]{
@@ -53,7 +44,7 @@ func startPrefetcher[D any](base fetching[D], p pace, goroutines *sync.WaitGroup
 		permits:    make(chan struct{}, room),
 		tasks:      make(chan func(), room+p.workers),
 		begun:      make(chan *group[D], room),
-		ready:      make(chan *group[D], room),
+		ready:      make(chan *group[D], room*p.stride),
 		inHand:     new(group[D]),
 	}
 	// Batches are split only as far as it takes to give every worker a part.
@@ -65,30 +56,27 @@ func startPrefetcher[D any](base fetching[D], p pace, goroutines *sync.WaitGroup
 	return f
 }
 
-func (f *prefetcher[D]) take(ctx context.Context) (j *job[D], alive bool, err error) {
-	if len(f.inHand.jobs) == 0 && f.inHand.err == nil {
-		f.permit(max(f.depth, 1))
-		select {
-		case <-ctx.Done():
-			return nil, true, ctx.Err()
-		case <-f.ctx.Done():
-			return nil, false, errClosed
-		case g, ok := <-f.ready:
-			if !ok {
-				return nil, false, errGoexit
-			}
-			if f.inHand = g; g.err == nil {
-				f.permitted--
-				f.permit(f.depth)
-			}
+func (f *prefetcher[D]) take(ctx context.Context) (_ *job[D], alive bool, err error) {
+	if len(f.inHand.jobs) > 0 || f.inHand.err != nil {
+		return f.inHand.pop()
+	}
+	f.permit(max(f.depth, 1))
+	select {
+	case <-ctx.Done():
+		return nil, true, ctx.Err()
+	case <-f.ctx.Done():
+		return nil, false, errClosed
+	case g, ok := <-f.ready:
+		if !ok {
+			return nil, false, errGoexit
 		}
+		if g.err == nil && g.rest == nil {
+			f.permitted--
+			f.permit(f.depth)
+		}
+		f.inHand = g
+		return g.pop()
 	}
-	g := f.inHand
-	if len(g.jobs) == 0 {
-		return nil, false, g.err
-	}
-	j, g.jobs[0], g.jobs = g.jobs[0], nil, g.jobs[1:]
-	return j, true, nil
 }
 
 func (f *prefetcher[D]) atHand() bool { return len(f.inHand.jobs) > 0 || len(f.ready) > 0 }
@@ -106,68 +94,66 @@ func (f *prefetcher[D]) dispatch(split int) {
 	defer f.closePass()
 	defer close(f.tasks)
 	defer close(f.begun)
-	// Groups start small, so that the first batch need not wait for others.
-	for size, more := 1, true; more; size = min(2*size, f.stride) {
+	for more := true; more; {
 		select {
 		case <-f.ctx.Done():
 			return
 		case <-f.permits:
 		}
-		g := &group[D]{jobs: make([]*job[D], 0, size), loaded: make(chan struct{})}
-		parts := 1
-		for more && len(g.jobs) < size {
-			j, err := f.begin(f.run)
-			if g.err, more = err, err == nil && !j.last; err == nil {
-				g.jobs, parts = append(g.jobs, j), max(parts, min(split, j.size))
+		var jobs []*job[D]
+		var failure error
+		for more && len(jobs) < f.stride {
+			var j *job[D]
+			if j, failure = f.begin(f.run); failure == nil {
+				jobs = append(jobs, j)
 			}
+			more = failure == nil && !j.last
 		}
+		g := newGroup[D]()
 		f.begun <- g
-		f.load(g, parts)
+		f.load(g, jobs, failure, split)
 	}
 }
 
-// load has the workers load and end a group's jobs, each in so many parts. The
-// group is cut off at the first that fails.
-func (f *prefetcher[D]) load(g *group[D], parts int) {
-	jobs, after := g.jobs, g.err
-	errs := slices.Repeat([]error{errGoexit}, len(jobs)*parts)
-	f.spread(parts, func(part int) {
-		for i, j := range jobs {
-			errs[i*parts+part] = j.load(f.ctx, part*j.size/parts, (part+1)*j.size/parts)
+// load has the workers fill a group. One takes several jobs in turn, while a single
+// job is split into parts.
+func (f *prefetcher[D]) load(g *group[D], jobs []*job[D], after error, split int) {
+	if len(jobs) != 1 {
+		f.tasks <- func() {
+			g.fill(jobs, after, func(j *job[D]) error { return f.end(j, j.load(f.ctx, 0, j.size)) })
 		}
-	}, func() {
-		defer close(g.loaded)
-		for i, j := range jobs {
-			g.jobs, g.err = jobs[:i], errGoexit
-			if g.err = f.end(j, cmp.Or(errs[i*parts:][:parts]...)); g.err != nil {
-				return
-			}
-		}
-		g.jobs, g.err = jobs, after
+		return
+	}
+	j := jobs[0]
+	n := max(min(split, j.size), 1)
+	f.spread(n, func(i int) error { return j.load(f.ctx, i*j.size/n, (i+1)*j.size/n) }, func(err error) {
+		g.fill(jobs, after, func(j *job[D]) error { return f.end(j, err) })
 	})
 }
 
-// spread has the workers call part(0) to part(n-1). The last to finish calls then.
-func (f *prefetcher[D]) spread(n int, part func(i int), then func()) {
+// spread has the workers call part(0) to part(n-1). The last to finish calls
+// then with the first error.
+func (f *prefetcher[D]) spread(n int, part func(i int) error, then func(error)) {
+	errs := make([]error, n)
 	var finished atomic.Int64
 	for i := range n {
 		f.tasks <- func() {
 			defer func() {
 				if finished.Add(1) == int64(n) {
-					then()
+					then(cmp.Or(errs...))
 				}
 			}()
-			part(i)
+			errs[i] = errGoexit
+			errs[i] = part(i)
 		}
 	}
 }
 
 // run is a runner on the workers.
 func (f *prefetcher[D]) run(n int, part func(i int) error) error {
-	errs, done := slices.Repeat([]error{errGoexit}, n), make(chan struct{})
-	f.spread(n, func(i int) { errs[i] = foreign.Call(func() error { return part(i) }) }, func() { close(done) })
-	<-done
-	return cmp.Or(errs...)
+	result := make(chan error, 1)
+	f.spread(n, func(i int) error { return foreign.Call(func() error { return part(i) }) }, func(err error) { result <- err })
+	return <-result
 }
 
 func (f *prefetcher[D]) work() {
@@ -195,13 +181,19 @@ func (f *prefetcher[D]) sequence() {
 	}
 	for len(f.begun) > 0 || flush() {
 		g, ok := <-f.begun
-		if !ok || !event.Happened(g.loaded) && !flush() {
+		if !ok {
 			return
 		}
-		<-g.loaded
-		if loaded = append(loaded, g); g.err != nil {
-			flush()
-			return
+		for ; g != nil; g = g.rest {
+			if !event.Happened(g.loaded) && !flush() {
+				return
+			}
+			<-g.loaded
+			loaded = append(loaded, g)
+			if g.err != nil {
+				flush()
+				return
+			}
 		}
 	}
 }

@@ -17,15 +17,15 @@ import (
 // for concurrent use, and samples share no memory. Close it after the loaders that
 // read it.
 type Set[T any] struct {
-	badge[T]
+	ownBadge
 	group  *datafile.Group
 	files  []*file
 	ends   []int64 // the rows in each file and those before it
 	closed atomic.Bool
 }
 
-// badge is the name under which a set embeds its badge, unexported.
-type badge[T any] = owndata.Badge[T]
+// ownBadge is the name under which a set embeds its badge, unexported.
+type ownBadge = owndata.Badge
 
 func newSet[T any](g *datafile.Group, files []*file) *Set[T] {
 	s := &Set[T]{group: g, files: files, ends: make([]int64, len(files))}
@@ -36,7 +36,9 @@ func newSet[T any](g *datafile.Group, files []*file) *Set[T] {
 		rows, size = rows+f.rows(), size+f.Size
 		s.ends[i] = rows
 	}
-	s.badge = owndata.NewBadge(s, owndata.Facts[T]{})
+	if g.FS == nil { // which would be code of the user's
+		s.ownBadge = owndata.NewBadge(s, owndata.Facts{})
+	}
 	return s
 }
 
@@ -91,7 +93,7 @@ func (s *Set[T]) Get(ctx context.Context, id int64) (T, error) {
 func (s *Set[T]) GetBatch(ctx context.Context, ids []int64, out []T) error {
 	switch {
 	case s.closed.Load():
-		return wrap(errors.New("the data set is closed"))
+		return wrap(&datafile.ReadError{Err: errors.New("the data set is closed")})
 	case len(out) < len(ids):
 		return wrap(fmt.Errorf("there is room for %d samples, but %d are asked for", len(out), len(ids)))
 	}

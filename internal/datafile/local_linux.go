@@ -55,7 +55,10 @@ func mapWhenCached(file *os.File, size int64, address *atomic.Uintptr) (io.Reade
 
 func (f *localFile) ReadAt(p []byte, offset int64) (int, error) {
 	offsets, size := []int64{offset}, int64(len(p))
-	if f.view(offsets, size, func(_ int, raw []byte) { copy(p, raw) }) || f.mappable(offsets, size) && f.readCached(p, offset) {
+	if f.view(offsets, size, func(_ int, raw []byte) { copy(p, raw) }) {
+		return len(p), nil
+	}
+	if f.mappable(offsets, size) && f.readCached(p, offset) {
 		return len(p), nil
 	}
 	return f.file.ReadAt(p, offset)
@@ -71,6 +74,7 @@ func (f *localFile) view(offsets []int64, size int64, use func(int, []byte)) boo
 	if !f.mappable(offsets, size) || f.streak.Load() < cachedAfter {
 		return false
 	}
+	// One draw gives each part its chance to be the one whose last byte is checked.
 	if i := rand.N(checkEvery); i < len(offsets) && !f.readCached(make([]byte, 1), offsets[i]+size-1) {
 		return false
 	}
