@@ -175,7 +175,7 @@ func (l *launch) save(ctx context.Context, step int64, mode SaveMode) (err error
 	}
 	var opts []checkpoint.SaveOption
 	if score, ok := l.scoreOf(ctx, step, own.metrics); ok {
-		opts = append(opts, checkpoint.WithScore(score))
+		opts = append(opts, checkpoint.Scored(score))
 	}
 	pin := r.pinWanted.Swap(false)
 	if pin {

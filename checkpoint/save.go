@@ -16,9 +16,9 @@ import (
 // The zero value changes nothing.
 type SaveOption struct{ apply func(*request) }
 
-// WithScore gives the checkpoint a score for [Options.KeepBest]. One that is not
+// Scored gives the checkpoint a score for [Options.KeepBest]. One that is not
 // finite counts as none.
-func WithScore(score float64) SaveOption {
+func Scored(score float64) SaveOption {
 	if math.IsNaN(score) || math.IsInf(score, 0) {
 		return SaveOption{}
 	}

@@ -188,7 +188,7 @@ func TestRetention(t *testing.T) {
 			if i == 4 { // The next launch must learn the scores from the store.
 				f = openWith(t, f.disk, opts)
 			}
-			step, with := int64(10*(i+1)), []checkpoint.SaveOption{checkpoint.WithScore(score)}
+			step, with := int64(10*(i+1)), []checkpoint.SaveOption{checkpoint.Scored(score)}
 			if i == 0 {
 				with = append(with, checkpoint.Pinned())
 			}

@@ -50,7 +50,7 @@ type Options struct {
 	// KeepEvery also keeps those whose step is a multiple of it.
 	KeepEvery int64
 	// KeepBest also keeps that many with the lowest score, or with
-	// HigherIsBetter the highest. See [WithScore].
+	// HigherIsBetter the highest. See [Scored].
 	KeepBest       int
 	HigherIsBetter bool
 
