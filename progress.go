@@ -52,6 +52,8 @@ func startProgress(ctx context.Context, l *launch) *progress {
 	r, now := l.run, time.Now().UTC()
 	p := &progress{launch: l, name: rundir.ProgressName(l.attempt)}
 	p.now = rundir.Progress{Began: now, From: r.Step(), Step: r.Step(), MaxSteps: r.opts.MaxSteps, Batches: l.position.Step}
+	mark, _ := l.journal.last()
+	p.now.Found = rundir.Reach{Attempt: mark.Attempt, Step: mark.Step, StepTime: mark.Time.UTC()}
 	p.earlier = rundir.Progress{Step: r.Step(), StepTime: now}
 	p.store(ctx)
 

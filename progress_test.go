@@ -43,5 +43,6 @@ func TestTheCursorTellsASaveFromAStep(t *testing.T) {
 	p, err := rundir.Read[rundir.Progress](t.Context(), dir, rundir.ProgressName(2))
 	testkit.Must(t, err)
 	testkit.Equal(t, []int64{p.From, p.Step, p.Batches, p.MaxSteps}, []int64{2, 5, 5, 5})
+	testkit.Equal(t, p.Found.Attempt == 1 && p.Found.Step == 2 && p.Found.StepTime.Before(p.Began), true)
 	testkit.Equal(t, p.Rate > 0 && p.Saving > 0 && p.StepTime.After(p.Began), true)
 }

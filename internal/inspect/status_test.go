@@ -56,6 +56,18 @@ func TestEverySecondHasItsCause(t *testing.T) {
 	testkit.Equal(t, statusOf(t, f.dir).Times.Total(), 974)
 }
 
+func TestAnAttemptIsToldByTheCursorThatTheNextOneFound(t *testing.T) {
+	f := forge(t, 10_000, "FromCheckpoint")
+	f.attempt(1, 0)
+	f.train(1, 0, 0, 0, 0) // It was killed before its second record.
+	base := f.save(50, 1, 5)
+	f.attempt(2, 10, base)
+	p := f.train(2, 50, 50, 10, 10)
+	p.Found = rundir.Reach{Attempt: 1, Step: 80, StepTime: f.at(8)}
+	put(f, rundir.ProgressName(2), p)
+	testkit.Equal(t, statusOf(t, f.dir).Times, Times{Training: 5, Repeated: 3, Down: 2})
+}
+
 func TestStepsCountUpToTheCursor(t *testing.T) {
 	f := forge(t, 10_000, "FromCursor")
 	f.attempt(1, 0)

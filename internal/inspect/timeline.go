@@ -29,7 +29,7 @@ type Attempt struct {
 	// and the last sign of life for one that nobody saw die.
 	Started   time.Time `json:"started"`
 	Began     time.Time `json:"ready"`
-	StepTime  time.Time `json:"step_time,omitzero"`
+	StepTime  time.Time `json:"step_ended,omitzero"`
 	HungSince time.Time `json:"hung_since,omitzero"`
 	Ended     time.Time `json:"ended"`
 	// It did the steps after From, up to Step. The first Kept of them still count,
@@ -75,10 +75,16 @@ type evidence struct {
 
 // timeline returns the launches, and where their time went.
 func (e *evidence) timeline() (attempts []Attempt, total Times) {
+	found := make(map[int]rundir.Reach)
+	for _, recs := range e.attempts {
+		if p := recs.progress; p != nil {
+			found[p.Found.Attempt] = p.Found
+		}
+	}
 	attempts = []Attempt{}
 	for _, recs := range e.attempts {
 		if !recs.isRollback() {
-			attempts = append(attempts, e.outline(recs))
+			attempts = append(attempts, e.outline(recs, found[recs.Number]))
 		}
 	}
 	e.judgeSteps(attempts)
@@ -99,8 +105,8 @@ func (e *evidence) timeline() (attempts []Attempt, total Times) {
 }
 
 // outline finds an attempt's times and steps. Of those that tell of a step, the
-// ones that know best when it ended come first.
-func (e *evidence) outline(recs *attemptRecords) Attempt {
+// ones that know best when it ended come first. found is a later attempt's word.
+func (e *evidence) outline(recs *attemptRecords, found rundir.Reach) Attempt {
 	p, l, end := recs.progress, recs.launch, recs.end
 	a := Attempt{Number: recs.Number, World: recs.World, Outcome: recs.outcome(), Started: recs.Started, From: recs.Base().Step, records: recs}
 	a.Began, a.Ended = a.Started, a.Started
@@ -119,6 +125,7 @@ func (e *evidence) outline(recs *attemptRecords) Attempt {
 	} else if e.cursor.Beat.After(recs.Started) && recs == e.attempts[len(e.attempts)-1] {
 		cursor = e.cursor // It has beaten before its first step.
 	}
+	a.reach(found.Step, found.StepTime)
 	if l != nil {
 		a.reach(l.Step, l.StepTime)
 	}

@@ -66,6 +66,9 @@ type Progress struct {
 	Began    time.Time `json:"began"`
 	From     int64     `json:"from"`
 	MaxSteps int64     `json:"max_steps"`
+	// Found is what the cursor said then. The attempt that it names may have been
+	// killed before it could say so itself.
+	Found Reach `json:"found,omitzero"`
 	// Time is when the record was made.
 	Time time.Time `json:"time"`
 	// Step ended at StepTime, with so many Batches taken over all attempts.
@@ -78,6 +81,13 @@ type Progress struct {
 	Waited     float64 `json:"waited_for_data"`
 	Saving     float64 `json:"saving"`
 	Evaluating float64 `json:"evaluating"`
+}
+
+// A Reach is the last step of an attempt, and when that ended.
+type Reach struct {
+	Attempt  int       `json:"attempt"`
+	Step     int64     `json:"step"`
+	StepTime time.Time `json:"step_time,omitzero"`
 }
 
 // ProgressName is the name of an attempt's Progress within the store.
