@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/cairn/cairn/batching"
+	"github.com/cairn/cairn/internal/catalog"
 	"github.com/cairn/cairn/internal/compat"
 	"github.com/cairn/cairn/internal/corpus"
 	"github.com/cairn/cairn/internal/inspect"
@@ -61,7 +62,22 @@ func TestBaselineOfTheCommandLine(t *testing.T) {
 	for _, p := range printedBy {
 		facts = append(facts, keyFacts("cairn "+p.command+": prints ", "", p.result)...)
 	}
-	compat.Baseline(t, "cli.txt", facts)
+	compat.Baseline(t, "cli.txt", slices.Concat(facts,
+		valueFacts("cairn status: prints .state", inspect.Alive, inspect.Finished, inspect.Dead, inspect.Unknown),
+		valueFacts("cairn status: prints .orders[].kind", inspect.RollbackOrder, inspect.SkipOrder, inspect.AcceptOrder),
+		valueFacts("cairn dump: prints .items[].kind", catalog.Tensors, catalog.JSON, catalog.Binary, catalog.Stream),
+		valueFacts("cairn dump --batches: prints .batches[].status", inspect.Consumed, inspect.InHand, inspect.Prefetched),
+		valueFacts("cairn data info: prints .format", corpus.Formats()...),
+		[]string{fmt.Sprint("cairn: exits with ", exitFailed, " on a failure"), fmt.Sprint("cairn: exits with ", exitUsage, " on wrong usage")},
+	))
+}
+
+// valueFacts lists the values that a script may compare a key with.
+func valueFacts[V ~string](key string, values ...V) (facts []string) {
+	for _, v := range values {
+		facts = append(facts, fmt.Sprintf("%s as %q", key, v))
+	}
+	return facts
 }
 
 func TestBaselineHasTheTypesThatArePrinted(t *testing.T) {

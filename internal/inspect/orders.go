@@ -2,6 +2,13 @@ package inspect
 
 import "fmt"
 
+// The kinds of order.
+const (
+	RollbackOrder = "rollback"
+	SkipOrder     = "skip"
+	AcceptOrder   = "accept"
+)
+
 // An Order is a rollback, a skip or an accept.
 type Order struct {
 	Kind string `json:"kind"`
@@ -21,7 +28,7 @@ func (e *evidence) listOrders() []Order {
 	list := []Order{}
 	for i, a := range e.attempts {
 		if a.isRollback() {
-			list = append(list, Order{"rollback", fmt.Sprintf("from step %d to step %d", a.left().Step, a.Base().Step), i == len(e.attempts)-1})
+			list = append(list, Order{RollbackOrder, fmt.Sprintf("from step %d to step %d", a.left().Step, a.Base().Step), i == len(e.attempts)-1})
 		}
 	}
 	if e.orders == nil {
@@ -29,14 +36,14 @@ func (e *evidence) listOrders() []Order {
 	}
 	for _, s := range e.orders.Skips {
 		text := fmt.Sprintf("%s (positions %d to %d)", s.Asked, s.Positions.From, s.Positions.To-1)
-		list = append(list, Order{"skip", text, e.head.Attempt <= s.After})
+		list = append(list, Order{SkipOrder, text, e.head.Attempt <= s.After})
 	}
 	if a := e.orders.Accept; a != nil {
 		from := "the same position"
 		if a.FromStart {
 			from = "its start"
 		}
-		list = append(list, Order{"accept", fmt.Sprintf("changed data after step %d, from %s", a.Step, from), a.Pipeline == nil})
+		list = append(list, Order{AcceptOrder, fmt.Sprintf("changed data after step %d, from %s", a.Step, from), a.Pipeline == nil})
 	}
 	return list
 }

@@ -20,7 +20,7 @@ type Status struct {
 	Reason string    `json:"reason"`
 	// Step is the last one done, or the one that a pending rollback goes back to.
 	Step     int64     `json:"step"`
-	StepTime time.Time `json:"step_time,omitzero"`
+	StepTime time.Time `json:"step_ended,omitzero"`
 	MaxSteps int64     `json:"max_steps,omitempty"`
 	// Rate is in steps a second. Remaining is set only while the job trains to a budget.
 	Rate      float64 `json:"steps_per_second,omitempty"`
