@@ -90,23 +90,24 @@ func (f *openFile) readAt(p []byte, at int64) error {
 	return fmt.Errorf("reading %s at byte %d: %w", f.path, at, err)
 }
 
-// localStride is how much of a block is read at a time from a file system, so that
-// it is still in the processor's cache for its checksum.
+// localStride is how much is read at a time from a file system, of a block that lies
+// in no one span. Most strides of it then do, and the others stay in the processor's cache.
 const localStride = 256 << 10
 
 // readBlock checks block i, and fills the parts of the spans that lie in it. It
-// reads a stride at a time, and leaves the last in s.raw unless it lies in one span.
+// reads a stride at a time, and leaves the last in s.raw unless that lies in one span.
 func (f *openFile) readBlock(i int, stride int64, spans []Span, s *scratch) error {
 	start, end := f.block(i)
+	if room(spans, start, end) != nil {
+		stride = end - start // The hasher copies all that it is given after its first write.
+	}
 	s.hash.Reset()
 	for at := start; at < end; at += stride {
 		n := min(stride, end-at)
-		into := touching(spans, at, at+n)
-		var raw []byte
-		if len(into) == 1 && into[0].Start <= at && at+n <= into[0].end() {
-			raw, into = into[0].Data[at-into[0].Start:][:n], nil
-		} else {
-			raw = sized(&s.raw, n)
+		var into []Span
+		raw := room(spans, at, at+n)
+		if raw == nil {
+			raw, into = sized(&s.raw, n), spans
 		}
 		if err := f.fetch(i, raw, at, s); err != nil {
 			return err
@@ -147,6 +148,14 @@ func (f *openFile) fetch(i int, raw []byte, at int64, s *scratch) error {
 func touching(spans []Span, start, end int64) []Span {
 	spans = spans[sort.Search(len(spans), func(j int) bool { return spans[j].end() > start }):]
 	return spans[:sort.Search(len(spans), func(j int) bool { return spans[j].Start >= end })]
+}
+
+// room returns the memory for a range if that lies in one span, or else nil.
+func room(spans []Span, start, end int64) []byte {
+	if in := touching(spans, start, end); len(in) == 1 && in[0].Start <= start && end <= in[0].end() {
+		return in[0].Data[start-in[0].Start : end-in[0].Start]
+	}
+	return nil
 }
 
 // Scatter copies bytes that start at some place in a file into the sorted spans
