@@ -120,6 +120,18 @@ func TestAUsersCodeIsNotRunAheadUnasked(t *testing.T) {
 	}, []int64{0, 0, 0, 0})
 }
 
+func TestASetOfUnknownSizeIsReadByOneWorker(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	synctest.Test(t, func(t *testing.T) {
+		set, start := newOwnSet(20, 0), time.Now()
+		set.before = func(int64) error { time.Sleep(time.Second); return nil }
+		for _, err := range open(t, loader.From(set), loader.Options{Batch: 4}).All(t.Context()) {
+			testkit.Must(t, err)
+		}
+		testkit.Equal(t, time.Since(start), 20*time.Second)
+	})
+}
+
 func TestNoBatchWaitsForSeveralSlowOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		set := newOwnSet(400, 8)
