@@ -12,8 +12,12 @@ import (
 )
 
 const (
-	// firstAutoSave is when SaveAuto learns what a save costs.
-	firstAutoSave = time.Minute
+	// firstSave is how long a launch steps before it saves or, if its cadence does not
+	// ask for that, rehearses a save. The step in hand and the ranks' vote have to fit
+	// into the rest of ten seconds.
+	firstSave = 4 * time.Second
+	// minAuto keeps saves that cost the trainer nothing from keeping the store busy.
+	minAuto = 10 * time.Second
 	// assumedUptime counts as one more life that ended in a crash, so that a
 	// run without a history has an estimate, and one quick crash does not set it.
 	assumedUptime = 4 * time.Hour
@@ -30,8 +34,18 @@ type cadence struct {
 	crashes int
 
 	started, last time.Time
-	cost          time.Duration // for which a save holds up the trainer
+	// first is when the first save or rehearsal is due, and zero once there has been one.
+	first time.Time
+	cost  time.Duration // for which a save holds up the trainer
 }
+
+// start is called as the first step begins.
+func (c *cadence) start() {
+	now := time.Now()
+	c.started, c.last, c.first = now, now, now.Add(firstSave)
+}
+
+func (c *cadence) firstIsDue() bool { return !c.first.IsZero() && time.Now().After(c.first) }
 
 func (c *cadence) due() bool {
 	if c.interval == 0 && !c.auto {
@@ -45,14 +59,15 @@ func (c *cadence) due() bool {
 // balances the time spent saving against that spent repeating steps.
 func (c *cadence) best() time.Duration {
 	if c.cost == 0 {
-		return firstAutoSave
+		return firstSave
 	}
 	between := (assumedUptime + c.uptime + time.Since(c.started)).Seconds() / float64(1+c.crashes)
-	return time.Duration(math.Sqrt(2*c.cost.Seconds()*between) * float64(time.Second))
+	return max(time.Duration(math.Sqrt(2*c.cost.Seconds()*between)*float64(time.Second)), minAuto)
 }
 
 func (c *cadence) saved(took time.Duration) {
-	if c.last = time.Now(); c.cost == 0 {
+	c.last = time.Now()
+	if c.cost == 0 {
 		c.cost = max(took, 1)
 	}
 	c.cost += (took - c.cost) / 4

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cairn/cairn/internal/finished"
+	"github.com/cairn/cairn/internal/hosting"
 	"github.com/cairn/cairn/internal/ranks"
 	"github.com/cairn/cairn/internal/rundir"
 	"github.com/cairn/cairn/iterstate"
@@ -18,7 +20,11 @@ type bookmark struct {
 	Step    int64           `json:"step"`
 	Attempt int             `json:"attempt"`
 	State   iterstate.State `json:"state"`
-	Output  int64           `json:"output"`
+	Output  rundir.Extent   `json:"output"`
+}
+
+func bookmarkOf(m journal.Mark, after iterstate.State) bookmark {
+	return bookmark{m.Step, m.Attempt, after, rundir.Extent{Size: m.Output, Sum: m.OutputSum}}
 }
 
 // A cursorPlan says where the ranks go on under FromCursor. If neither Own nor
@@ -31,12 +37,13 @@ type cursorPlan struct {
 	// Furthest is the highest step of any, and Complete is set if all have one.
 	Furthest int64 `json:"furthest"`
 	Complete bool  `json:"complete"`
-	// Refusal says why the cursors cannot be used.
-	Refusal string `json:"refusal"`
+	// Finished is what they had done beyond the checkpoint, if they stood at different
+	// steps and cannot go on from there.
+	Finished *finished.Layer `json:"finished"`
 	// Dropped is set if some are not used because of an order or of damage.
 	Dropped bool `json:"dropped"`
-	// Output holds the size of each rank's file at its cursor, if that is used.
-	Output map[int]int64 `json:"output"`
+	// Output holds each rank's file at its cursor, if that is used.
+	Output map[int]rundir.Extent `json:"output"`
 }
 
 // ahead reports whether the bookmark lies past a checkpoint, on its lineage.
@@ -45,19 +52,15 @@ func (b bookmark) ahead(base point) bool { return b.Step > base.step && b.Attemp
 // followCursor moves the loader on from the checkpoint that was found, if the
 // cursors allow it. It returns where the rank then stands.
 func (l *launch) followCursor(ctx context.Context, f found, failure error) (point, cursorPlan, error) {
-	mark, state := l.journal.last()
-	own := bookmark{mark.Step, mark.Attempt, state, mark.Output}
-	floor := point{f.base.step, max(f.base.attempt, l.orders.CursorsFrom)}
-	if f.base.step < l.orders.CursorsAfter {
-		floor.attempt = l.attempt
-	}
-	if failure == nil && l.run.output == nil && own.Output > 0 && own.ahead(floor) {
+	own := bookmarkOf(l.journal.last())
+	counts := func(b bookmark) bool { return l.orders.Counts(b.Step, b.Attempt, f.base.id()) }
+	if failure == nil && l.run.output == nil && own.Output.Size > 0 && counts(own) {
 		failure = errors.New("the run has an output: call Output in every launch")
 	}
 	plan, err := ranks.Decide(ctx, l.peers.group, "resume", own, failure, func(all []bookmark, err error) (cursorPlan, error) {
-		dropped := slices.ContainsFunc(all, func(b bookmark) bool { return b.ahead(f.base) && !b.ahead(floor) })
-		plan := l.planCursors(all, floor)
-		plan.Dropped = dropped && !plan.Own
+		dropped := slices.ContainsFunc(all, func(b bookmark) bool { return b.ahead(f.base) && !counts(b) })
+		plan := l.planCursors(all, counts, f.data)
+		plan.Dropped = dropped && !plan.Own && plan.Finished == nil && l.orders.AheadOf(f.base.id()) == nil
 		return plan, err
 	})
 	switch {
@@ -65,10 +68,10 @@ func (l *launch) followCursor(ctx context.Context, f found, failure error) (poin
 		return f.base, plan, fmt.Errorf("cairn: %w", err)
 	case plan.Merged != nil:
 		own = *plan.Merged
-	case !plan.Own || !own.ahead(floor):
+	case !plan.Own || !counts(own):
 		return f.base, plan, nil
 	}
-	if err := l.restoreData(own.State); err != nil {
+	if err := l.restoreData(own.State, own.Attempt); err != nil {
 		return f.base, plan, fmt.Errorf("cairn: resuming after step %d: %w", own.Step, err)
 	}
 	return point{own.Step, own.Attempt}, plan, nil
@@ -91,43 +94,80 @@ func (l *launch) anchorCursors(ctx context.Context, fresh bool, plan cursorPlan)
 	if err := l.saveNow(ctx, r.Step()); err != nil || plan.Merged == nil {
 		return err
 	}
-	return l.dropCursors(ctx, r.Step())
+	return l.dropCursors(ctx, r.Step(), nil)
 }
 
-// outputOf returns the size of each rank's output.
-func outputOf(all []bookmark) map[int]int64 {
-	sizes := make(map[int]int64)
+// keepFinished settles which samples past the checkpoint are done, and has the loader
+// leave them out. It returns the record of the output that goes with them.
+func (l *launch) keepFinished(ctx context.Context, f found, plan cursorPlan) (rundir.Output, error) {
+	o := &l.orders
+	done, output := *f.finished, *f.output
+	ahead := o.AheadOf(f.base.id())
+	if ahead != nil {
+		done, output = ahead.Finished, ahead.Output
+	}
+	if o.replaced != nil && o.Accept.FromStart && (ahead == nil || ahead.Attempt <= o.accepted()) {
+		done = nil // They are samples of other data.
+	}
+	output = output.With(plan.Output)
+	if plan.Finished != nil {
+		done = append(done, *plan.Finished)
+		ahead = &rundir.Ahead{Base: f.base.id(), Attempt: l.attempt, Finished: done, Output: output}
+	}
+	if l.finished = done; len(done) > 0 {
+		hosting.Of(l.data).Omit(done)
+	}
+	if plan.Own || plan.Merged != nil {
+		return output, nil
+	}
+	return output, l.dropCursors(ctx, f.base.step, ahead)
+}
+
+func outputOf(all []bookmark) map[int]rundir.Extent {
+	extents := make(map[int]rundir.Extent)
 	for _, b := range all {
-		sizes[b.State.Rank] = b.Output
+		extents[b.State.Rank] = b.Output
 	}
-	return sizes
+	return extents
 }
 
-func (l *launch) planCursors(all []bookmark, base point) cursorPlan {
-	now := l.data.State()
-	all = slices.DeleteFunc(all, func(b bookmark) bool { return !b.ahead(base) })
-	if len(all) == 0 {
-		return cursorPlan{}
-	}
-	lead := slices.MaxFunc(all, func(a, b bookmark) int { return cmp.Compare(a.Step, b.Step) })
+func furthest(all []bookmark) bookmark {
+	return slices.MaxFunc(all, func(a, b bookmark) int { return cmp.Compare(a.Step, b.Step) })
+}
+
+// planCursors is given the bookmarks of this launch's ranks, and the checkpoint's state.
+func (l *launch) planCursors(all []bookmark, counts func(bookmark) bool, saved iterstate.State) cursorPlan {
+	now, dir := l.data.State(), l.run.home.dir
+	all = slices.DeleteFunc(all, func(b bookmark) bool { return !counts(b) })
 	// Ranks at different steps meet again only if they cut their batches as before.
-	if !slices.ContainsFunc(all, func(b bookmark) bool { return b.State.World != now.World || b.State.Batching != now.Batching }) {
-		return cursorPlan{Own: true, Furthest: lead.Step, Complete: len(all) == now.World, Output: outputOf(all)}
+	if len(all) > 0 && !slices.ContainsFunc(all, func(b bookmark) bool { return b.State.World != now.World || b.State.Batching != now.Batching }) {
+		return cursorPlan{Own: true, Furthest: furthest(all).Step, Complete: len(all) == now.World, Output: outputOf(all)}
 	}
 
-	for rank := now.World; rank < lead.State.World; rank++ {
-		if b, err := readBookmark(rundir.JournalDir(l.run.home.dir, rank)); err == nil && b.ahead(base) {
+	for _, rank := range rundir.JournalRanks(dir) {
+		if rank < now.World {
+			continue
+		}
+		if b, err := readBookmark(rundir.JournalDir(dir, rank)); err == nil && counts(b) {
 			all = append(all, b)
 		}
 	}
+	if len(all) == 0 {
+		return cursorPlan{}
+	}
+	// The last world has taken in the work of any before it.
+	last := slices.MaxFunc(all, func(a, b bookmark) int { return cmp.Compare(a.Attempt, b.Attempt) })
+	all = slices.DeleteFunc(all, func(b bookmark) bool { return b.State.World != last.State.World })
 	var states []iterstate.State
 	for _, b := range all {
-		states, lead.Step = append(states, b.State), max(lead.Step, b.Step)
+		states = append(states, b.State)
 	}
-	var err error
-	if lead.State, err = iterstate.Merge(states...); err != nil {
-		return cursorPlan{Refusal: err.Error()}
+	merged, err := iterstate.Merge(states...)
+	if err != nil {
+		return cursorPlan{Finished: new(finished.Between(saved, states)), Output: outputOf(all)}
 	}
+	lead := furthest(all)
+	lead.State = merged
 	return cursorPlan{Merged: &lead, Furthest: lead.Step, Complete: true, Output: outputOf(all)}
 }
 
@@ -139,5 +179,5 @@ func readBookmark(dir string) (bookmark, error) {
 		return bookmark{}, err
 	}
 	mark, state, err := view.Last()
-	return bookmark{mark.Step, mark.Attempt, state, mark.Output}, errors.Join(err, view.Close())
+	return bookmarkOf(mark, state), errors.Join(err, view.Close())
 }

@@ -52,7 +52,7 @@ func Evaluate[D any](ctx context.Context, run *Run, name string, data *loader.Lo
 	if l.inStep {
 		own.At = fmt.Sprintf("%q in step %d", name, run.Step()+1)
 	}
-	failure := hosting.Attach(data, hosting.Job{Rank: run.Rank(), World: run.World(), Evaluation: true})
+	failure := hosting.Of(data).Attach(hosting.Job{Rank: run.Rank(), World: run.World(), Evaluation: true})
 	if failure == nil {
 		failure = l.gc.Eval(func() error { return evaluateShare(ctx, l, data, &own, score) })
 	}

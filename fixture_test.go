@@ -1,10 +1,12 @@
 package cairn_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
@@ -36,9 +38,16 @@ type model struct {
 func newModel() *model { return &model{make([]uint64, 1), make([]uint64, 1), rand.NewPCG(1, 2)} }
 
 func (m *model) track(run *cairn.Run) {
-	run.Track("a", checkpoint.Tensors{"a": checkpoint.TensorOf(m.a)})
-	run.Track("b", checkpoint.Tensors{"b": checkpoint.TensorOf(m.b)})
-	run.Track("rng", checkpoint.Binary(m.pcg))
+	for name, item := range m.state() {
+		run.Track(name, item)
+	}
+}
+
+func (m *model) state() checkpoint.State {
+	return checkpoint.State{
+		"a": checkpoint.Tensors{"a": checkpoint.TensorOf(m.a)}, "b": checkpoint.Tensors{"b": checkpoint.TensorOf(m.b)},
+		"rng": checkpoint.Binary(m.pcg),
+	}
 }
 
 func (m *model) train(batch []int64, between func()) {
@@ -62,6 +71,8 @@ type job struct {
 	src   loader.Source[int64]
 	load  loader.Options
 	setUp func(*cairn.Run)
+	// untracked leaves the model out of the checkpoints, and perRank has each rank save its own.
+	untracked, perRank bool
 	// loaded, if set, is given the loader.
 	loaded func(*loader.Loader[[]int64])
 	// hook runs in the middle of each step.
@@ -69,7 +80,8 @@ type job struct {
 }
 
 func newJob(disk *simdisk.Disk, opts cairn.Options) job {
-	opts.Logger = testkit.Quiet
+	// Unless a test says otherwise, a fault of the store that lasts ends the launch soon.
+	opts.Logger, opts.StoreTimeout = testkit.Quiet, cmp.Or(opts.StoreTimeout, time.Nanosecond)
 	return job{
 		disk: disk, dir: simDir, opts: opts,
 		src:  loader.From(numbers(50)).Shuffle(1).Repeat(loader.Forever),
@@ -120,7 +132,13 @@ func (j job) launch(ctx context.Context) (res result) {
 	}
 	m := newModel()
 	defer func() { res.weights, res.err = m.weights(), errors.Join(res.err, run.Close()) }()
-	if j.opts.Resume == cairn.FromCheckpoint {
+	switch {
+	case j.opts.Resume == cairn.FromCursor, j.untracked:
+	case j.perRank:
+		for name, item := range m.state() {
+			run.Track(name, checkpoint.PerRank(item))
+		}
+	default:
 		m.track(run)
 	}
 	if j.setUp != nil {

@@ -38,6 +38,8 @@ func (r *Run) identities(ctx context.Context) (stored, local *rundir.Identity, e
 		err = fmt.Errorf("%s does not hold the checkpoints of the run in %s: check Options.Storage", h.store, h.dir)
 	case stored != nil && stored.Resume != r.opts.Resume.String():
 		err = fmt.Errorf("the run in %s resumes %s, but Options.Resume is %s", h.store, stored.Resume, r.opts.Resume)
+	case local != nil && local.Storage == h.store.String():
+		err = local.CheckNoCopy(ctx, h.folder())
 	}
 	return stored, local, err
 }
@@ -50,7 +52,8 @@ func readIdentity(ctx context.Context, b storage.Backend) (*rundir.Identity, err
 	return id, err
 }
 
-// identify writes the identities that are missing, the store's first.
+// identify writes the identities that are missing, the store's first, and brings the
+// folder's up to date.
 func (r *Run) identify(ctx context.Context) error {
 	stored, local, err := r.identities(ctx)
 	if err != nil {
@@ -66,9 +69,12 @@ func (r *Run) identify(ctx context.Context) error {
 			return err
 		}
 	}
-	if local != nil || h.store.String() == h.local.String() {
+	if h.store.String() == h.local.String() {
 		return nil
 	}
-	stored.Storage = h.store.String()
+	stored.Storage, stored.Folder = h.store.String(), h.folder()
+	if local != nil && *local == *stored {
+		return nil
+	}
 	return rundir.Write(ctx, h.local, rundir.IdentityName, *stored)
 }

@@ -2,10 +2,12 @@ package cairn
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 
+	"github.com/cairn/cairn/internal/rundir"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/iterstate/journal"
 )
@@ -17,6 +19,7 @@ type runJournal struct {
 	open     *journal.Journal // nil if that failed
 	required bool
 	log      *slog.Logger
+	runDir   string
 	warn     sync.Once
 	closed   atomic.Bool
 }
@@ -44,7 +47,10 @@ func (j *runJournal) openJournal(h home, opts journal.Options) (damage *journal.
 }
 
 func (j *runJournal) judge(err error) error {
-	if err == nil || j.required || errors.Is(err, journal.ErrDiverged) {
+	if errors.Is(err, journal.ErrDiverged) {
+		return fmt.Errorf("%w, or %s", err, acceptRemedy(j.runDir))
+	}
+	if err == nil || j.required {
 		return err
 	}
 	j.warn.Do(func() {
@@ -76,9 +82,9 @@ func (j *runJournal) close() error {
 	return j.use((*journal.Journal).Close)
 }
 
-func (j *runJournal) consume(step int64, after iterstate.State, output int64) error {
+func (j *runJournal) consume(step int64, after iterstate.State, output rundir.Extent) error {
 	return j.use(func(open *journal.Journal) error {
-		return open.Consume(after, journal.ConsumeOptions{Step: step, Output: output})
+		return open.Consume(after, journal.ConsumeOptions{Step: step, Output: output.Size, OutputSum: output.Sum})
 	})
 }
 

@@ -1,6 +1,7 @@
 package cairn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/gc"
+	"github.com/cairn/cairn/internal/finished"
 	"github.com/cairn/cairn/internal/foreign"
 	"github.com/cairn/cairn/internal/history"
 	"github.com/cairn/cairn/internal/hosting"
@@ -51,7 +53,18 @@ type launch struct {
 	peers    peers
 	gc       *gc.Schedule    // nil without Options.GC
 	history  *history.Writer // nil but on rank 0
-	progress *progress       // likewise
+	replay   *history.Replay // likewise, and once no step is left to repeat
+	progress *progress       // nil but on rank 0
+
+	// began is the step that the launch resumed at, and training is set from its first
+	// batch on.
+	began     int64
+	training  bool
+	unchanged unchanged
+	// These are from the checkpoint that it resumed at, for those that it saves.
+	witness       hosting.Witness
+	finished      finished.Set
+	outputAtStart rundir.Output
 
 	position iterstate.State // of the loader, at the last boundary
 	batches  int64           // that the loader has counted, up to the last that the run took
@@ -94,7 +107,12 @@ func (l *launch) wish() ranks.Wish {
 		return ranks.Preempt
 	case r.saveWanted.Swap(false):
 		return ranks.Save
-	case r.opts.Rank == 0 && l.saves.cadence.due():
+	case l.saves.cadence.firstIsDue() && r.home.store.Fault().Err == nil:
+		if r.opts.SaveAuto {
+			return ranks.Save
+		}
+		return ranks.Rehearse
+	case l.dueByClock() && (l.peers.voter == nil || r.home.store.Down() == nil):
 		return ranks.SaveSoon
 	case l.saves.failure != nil:
 		return ranks.Report
@@ -114,9 +132,9 @@ func (l *launch) finishStep(ctx context.Context) error {
 		return l.abandon(fmt.Errorf("cairn: the run's loader was reset or restored in step %d, so samples would come again: use Repeat for epochs, and another loader to evaluate", step))
 	}
 	// The cursor must never tell of output that a power loss could take.
-	written, err := r.output.endStep()
+	written, err := r.output.EndStep()
 	if err == nil && r.opts.Resume == FromCursor {
-		_, err = r.output.sync()
+		_, err = r.output.Sync()
 	}
 	if err != nil {
 		return l.abandon(fmt.Errorf("cairn: finishing step %d: %w", step, err))
@@ -137,14 +155,29 @@ func (l *launch) finishStep(ctx context.Context) error {
 		return fmt.Errorf("cairn: finishing step %d: %w", step, err)
 	}
 	r.step.Store(step)
-	l.history.Add(r.logbook.settle(step))
+	logged := r.logbook.settle(step)
+	l.history.Add(logged)
+	l.compareReplay(step, logged)
 	l.progress.stepped(step, after.Step)
 	l.giveBack()
 	l.gc.Step(step)
 	l.position, l.inStep = after, false
-	every := r.opts.SaveEvery
-	l.saves.due = l.granted == ranks.Save || l.granted == ranks.SaveSoon || every > 0 && step%every == 0 && step > l.peers.furthest
-	return nil
+	l.saves.due = l.granted == ranks.Save || l.granted == ranks.SaveSoon || l.dueByCount(step) || r.tracer.savesAt(step)
+	return r.tracer.trace(ctx, r, logged)
+}
+
+// beginTraining is called before the first batch, by when the program has done all that
+// it does to its state outside steps, such as importing weights.
+func (l *launch) beginTraining(ctx context.Context) error {
+	r := l.run
+	ctx, done := l.signals.shield(ctx)
+	defer done()
+	if err := r.store.Baseline(ctx, r.tracked); err != nil {
+		return err
+	}
+	l.training = true
+	l.saves.cadence.start()
+	return r.tracer.trace(ctx, r, nil)
 }
 
 func (l *launch) giveBack() {
@@ -158,7 +191,7 @@ func (l *launch) giveBack() {
 func (l *launch) abandon(err error) error {
 	l.ended = l.note(err)
 	l.releaseProcess()
-	return err
+	return l.ended
 }
 
 // releaseProcess gives the process its signals and its garbage collector back,
@@ -177,7 +210,7 @@ func (l *launch) recordStop(ctx context.Context, step int64) error {
 		ctx, done := l.signals.shield(ctx)
 		defer done()
 		stop := rundir.Stop{Attempt: l.attempt, Step: step, MaxSteps: r.opts.MaxSteps}
-		if err := rundir.Write(ctx, r.home.store, rundir.StopName, stop); err != nil {
+		if err := l.persist(ctx, func() error { return rundir.Write(ctx, r.home.store, rundir.StopName, stop) }); err != nil {
 			return fmt.Errorf("cairn: stopping: %w", foreign.HideEOF(err))
 		}
 	}
@@ -203,26 +236,20 @@ func (l *launch) outcome() rundir.Outcome {
 // io.EOF or ErrPreempted if the launch is over, and otherwise an error after
 // which it can be called again.
 func (l *launch) settle(ctx context.Context) error {
-	step := l.run.Step()
 	l.warnOfUnaveraged(ctx)
-	if err := l.recordStop(ctx, step); err != nil {
+	if err := l.recordStop(ctx, l.run.Step()); err != nil {
 		return err
 	}
 	if l.outcome() == "" {
-		if err := l.saveIfDue(ctx); err != nil || l.outcome() == "" {
+		if err := l.saveIfDue(ctx); err != nil {
 			return err
 		}
 	}
-	ctx, done := l.signals.shield(ctx)
-	defer done()
-	var err error
-	saved := l.saving()
-	if l.outcome() == rundir.Finished && l.peers.outOfStep {
-		step, err = l.linger(ctx)
-	} else {
-		err = l.saveNow(ctx, step)
+	if l.outcome() == "" {
+		return l.holdForDrill(ctx)
 	}
-	if saved(); err != nil {
+	step, err := l.saveLast(ctx)
+	if err != nil {
 		return foreign.HideEOF(err)
 	}
 
@@ -244,11 +271,23 @@ func (l *launch) settle(ctx context.Context) error {
 	l.gc.Stop()
 	l.beat()
 	l.recordEnd()
-	return l.ended
+	return cmp.Or(l.holdForDrill(ctx), l.ended)
+}
+
+// saveLast makes the save that ends the launch, and returns its step.
+func (l *launch) saveLast(ctx context.Context) (int64, error) {
+	ctx, done := l.signals.shield(ctx)
+	defer done()
+	defer l.saving()()
+	if l.outcome() == rundir.Finished && l.peers.outOfStep {
+		return l.linger(ctx)
+	}
+	return l.run.Step(), l.saveNow(ctx, l.run.Step())
 }
 
 // note remembers an error as the outcome, should the launch be closed now.
 func (l *launch) note(err error) error {
+	err = l.signals.explain(err)
 	if l.ended == nil {
 		l.end = rundir.End{Outcome: rundir.Interrupted}
 		if err != nil && !errors.Is(err, context.Canceled) {
@@ -264,13 +303,18 @@ func (l *launch) recordEnd() {
 	if l.attempt = 0; attempt == 0 {
 		return
 	}
+	l.endReplay()
 	waited := l.data.Stats().Waited
 	l.end.Step, l.end.Time, l.end.Waited = r.Step(), time.Now().UTC(), waited.Seconds()
 	r.opts.Logger.Info("ended", "outcome", l.end.Outcome, "step", l.end.Step, "waited_for_data", waited.Round(time.Millisecond))
 	if r.opts.Rank != 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), endTimeout)
+	limit := endTimeout
+	if r.home.store.Down() != nil {
+		limit = maxIdleRetry
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	l.history.Close(ctx)
 	l.progress.close(ctx)
@@ -280,6 +324,7 @@ func (l *launch) recordEnd() {
 }
 
 func (l *launch) close() error {
+	defer l.signals.stopWatching()
 	defer l.releaseProcess()
 	l.peers.close()
 	err := errors.Join(l.saves.failure, l.journal.close())

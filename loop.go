@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"time"
 
 	"github.com/cairn/cairn/internal/foreign"
 	"github.com/cairn/cairn/internal/hosting"
+	"github.com/cairn/cairn/internal/monitor"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -47,8 +49,12 @@ func (lp *Loop[D]) each(ctx context.Context, step func(loader.Batch[D]) bool) er
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
-		if err != nil || !step(b) {
+		if err != nil {
 			return err
+		}
+		finishedBefore := len(l.finished) > 0 && len(b.IDs)+len(b.Bad) == 0
+		if !finishedBefore && !step(b) {
+			return nil
 		}
 		if err := lp.Done(ctx); err != nil {
 			return err
@@ -89,13 +95,16 @@ func Start[D any](ctx context.Context, run *Run, data *loader.Loader[D]) (*Loop[
 	l := &launch{
 		run:     run,
 		data:    data,
-		saves:   saves{newest: -1},
-		signals: watchSignals(run.opts.Signals),
-		journal: runJournal{required: run.opts.Resume == FromCursor, log: run.opts.Logger},
+		saves:   saves{newest: -1, detach: func() {}},
+		signals: watchSignals(run.opts.Signals, run.home.store.Signal),
+		journal: runJournal{required: run.opts.Resume == FromCursor, log: run.opts.Logger, runDir: run.home.dir},
 	}
 	run.launch = l
 	ctx, done := l.signals.shield(ctx)
 	defer done()
+	defer monitor.Remind(func(waited time.Duration) {
+		run.opts.Logger.InfoContext(ctx, "still resuming", "store", run.home.store, "waited", waited)
+	})()
 	if err := l.note(foreign.HideEOF(l.resume(ctx))); err != nil {
 		l.ended, l.failedStart = err, true
 		l.releaseProcess()
@@ -124,7 +133,7 @@ func (lp *Loop[D]) Next(ctx context.Context) (loader.Batch[D], error) {
 		l.exhausted = true
 		return b, err
 	}
-	if l.note(err) != nil {
+	if err := l.note(err); err != nil {
 		return b, err
 	}
 	if !l.inStep {
@@ -135,7 +144,8 @@ func (lp *Loop[D]) Next(ctx context.Context) (loader.Batch[D], error) {
 	if b.Lent {
 		l.lent = append(l.lent, b.Release)
 	}
-	l.run.output.beginStep()
+	l.run.tracer.took(b.IDs, l.data)
+	l.run.output.BeginStep()
 	l.inStep, l.exhausted = true, b.Last
 	return b, nil
 }
@@ -151,6 +161,11 @@ func (lp *Loop[D]) first(ctx context.Context) (b loader.Batch[D], err error) {
 	l := lp.launch
 	if err := l.settle(ctx); err != nil {
 		return b, err
+	}
+	if !l.training {
+		if err := l.beginTraining(ctx); err != nil {
+			return b, err
+		}
 	}
 	next := lp.further
 	if l.alone() {
@@ -185,7 +200,7 @@ func (lp *Loop[D]) further(ctx context.Context) (loader.Batch[D], error) {
 // take returns a batch, and uses a derived context if it has to wait. To derive one
 // at each step would cost more than all else in Next.
 func (lp *Loop[D]) take(ctx context.Context, derive func(*preemption, context.Context) (context.Context, func())) (loader.Batch[D], error) {
-	if ctx.Err() == nil && hosting.Ready(lp.data) {
+	if ctx.Err() == nil && hosting.Of(lp.data).Ready() {
 		return lp.data.Next(context.WithoutCancel(ctx))
 	}
 	ctx, done := derive(lp.launch.signals, ctx)

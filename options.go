@@ -55,6 +55,9 @@ const (
 	Overlapped
 )
 
+// Never is the [Options.SaveEvery] of a run that makes no regular saves.
+const Never = -1
+
 // Options configure a [Run]. The zero value is ready to use. All but Resume and
 // Storage may change between launches, and all but Rank must be the same on
 // every rank.
@@ -69,17 +72,23 @@ type Options struct {
 
 	// SaveEvery saves after each step that is a multiple of it. A run also
 	// saves when it ends, when it is preempted, and on [Run.Save].
+	//
+	// A run with none of SaveEvery, SaveInterval and SaveAuto saves as with SaveAuto.
+	// To turn that off, set SaveEvery to [Never].
 	SaveEvery int64
 	// SaveInterval saves when that much time has passed since the last save.
 	SaveInterval time.Duration
-	// SaveAuto saves at the interval that loses the least time, given what a
-	// save costs and how often this run has crashed.
+	// SaveAuto saves after four seconds of steps, and then at the interval that
+	// loses the least time, given what a save costs and how often this run has crashed.
 	SaveAuto bool
 	// SaveMode says how long a save holds up the trainer.
 	SaveMode SaveMode
-	// OnSaveError decides about a failed save, other than one that ends the
-	// launch. If it returns nil the run goes on. By default the loop yields the
-	// error: at once, or for a save in the background at the next boundary.
+	// StoreTimeout is how long a run trains on and tries again while its saves fail
+	// with [storage.ErrUnavailable], 30 minutes by default. Any other failure ends the
+	// loop: at once, or for a save in the background at the next boundary.
+	StoreTimeout time.Duration
+	// OnSaveError, if set, decides instead about each failed save, other than one that
+	// ends the launch. If it returns nil the run goes on.
 	OnSaveError func(error) error
 	// Healthy, if set, is called before each save. An error from it, on any
 	// rank, vetoes the save with a warning; if the save was to end the launch,
@@ -96,6 +105,7 @@ type Options struct {
 	// KeepBest also keeps that many with the lowest value of the metric BestBy,
 	// or with HigherIsBetter the highest. A value counts only for the checkpoint
 	// of the step in which rank 0 logged it, so one logged between steps never does.
+	// The best by an earlier BestBy stay too.
 	KeepBest       int
 	BestBy         string
 	HigherIsBetter bool
@@ -125,16 +135,16 @@ type Options struct {
 	// GC schedules garbage collection from Start until the launch ends, if its
 	// Every is set.
 	GC gc.Options
-	// Logger hears of resumes and saves, and is warned of damage. The default
-	// is [slog.Default].
+	// Logger hears of resumes and saves, and is warned of damage and of long waits.
+	// The default is [slog.Default].
 	Logger *slog.Logger
 }
 
 func (o Options) withDefaults() (_ Options, err error) {
 	switch {
-	case min(o.SaveEvery, o.MaxSteps, o.JournalBytes, int64(o.SaveInterval)) < 0:
-		return o, fmt.Errorf("SaveEvery (%d), SaveInterval (%v), MaxSteps (%d) and JournalBytes (%d) cannot be negative",
-			o.SaveEvery, o.SaveInterval, o.MaxSteps, o.JournalBytes)
+	case o.SaveEvery < Never || min(o.MaxSteps, o.JournalBytes, int64(o.SaveInterval), int64(o.StoreTimeout)) < 0:
+		return o, fmt.Errorf("SaveEvery (%d), SaveInterval (%v), StoreTimeout (%v), MaxSteps (%d) and JournalBytes (%d) cannot be negative, but for Never",
+			o.SaveEvery, o.SaveInterval, o.StoreTimeout, o.MaxSteps, o.JournalBytes)
 	case min(o.GC.Every, o.GC.MemoryLimit) < 0:
 		return o, fmt.Errorf("GC.Every (%d) and GC.MemoryLimit (%d) cannot be negative", o.GC.Every, o.GC.MemoryLimit)
 	case o.Resume != FromCheckpoint && o.Resume != FromCursor:
@@ -152,7 +162,8 @@ func (o Options) withDefaults() (_ Options, err error) {
 			return o, err
 		}
 	}
-	o.Smoothing = cmp.Or(o.Smoothing, 0.99)
+	o.Smoothing, o.StoreTimeout = cmp.Or(o.Smoothing, 0.99), cmp.Or(o.StoreTimeout, 30*time.Minute)
+	o.SaveAuto = o.SaveAuto || o.SaveEvery == 0 && o.SaveInterval == 0
 	if o.Signals == nil {
 		o.Signals = []os.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGUSR1}
 	}
@@ -168,7 +179,7 @@ func (o Options) place() ranks.Place {
 
 func (o Options) forStore() checkpoint.Options {
 	return checkpoint.Options{
-		Keep: o.Keep, KeepEvery: o.KeepEvery, KeepBest: o.KeepBest, HigherIsBetter: o.HigherIsBetter,
+		Keep: o.Keep, KeepEvery: o.KeepEvery, KeepBest: o.KeepBest, BestBy: o.BestBy, HigherIsBetter: o.HigherIsBetter,
 		Compress: o.Compress, Healthy: o.Healthy,
 		Rank: o.Rank, World: o.World, RankTimeout: o.RankTimeout, Logger: o.Logger,
 	}

@@ -2,6 +2,7 @@ package cairn
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -20,6 +21,8 @@ type orders struct {
 	// is the last state in the old.
 	accepting bool
 	replaced  *iterstate.State
+	// change is that in the pipeline's functions since the checkpoint.
+	change change
 }
 
 // takeOrders reads the orders on rank 0. An acceptance that is waiting becomes one
@@ -41,19 +44,44 @@ func newOrders(given rundir.Orders, start iterstate.State, base point) orders {
 	}
 }
 
-// restoreData moves the loader to a state, or to its like in data that has been accepted.
-func (l *launch) restoreData(s iterstate.State) error {
+// accepted returns the last attempt whose data an order has let go, or 0.
+func (o *orders) accepted() int {
+	if o.Accept == nil {
+		return 0
+	}
+	return o.Accept.After
+}
+
+// changeSince returns how the loader differs from the one that an attempt had in a state.
+func (o *orders) changeSince(s iterstate.State, attempt int) error {
+	err := pipeline.Match(s.Pipeline, o.start.Pipeline)
+	if err == nil && o.change.Text != "" && (!o.accepting || attempt <= o.accepted()) {
+		err = errors.New("a function of the pipeline has changed, or is not repeatable: " + o.change.Text)
+	}
+	return err
+}
+
+// restoreData moves the loader to an attempt's state, or to its like in data that has
+// been accepted.
+func (l *launch) restoreData(s iterstate.State, attempt int) error {
 	o := &l.orders
-	changed := pipeline.Match(s.Pipeline, o.start.Pipeline)
+	changed := o.changeSince(s, attempt)
 	switch {
 	case changed == nil:
 		return l.data.Restore(s)
+	case !o.accepting && o.change.Text != "":
+		return fmt.Errorf("%w; if that is meant, %s", changed, acceptRemedy(l.run.home.dir))
 	case !o.accepting:
 		return fmt.Errorf("%w; if that is meant, run cairn accept", changed)
 	}
+	o.replaced = &s
+	if o.change.Text != "" && !o.change.Reordered && !o.Accept.FromStart {
+		return l.data.Restore(s)
+	}
 	// The lanes' states mean nothing in other data, so a stream is read up to the position.
 	like := o.start
-	if like.Step, o.replaced = s.Step, &s; !o.Accept.FromStart {
+	like.Step = s.Step
+	if !o.Accept.FromStart {
 		next := s.Position
 		if like.Skips = s.Skips; len(s.Skips) > 0 && s.Skips[0].From == next {
 			next, like.Skips = s.Skips[0].To, s.Skips[1:]
@@ -70,7 +98,7 @@ func (l *launch) obey(ctx context.Context) error {
 	o, log, now := &l.orders, l.run.opts.Logger, l.data.State()
 	old := o.replaced
 	if old != nil {
-		log.WarnContext(ctx, "going on with changed data, as ordered", "from_its_start", o.Accept.FromStart, "change", pipeline.Match(old.Pipeline, now.Pipeline))
+		log.WarnContext(ctx, "going on with changed data, as ordered", "from_its_start", o.Accept.FromStart, "change", o.changeSince(*old, 0))
 	}
 	for _, skip := range o.Skips {
 		log := log.With("order", skip.Asked, "from_position", skip.Positions.From, "to", skip.Positions.To)
@@ -98,15 +126,16 @@ func (l *launch) obey(ctx context.Context) error {
 	return nil
 }
 
-// dropCursors is for a run with an output whose ranks all go on from the checkpoint
-// of a step. No cursor of an earlier attempt ever counts again, and no later one
-// without that checkpoint or a newer: the files would not fit them.
-func (l *launch) dropCursors(ctx context.Context, step int64) error {
+// dropCursors is for a run whose ranks all go on from the checkpoint of a step, and keep
+// what is ahead of it, if that is not nil. With that or with an output, no cursor of an
+// earlier attempt ever counts again, and no later one without that checkpoint or a newer:
+// the files would not fit them.
+func (l *launch) dropCursors(ctx context.Context, step int64, ahead *rundir.Ahead) error {
 	r := l.run
-	if r.output == nil || r.opts.Resume != FromCursor {
+	if r.output == nil && ahead == nil || r.opts.Resume != FromCursor {
 		return nil
 	}
-	l.orders.CursorsFrom, l.orders.CursorsAfter = l.attempt, step
+	l.orders.CursorsFrom, l.orders.CursorsAfter, l.orders.Ahead = l.attempt, step, ahead
 	_, err := ranks.Share(ctx, l.peers.group, "drop", nil, func() (struct{}, error) {
 		return struct{}{}, rundir.Write(ctx, r.home.store, rundir.OrdersName, l.orders.Orders)
 	})

@@ -1,31 +1,35 @@
 package cairn
 
 import (
-	"bufio"
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"path/filepath"
-	"sync"
+	"slices"
 
-	"github.com/spf13/afero"
-
+	"github.com/cairn/cairn/internal/catalog"
 	"github.com/cairn/cairn/internal/durable"
 	"github.com/cairn/cairn/internal/filename"
+	"github.com/cairn/cairn/internal/output"
+	"github.com/cairn/cairn/internal/ranks"
+	"github.com/cairn/cairn/internal/rundir"
 )
 
 // Output returns the rank's file of results, such as output/predictions.rank-0.jsonl
 // in the run's folder for the name "predictions.jsonl". What a step writes to it is
 // there exactly once, whatever happens: a resume cuts off all that the steps to be
-// repeated have written. That holds on another number of ranks too, if they share
-// the folder.
+// repeated have written, and checks the rest against its checksum. That holds on
+// another number of ranks too, if they share the folder.
 //
 // Every launch and every rank calls it once, before the run starts. A mistake is
 // reported as one of [Run.Track] is. The writer is buffered, safe for concurrent
 // use, and fails outside a step. Under [FromCursor] each step that has written
 // ends with a sync.
 func (r *Run) Output(name string) io.Writer {
-	o := &output{name: name}
+	o := &output.File{Name: name}
 	switch {
 	case r.misuse != nil:
 	case r.launch != nil || r.output != nil:
@@ -38,86 +42,77 @@ func (r *Run) Output(name string) io.Writer {
 	return o
 }
 
-// An output is a rank's file of results. A nil one, as without Run.Output, is empty.
-type output struct {
-	name string
-	// sizes holds that of each rank's file at the resume, also of ranks that are gone.
-	sizes []int64
-
-	mu     sync.Mutex
-	file   afero.File // nil until the run has started
-	buffer *bufio.Writer
-	inStep bool
-	// written counts the bytes in the buffer too, done those of whole steps.
-	written, done, synced int64
-	// failure lasts: what a failed sync held may be lost.
-	failure error
-}
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if !o.inStep {
-		return 0, errors.New("cairn: the output can be written only within a step")
-	}
-	n, err := o.buffer.Write(p)
-	if o.written += int64(n); o.fail(err) != nil {
-		return n, fmt.Errorf("cairn: %w", o.failure)
-	}
-	return n, nil
-}
-
-func (o *output) fail(err error) error {
-	if err != nil && o.failure == nil {
-		o.failure = fmt.Errorf("writing %s: %w", o.file.Name(), durable.MarkFull(err))
-	}
-	return o.failure
-}
-
-func (o *output) beginStep() {
-	if o != nil {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		o.inStep = true
-	}
-}
-
-// endStep returns the size of the file, once the operating system has all of it.
-func (o *output) endStep() (size int64, err error) {
-	if o == nil {
-		return 0, nil
-	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.inStep = false; o.fail(o.buffer.Flush()) == nil {
-		o.done = o.written
-	}
-	return o.done, o.failure
-}
-
-// sync makes the steps that are done durable, and returns their size.
-func (o *output) sync() (size int64, err error) {
-	if o == nil {
-		return 0, nil
-	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.synced < o.done && o.failure == nil && o.fail(o.file.Sync()) == nil {
-		o.synced = o.done
-	}
-	return o.done, o.failure
-}
-
-// close leaves nothing of a step that is unfinished.
-func (o *output) close() error {
-	if o == nil {
+// checkGoneRanks refuses to start beside a rank of a larger world that is still alive.
+func (r *Run) checkGoneRanks(ctx context.Context) error {
+	if r.Rank() != 0 {
 		return nil
 	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.inStep = false; o.file == nil {
+	found, err := output.Ranks(r.home.disk(), r.home.dir, r.output.Name)
+	if err != nil {
+		return fmt.Errorf("cairn: %w", err)
+	}
+	for _, rank := range slices.DeleteFunc(found, func(rank int) bool { return rank < r.World() }) {
+		lock, err := r.home.lock(ctx, rank)
+		if err == nil {
+			err = lock.Close()
+		}
+		if err != nil {
+			return fmt.Errorf("cairn: taking over the output of rank %d: %w", rank, err)
+		}
+	}
+	return nil
+}
+
+// checkOutput refuses a launch that would lose track of the run's output.
+func (r *Run) checkOutput(saved rundir.Output) error {
+	if saved.Name != "" && (r.output == nil || r.output.Name != saved.Name) {
+		return fmt.Errorf("cairn: the run has the output %q: call Output with that name in every launch", saved.Name)
+	}
+	return nil
+}
+
+// openOutput cuts the files back to a record. No rank returns before all have.
+func (l *launch) openOutput(ctx context.Context, saved rundir.Output) (err error) {
+	r, h := l.run, l.run.home
+	if r.output == nil {
 		return nil
 	}
-	_ = o.file.Truncate(o.done) // So does the next launch.
-	return o.file.Close()
+	// An attempt ends well only once all of its ranks have written their last row.
+	last, _ := rundir.Read[rundir.End](ctx, h.store, rundir.EndName(l.attempt-1))
+	l.outputAtStart, err = r.output.Open(output.Takeover{
+		Disk: h.disk(), Dir: h.dir, Rank: h.rank, World: r.World(),
+		InPlace: last != nil && (last.Outcome.Complete() || last.Outcome == rundir.Preempted),
+		CheckCurrent: func() error {
+			superseded, err := catalog.Attempt{Number: l.attempt}.Superseded(ctx, h.store)
+			if superseded {
+				err = fmt.Errorf("another launch has taken over %s", h.store)
+			}
+			return err
+		},
+	}, saved)
+	if err := ranks.Agree(ctx, l.peers.group, "open", err); err != nil {
+		return fmt.Errorf("cairn: %w", durable.MarkFull(err))
+	}
+	return nil
+}
+
+// meetForSave makes all ranks' files durable, and returns their record if there is an
+// output. Ranks that are out of step wait here for as long as any of them makes steps.
+func (l *launch) meetForSave(ctx context.Context) (*rundir.Output, error) {
+	o := l.run.output
+	if o == nil && !l.peers.outOfStep {
+		return nil, nil
+	}
+	own, failure := o.Sync()
+	failure = cmp.Or(failure, o.CheckInPlace(), l.run.home.store.Down())
+	saved, err := ranks.Decide(ctx, l.peers.group, "save", own, failure, func(all []rundir.Extent, err error) (rundir.Output, error) {
+		return l.outputAtStart.With(maps.Collect(slices.All(all))), err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cairn: %w", err)
+	}
+	if o == nil {
+		return nil, nil
+	}
+	return &saved, nil
 }

@@ -1,9 +1,11 @@
 package cairn_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -11,12 +13,15 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
+	"github.com/cairn/cairn/internal/inspect"
 	"github.com/cairn/cairn/internal/repair"
 	"github.com/cairn/cairn/internal/simdisk"
 	"github.com/cairn/cairn/internal/testkit"
@@ -297,5 +302,128 @@ func TestEveryRowOfAnUnevenStreamIsWrittenOnceWhateverHappens(t *testing.T) {
 			m.writing().wantToEnd(1 + rng.IntN(4))
 			testkit.Equal(t, rowsIn(t, afero.NewOsFs(), m.dir), slices.DeleteFunc(upTo(300), func(id int64) bool { return !keep(id) }))
 		})
+	}
+}
+
+func TestOnlyTheStepsInFlightAreRepeatedWhateverChanges(t *testing.T) {
+	keep := func(id int64) bool { return id%4 == 0 || id%4 == 1 && id < 500 || id%8 == 2 && id < 100 }
+	sources := []struct {
+		src  loader.Source[int64]
+		want []int64
+	}{
+		{loader.From(numbers(300)).Shuffle(1), upTo(300)},
+		{loader.From(numbers(900)).Filter(keep), slices.DeleteFunc(upTo(900), func(id int64) bool { return !keep(id) })},
+		{loader.From(numbers(300)).ShuffleWindow(16, 1), upTo(300)},
+	}
+	for seed := range uint64(24) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			rng := rand.New(rand.NewPCG(seed, 3))
+			m := newTeam(t, cairn.Options{Resume: cairn.FromCursor, SaveEvery: cairn.Never})
+			m.src, m.load.Tail = sources[seed%3].src, []loader.Tail{loader.KeepTail, loader.PadTail}[seed/3%2]
+			var done []int64
+			for launch := range 6 {
+				world := 1 + rng.IntN(4)
+				m.load.Batch = world * (1 + rng.IntN(4))
+				outs, left, shares := make([]io.Writer, world), make([]int, world), make([][]int64, world)
+				for rank := range left {
+					left[rank] = rng.IntN(8) + 1000*(launch/5)
+				}
+				m.setUp = func(run *cairn.Run) { outs[run.Rank()] = run.Output("rows.txt") }
+				// A rank that is left alone would wait for the others.
+				ctx, cancel := context.WithCancel(t.Context())
+				var stopped atomic.Int32
+				m.step = func(run *cairn.Run, b loader.Batch[[]int64]) error {
+					rank := run.Rank()
+					testkit.Equal(t, len(b.Data) <= m.load.Batch/world, true)
+					b.Data = b.Data[:len(b.IDs)]
+					if err := writeRows(outs[rank], b); err != nil {
+						return err
+					}
+					if left[rank]--; left[rank] < 0 {
+						if stopped.Add(1) == 1 {
+							time.AfterFunc(500*time.Millisecond, cancel)
+						}
+						return errBreak
+					}
+					shares[rank] = append(shares[rank], b.Data...)
+					return nil
+				}
+				for _, s := range m.launchIn(ctx, world, func() {}) {
+					if s.err != nil && !errors.Is(s.err, errBreak) && !errors.Is(s.err, context.Canceled) {
+						t.Fatal(s.err)
+					}
+				}
+				cancel()
+				done = slices.Sorted(slices.Values(slices.Concat(done, slices.Concat(shares...))))
+				testkit.Equal(t, rowsIn(t, afero.NewOsFs(), m.dir), done)
+			}
+			testkit.Equal(t, done, sources[seed%3].want)
+		})
+	}
+}
+
+func TestDamagedOutputIsFoundAndNotBuiltOn(t *testing.T) {
+	for name, damage := range map[string]func(path string){
+		"fail their checksum": func(path string) {
+			testkit.Edit(t, afero.NewOsFs(), path, func(b []byte) []byte { clear(b[len(b)-9 : len(b)-2]); return b })
+		},
+		"steps that are done wrote": func(path string) { testkit.Must(t, os.Truncate(path, 100)) },
+		"it has 0 bytes":            func(path string) { testkit.Must(t, os.Remove(path)) },
+	} {
+		for _, breakAt := range []int64{0, 9} { // in the checkpoint, or only in the cursor
+			j := onRealDisk(t, cairn.Options{Resume: cairn.FromCursor, MaxSteps: 10}).breakingAt(breakAt).writing()
+			_ = j.launch(t.Context())
+			faults := func() string {
+				run, err := inspect.OpenRun(t.Context(), j.dir)
+				testkit.Must(t, err)
+				report, err := run.Verify(t.Context(), nil)
+				testkit.Must(t, err)
+				return fmt.Sprint(report.OK, report.Parts)
+			}
+			testkit.WantText(t, faults(), "true", "output/rows.rank-0.txt")
+			damage(filepath.Join(j.dir, "output", "rows.rank-0.txt"))
+			testkit.WantText(t, faults(), "false", name)
+			j.opts.MaxSteps = 12
+			j.wantRefusal(t, "rows.rank-0.txt", "damaged", name)
+		}
+	}
+}
+
+func TestOutputThatIsDeletedUnderTheJobFailsIt(t *testing.T) {
+	j := onRealDisk(t, cairn.Options{Resume: cairn.FromCursor, MaxSteps: 10})
+	j = j.at(5, func(*cairn.Run) error { return os.RemoveAll(filepath.Join(j.dir, "output")) }).writing()
+	j.want(t, 1, 10, fs.ErrNotExist)
+}
+
+func TestASupersededJobCannotDamageTheOutput(t *testing.T) {
+	for _, goesOn := range []bool{false, true} {
+		j := onRealDisk(t, cairn.Options{Resume: cairn.FromCursor})
+		j.src, j.load = loader.From(numbers(400)), loader.Options{Batch: 4}
+		// Its rows are longer than its successor's, so that any which got through would show.
+		var out io.Writer
+		old := j
+		old.setUp = func(run *cairn.Run) { out = run.Output("rows.txt") }
+		old.hook = func(_ *cairn.Run, b loader.Batch[[]int64]) error {
+			if b.Step == 10 {
+				// This is how a machine that does not share the locks finds the folder.
+				for _, lock := range []string{"job.lock", "journal/rank-0/LOCK"} {
+					testkit.Must(t, os.Remove(filepath.Join(j.dir, lock)))
+				}
+				alias := filepath.Join(t.TempDir(), "alias") // pebble knows the locks of its own process by name.
+				testkit.Must(t, os.Symlink(j.dir, alias))
+				successor := j.writing()
+				successor.dir = alias
+				successor.want(t, 10, 100, nil)
+				if !goesOn {
+					return errors.Join(writeRows(out, b), errBreak)
+				}
+			}
+			_, err := io.WriteString(out, " \n")
+			return errors.Join(err, writeRows(out, b))
+		}
+		testkit.Equal(t, old.launch(t.Context()).err != nil, true)
+		testkit.Equal(t, rowsIn(t, afero.NewOsFs(), j.dir), upTo(400))
+		j.writing().wantNoStep(t)
 	}
 }

@@ -2,9 +2,9 @@ package cairn
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/cairn/cairn/internal/ranks"
@@ -12,9 +12,8 @@ import (
 
 // The messages of ranks that are out of step.
 const (
-	saveMessage  = "save"  // the latest announcement
-	pulseMessage = "pulse" // changes while any rank makes progress
-	endedFolder  = "ended"
+	saveMessage = "save" // the latest announcement
+	endedFolder = "ended"
 )
 
 // peers is a launch's link to the other ranks. With none, it does nothing.
@@ -27,21 +26,44 @@ type peers struct {
 	// furthest is the highest step at which a rank has resumed. The regular
 	// saves up to it would lack that rank.
 	furthest  int64
-	announced int // saves so far
-	pulsed    time.Time
+	announced int    // saves so far
+	stopPulse func() // nil before the ranks have met
+	// busy is set during long work other than steps, for which the others are to wait.
+	busy atomic.Bool
 }
 
 // An announcement tells the ranks that have ended of a save that needs them.
 type announcement struct {
-	Number int        `json:"number"`
-	Step   int64      `json:"step"`
-	Wish   ranks.Wish `json:"wish"`
+	Number    int        `json:"number"`
+	Step      int64      `json:"step"`
+	Wish      ranks.Wish `json:"wish"`
+	Rehearsal bool       `json:"rehearsal"`
 }
 
 func (p *peers) close() {
 	if p.voter != nil {
 		p.voter.Close()
 	}
+	if p.stopPulse != nil {
+		p.stopPulse()
+	}
+	p.group.Close()
+}
+
+// startPulse has the ranks watch each other, once they have met.
+func (l *launch) startPulse() {
+	p := &l.peers
+	l.signals.group.Store(p.group)
+	p.stopPulse = p.group.StartPulse(func() int64 {
+		if p.busy.Load() {
+			return time.Now().UnixMilli() // Any change counts as progress.
+		}
+		return l.run.Step()
+	}, func(silent []int) {
+		if len(silent) > 0 {
+			l.run.opts.Logger.Warn(ranks.Names(silent, l.run.World()) + " shows no sign of life")
+		}
+	})
 }
 
 // agree returns what all ranks do after a step.
@@ -52,10 +74,6 @@ func (l *launch) agree(ctx context.Context, step int64, wish ranks.Wish) (ranks.
 	ctx, done := l.signals.shield(ctx)
 	defer done()
 	p := &l.peers
-	if p.outOfStep && time.Since(p.pulsed) > p.group.Timeout/4 {
-		p.pulsed = time.Now()
-		_ = ranks.Post(ctx, p.group, pulseMessage, p.pulsed.UnixNano()) // There are three more before it matters.
-	}
 	if p.voter != nil {
 		return p.voter.Boundary(ctx, step, wish)
 	}
@@ -66,12 +84,12 @@ func (l *launch) agree(ctx context.Context, step int64, wish ranks.Wish) (ranks.
 	return ranks.Wish(highest), err
 }
 
-func (l *launch) announceSave(ctx context.Context, step int64) error {
+func (l *launch) announceSave(ctx context.Context, step int64, rehearsal bool) error {
 	p := &l.peers
 	if !p.outOfStep {
 		return nil
 	}
-	next := announcement{p.announced + 1, step, l.granted}
+	next := announcement{p.announced + 1, step, l.granted, rehearsal}
 	// No rank gets to the next announcement before all have made this one.
 	if err := ranks.Post(ctx, p.group, saveMessage, next); err != nil {
 		return fmt.Errorf("cairn: announcing the save of step %d: %w", step, err)
@@ -91,6 +109,9 @@ func (l *launch) linger(ctx context.Context) (step int64, err error) {
 	if err := ranks.Post(ctx, p.group, p.group.Own(endedFolder), l.run.Step()); err != nil {
 		return 0, fmt.Errorf("cairn: telling the other ranks of the end: %w", err)
 	}
+	if err := l.run.tracer.finish(l.run); err != nil {
+		return 0, err
+	}
 	for {
 		a, err := l.awaitSave(ctx)
 		if err != nil {
@@ -103,11 +124,11 @@ func (l *launch) linger(ctx context.Context) (step int64, err error) {
 		if err := l.recordStop(ctx, a.Step); err != nil {
 			return 0, err
 		}
-		err = l.save(ctx, a.Step, Sync)
-		l.saves.cadence.last = time.Now()
 		if a.Wish > ranks.Save {
-			return a.Step, err
+			return a.Step, l.saveNow(ctx, a.Step)
 		}
+		err = l.save(ctx, a.Step, Sync, a.Rehearsal)
+		l.saves.cadence.last = time.Now()
 		if err := l.judgeSave(ctx, err); err != nil {
 			return 0, err
 		}
@@ -125,25 +146,17 @@ func (l *launch) linger(ctx context.Context) (step int64, err error) {
 // waits for as long as any of them makes progress.
 func (l *launch) awaitSave(ctx context.Context) (next *announcement, err error) {
 	p := &l.peers
-	var missing []int
-	for pulse := int64(-1); ; {
-		found, err := p.group.Poll(ctx, p.group.Timeout, func() (bool, error) {
-			p.voter.Retire(l.saves.newest, l.wish())
-			a, _, err := ranks.Peek[announcement](ctx, p.group, saveMessage)
-			if err != nil || a.Number > p.announced {
-				next = &a
-				return true, err
-			}
-			missing, err = p.group.Missing(ctx, endedFolder)
-			return len(missing) == 0, err
-		})
-		if found || err != nil {
-			return next, err
+	err = p.group.Wait(ctx, "finish", p.group.Timeout, func() ([]int, error) {
+		p.voter.Retire(l.saves.newest, l.wish())
+		a, _, err := ranks.Peek[announcement](ctx, p.group, saveMessage)
+		if err != nil {
+			return nil, err
 		}
-		latest, _, err := ranks.Peek[int64](ctx, p.group, pulseMessage)
-		if err != nil || latest == pulse {
-			return nil, errors.Join(p.group.Late("make progress", missing), err)
+		if a.Number > p.announced {
+			next = &a
+			return nil, nil
 		}
-		pulse = latest
-	}
+		return p.group.Missing(ctx, endedFolder)
+	})
+	return next, err
 }

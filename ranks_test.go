@@ -304,30 +304,26 @@ func TestRanksGoOnFromTheirOwnCursors(t *testing.T) {
 	testkit.Equal(t, m.log.String(), "")
 }
 
-func TestCursorsFitAnotherWorldOnlyAtOneStep(t *testing.T) {
+func TestFinishedSamplesAreNotRepeatedInAnotherWorld(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
 		breaks       []int64
 		world, batch int
-		repeats      bool
 	}{
-		{[]int64{4, 4, 4}, 2, 12, false},
-		{[]int64{4, 4, 4}, 1, 12, false},
-		{[]int64{4, 4, 4}, 3, 6, false},
-		{[]int64{4, 5, 4}, 2, 12, true},
-		{[]int64{4, 5, 4}, 3, 6, true},
+		{[]int64{4, 4, 4}, 2, 12},
+		{[]int64{4, 4, 4}, 1, 12},
+		{[]int64{4, 4, 4}, 3, 6},
+		{[]int64{4, 5, 4}, 2, 12},
+		{[]int64{4, 5, 4}, 3, 6},
+		{[]int64{1, 8, 1}, 1, 5},
 	} {
 		m := newTeam(t, cairn.Options{Resume: cairn.FromCursor})
 		m.src = loader.From(numbers(100))
-		m.breakingAt(c.breaks...).want(3, errBreak)
+		first, _ := m.breakingAt(c.breaks...).want(3, errBreak)
 		m.load.Batch = c.batch
 		rest, _ := m.want(c.world, nil)
-		want := upTo(100)[36:]
-		if c.repeats {
-			want = upTo(100)
-			testkit.WantText(t, m.log.String(), "ranks stood at different steps", "repeated_steps=3")
-		}
-		testkit.Equal(t, slices.Sorted(slices.Values(rest)), want)
+		testkit.Equal(t, slices.Sorted(slices.Values(append(first, rest...))), upTo(100))
+		testkit.Equal(t, m.log.String(), "")
 	}
 }
 
@@ -361,7 +357,7 @@ func TestARankThatWaitsForTheEndOfAnotherHasADeadline(t *testing.T) {
 	m := newTeam(t, cairn.Options{Resume: cairn.FromCursor})
 	m.src, m.opts.RankTimeout = loader.From(numbers(24)), 2*time.Second
 	shares := m.breakingAt(0, 2).launch(2)
-	testkit.WantError(t, shares[0].err, "waiting for rank 1 of 2 to make progress")
+	testkit.WantError(t, shares[0].err, "waiting for rank 1 of 2 to finish")
 }
 
 func TestOneRanksMistakeIsAnErrorOnAll(t *testing.T) {

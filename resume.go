@@ -12,7 +12,7 @@ import (
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/gc"
 	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/history"
+	"github.com/cairn/cairn/internal/finished"
 	"github.com/cairn/cairn/internal/hosting"
 	"github.com/cairn/cairn/internal/ranks"
 	"github.com/cairn/cairn/internal/rundir"
@@ -24,6 +24,8 @@ type point struct {
 	step    int64
 	attempt int
 }
+
+func (p point) id() catalog.ID { return catalog.ID{Step: p.step, Attempt: p.attempt} }
 
 // checkStart reports the mistakes that must stop a launch before it writes.
 func (r *Run) checkStart() error {
@@ -50,6 +52,11 @@ type found struct {
 	stop  *rundir.Stop
 }
 
+// nothingFound has room for each of the optional items.
+func nothingFound() found {
+	return found{ownItems: ownItems{output: new(rundir.Output), witness: new(hosting.Witness), finished: new(finished.Set)}}
+}
+
 // resume restores the tracked state and the loader, and records the attempt.
 // Each rank makes the same calls, and brings its own failures to the next
 // meeting, so that the others need not wait for it.
@@ -66,7 +73,7 @@ func (l *launch) resume(ctx context.Context) error {
 		return err
 	}
 	l.peers.group.DropStale(ctx)
-	consumed, err := l.openLocal(ctx)
+	consumed, err := l.openLocal(ctx, f)
 
 	base, plan := f.base, cursorPlan{}
 	if r.opts.Resume == FromCursor {
@@ -85,18 +92,18 @@ func (l *launch) resume(ctx context.Context) error {
 	if err := l.obey(ctx); err != nil {
 		return err
 	}
-	if !plan.Own && plan.Merged == nil {
-		if err := l.dropCursors(ctx, base.step); err != nil {
-			return err
-		}
-	}
-	if err := l.openOutput(ctx, *f.output, plan.Output); err != nil {
+	output, err := l.keepFinished(ctx, f, plan)
+	if err != nil {
 		return err
 	}
+	if err := l.openOutput(ctx, output); err != nil {
+		return err
+	}
+	l.began = base.step
 	r.step.Store(base.step)
 	r.logbook.restore(base.step, f.metrics)
 	if r.opts.Rank == 0 {
-		l.history = history.Start(r.home.store, l.attempt, f.history, r.opts.Logger)
+		l.startHistory(ctx, f)
 	}
 	l.position, l.grantedAt, l.peers.furthest = l.data.State(), base.step, plan.Furthest
 	l.announce(ctx, f.fresh, consumed, plan)
@@ -112,7 +119,7 @@ func (l *launch) resume(ctx context.Context) error {
 // load restores the newest good checkpoint, if there is one, and reads the records.
 func (l *launch) load(ctx context.Context) (f found, err error) {
 	r := l.run
-	f.output = new(rundir.Output)
+	f = nothingFound()
 	info, failure := r.store.Load(ctx, f.with(r.tracked))
 	loaded := failure == nil
 	switch {
@@ -123,7 +130,8 @@ func (l *launch) load(ctx context.Context) (f found, err error) {
 		f.fresh, failure = true, nil
 	case errors.Is(failure, checkpoint.ErrDamaged) && r.opts.Resume == FromCursor && r.output == nil:
 		// The cursor may make up for damaged checkpoints, but knows only its own rank's output.
-		f, failure = found{ownItems: ownItems{output: new(rundir.Output)}, loss: failure}, nil
+		f = nothingFound()
+		f.loss, failure = failure, nil
 	}
 	records, err := ranks.Share(ctx, l.peers.group, "identify", failure, func() (records, error) { return l.readRecords(ctx, f) })
 	if err != nil {
@@ -132,7 +140,13 @@ func (l *launch) load(ctx context.Context) (f found, err error) {
 	if f.stop, l.orders = records.Stop, newOrders(records.Orders, l.data.State(), f.base); !loaded {
 		return f, nil
 	}
-	if err = l.restoreData(f.data); err != nil {
+	if l.orders.change, err = l.findChange(ctx, *f.witness); err != nil {
+		return f, err
+	}
+	if l.orders.changeSince(f.data, 0) == nil {
+		l.witness = *f.witness
+	}
+	if err = l.restoreData(f.data, info.Attempt); err != nil {
 		err = fmt.Errorf("cairn: resuming from step %d: %w", info.Step, err)
 	}
 	return f, ranks.Agree(ctx, l.peers.group, "restore", err)
@@ -145,14 +159,15 @@ func (l *launch) join(ctx context.Context) (err error) {
 	if l.peers.group, err = ranks.Join(ctx, l.run.home.store, "run", opts.place()); err != nil {
 		return fmt.Errorf("cairn: %w", err)
 	}
-	err = hosting.Attach(l.data, hosting.Job{Rank: opts.Rank, World: opts.World, UnevenEnds: cursor, Recorder: &l.journal})
+	l.startPulse()
+	err = hosting.Of(l.data).Attach(hosting.Job{Rank: opts.Rank, World: opts.World, UnevenEnds: cursor, Recorder: &l.journal})
 	l.peers.outOfStep = !l.alone() && (cursor || l.data.State().Uneven)
 	if err == nil && l.peers.outOfStep && opts.Agree != nil {
 		err = errors.New("cairn: Options.Agree needs all ranks at every step, which FromCursor and uneven ends do not give")
 	}
 	var name string
 	if l.run.output != nil {
-		name = l.run.output.name
+		name = l.run.output.Name
 		err = cmp.Or(err, l.run.checkGoneRanks(ctx))
 	}
 	_, err = ranks.Decide(ctx, l.peers.group, "start", name, err, func(names []string, err error) (struct{}, error) {
@@ -208,12 +223,12 @@ func (l *launch) readStop(ctx context.Context, base point) (*rundir.Stop, error)
 }
 
 // openLocal prepares the rank's own folder and journal.
-func (l *launch) openLocal(ctx context.Context) (consumed int64, err error) {
+func (l *launch) openLocal(ctx context.Context, f found) (consumed int64, err error) {
 	if l.run.opts.Rank != 0 {
 		err = l.run.identify(ctx)
 	}
 	if err == nil {
-		consumed, err = l.openJournal()
+		consumed, err = l.openJournal(f)
 	}
 	return consumed, err
 }
@@ -233,6 +248,7 @@ func (l *launch) startClocks(ctx context.Context) (err error) {
 	if r.opts.Rank == 0 {
 		l.progress = startProgress(ctx, l)
 	}
+	r.home.store.FailFast(r.opts.StoreTimeout)
 	if !l.alone() && r.opts.Agree == nil {
 		l.peers.voter = ranks.StartVoter(l.peers.group, r.Step())
 	}
@@ -257,14 +273,23 @@ func (l *launch) checkFresh(ctx context.Context) error {
 const unknown = -1
 
 // openJournal returns the last step that earlier launches did, or unknown.
-func (l *launch) openJournal() (consumed int64, err error) {
+func (l *launch) openJournal(f found) (consumed int64, err error) {
 	r := l.run
+	compareFrom, contentsFrom := l.orders.accepted()+1, f.base.attempt
+	if !hosting.Of(l.data).Deterministic() {
+		compareFrom = l.attempt
+	}
+	if f.fresh {
+		contentsFrom = l.attempt // Nothing is left that other contents went into.
+	}
 	existed := r.home.hasJournal()
 	damage, err := l.journal.openJournal(r.home, journal.Options{
-		Attempt:       l.attempt,
-		SyncEveryStep: r.opts.SyncEveryStep,
-		MaxBytes:      r.opts.JournalBytes,
-		Logger:        r.opts.Logger,
+		Attempt:             l.attempt,
+		CompareFrom:         compareFrom,
+		CompareContentsFrom: contentsFrom,
+		SyncEveryStep:       r.opts.SyncEveryStep,
+		MaxBytes:            r.opts.JournalBytes,
+		Logger:              r.opts.Logger,
 	})
 	switch mark, _ := l.journal.last(); {
 	case damage != nil:
@@ -282,9 +307,8 @@ func (l *launch) announce(ctx context.Context, fresh bool, consumed int64, plan 
 	log := r.opts.Logger.With("step", r.Step(), "attempt", l.attempt)
 	repeated := max(consumed-r.Step(), 0)
 	switch cursor := r.opts.Resume == FromCursor; {
-	case plan.Refusal != "":
-		log.WarnContext(ctx, "the world or the batch has changed while ranks stood at different steps: resuming from the last checkpoint",
-			"repeated_steps", repeated, "cause", plan.Refusal)
+	case len(l.finished) > 0 && !plan.Own && plan.Merged == nil:
+		log.InfoContext(ctx, "resumed with another world or batch size: the samples that ranks had finished past this step are left out")
 	case plan.Dropped:
 		log.InfoContext(ctx, "resumed from a checkpoint rather than the cursor", "repeated_steps", repeated)
 	case fresh && repeated == 0 && r.Step() == 0:

@@ -13,6 +13,9 @@ import (
 
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/internal/catalog"
+	"github.com/cairn/cairn/internal/drill"
+	"github.com/cairn/cairn/internal/monitor"
+	"github.com/cairn/cairn/internal/output"
 	"github.com/cairn/cairn/internal/rundir"
 	"github.com/cairn/cairn/storage"
 )
@@ -34,7 +37,8 @@ type Run struct {
 	tracked checkpoint.State
 	misuse  error // of Track, kept for a call that can return it
 	logbook logbook
-	output  *output // nil unless it is asked for
+	output  *output.File // nil unless it is asked for
+	tracer  *tracer
 
 	step                            atomic.Int64
 	stopping, saveWanted, pinWanted atomic.Bool
@@ -44,15 +48,26 @@ type Run struct {
 // Open opens the run in dir, or creates it if dir is missing or empty. It
 // refuses a folder that a live job is using, and names that job. Nothing is
 // restored before the first batch is asked for, or [Start] is called.
+//
+// Under `cairn drill`, a scratch folder takes the place of dir and of [Options.Storage].
 func Open(ctx context.Context, dir string, opts Options) (*Run, error) {
 	local, err := storage.Dir(dir)
-	if err != nil {
+	plan, planErr := drill.FromEnvironment()
+	if err == nil && plan != nil {
+		opts = opts.forDrill()
+		local, err = storage.Dir(plan.RunDir(local.String()))
+	}
+	if err := cmp.Or(err, planErr); err != nil {
 		return nil, fmt.Errorf("cairn: %w", err)
 	}
 	dir = local.String() // absolute, in case the program changes its folder
-	return open(ctx, home{dir: dir, local: local, lock: func(ctx context.Context, rank int) (io.Closer, error) {
+	r, err := open(ctx, home{dir: dir, local: local, lock: func(ctx context.Context, rank int) (io.Closer, error) {
 		return rundir.Acquire(ctx, dir, rundir.JobLock(rank))
 	}}, opts)
+	if err == nil && plan != nil {
+		r.tracer = &tracer{Plan: *plan}
+	}
+	return r, err
 }
 
 // A home is where a run's files are.
@@ -61,11 +76,18 @@ type home struct {
 	rank  int
 	fs    afero.Fs        // that dir is on; nil for the operating system's
 	local storage.Backend // dir itself
-	store storage.Backend // local, or Options.Storage
+	store *monitor.Store  // local, or Options.Storage
 	lock  func(ctx context.Context, rank int) (io.Closer, error)
 }
 
 func (h home) disk() afero.Fs { return cmp.Or(h.fs, afero.NewOsFs()) }
+
+func (h home) folder() rundir.Folder {
+	if h.fs != nil {
+		return rundir.Folder{}
+	}
+	return rundir.FolderAt(h.dir)
+}
 
 func (h home) journalDir() string { return rundir.JournalDir(h.dir, h.rank) }
 
@@ -83,9 +105,11 @@ func open(ctx context.Context, h home, opts Options) (r *Run, err error) {
 	if opts, err = opts.withDefaults(); err != nil {
 		return nil, err
 	}
-	if h.rank, h.store = opts.Rank, opts.Storage; h.store == nil {
-		h.store = h.local
+	store := opts.Storage
+	if store == nil {
+		store = h.local
 	}
+	h.rank, h.store = opts.Rank, monitor.Watch(store, opts.Logger)
 	for _, b := range []storage.Backend{h.local, h.store} {
 		if err := rundir.CheckUsable(ctx, b); err != nil {
 			return nil, err
@@ -155,5 +179,5 @@ func (r *Run) Close() error {
 	if r.launch != nil {
 		err = errors.Join(err, r.launch.close())
 	}
-	return errors.Join(err, r.output.close(), r.lock.Close())
+	return errors.Join(err, r.output.Close(), r.lock.Close())
 }

@@ -247,7 +247,7 @@ func TestCancellingEndsTheLoopWithoutASave(t *testing.T) {
 func TestMistakesAreReportedBeforeTheFirstStep(t *testing.T) {
 	value := checkpoint.JSON(new(int))
 	for want, change := range map[string]func(*job){
-		"SaveEvery (-1)":       func(j *job) { j.opts.SaveEvery = -1 },
+		"SaveEvery (-2)":       func(j *job) { j.opts.SaveEvery = -2 },
 		"not a resume mode":    func(j *job) { j.opts.Resume = 7 },
 		`"a" is tracked twice`: func(j *job) { j.setUp = func(r *cairn.Run) { r.Track("a", value) } },
 		"reserved":             func(j *job) { j.setUp = func(r *cairn.Run) { r.Track("cairn.data", value) } },

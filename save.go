@@ -9,12 +9,16 @@ import (
 
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/internal/event"
+	"github.com/cairn/cairn/internal/finished"
 	"github.com/cairn/cairn/internal/foreign"
 	"github.com/cairn/cairn/internal/history"
+	"github.com/cairn/cairn/internal/hosting"
+	"github.com/cairn/cairn/internal/monitor"
 	"github.com/cairn/cairn/internal/ranks"
 	"github.com/cairn/cairn/internal/rundir"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/metrics"
+	"github.com/cairn/cairn/storage"
 )
 
 // saves is what a launch knows of its checkpoints.
@@ -22,15 +26,23 @@ type saves struct {
 	newest  int64 // the step of the last one committed, or -1
 	due     bool  // a regular save is owed
 	cadence cadence
+	outage  outage
 
 	// pending is the save in the background, if there is one.
 	pending     *checkpoint.Pending
-	pendingStep int64
-	pendingPin  bool
-	unfenced    bool
+	pendingSave saveRequest
+	// detach unties the last such save from the signals.
+	detach   func()
+	unfenced bool
 	// failure is that of the last such save, until the ranks report it together.
 	// One that left its loop alone would strand the others in a collective.
 	failure error
+}
+
+// A saveRequest is what has to be known of a save when it ends.
+type saveRequest struct {
+	step           int64
+	pin, rehearsal bool
 }
 
 // ownItems are what a run adds to the tracked state.
@@ -38,7 +50,10 @@ type ownItems struct {
 	data    iterstate.State
 	metrics map[string]metrics.Summary
 	history history.Entries // that are in no segment yet
-	output  *rundir.Output  // nil for a save without one
+	// These are nil for a save without them.
+	output   *rundir.Output
+	witness  *hosting.Witness
+	finished *finished.Set
 }
 
 func (o *ownItems) with(tracked checkpoint.State) checkpoint.State {
@@ -49,7 +64,28 @@ func (o *ownItems) with(tracked checkpoint.State) checkpoint.State {
 	if o.output != nil {
 		state[rundir.OutputItem] = checkpoint.Optional(checkpoint.FromRankZero(checkpoint.JSON(o.output)))
 	}
+	if o.witness != nil {
+		state[rundir.WitnessItem] = checkpoint.Optional(checkpoint.FromRankZero(checkpoint.JSON(o.witness)))
+	}
+	if o.finished != nil {
+		state[rundir.FinishedItem] = checkpoint.Optional(checkpoint.FromRankZero(checkpoint.JSON(o.finished)))
+	}
 	return state
+}
+
+// ownItems returns those of this boundary.
+func (l *launch) ownItems(output *rundir.Output) *ownItems {
+	own := &ownItems{
+		data: l.position, metrics: l.run.logbook.snapshot(), history: l.history.Unstored(), output: output,
+		witness: hosting.Of(l.data).Witness(),
+	}
+	if own.witness != nil && len(own.witness.Contents) == 0 {
+		own.witness = &l.witness
+	}
+	if ahead := l.finished.From(l.position.Position); len(ahead) > 0 {
+		own.finished = &ahead
+	}
+	return own
 }
 
 // Save asks for a checkpoint at the next step boundary. If only some of several
@@ -81,51 +117,55 @@ func (r *Run) Fence(ctx context.Context) error {
 
 func (l *launch) checkFenced() error {
 	if s := &l.saves; s.unfenced {
-		return fmt.Errorf("cairn: step %d did not call Run.Fence, so the overlapped save of step %d cannot be trusted", l.run.Step()+1, s.pendingStep)
+		return fmt.Errorf("cairn: step %d did not call Run.Fence, so the overlapped save of step %d cannot be trusted", l.run.Step()+1, s.pendingSave.step)
 	}
 	return nil
+}
+
+func (l *launch) dueByCount(step int64) bool {
+	every := l.run.opts.SaveEvery
+	return every > 0 && step%every == 0 && step > l.peers.furthest
+}
+
+// dueByClock is for rank 0 to say.
+func (l *launch) dueByClock() bool {
+	s := &l.saves
+	switch {
+	case l.run.opts.Rank != 0:
+		return false
+	case s.outage.since.IsZero():
+		return s.cadence.due()
+	}
+	return s.pending == nil && time.Now().After(s.outage.retryAt)
 }
 
 // saveIfDue reports a save that has failed in the background, and makes the
 // regular one if that is owed.
 func (l *launch) saveIfDue(ctx context.Context) error {
 	s, r := &l.saves, l.run
-	if !s.due && l.granted != ranks.Report {
-		return nil
-	}
-	if l.granted == ranks.Report {
+	granted := l.granted
+	if granted == ranks.Report || granted == ranks.Rehearse {
 		l.granted = ranks.Nothing
+	} else if !s.due {
+		return l.noteMissedSave(ctx)
 	}
 	ctx, done := l.signals.shield(ctx)
 	defer done()
 	defer l.saving()()
 	start := time.Now()
-	if err := l.collect(ctx); err != nil || !s.due {
+	if err := l.collect(ctx); err != nil || !s.due && granted == ranks.Report {
 		return foreign.HideEOF(err)
 	}
-	err := l.save(ctx, r.Step(), r.opts.SaveMode)
-	s.cadence.saved(time.Since(start))
+	err := l.save(ctx, r.Step(), r.opts.SaveMode, !s.due)
+	if s.due && !errors.Is(err, storage.ErrUnavailable) {
+		s.cadence.saved(time.Since(start))
+	}
+	if !s.due {
+		s.cadence.last = s.cadence.last.Add(time.Since(start)) // A rehearsal is no work at risk.
+	}
 	err = l.judgeSave(ctx, err)
-	s.due = err != nil
+	s.due = s.due && err != nil
 	return foreign.HideEOF(err)
-}
-
-// judgeSave returns the error of a regular save, unless the run is to go on.
-func (l *launch) judgeSave(ctx context.Context, err error) error {
-	opts := l.run.opts
-	if err == nil || ctx.Err() != nil {
-		return err
-	}
-	if !errors.Is(err, checkpoint.ErrVetoed) {
-		if opts.OnSaveError == nil {
-			return err
-		}
-		if err := opts.OnSaveError(err); err != nil {
-			return err
-		}
-	}
-	opts.Logger.WarnContext(ctx, "going on without a checkpoint", "newest", l.saves.newest, "error", err)
-	return nil
 }
 
 // notice takes in the outcome of the save in the background, if it has one.
@@ -134,12 +174,8 @@ func (l *launch) notice(ctx context.Context) {
 	if s.pending == nil || !event.Happened(s.pending.Done()) {
 		return
 	}
-	s.failure = s.pending.Wait(ctx)
-	if s.pending, s.unfenced = nil, false; s.failure == nil {
-		l.committed(ctx, s.pendingStep)
-	} else if s.pendingPin {
-		l.run.pinWanted.Store(true)
-	}
+	s.failure = l.saveEnded(ctx, s.pendingSave, s.pending.Wait(ctx))
+	s.pending, s.unfenced = nil, false
 }
 
 // collect waits for the save in the background, and reports its failure.
@@ -161,53 +197,78 @@ func (l *launch) saveNow(ctx context.Context, step int64) error {
 	if err := l.collect(ctx); err != nil || l.saves.newest == step {
 		return err
 	}
-	return l.save(ctx, step, Sync)
+	return l.persist(ctx, func() error { return l.save(ctx, step, Sync, false) })
 }
 
-func (l *launch) save(ctx context.Context, step int64, mode SaveMode) (err error) {
+func (l *launch) save(ctx context.Context, step int64, mode SaveMode, rehearsal bool) error {
 	r, s := l.run, &l.saves
-	if err := l.announceSave(ctx, step); err != nil {
-		return err
-	}
-	own := ownItems{data: l.position, metrics: r.logbook.snapshot(), history: l.history.Unstored()}
-	if own.output, err = l.outputForSave(ctx); err != nil {
-		return err
+	s.cadence.first = time.Time{}
+	req := saveRequest{step: step, rehearsal: rehearsal}
+	own, err := l.prepareSave(ctx, req)
+	if err != nil {
+		return l.saveEnded(ctx, req, err)
 	}
 	var opts []checkpoint.SaveOption
-	if score, ok := l.scoreOf(ctx, step, own.metrics); ok {
+	if rehearsal {
+		opts = append(opts, checkpoint.Rehearsal())
+	} else if score, ok := l.scoreOf(ctx, step, own.metrics); ok {
 		opts = append(opts, checkpoint.Scored(score))
 	}
-	pin := r.pinWanted.Swap(false)
-	if pin {
+	if req.pin = !rehearsal && r.pinWanted.Swap(false); req.pin {
 		opts = append(opts, checkpoint.Pinned())
 	}
-	if mode == Overlapped && len(r.tracked) > 0 {
-		opts, s.unfenced = append(opts, checkpoint.Overlapped()), true
+	if mode == Sync {
+		return l.saveEnded(ctx, req, r.store.Save(ctx, step, own.with(r.tracked), opts...))
 	}
 
-	if mode != Sync {
-		s.pending, err = r.saveAsync(ctx, step, own.with(r.tracked), opts)
-		s.pendingStep, s.pendingPin, s.unfenced = step, pin, s.unfenced && err == nil
-	} else if err = r.store.Save(ctx, step, own.with(r.tracked), opts...); err == nil {
-		l.committed(ctx, step)
+	overlapped := mode == Overlapped && len(r.tracked) > 0
+	if overlapped {
+		opts = append(opts, checkpoint.Overlapped())
 	}
-	if err != nil && pin {
-		r.pinWanted.Store(true)
+	if s.pending, err = l.saveAsync(ctx, step, own.with(r.tracked), opts); err != nil {
+		return l.saveEnded(ctx, req, err)
 	}
-	return err
+	s.pendingSave, s.unfenced = req, overlapped
+	return nil
+}
+
+func (l *launch) prepareSave(ctx context.Context, req saveRequest) (*ownItems, error) {
+	if err := l.announceSave(ctx, req.step, req.rehearsal); err != nil {
+		return nil, err
+	}
+	output, err := l.meetForSave(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return l.ownItems(output), l.checkChanged(ctx, req)
 }
 
 // saveAsync begins a save that outlives ctx. Only the wait for its copy, which a
 // stuck device can hold up, ends with that.
-func (r *Run) saveAsync(ctx context.Context, step int64, state checkpoint.State, opts []checkpoint.SaveOption) (*checkpoint.Pending, error) {
+func (l *launch) saveAsync(ctx context.Context, step int64, state checkpoint.State, opts []checkpoint.SaveOption) (*checkpoint.Pending, error) {
 	background, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, cancel)()
-	return r.store.SaveAsync(background, step, state, opts...)
+	l.saves.detach()
+	stop := context.AfterFunc(l.signals.hopeless, cancel)
+	l.saves.detach = func() { stop() }
+	return l.run.store.SaveAsync(background, step, state, opts...)
 }
 
-func (l *launch) committed(ctx context.Context, step int64) {
-	l.saves.newest = step
-	if opts := l.run.opts; opts.Rank == 0 {
-		opts.Logger.InfoContext(ctx, "saved", "step", step)
+// saveEnded takes in the outcome of a save, and returns its error as the user is to see it.
+func (l *launch) saveEnded(ctx context.Context, req saveRequest, err error) error {
+	switch {
+	case err != nil && req.pin:
+		l.run.pinWanted.Store(true)
+	case errors.Is(err, storage.ErrUnavailable) && req.rehearsal:
+		l.run.opts.Logger.WarnContext(ctx, "a rehearsal of the first save has failed, and will be tried again", "error", err)
+		l.saves.cadence.first = time.Now().Add(monitor.Reminder)
+		return nil
+	case err == nil && !req.rehearsal:
+		l.saves.newest = req.step
+		l.endOutage(ctx)
+		if opts := l.run.opts; opts.Rank == 0 {
+			opts.Logger.InfoContext(ctx, "saved", "step", req.step)
+		}
 	}
+	return l.adviseOn(err, req)
 }

@@ -42,7 +42,7 @@ func taking(d time.Duration) func(string) error {
 }
 
 func TestBackgroundSavesDoNotHoldUpTheSteps(t *testing.T) {
-	for mode, want := range map[cairn.SaveMode]float64{cairn.Sync: 45, cairn.Async: 35, cairn.Overlapped: 35} {
+	for mode, want := range map[cairn.SaveMode]float64{cairn.Sync: 50, cairn.Async: 35, cairn.Overlapped: 35} { // three saves and a rehearsal
 		timed(t, cairn.Options{SaveMode: mode, SaveEvery: 10, MaxSteps: 30}, taking(5*time.Second), func(t *testing.T, j job) {
 			start := time.Now()
 			j.want(t, 1, 30, nil)
@@ -94,7 +94,7 @@ func TestAStepThatForgetsTheFenceDropsTheSave(t *testing.T) {
 }
 
 func TestSavingByTheClock(t *testing.T) {
-	timed(t, cairn.Options{SaveInterval: 10 * time.Second, MaxSteps: 25}, taking(time.Minute), func(t *testing.T, j job) {
+	timed(t, cairn.Options{SaveInterval: 10 * time.Second, MaxSteps: 25, StoreTimeout: time.Hour}, taking(time.Minute), func(t *testing.T, j job) {
 		j.want(t, 1, 25, nil)
 		testkit.Equal(t, j.saved(t), []int64{10, 20, 25})
 	})
@@ -112,8 +112,8 @@ func TestSaveAutoFollowsCostAndCrashes(t *testing.T) {
 			j.want(t, 1, 450, nil)
 			steps := j.saved(t)
 			want := math.Sqrt(2 * c.cost.Seconds() * 4 * 3600 / float64(1+c.crashes))
-			if got := float64(steps[1] - steps[0]); steps[0] != 60 || math.Abs(got/want-1) > 0.03 {
-				t.Errorf("%+v: saved at %v, want after 60 and then %.0f more", c, steps, want)
+			if got := float64(steps[1] - steps[0]); steps[0] != 4 || math.Abs(got/want-1) > 0.03 {
+				t.Errorf("%+v: saved at %v, want after 4 and then %.0f more", c, steps, want)
 			}
 		})
 	}

@@ -100,10 +100,10 @@ func TestAFutureFormatIsAnError(t *testing.T) {
 	for _, name := range []string{file(20, catalog.ManifestName), root + "/" + catalog.AttemptPath(1)} {
 		f := open(t, saved(t, 10, 20), 0)
 		testkit.Edit(t, f.disk, name, func(b []byte) []byte {
-			return bytes.Replace(b, []byte(`"format": 1`), []byte(`"format": 2`), 1)
+			return bytes.Replace(b, []byte(`"format": 2`), []byte(`"format": 4`), 1)
 		})
 		_, err := f.load()
-		testkit.WantError(t, err, name, "format version 2", "upgrade")
+		testkit.WantError(t, err, name, "format version 4", "upgrade")
 	}
 }
 

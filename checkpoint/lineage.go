@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/internal/catalog"
+	"github.com/cairn/cairn/internal/drill"
 	"github.com/cairn/cairn/internal/ranks"
-	"github.com/cairn/cairn/storage"
 )
 
 var errTakenOver = errors.New("another launch is writing to this store")
@@ -32,14 +32,21 @@ type attempt struct {
 	lineage []catalog.ID
 	// debris is the folder of a save that failed and could not be removed.
 	debris *catalog.ID
+	// tried is the last checkpoint that a save has begun.
+	tried catalog.ID
 	// doubt is why it is not known, after a commit, that no later attempt has begun.
 	doubt error
+	// nan is that of the newest checkpoint's manifest, or nil until it is needed.
+	nan map[string]bool
 }
 
 // Begin durably records that the job goes on from the checkpoint last loaded,
 // or from the newest if none was. It returns the number of this attempt, which
 // counts from 1. From then on, checkpoints that the load passed over no longer
 // count, and a store that wrote here earlier can no longer save.
+//
+// Before that it checks that the store can commit, and that only one of two writers
+// can create a file.
 //
 // The first Save calls Begin, and further calls do nothing. Call it before
 // training, so that a job believed dead cannot commit in the meantime.
@@ -77,6 +84,9 @@ func (s *Store) begin(ctx context.Context, failure error) error {
 }
 
 func (s *Store) beginAlone(ctx context.Context) error {
+	if err := drill.CheckWrite(s.backend.String()); err != nil {
+		return err
+	}
 	survey, err := s.scan(ctx)
 	if err != nil {
 		return err
@@ -98,6 +108,9 @@ func (s *Store) claim(ctx context.Context, survey *catalog.Survey, base catalog.
 		if err := catalog.Reaffirm(ctx, s.backend, base); err != nil {
 			return err
 		}
+	}
+	if err := s.probe(ctx); err != nil {
+		return err
 	}
 	record := catalog.Attempt{
 		Number:   survey.LastAttempt + 1,
@@ -124,10 +137,9 @@ func (s *Store) claim(ctx context.Context, survey *catalog.Survey, base catalog.
 			s.log.WarnContext(ctx, "cannot remove an unfinished checkpoint", "checkpoint", id, "error", err)
 		}
 	}
-	if sweeper, ok := s.backend.(storage.Sweeper); ok {
-		if err := sweeper.Sweep(ctx, catalog.CheckpointsDir); err != nil {
-			s.log.WarnContext(ctx, "cannot abort unfinished uploads", "error", err)
-		}
+	_ = s.backend.DeleteAll(ctx, probeDir) // The next attempt tries again.
+	if err := s.backend.Sweep(ctx, catalog.CheckpointsDir); err != nil {
+		s.log.WarnContext(ctx, "cannot abort unfinished uploads", "error", err)
 	}
 	return nil
 }

@@ -124,7 +124,7 @@ func bytesOf(ctx context.Context, m Mirror, t Tensor) ([]byte, error) {
 // destination returns the memory that a tensor is read into.
 func (r *restore) destination(ctx context.Context, t Tensor) ([]byte, error) {
 	if t.remote == nil {
-		return t.data, nil
+		return t.current().data, nil
 	}
 	m, err := r.mirrors.get(t.remote)
 	if err != nil {

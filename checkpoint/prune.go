@@ -59,3 +59,26 @@ func (s *Store) remove(ctx context.Context, lineage, doomed []catalog.ID) ([]cat
 	}
 	return lineage, nil
 }
+
+// makeRoom deletes the checkpoints that the save of id would prune whatever its score,
+// provided that a good one remains. It reports whether it has deleted any.
+func (s *Store) makeRoom(ctx context.Context, id catalog.ID) bool {
+	a := s.open
+	s.scores[id] = nil
+	doomed, err := s.keep.Surplus(ctx, s.backend, append(slices.Clone(a.lineage), id), s.scores)
+	// With a Keep of 1 the newest is among them, and that one never goes first.
+	doomed = slices.DeleteFunc(doomed, func(other catalog.ID) bool { return other.Step == a.newest })
+	if err != nil || len(doomed) == 0 || s.checkCurrent(ctx) != nil {
+		return false
+	}
+	left := slices.DeleteFunc(slices.Clone(a.lineage), func(other catalog.ID) bool { return slices.Contains(doomed, other) })
+	if catalog.CheckAnyGood(ctx, s.backend, left) != nil {
+		return false
+	}
+	if !s.cramped {
+		s.log.WarnContext(ctx, "the store is full, so from now on checkpoints are pruned before each save instead of after it", "store", s.backend)
+	}
+	s.cramped = true
+	a.lineage, err = s.remove(ctx, a.lineage, doomed)
+	return err == nil
+}

@@ -3,9 +3,11 @@ package checkpoint
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/cairn/cairn/internal/catalog"
 	"github.com/cairn/cairn/iterstate"
@@ -18,6 +20,7 @@ type receipt struct {
 	Files     []catalog.File         `json:"files"`
 	Sums      map[string]catalog.Sum `json:"sums"`
 	Iterators map[string][]byte      `json:"iterators"`
+	NaN       nanReport              `json:"nan"`
 }
 
 // assemble makes the manifest of all ranks' receipts, and writes the merged
@@ -61,7 +64,7 @@ func (r receipt) agreesWith(first receipt) error {
 		if sum, ok := r.Sums[name]; !ok {
 			return fmt.Errorf("only the first has %q: all must name the same items and tensors, if only with an empty shard", name)
 		} else if sum != first.Sums[name] {
-			return fmt.Errorf("%q differs, though it is saved once for all: mark it as a shard, PerRank or FromRankZero", name)
+			return fmt.Errorf("%q differs, though it is saved once for all: mark it as a shard, PerRank or FromRankZero, or keep the ranks in sync", strings.TrimSuffix(name, "/"))
 		}
 	}
 	return fmt.Errorf("they have %d and %d items and tensors: all must name the same", len(first.Sums), len(r.Sums))
@@ -111,6 +114,8 @@ func mergeIterators(name string, receipts []receipt) ([]byte, error) {
 	return merged.MarshalBinary()
 }
 
+var errUnseen = errors.New("rank 0 cannot see")
+
 // checkPresent guards against a rank whose files were removed with an earlier
 // try at the same step, which it had given up waiting for.
 func (s *Store) checkPresent(ctx context.Context, m *catalog.Manifest) error {
@@ -121,7 +126,7 @@ func (s *Store) checkPresent(ctx context.Context, m *catalog.Manifest) error {
 	}
 	for _, f := range m.Files {
 		if err == nil && !present[f.Name] {
-			err = fmt.Errorf("rank 0 cannot see %s/%s: all ranks need the same store", s.backend, m.ID().Path(f.Name))
+			err = fmt.Errorf("%w %s/%s: all ranks need the same store", errUnseen, s.backend, m.ID().Path(f.Name))
 		}
 	}
 	return err

@@ -1,15 +1,19 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"sync"
 	"time"
 
 	"github.com/cairn/cairn/internal/catalog"
+	"github.com/cairn/cairn/internal/monitor"
 	"github.com/cairn/cairn/internal/ranks"
+	"github.com/cairn/cairn/storage"
 )
 
 // A SaveOption adjusts one save. On several ranks, rank 0's score and pin count.
@@ -28,12 +32,18 @@ func Scored(score float64) SaveOption {
 // Pinned keeps the checkpoint from being pruned, until [Store.Unpin].
 func Pinned() SaveOption { return SaveOption{func(r *request) { r.pinned = true }} }
 
+// Rehearsal makes a save that is not kept. It fails as a real one would, so that a
+// mistake need not wait for a first save that is hours away. If the store holds a
+// checkpoint already, the tensors are checked but not written.
+func Rehearsal() SaveOption { return SaveOption{func(r *request) { r.rehearsal = true }} }
+
 // A request is a save under way.
 type request struct {
 	step       int64
 	score      *float64
 	pinned     bool
 	overlapped bool
+	rehearsal  bool
 	// snap is of no use if err is set. Such a request still has to be taken to the
 	// other ranks, so that they do not wait for this one.
 	snap *snapshot
@@ -85,7 +95,8 @@ func (r *request) complete(ctx context.Context) {
 //
 // When Save returns nil the checkpoint is durable. After an error the earlier
 // ones are intact and the call can be repeated, as when it wrapped
-// [storage.ErrFull] and there is room again.
+// [storage.ErrUnavailable], or [storage.ErrFull] and there is room again. A store that
+// is full first gives up the checkpoints that this save would prune, if a good one remains.
 func (s *Store) Save(ctx context.Context, step int64, state State, opts ...SaveOption) error {
 	return s.do(ctx, saving(step), func() error {
 		r := s.newRequest(step, state, opts)
@@ -105,71 +116,103 @@ func (s *Store) save(ctx context.Context, r *request) error {
 			return err
 		}
 	}
+	again, err := s.trySave(ctx, r)
+	if again && r.snap != nil {
+		r.snap.rewind()
+	}
+	if again {
+		_, err = s.trySave(ctx, r)
+	}
+	return err
+}
+
+// trySave is one round of writing and committing. It reports whether that has failed
+// for a cause that it has removed.
+func (s *Store) trySave(ctx context.Context, r *request) (again bool, _ error) {
 	a := s.open
 	id := catalog.ID{Step: r.step, Attempt: a.record.Number}
-	w, err := &writer{}, r.err
+	w, err := &writer{}, cmp.Or(r.err, s.backend.Down())
+	// The other ranks may stumble over the files of an earlier try while those are removed.
+	littered := a.tried == id
+	a.tried = id
 	if err == nil && r.step <= a.newest {
 		err = fmt.Errorf("%s already holds step %d: load it, roll back, or use another folder", s.backend, a.newest)
 	}
 	if err == nil {
 		err = s.clearDebris(ctx)
 	}
+	if err == nil && s.cramped && !r.rehearsal {
+		s.makeRoom(ctx, id) // before the disk is full again, which the journal would feel too
+	}
 	// Whatever happens from here on, rank 0 leaves a checkpoint or nothing.
 	if s.place.Leads() && r.step > a.newest && a.debris == nil {
 		a.debris = &id
 	}
 	tidy := sync.OnceFunc(func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.group.Timeout)
-		defer cancel()
-		_ = s.clearDebris(ctx) // The next save tries again.
+		ctx, done := monitor.Outlast(ctx)
+		defer done()
+		if s.backend.Down() == nil {
+			_ = s.clearDebris(ctx) // The next save tries again.
+		}
 	})
 	defer tidy()
 	if err == nil {
-		w, err = s.write(ctx, id, r.snap)
+		w, err = s.write(ctx, id, r.snap, r.rehearsal && a.newest >= 0)
 	}
 	if err == nil && r.cleared != nil {
 		err = r.cleared(ctx)
 	}
 
-	_, err = ranks.Decide(ctx, s.group, "save", w.receipt, err, func(receipts []receipt, err error) (struct{}, error) {
+	again, err = ranks.Decide(ctx, s.group, "save", w.receipt, err, func(receipts []receipt, err error) (bool, error) {
 		if err == nil {
 			err = s.commit(ctx, id, receipts, r)
 		}
 		tidy() // before the others hear of a failure, and try again
-		return struct{}{}, err
+		madeRoom := errors.Is(err, storage.ErrFull) && !r.rehearsal && s.makeRoom(ctx, id)
+		return madeRoom || littered && a.debris == nil && isStumble(err), err
 	})
-	if err != nil {
-		return err
+	if err != nil || r.rehearsal {
+		return again, err
 	}
 	a.newest = r.step
 	s.history.committed(w.frozen)
 	if s.place.Leads() {
 		s.afterCommit(ctx)
 	}
-	return nil
+	return false, nil
+}
+
+func isStumble(err error) bool {
+	return errors.Is(err, fs.ErrExist) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, errUnseen)
 }
 
 // commit publishes the manifest, on rank 0.
 func (s *Store) commit(ctx context.Context, id catalog.ID, receipts []receipt, r *request) error {
 	m, err := s.assemble(ctx, id, receipts)
+	if err == nil {
+		m.NaN, err = s.judgeNaN(ctx, receipts)
+	}
 	if err == nil && s.place.World > 1 {
 		err = s.checkPresent(ctx, m)
 	}
 	if err == nil {
 		err = s.checkCurrent(ctx)
 	}
-	if err == nil && r.pinned {
-		err = catalog.Pin(ctx, s.backend, id, true)
-	}
-	if err != nil {
+	if err != nil || r.rehearsal {
 		return err
+	}
+	if r.pinned {
+		if err := catalog.Pin(ctx, s.backend, id, true); err != nil {
+			return err
+		}
 	}
 	m.Created, m.Score = time.Now().UTC(), r.score
 	if err := m.Commit(ctx, s.backend); err != nil {
 		return err
 	}
 	a := s.open
-	a.debris, a.lineage, a.newest, s.scores[id] = nil, append(a.lineage, id), id.Step, r.score
+	a.debris, a.lineage, a.newest, a.nan = nil, append(a.lineage, id), id.Step, setOf(m.NaN)
+	s.scores[id] = s.keep.Score(r.score)
 
 	// The checkpoint is safe now, unless a later attempt began too early to inherit it.
 	if a.doubt = s.checkCurrent(ctx); errors.Is(a.doubt, errTakenOver) {

@@ -35,6 +35,9 @@ type part struct {
 	data    []byte
 	merged  bool // data is an iterator state, which rank 0 merges and writes
 	stream  func(io.Writer) error
+	// streamed digests what stream has written, if the ranks are to compare that.
+	streamed *xxh3.Hasher
+	drained  bool // stream now only repeats what it wrote into memory
 }
 
 // capture encodes the values, on the caller's goroutine.
@@ -48,6 +51,10 @@ func capture(state State, place ranks.Place) (*snapshot, error) {
 		}
 		if err := item.capture(p); err != nil {
 			return nil, fmt.Errorf("item %q: %w", name, err)
+		}
+		if write := p.stream; write != nil && p.scope == replicated && place.World > 1 {
+			p.streamed = xxh3.New()
+			p.stream = func(w io.Writer) error { return write(io.MultiWriter(w, p.streamed)) }
 		}
 		s.parts = append(s.parts, p)
 	}
@@ -117,16 +124,29 @@ func inParallel(n int, f func(i int)) {
 // drainStreams has the user's functions write into memory now.
 func (s *snapshot) drainStreams() error {
 	for _, p := range s.parts {
-		if p.stream == nil || !s.writes(p) {
+		if p.stream == nil || !s.writes(p) && p.streamed == nil {
 			continue
 		}
 		var buf bytes.Buffer
-		if err := p.stream(&buf); err != nil {
+		to := io.Discard
+		if s.writes(p) {
+			to = &buf
+		}
+		if err := p.stream(to); err != nil {
 			return fmt.Errorf("item %q: %w", p.entry.Name, err)
 		}
-		p.stream = writeParts(buf.Bytes())
+		p.stream, p.drained = writeParts(buf.Bytes()), true
 	}
 	return nil
+}
+
+// rewind readies the snapshot to be written again.
+func (s *snapshot) rewind() {
+	for _, p := range s.parts {
+		if p.streamed != nil && !p.drained {
+			p.streamed.Reset()
+		}
+	}
 }
 
 // exposed returns those of the rank's own tensors that are the program's memory,

@@ -20,6 +20,8 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/internal/catalog"
+	"github.com/cairn/cairn/internal/drill"
+	"github.com/cairn/cairn/internal/monitor"
 	"github.com/cairn/cairn/internal/ranks"
 	"github.com/cairn/cairn/storage"
 )
@@ -36,6 +38,10 @@ var (
 	// ErrVetoed is wrapped by the error of a save that [Options.Healthy] refused.
 	ErrVetoed = errors.New("the health check has vetoed the save")
 
+	// ErrNaN is wrapped by the error of a save that was refused because a tensor
+	// holds NaN, and did not before. See [Tensor.AllowNaN].
+	ErrNaN = errors.New("a tensor holds NaN")
+
 	errClosed = errors.New("checkpoint: the store is closed")
 )
 
@@ -50,8 +56,10 @@ type Options struct {
 	// KeepEvery also keeps those whose step is a multiple of it.
 	KeepEvery int64
 	// KeepBest also keeps that many with the lowest score, or with
-	// HigherIsBetter the highest. See [Scored].
+	// HigherIsBetter the highest. See [Scored]. BestBy names what the scores measure.
+	// Those that were saved under another name compete only with each other.
 	KeepBest       int
+	BestBy         string
 	HigherIsBetter bool
 
 	// Compress stores files without loss in less room, in a format that other
@@ -68,8 +76,8 @@ type Options struct {
 	// RankTimeout bounds each wait for other ranks, 10 minutes by default.
 	RankTimeout time.Duration
 
-	// Logger receives warnings about damage and about failures that cost no
-	// checkpoint. The default is [slog.Default].
+	// Logger receives warnings about damage, about long waits, and about failures
+	// that cost no checkpoint. The default is [slog.Default].
 	Logger *slog.Logger
 }
 
@@ -79,7 +87,7 @@ type Options struct {
 // Any number of stores may read one folder, but only the last that began to
 // write there can save.
 type Store struct {
-	backend  storage.Backend
+	backend  *monitor.Store
 	place    ranks.Place
 	keep     catalog.Retention
 	compress bool
@@ -97,6 +105,10 @@ type Store struct {
 	open    *attempt     // nil before the first write
 	scores  catalog.Scores
 	history history
+	// baseline is nil unless Baseline was called.
+	baseline *baseline
+	// cramped is set once the store has been too full for a save.
+	cramped bool
 	memory  []byte // for the copy of an asynchronous save
 	mirrors mirrors
 }
@@ -104,9 +116,8 @@ type Store struct {
 // Open returns the store in b. It writes nothing, and waits for no other rank.
 func Open(ctx context.Context, b storage.Backend, opts Options) (*Store, error) {
 	s := &Store{
-		backend:  b,
 		place:    ranks.Place{Rank: opts.Rank, World: cmp.Or(opts.World, 1), Timeout: opts.RankTimeout},
-		keep:     catalog.Retention{Last: cmp.Or(opts.Keep, 3), Every: opts.KeepEvery, Best: opts.KeepBest, Higher: opts.HigherIsBetter},
+		keep:     catalog.Retention{Last: cmp.Or(opts.Keep, 3), Every: opts.KeepEvery, Best: opts.KeepBest, Higher: opts.HigherIsBetter, By: opts.BestBy},
 		compress: opts.Compress,
 		healthy:  opts.Healthy,
 		log:      cmp.Or(opts.Logger, slog.Default()),
@@ -119,7 +130,8 @@ func Open(ctx context.Context, b storage.Backend, opts Options) (*Store, error) 
 	case opts.Keep < KeepAll || opts.KeepEvery < 0 || opts.KeepBest < 0:
 		err = fmt.Errorf("the options Keep (%d), KeepEvery (%d) and KeepBest (%d) cannot be negative, but for KeepAll", opts.Keep, opts.KeepEvery, opts.KeepBest)
 	case err == nil:
-		_, err = b.List(ctx, catalog.PinsDir) // A wrong bucket should show now.
+		s.backend = monitor.Watch(b, s.log)
+		_, err = s.backend.List(ctx, catalog.PinsDir) // A wrong bucket should show now.
 	}
 	if err != nil {
 		return nil, fmt.Errorf("checkpoint: %w", err)
@@ -137,6 +149,7 @@ func (s *Store) Close() error {
 	p := s.unheard
 	s.closed, s.memory, s.unheard = true, nil, nil
 	s.mirrors.close()
+	s.group.Close()
 	if p == nil || p.heard.Load() {
 		return nil
 	}
@@ -172,6 +185,9 @@ func (s *Store) alone(ctx context.Context, doing string, body func(*catalog.Surv
 	return s.do(ctx, doing, func() error {
 		if s.place.World > 1 {
 			return errors.New("open a store with a World of 1 for this")
+		}
+		if err := drill.CheckWrite(s.backend.String()); err != nil {
+			return err
 		}
 		survey, err := s.scan(ctx)
 		if err != nil {

@@ -53,8 +53,7 @@ var dtypeOfKind = map[reflect.Kind]DType{
 }
 
 // A Tensor is a typed, shaped view of a slice. It holds no copy: a save reads
-// the slice's memory and a load writes it. So update the slice in place; if
-// the program assigns a new one to its variable, the tensor still sees the old.
+// the slice's memory and a load writes it.
 type Tensor struct {
 	dtype DType
 	shape []int64
@@ -63,11 +62,42 @@ type Tensor struct {
 	remote DeviceMemory
 	// global and offset place a shard. They are nil in a whole tensor.
 	global, offset []int64
-	optional       bool
+	// variable, if set, returns the memory that the program's variable has now.
+	variable func() []byte
+
+	optional, allowNaN, frozen bool
+}
+
+// TensorVar returns a tensor that follows a variable: each save and load uses the
+// slice that *p is at the time, so the program may assign new ones of the same
+// length. The shape is as for [TensorOf].
+func TensorVar[T Element](p *[]T, shape ...int) Tensor {
+	return TensorVarAs(DTypeOf[T](), p, shape...)
+}
+
+// TensorVarAs is to [TensorVar] what [TensorAs] is to [TensorOf].
+func TensorVarAs[T Element](dtype DType, p *[]T, shape ...int) Tensor {
+	t := Tensor{dtype: dtype, variable: func() []byte {
+		if p == nil {
+			return nil
+		}
+		return asBytes(*p)
+	}}
+	return t.shaped(shape)
+}
+
+// current returns the tensor with the memory that it has now, and keeps.
+func (t Tensor) current() Tensor {
+	if t.variable != nil {
+		t.data, t.variable = t.variable(), nil
+	}
+	return t
 }
 
 // TensorOf returns a view of data, in row-major order. Without a shape, one
 // element is a scalar and any other number a vector.
+//
+// The slice must be updated in place. If the program assigns new ones, use [TensorVar].
 func TensorOf[T Element](data []T, shape ...int) Tensor {
 	return TensorAs(DTypeOf[T](), data, shape...)
 }
@@ -75,8 +105,11 @@ func TensorOf[T Element](data []T, shape ...int) Tensor {
 // TensorAs is like [TensorOf], but takes the bytes of data as elements of
 // dtype: a []uint16 as [BF16], say, or a []byte as twice as many [F4].
 func TensorAs[T Element](dtype DType, data []T, shape ...int) Tensor {
-	size := len(data) * int(reflect.TypeFor[T]().Size())
-	return Tensor{dtype: dtype, data: unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(data))), size)}.shaped(shape)
+	return Tensor{dtype: dtype, data: asBytes(data)}.shaped(shape)
+}
+
+func asBytes[T Element](data []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(data))), len(data)*int(reflect.TypeFor[T]().Size()))
 }
 
 // TensorIn is like [TensorAs] for memory that the host cannot address.
@@ -122,6 +155,21 @@ func (t Tensor) Optional() Tensor {
 	return t
 }
 
+// AllowNaN marks a tensor that may come to hold NaN. Without the mark, a save is
+// refused with [ErrNaN] if a tensor holds NaN that had none in the checkpoint before,
+// or at the start of a run. Infinities are always allowed.
+func (t Tensor) AllowNaN() Tensor {
+	t.allowNaN = true
+	return t
+}
+
+// Frozen marks a tensor that is not expected to change. A run in which no unmarked
+// tensor changes is taken for a mistake; see [Store.CheckChanged].
+func (t Tensor) Frozen() Tensor {
+	t.frozen = true
+	return t
+}
+
 func (t Tensor) globalShape() []int64 {
 	if t.global == nil {
 		return t.shape
@@ -157,5 +205,6 @@ func (t Tensor) extent() (address uintptr, size int) {
 	if t.remote != nil {
 		return t.remote.Extent()
 	}
-	return uintptr(unsafe.Pointer(unsafe.SliceData(t.data))), len(t.data)
+	data := t.current().data
+	return uintptr(unsafe.Pointer(unsafe.SliceData(data))), len(data)
 }

@@ -61,7 +61,10 @@ func checkDisjoint(s State) error {
 }
 
 func (ts Tensors) capture(p *part) error {
-	p.tensors = maps.Clone(ts)
+	p.tensors = make(Tensors, len(ts))
+	for name, t := range ts {
+		p.tensors[name] = t.current()
+	}
 	return nil
 }
 

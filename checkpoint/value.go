@@ -116,7 +116,8 @@ func (v value) prepare(ctx context.Context, r *restore, entry catalog.Item) erro
 // Funcs returns an [Item] for state that is not a fixed slice, such as a
 // replay buffer or a framework's own format. Both functions run on the
 // goroutine that saves or loads, and only an asynchronous save holds the data in
-// memory. The ranks' copies are not compared.
+// memory. On several ranks, save runs on all and must write the same bytes on each,
+// unless the item is marked [PerRank] or [FromRankZero].
 //
 // load must replace all of the state. It is called only once the whole
 // checkpoint has passed its checksums.

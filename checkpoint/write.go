@@ -34,6 +34,8 @@ type writer struct {
 	id    catalog.ID
 	ctx   context.Context
 	files *errgroup.Group
+	// dry leaves out the files of tensors.
+	dry bool
 
 	mu      sync.Mutex
 	receipt receipt
@@ -41,9 +43,9 @@ type writer struct {
 }
 
 // write stores a snapshot. No write outlives it, even if a user's function panics.
-func (s *Store) write(ctx context.Context, id catalog.ID, snap *snapshot) (w *writer, err error) {
+func (s *Store) write(ctx context.Context, id catalog.ID, snap *snapshot, dry bool) (w *writer, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	w = &writer{Store: s, id: id, frozen: make(map[xxh3.Uint128]storedFile)}
+	w = &writer{Store: s, id: id, dry: dry, frozen: make(map[xxh3.Uint128]storedFile)}
 	w.receipt = receipt{Step: id.Step, Sums: snap.sums, Iterators: make(map[string][]byte)}
 	w.files, w.ctx = errgroup.WithContext(ctx)
 	w.files.SetLimit(parallelWrites)
@@ -57,7 +59,11 @@ func (s *Store) write(ctx context.Context, id catalog.ID, snap *snapshot) (w *wr
 			// If a parallel write failed first, err is only the echo of that.
 			return w, cmp.Or(context.Cause(w.ctx), fmt.Errorf("item %q: %w", p.entry.Name, err))
 		}
+		if p.streamed != nil {
+			w.receipt.Sums[p.entry.Name+"/"] = catalog.Sum(p.streamed.Sum64())
+		}
 	}
+	w.receipt.NaN = s.findNaN(snap) // while the store is busy with the files
 	return w, w.files.Wait()
 }
 
@@ -69,6 +75,8 @@ func (w *writer) writePart(snap *snapshot, p *part) (err error) {
 		return nil
 	case entry.Kind == catalog.Tensors:
 		entry.Tensors, err = w.writeTensors(entry.Name, p.tensors, snap.own(p))
+	case !snap.writes(p) && p.streamed != nil:
+		return p.stream(io.Discard)
 	case !snap.writes(p):
 		return nil
 	case p.stream != nil:
@@ -136,9 +144,11 @@ func (w *writer) writeTensors(item string, all, own Tensors) (entries []catalog.
 				fmt.Fprint(content, g.sums[t.Name])
 			}
 			d.Write = writeParts(parts...)
-			if g.sums == nil {
+			switch {
+			case w.dry:
+			case g.sums == nil:
 				w.files.Go(func() error { return w.store(d) })
-			} else {
+			default:
 				w.files.Go(func() error { return w.storeFrozen(d, content.Sum128()) })
 			}
 		}

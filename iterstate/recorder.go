@@ -12,6 +12,9 @@ type Entry struct {
 	Sources []string `json:"sources,omitempty"`
 	// Digests holds the user's digest of each sample, or is empty.
 	Digests []uint64 `json:"-"`
+	// Contents holds a digest of each sample's plain data, or is empty. The loader of
+	// a run makes them if it calls any function of the user's.
+	Contents []uint64 `json:"-"`
 	// State is the state just after the batch.
 	State State `json:"state"`
 }

@@ -29,6 +29,8 @@ type draft[T any] struct {
 	short bool
 
 	refs []ref
+	// thinned is set if some may have been left out because they are finished.
+	thinned bool
 	// spare is set if the one ref is another rank's, there only to make pads of.
 	spare bool
 	// read loads the samples of refs[lo:hi] into out.
@@ -74,7 +76,11 @@ func (c *indexedCutter[T]) cut(context.Context, runner) (*draft[T], error) {
 	for _, run := range s.runs {
 		first, count := residues(run, c.rank, c.world)
 		for i := range count {
-			add(first + i*c.world)
+			if p := first + i*c.world; c.omitted.HasPosition(p) {
+				d.thinned = true
+			} else {
+				add(p)
+			}
 		}
 	}
 	if d.spare = len(d.refs) == 0 && c.tail == PadTail; d.spare {

@@ -3,8 +3,8 @@ package loader
 import "context"
 
 // Digest returns a source whose journal also holds digest of each sample. When
-// a run replays steps after a resume it compares them, which catches a function
-// or a data set that does not give the same result twice.
+// a run replays steps after a resume it compares them, as it does by
+// itself with plain data. It is for samples whose content lies behind pointers.
 func (s Source[T]) Digest(digest func(T) uint64) Source[T] {
 	if err := s.require(digest != nil, "the function for Digest is nil"); err != nil {
 		return invalid[T](err)

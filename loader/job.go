@@ -8,6 +8,7 @@ import (
 
 	"github.com/cairn/cairn/iterstate"
 
+	"github.com/cairn/cairn/internal/digest"
 	"github.com/cairn/cairn/internal/foreign"
 )
 
@@ -31,8 +32,10 @@ type job[D any] struct {
 	finish func() error
 	batch  Batch[D]
 	entry  iterstate.Entry
-	debt   *debt // nil unless the batch is lent
-	hook   endHook
+	// collated is the digest of what the user has made of the samples, or zero.
+	collated uint64
+	debt     *debt // nil unless the batch is lent
+	hook     endHook
 }
 
 // An assembler makes batches of D out of samples of T.
@@ -40,8 +43,9 @@ type assembler[T, D any] struct {
 	src Source[T]
 	// buffer returns room for n samples. It and collate get the data of a
 	// released batch, or zero.
-	buffer  func(released D, n int) []T
-	collate func(released D, samples []T) (D, error)
+	buffer         func(released D, n int) []T
+	collate        func(released D, samples []T) (D, error)
+	collatesByUser bool
 	// released holds the data of batches that the user is done with.
 	released chan D
 }
@@ -75,9 +79,12 @@ func (a *assembler[T, D]) job(l layout, d *draft[T]) *job[D] {
 		b := &j.batch
 		var kept []T
 		kept, b.Bad, j.entry = a.sift(d, samples)
+		if l.witnessed {
+			j.entry.Contents = contents(kept)
+		}
 		b.IDs, b.Sources = slices.Clone(j.entry.IDs), slices.Clone(j.entry.Sources)
 		b.Step, b.Last, b.Micro = d.after.Step, d.last, l.schedule.Micro
-		if l.tail == PadTail && (d.short || len(b.Bad) > 0) {
+		if l.tail == PadTail && (d.short || d.thinned || len(b.Bad) > 0) {
 			b.Pads = max(d.full-len(kept), 0)
 			kept = append(kept, slices.Repeat([]T{filling(d, samples, kept)}, b.Pads)...)
 		}
@@ -85,12 +92,25 @@ func (a *assembler[T, D]) job(l layout, d *draft[T]) *job[D] {
 		if len(kept) == len(samples) && b.Pads == 0 {
 			b.release = sync.OnceFunc(func() { a.recycle(b.Data) })
 		}
-		if err := foreign.Call(func() (err error) { b.Data, err = a.collate(released, kept); return err }); err != nil {
+		err := foreign.Call(func() (err error) { b.Data, err = a.collate(released, kept); return err })
+		// The user's function need not cope with a batch that was finished before.
+		if err != nil && (len(samples) > 0 || !d.thinned) {
 			return fmt.Errorf("collating the samples %v: %w", b.IDs, err)
+		}
+		if l.witnessed && a.collatesByUser && b.Pads == 0 {
+			j.collated = digest.Content(b.Data)
 		}
 		return nil
 	}
 	return j
+}
+
+func contents[T any](samples []T) []uint64 {
+	sums := make([]uint64, len(samples))
+	for i, sample := range samples {
+		sums[i] = digest.Content(sample)
+	}
+	return sums
 }
 
 // sift moves the good samples to the front, and describes them.

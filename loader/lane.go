@@ -52,6 +52,8 @@ func (sh share) scattered() share {
 type item[T any] struct {
 	ref
 	value T
+	// finished is set as the sample leaves its lane, if it is to be omitted.
+	finished bool
 	// compute, if set, is yet to produce the value. Maps are put off like this,
 	// so that those at the end of a pipeline run in parallel, and only on the
 	// rank that takes the sample.

@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/cairn/cairn/batching"
+	"github.com/cairn/cairn/internal/finished"
 	"github.com/cairn/cairn/internal/pipeline"
 	"github.com/cairn/cairn/iterstate"
 )
@@ -26,6 +27,10 @@ type layout struct {
 	lanes       int // 0 for an indexed source
 	uneven      bool
 	origin      ref // of every sample
+	// In a run, witnessed has the content of each sample digested, and omitted holds
+	// the samples that an earlier world has finished.
+	witnessed bool
+	omitted   finished.Set
 }
 
 func newLayout(o Options, r recipe, stream bool) (layout, error) {

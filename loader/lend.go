@@ -52,7 +52,7 @@ func successor[A, B any](l *Loader[A], lend func(context.Context, Batch[A]) (Loa
 		return nil, errors.New("loader: its batches are lent already")
 	}
 	out := &Loader[B]{
-		recipe: l.recipe, stream: l.stream, batched: l.batched, lends: true,
+		recipe: l.recipe, stream: l.stream, batched: l.batched, lends: true, testify: l.testify,
 		opts: l.opts, layout: l.layout, start: l.start, skips: l.skips, handedOut: l.handedOut,
 	}
 	out.opts.Prefetch = max(out.opts.Prefetch, 1)
@@ -86,7 +86,7 @@ func lentJob[A, B any](ctx context.Context, inner *job[A], lend func(context.Con
 		if err := foreign.Call(func() (err error) { lent, err = lend(ctx, b); return err }); err != nil {
 			return fmt.Errorf("collating the samples %v: %w", b.IDs, err)
 		}
-		j.entry = inner.entry
+		j.entry, j.collated = inner.entry, inner.collated
 		j.batch = Batch[B]{
 			Data: lent.Data, IDs: b.IDs, Sources: b.Sources, Pads: b.Pads, Bad: b.Bad, Micro: b.Micro,
 			Step: b.Step, Last: b.Last, Lent: true,

@@ -43,6 +43,7 @@ type Loader[D any] struct {
 	stream, batched bool
 	lends           bool
 	begin           beginner[D]
+	testify         func(context.Context, layout, iterstate.State) (testimony, error)
 	lent            ledger // of the batches handed out
 	counters        counters
 	// life ends with Close.
@@ -56,6 +57,7 @@ type Loader[D any] struct {
 	state      iterstate.State
 	skips      []iterstate.Range // that the user asked this loader for
 	handedOut  iterstate.Entry   // the batch that led to state; zero if none did
+	testimony  testimony         // of the last batch with contents
 	fetcher    fetcher[D]        // nil unless a pass is under way
 	prefetched *ledger           // of that pass
 
@@ -88,6 +90,9 @@ func (l *Loader[D]) Next(ctx context.Context) (Batch[D], error) {
 	l.counters.waited.Add(int64(time.Since(began)))
 	switch {
 	case err == nil:
+		if len(j.entry.Contents) > 0 {
+			l.testimony = testimony{l.state, j.entry, j.collated}
+		}
 		l.state, l.handedOut = j.entry.State, j.entry
 		l.counters.handOut(j.batch.Last, l.state.LeftOut)
 		return j.batch, nil

@@ -259,7 +259,7 @@ func TestMistakesAreReportedByNew(t *testing.T) {
 
 func TestAttach(t *testing.T) {
 	l := open(t, ids(8), loader.Options{Batch: 4})
-	testkit.Must(t, hosting.Attach(l, hosting.Job{Rank: 1, World: 2}))
+	testkit.Must(t, hosting.Of(l).Attach(hosting.Job{Rank: 1, World: 2}))
 	testkit.Equal(t, next(t, l).Data, []int64{1, 3})
-	testkit.WantError(t, hosting.Attach(l, hosting.Job{World: 1}), "rank 1 of 2", "rank 0 of 1")
+	testkit.WantError(t, hosting.Of(l).Attach(hosting.Job{World: 1}), "rank 1 of 2", "rank 0 of 1")
 }

@@ -47,7 +47,8 @@ func (s Sample) Rand() *rand.Rand {
 // called concurrently. It must give the same result each time that it sees the
 // same sample, so it takes its randomness from [Sample.Rand].
 //
-// The fingerprint cannot see into f: change [Options.Version] when f changes.
+// A run refuses to resume if f has come to give other results. For a loader that
+// works alone, change [Options.Version] when f changes.
 func Map[T, U any](src Source[T], f func(Sample, T) (U, error)) Source[U] {
 	if err := src.require(f != nil, "the function for Map is nil"); err != nil {
 		return invalid[U](err)

@@ -31,7 +31,7 @@ func NewCollated[T, D any](src Source[T], opts Options, collate func(released D,
 		return nil, errors.New("loader: the function for NewCollated is nil")
 	}
 	src.recipe = src.callingUser()
-	return newLoader(opts, false, &assembler[T, D]{src: src, buffer: fresh[T, D], collate: collate})
+	return newLoader(opts, false, &assembler[T, D]{src: src, buffer: fresh[T, D], collate: collate, collatesByUser: true})
 }
 
 // NewBatched is like [New] for a source whose samples are whole batches, such as
@@ -58,7 +58,7 @@ func newLoader[T, D any](opts Options, batched bool, a *assembler[T, D]) (*Loade
 	if err := a.src.check(); err != nil {
 		return nil, fmt.Errorf("loader: %w", err)
 	}
-	l := &Loader[D]{recipe: a.src.recipe, stream: !a.src.indexed(), batched: batched, begin: a.begin}
+	l := &Loader[D]{recipe: a.src.recipe, stream: !a.src.indexed(), batched: batched, begin: a.begin, testify: a.testify}
 	if opts.Recorder != nil || opts.OnFetch != nil {
 		l.recipe = l.recipe.callingUser()
 	}

@@ -47,9 +47,13 @@ type Options struct {
 	Lanes int
 	// Seed varies the generators of [Sample.Rand], and the orders within streams.
 	Seed uint64
-	// Version is part of the fingerprint. Change it when a function in the
-	// pipeline changes, to have a resume from older states refused.
+	// Version is part of the fingerprint: a resume from a state with another is
+	// refused. A run sees by itself when a function gives other plain data, so
+	// this is for a loader that works alone, and for samples behind pointers.
 	Version string
+	// Nondeterministic says that the pipeline's functions are meant to give other
+	// results when they see a sample again. A run then does not compare them.
+	Nondeterministic bool
 
 	// Recorder, if set, is told about each batch before it is handed out.
 	Recorder iterstate.Recorder

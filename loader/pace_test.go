@@ -174,7 +174,7 @@ func TestGroupsGiveTheBatchesAndErrorsOfSingleOnes(t *testing.T) {
 			mended.Store(false)
 			l := open(t, loader.From(set).Shuffle(1), opts)
 			var recorded atomic.Int64
-			testkit.Must(t, hosting.Attach(l, hosting.Job{World: opts.World, Recorder: recorder(func(entries []iterstate.Entry) error {
+			testkit.Must(t, hosting.Of(l).Attach(hosting.Job{World: opts.World, Recorder: recorder(func(entries []iterstate.Entry) error {
 				recorded.Store(entries[len(entries)-1].State.Step)
 				return nil
 			})}))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cairn/cairn/internal/finished"
 	"github.com/cairn/cairn/internal/hosting"
 	"github.com/cairn/cairn/internal/pipeline"
 	"github.com/cairn/cairn/iterstate"
@@ -49,10 +50,12 @@ type hostSocket = hosting.Socket
 // activate readies a new loader for use.
 func (l *Loader[D]) activate() {
 	l.life, l.kill = context.WithCancel(context.Background())
-	l.hostSocket = hosting.NewSocket(l.attach, l.ready)
+	l.hostSocket = hosting.NewSocket(hosting.Controls{
+		Attach: l.attach, Ready: l.ready, Omit: l.omit,
+		Deterministic: func() bool { return !l.opts.Nondeterministic }, Witness: l.lastWitness, Remake: l.remake,
+	})
 }
 
-// attach is the loader's side of [hosting.Attach].
 func (l *Loader[D]) attach(h hosting.Job) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -72,10 +75,20 @@ func (l *Loader[D]) attach(h hosting.Job) error {
 	opts.Rank, opts.World, opts.Recorder = h.Rank, h.World, h.Recorder
 	opts.UnevenEnds = opts.UnevenEnds || h.UnevenEnds || h.Evaluation
 	l.handedOut = iterstate.Entry{}
-	return l.configure(opts)
+	if err := l.configure(opts); err != nil {
+		return err
+	}
+	l.layout.witnessed = !h.Evaluation && !opts.Nondeterministic && l.recipe.has(callsUser)
+	return nil
 }
 
-// ready is the loader's side of [hosting.Ready].
+func (l *Loader[D]) omit(done finished.Set) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.layout.omitted = done
+	l.moveTo(l.state)
+}
+
 func (l *Loader[D]) ready() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

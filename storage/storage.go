@@ -8,6 +8,7 @@ package storage
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 
@@ -17,6 +18,12 @@ import (
 // ErrFull is wrapped by the error of a write that ran out of space or quota.
 // The write can be repeated once there is room.
 var ErrFull = durable.ErrFull
+
+// ErrUnavailable is wrapped by the error of a save or a load that failed for a fault
+// of the store which may pass, such as a lost connection. Any error of a [Backend]
+// counts as such unless it wraps [ErrFull], [errors.ErrUnsupported] or one of the
+// errors of package io/fs, or has a method Permanent() bool that returns true.
+var ErrUnavailable = errors.New("the store is unavailable")
 
 // A Backend holds named files. Its methods are safe for concurrent use.
 //

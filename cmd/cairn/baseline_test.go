@@ -1,13 +1,12 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"encoding"
 	"encoding/json"
 	"fmt"
-	"io"
 	"os"
+	"os/exec"
 	"reflect"
 	"slices"
 	"strings"
@@ -21,6 +20,7 @@ import (
 	"github.com/cairn/cairn/internal/compat"
 	"github.com/cairn/cairn/internal/corpus"
 	"github.com/cairn/cairn/internal/inspect"
+	"github.com/cairn/cairn/internal/prove"
 	"github.com/cairn/cairn/internal/prune"
 	"github.com/cairn/cairn/internal/repair"
 	"github.com/cairn/cairn/internal/testkit"
@@ -54,6 +54,7 @@ var printedBy = []printing{
 		ID     int64           `json:"id"`
 		Sample json.RawMessage `json:"sample"`
 	}]()},
+	{"drill", "--steps 4 -- faulty --dir real", reflect.TypeFor[prove.Result]()},
 	{"version", "", reflect.TypeFor[version]()},
 }
 
@@ -67,6 +68,8 @@ func TestBaselineOfTheCommandLine(t *testing.T) {
 		valueFacts("cairn status: prints .orders[].kind", inspect.RollbackOrder, inspect.SkipOrder, inspect.AcceptOrder),
 		valueFacts("cairn dump: prints .items[].kind", catalog.Tensors, catalog.JSON, catalog.Binary, catalog.Stream),
 		valueFacts("cairn dump --batches: prints .batches[].status", inspect.Consumed, inspect.InHand, inspect.Prefetched),
+		valueFacts("cairn drill: prints .verdict", prove.Exact, prove.Nondeterministic, prove.UntrackedState),
+		valueFacts("cairn drill: prints .difference.items[].kind", prove.Batch, prove.Tracked, prove.Logged, prove.Output, prove.End),
 		valueFacts("cairn data info: prints .format", corpus.Formats()...),
 		[]string{fmt.Sprint("cairn: exits with ", exitFailed, " on a failure"), fmt.Sprint("cairn: exits with ", exitUsage, " on wrong usage")},
 	))
@@ -85,19 +88,15 @@ func TestBaselineHasTheTypesThatArePrinted(t *testing.T) {
 	t.Setenv("CAIRN_CACHE_DIR", "cache")
 	testkit.Must(t, os.WriteFile("rows.txt", []byte("a row\n"), 0o666))
 	run := func(line string) []byte {
-		var out bytes.Buffer
-		root := rootCommand()
-		root.SetArgs(strings.Fields(line))
-		root.SetOut(&out)
-		root.SetErr(io.Discard)
-		if err := root.ExecuteContext(t.Context()); err != nil {
+		out, err := exec.CommandContext(t.Context(), "cairn", strings.Fields(line)...).Output()
+		if err != nil {
 			t.Fatalf("cairn %s: %v", line, err)
 		}
-		return out.Bytes()
+		return out
 	}
 	run("demo train --dir run --steps 4 --save-every 2 --hidden 4")
 	for _, p := range printedBy {
-		printed, result := run(p.command+" "+p.args+" --json"), reflect.New(p.result).Interface()
+		printed, result := run(p.command+" --json "+p.args), reflect.New(p.result).Interface()
 		testkit.Must(t, json.Unmarshal(printed, result))
 		again, err := json.Marshal(result)
 		testkit.Must(t, err)

@@ -6,6 +6,8 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"math"
+	"math/rand/v2"
 	"os"
 	"strings"
 	"syscall"
@@ -20,11 +22,11 @@ import (
 // A faultyJob is a trainer for the supervisor's scripts. Step N has the samples
 // 4N-4 to 4N-1, and its state is the number of steps done.
 type faultyJob struct {
-	dir, store, fault, once string
-	at, fullAt              int64
-	rank                    int
-	pause                   time.Duration
-	opts                    cairn.Options
+	dir, store, fault, once, silence string
+	at, fullAt                       int64
+	rank                             int
+	pause                            time.Duration
+	opts                             cairn.Options
 }
 
 func faultyMain() {
@@ -40,6 +42,7 @@ func faultyMain() {
 	flags.IntVar(&j.rank, "rank", 0, "the rank on which it does")
 	flags.StringVar(&j.once, "once", "", "a file that the fault creates, and that keeps it from coming again")
 	flags.Int64Var(&j.fullAt, "full-at", 0, "the step from which no file can be written for a second")
+	flags.StringVar(&j.silence, "silence", "", "a file that, while it exists, keeps the store from answering")
 	_ = flags.Parse(os.Args[1:])
 
 	if err := j.train(context.Background()); errors.Is(err, cairn.ErrPreempted) {
@@ -70,12 +73,19 @@ func (j *faultyJob) train(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	if j.silence != "" {
+		j.opts.Storage = silenced{j.opts.Storage, j.silence}
+	}
 	run, err := cairn.Open(ctx, j.dir, j.opts)
 	if err != nil {
 		return err
 	}
 	defer run.Close()
-	var done int64
+	var done, untracked int64
+	weights := []float64{0}
+	if j.fault == "stale" || j.fault == "nan" {
+		run.Track("model", checkpoint.Tensors{"w": checkpoint.TensorOf(weights)})
+	}
 	run.Track("done", checkpoint.JSON(&done))
 	run.Track("saver", checkpoint.Funcs(func(io.Writer) error {
 		if j.strikes("slow-save", run, done) {
@@ -112,6 +122,19 @@ func (j *faultyJob) train(ctx context.Context) (err error) {
 			hangForever()
 		case j.strikes("chatter", run, b.Step):
 			fmt.Print(strings.Repeat("more than pipes hold\n", 1<<17))
+		case j.strikes("untracked", run, b.Step):
+			untracked++
+			run.Log("loss", float64(untracked))
+		case j.strikes("random", run, b.Step):
+			run.Log("noise", rand.Float64())
+		case j.fault == "stale":
+			weights = []float64{weights[0] + 1}
+		case j.strikes("nan", run, b.Step):
+			weights[0] = math.NaN()
+		case j.fault == "nan":
+			weights[0]++
+		case j.fault == "evaluate" && b.Step == j.at:
+			run.Log("val/loss", 0.5)
 		case b.Step == j.fullAt:
 			if err := failWrites(time.Second); err != nil {
 				return err
@@ -132,4 +155,17 @@ func failWrites(d time.Duration) error {
 	}
 	time.AfterFunc(d, func() { _ = syscall.Setrlimit(syscall.RLIMIT_FSIZE, &limit) })
 	return syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Max: limit.Max})
+}
+
+// A silenced store takes calls that write, but does not answer them while a file exists.
+type silenced struct {
+	storage.Backend
+	file string
+}
+
+func (s silenced) Put(ctx context.Context, name string, write func(io.Writer) error) error {
+	if _, err := os.Stat(s.file); err == nil {
+		<-ctx.Done()
+	}
+	return s.Backend.Put(ctx, name, write)
 }

@@ -68,7 +68,11 @@ func clock(t time.Time) string {
 func metricTexts(s inspect.Summary) (texts []string) {
 	for _, name := range slices.Sorted(maps.Keys(s.Metrics)) {
 		value, _ := strconv.ParseFloat(strings.Trim(string(s.Metrics[name]), `"`), 64)
-		texts = append(texts, fmt.Sprintf("%s=%.6g", name, value))
+		text := fmt.Sprintf("%s=%.6g", name, value)
+		if step := s.MetricSteps[name]; step != s.Step {
+			text += fmt.Sprintf(" (step %d)", step)
+		}
+		texts = append(texts, text)
 	}
 	return texts
 }

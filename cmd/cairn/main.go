@@ -40,7 +40,7 @@ Exit codes: 0 done, 1 failed, 2 usage, 75 preempted and saved.`,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
-		demoCommand(), runCommand(), resumeCommand(), guardCommand(),
+		demoCommand(), drillCommand(), runCommand(), resumeCommand(), guardCommand(),
 		statusCommand(), lsCommand(), dumpCommand(), verifyCommand(), reportCommand(),
 		rollbackCommand(), skipCommand(), acceptCommand(),
 		pruneCommand(), exportCommand(), planCommand(), dataCommand(), versionCommand(),

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -42,7 +43,7 @@ func TestScripts(t *testing.T) {
 			return os.Geteuid() == 0, nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"exits": exits, "flip": flip, "json": isJSON, "await": await, "signal": sendSignal, "killjob": killJob,
+			"exits": exits, "flip": flip, "json": isJSON, "await": await, "signal": sendSignal, "killjob": killJob, "until": until,
 		},
 	})
 }
@@ -96,9 +97,21 @@ func sendSignal(ts *testscript.TestScript, _ bool, args []string) {
 	})
 }
 
-// killjob RUN kills the process that the run's lock names.
+// until PATTERN COMMAND... repeats a command until its output matches.
+func until(ts *testscript.TestScript, _ bool, args []string) {
+	for range 120 {
+		if ts.Exec(args[1], args[2:]...) == nil && regexp.MustCompile("(?m)"+args[0]).MatchString(ts.ReadFile("stdout")) {
+			return
+		}
+		time.Sleep(500 * time.Millisecond)
+	}
+	ts.Fatalf("the output never matches %s", args[0])
+}
+
+// killjob RUN [RANK] kills the process that a lock of the run names.
 func killJob(ts *testscript.TestScript, _ bool, args []string) {
-	_, rest, _ := strings.Cut(ts.ReadFile(filepath.Join(args[0], rundir.JobLock(0))), "(pid ")
+	rank, _ := strconv.Atoi(args[len(args)-1])
+	_, rest, _ := strings.Cut(ts.ReadFile(filepath.Join(args[0], rundir.JobLock(rank))), "(pid ")
 	pid, err := strconv.Atoi(strings.Fields(rest)[0])
 	ts.Check(err)
 	ts.Check(syscall.Kill(pid, syscall.SIGKILL))

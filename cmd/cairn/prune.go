@@ -55,6 +55,9 @@ With --pin or --unpin, nothing is removed.`,
 		return errors.Join(atLeast("keep", asked.Last, 1), atLeast("keep-every", asked.Every, 0), atLeast("keep-best", asked.Best, 0))
 	}
 	cmd.RunE = workOnRun(func(cmd *cobra.Command, run *inspect.Run) error {
+		if err := run.CheckOwner(cmd.Context()); err != nil && !req.DryRun {
+			return err
+		}
 		result, err := prune.Run(cmd.Context(), run.Store(), req)
 		if err != nil && len(result.Removed) == 0 {
 			return err

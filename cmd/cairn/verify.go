@@ -13,7 +13,7 @@ func verifyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "verify RUN",
 		Short:   "Check every stored byte of a run",
-		Long:    "Check a run's checkpoints, records and journal against their checksums. The exit\ncode is 1 if anything is damaged or cannot be read.",
+		Long:    "Check a run's checkpoints, records, journal and output against their checksums.\nThe exit code is 1 if anything is damaged or cannot be read.",
 		Example: "  cairn verify runs/lm",
 		Args:    cobra.ExactArgs(1),
 	}

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -59,8 +60,18 @@ func (d *driver) Do(f func() error) (err error) {
 	return f()
 }
 
-// call is Do for calls of our own.
-func (d *driver) call(f func() error) error { return translate(d.Do(f)) }
+// call is Do for calls of our own. While the trainer captures a CUDA graph, an allocation
+// or a query on any thread would invalidate that, unless the thread's mode is relaxed.
+func (d *driver) call(f func() error) error {
+	return translate(d.Do(func() (err error) {
+		mode := libcuda.CaptureRelaxed
+		if err := d.api.ThreadExchangeStreamCaptureMode(&mode); err != nil {
+			return err
+		}
+		defer func() { err = cmp.Or(err, d.api.ThreadExchangeStreamCaptureMode(&mode)) }()
+		return f()
+	}))
+}
 
 func translate(err error) error {
 	if libcuda.Is(err, libcuda.OutOfMemory) {

@@ -39,6 +39,11 @@ func TestDriverConforms(t *testing.T) {
 	testkit.Must(t, devicetest.TestDriver(t.Context(), cuda.OpenDriver))
 }
 
+func TestNoCallDisturbsTheCaptureOfAGraph(t *testing.T) {
+	cudatest.Install(t).Capture(true)
+	testkit.Must(t, devicetest.TestDriver(t.Context(), cuda.OpenDriver))
+}
+
 func TestNoGPU(t *testing.T) {
 	cudatest.Install(t).SetGPUs(0)
 	_, err := cuda.Open(cuda.Options{})

@@ -31,8 +31,10 @@ type Manifest struct {
 	World   int       `json:"world"`
 	Created time.Time `json:"created"`
 	Score   *float64  `json:"score,omitempty"`
-	Items   []Item    `json:"items"`
-	Files   []File    `json:"files"`
+	// NaN names the tensors that have held NaN on purpose, each after its item and a slash.
+	NaN   []string `json:"nan,omitempty"`
+	Items []Item   `json:"items"`
+	Files []File   `json:"files"`
 }
 
 // A Kind says how an item is stored.

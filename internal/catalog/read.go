@@ -123,7 +123,11 @@ func (f *openFile) readBlock(i int, stride int64, spans []Span, s *scratch) erro
 
 // stride is a whole block if that has to be decoded, or if each read is a request.
 func (f *openFile) stride() int64 {
-	if _, local := f.r.(afero.File); local && len(f.Ends) == 0 {
+	r := f.r
+	if watched, ok := r.(interface{ Unwrap() storage.File }); ok {
+		r = watched.Unwrap()
+	}
+	if _, local := r.(afero.File); local && len(f.Ends) == 0 {
 		return localStride
 	}
 	return f.BlockSize

@@ -20,13 +20,12 @@ type Retention struct {
 	Last int `json:"last"`
 	// Every keeps the steps that are its multiples, unless it is zero.
 	Every int64 `json:"every,omitempty"`
-	// Best is the number with the lowest scores, or with Higher the highest.
-	Best   int  `json:"best,omitempty"`
-	Higher bool `json:"higher,omitempty"`
+	// Best is the number with the lowest scores, or with Higher the highest. By names
+	// the metric that gives the scores.
+	Best   int    `json:"best,omitempty"`
+	Higher bool   `json:"higher,omitempty"`
+	By     string `json:"by,omitempty"`
 }
-
-// Scores remembers the score of each checkpoint, which is nil if it has none.
-type Scores map[ID]*float64
 
 // Surplus returns the checkpoints of a lineage that are not to be kept.
 func (r Retention) Surplus(ctx context.Context, b storage.Backend, lineage []ID, scores Scores) ([]ID, error) {
@@ -44,32 +43,6 @@ func (r Retention) Surplus(ctx context.Context, b storage.Backend, lineage []ID,
 	return slices.DeleteFunc(slices.Clone(lineage[:len(lineage)-max(r.Last, 1)]), func(id ID) bool {
 		return kept[id] || slices.Contains(best, id) || r.Every > 0 && id.Step%r.Every == 0
 	}), nil
-}
-
-func (r Retention) best(ctx context.Context, b storage.Backend, lineage []ID, scores Scores) (best []ID, err error) {
-	if r.Best == 0 {
-		return nil, nil
-	}
-	for _, id := range lineage {
-		if _, known := scores[id]; !known {
-			c, err := Open(ctx, b, id)
-			if err == nil {
-				scores[id] = c.Score
-			} else if !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrGone) {
-				return nil, err
-			}
-		}
-		if scores[id] != nil {
-			best = append(best, id)
-		}
-	}
-	slices.SortStableFunc(best, func(x, y ID) int {
-		if r.Higher {
-			x, y = y, x
-		}
-		return cmp.Compare(*scores[x], *scores[y])
-	})
-	return best[:min(r.Best, len(best))], nil
 }
 
 // Pins returns the pinned checkpoints.
@@ -135,4 +108,15 @@ func Verify(ctx context.Context, b storage.Backend, id ID) error {
 		}
 	}
 	return nil
+}
+
+// CheckAnyGood fails unless one of the checkpoints passes its checksums.
+func CheckAnyGood(ctx context.Context, b storage.Backend, ids []ID) error {
+	err := ErrGone
+	for _, id := range slices.Backward(ids) {
+		if err = Verify(ctx, b, id); !errors.Is(err, ErrDamaged) {
+			break
+		}
+	}
+	return err
 }

@@ -27,6 +27,8 @@ type Driver struct {
 	SetMemory func(size int)
 	// Hold keeps queued work from ending, or lets it go on.
 	Hold func(held bool)
+	// Capture begins or ends the capture of a graph, as by another thread.
+	Capture func(capturing bool)
 	// Fail has the nth call from now fail with CUDA_ERROR_ECC_UNCORRECTABLE, and
 	// if lasting all that use the context after it. FailurePending reports
 	// whether that call is still to come.
@@ -83,6 +85,7 @@ func load(t testing.TB, path string) *Driver {
 	purego.RegisterLibFunc(&d.SetGPUs, handle, "testSetGPUs")
 	purego.RegisterLibFunc(&d.SetMemory, handle, "testSetMemory")
 	purego.RegisterLibFunc(&d.Hold, handle, "testHold")
+	purego.RegisterLibFunc(&d.Capture, handle, "testCapture")
 	purego.RegisterLibFunc(&d.Fail, handle, "testFail")
 	purego.RegisterLibFunc(&d.FailurePending, handle, "testFailurePending")
 	purego.RegisterLibFunc(&d.reset, handle, "testReset")

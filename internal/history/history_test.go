@@ -35,7 +35,7 @@ func (f *flaky) Put(ctx context.Context, name string, write func(io.Writer) erro
 func TestEntriesAreEitherStoredOrHandedToCheckpoints(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store, log := &flaky{Backend: storage.FromAfero(afero.NewMemMapFs(), "/run")}, new(testkit.Buffer)
-		w := Start(store, 1, nil, log.Warnings())
+		w := Start(store, 1, nil, nil, log.Warnings())
 		var want []metrics.Point
 		advance := func(steps int, wait time.Duration, wantUnstored, wantPuts int) {
 			t.Helper()
@@ -71,7 +71,7 @@ func TestEntriesAreEitherStoredOrHandedToCheckpoints(t *testing.T) {
 func TestFrequentCheckpointsHoldFewEntries(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := &flaky{Backend: storage.FromAfero(afero.NewMemMapFs(), "/run")}
-		w, most := Start(store, 1, nil, testkit.Quiet), 0
+		w, most := Start(store, 1, nil, nil, testkit.Quiet), 0
 		defer w.Close(t.Context())
 		for step := range int64(3*maxCarried + 10) {
 			w.Add(Entries{{"loss", metrics.Point{Step: step + 1}}})

@@ -60,8 +60,8 @@ func (s Segment) Read(ctx context.Context, b storage.Backend) (es Entries, err e
 	return es, nil
 }
 
-func (s Segment) write(ctx context.Context, b storage.Backend, es Entries) error {
-	return b.Put(ctx, s.path(), func(w io.Writer) error {
+func (s Segment) write(ctx context.Context, put func(context.Context, string, func(io.Writer) error) error, es Entries) error {
+	return put(ctx, s.path(), func(w io.Writer) error {
 		data, _ := es.MarshalBinary()
 		_, err := w.Write(data)
 		return err

@@ -35,11 +35,12 @@ type Writer struct {
 	mu     sync.Mutex
 	open   Entries
 	stored int // of those
+	tail   *Tail
 }
 
-// Start returns a writer that begins with the entries from a checkpoint.
-func Start(store storage.Backend, attempt int, unstored Entries, log *slog.Logger) *Writer {
-	w := &Writer{store: store, attempt: attempt, log: log, open: unstored, due: make(chan struct{}, 1)}
+// Start returns a writer that begins with the entries from a checkpoint. The tail may be nil.
+func Start(store storage.Backend, attempt int, unstored Entries, tail *Tail, log *slog.Logger) *Writer {
+	w := &Writer{store: store, attempt: attempt, log: log, open: unstored, tail: tail, due: make(chan struct{}, 1)}
 	ctx, stop := context.WithCancel(context.Background())
 	w.stop = stop
 	w.stopped.Go(func() { w.flushRegularly(ctx) })
@@ -56,6 +57,7 @@ func (w *Writer) Add(step Entries) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.tail.add(step)
 	if w.open = append(w.open, step...); len(w.open) >= segmentSize {
 		w.hurry()
 	}
@@ -114,11 +116,12 @@ func (w *Writer) flush(ctx context.Context) error {
 	if len(es) == stored {
 		return nil
 	}
-	if err := (Segment{w.attempt, es[0].Step}).write(ctx, w.store, es); err != nil {
+	if err := (Segment{w.attempt, es[0].Step}).write(ctx, w.store.Put, es); err != nil {
 		return err
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.tail.reset(w.open[len(es):])
 	if w.stored = len(es); w.stored >= segmentSize {
 		w.open, w.stored = slices.Clone(w.open[w.stored:]), 0
 		if len(w.open) < segmentSize && len(w.due) > 0 {
@@ -135,7 +138,12 @@ func (w *Writer) Close(ctx context.Context) {
 	}
 	w.stop()
 	w.stopped.Wait()
-	if err := w.flush(ctx); err != nil {
+	err := w.flush(ctx)
+	if err != nil {
 		w.warn(ctx, err)
 	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.tail.close(err == nil)
+	w.tail = nil
 }

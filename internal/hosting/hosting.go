@@ -2,7 +2,12 @@
 // the loader's API.
 package hosting
 
-import "github.com/cairn/cairn/iterstate"
+import (
+	"context"
+
+	"github.com/cairn/cairn/internal/finished"
+	"github.com/cairn/cairn/iterstate"
+)
 
 // A Job is what drives a loader.
 type Job struct {
@@ -15,24 +20,49 @@ type Job struct {
 	Evaluation bool
 }
 
-// A Socket is what a loader embeds to be a [Guest]. It has nothing exported, so it
-// adds nothing to the loader's API.
-type Socket struct {
-	attach func(Job) error
-	ready  func() bool
+// A Witness is what a loader made of one batch. A later launch makes that batch again,
+// and so sees a change in the user's functions, which no fingerprint can.
+type Witness struct {
+	// Before is the rank's state before the batch, and Size the global batch size.
+	Before iterstate.State `json:"before"`
+	Size   int             `json:"size"`
+	// These have an element for each sample.
+	Positions []int64  `json:"positions"`
+	IDs       []int64  `json:"ids"`
+	Contents  []uint64 `json:"contents"`
+	// Collated is the digest of what the user's function made of them, or zero.
+	Collated uint64 `json:"collated"`
 }
 
-// NewSocket returns a socket through which [Attach] and [Ready] call the loader.
-func NewSocket(attach func(Job) error, ready func() bool) Socket { return Socket{attach, ready} }
+// Controls are the calls that only a run makes of a loader.
+type Controls struct {
+	// Attach gives a loader at its start the rank, world and recorder of a job. It
+	// fails if the loader's options say otherwise.
+	Attach func(Job) error
+	// Ready reports whether the next batch, or its failure, has been prefetched.
+	Ready func() bool
+	// Omit leaves samples out of their batches. No other sample moves.
+	Omit func(finished.Set)
+	// Deterministic is false if the user has said that the pipeline is not.
+	Deterministic func() bool
+	// Witness returns that of the last batch with any samples. It is empty if there was
+	// none, and nil if the pipeline has no function that could change.
+	Witness func() *Witness
+	// Remake loads the batch of a witness again, without moving the loader.
+	Remake func(context.Context, Witness) (*Witness, error)
+}
+
+// A Socket is what a loader embeds to be a [Guest]. It has nothing exported, so it
+// adds nothing to the loader's API.
+type Socket struct{ controls Controls }
+
+// NewSocket returns a socket that hands out the controls.
+func NewSocket(c Controls) Socket { return Socket{c} }
 
 func (s *Socket) socket() *Socket { return s }
 
 // A Guest is a loader of any type of data.
 type Guest interface{ socket() *Socket }
 
-// Attach gives a loader at its start the rank, world and recorder of a job. It
-// fails if the loader's options say otherwise.
-func Attach(g Guest, j Job) error { return g.socket().attach(j) }
-
-// Ready reports whether a loader's next batch, or its failure, has been prefetched.
-func Ready(g Guest) bool { return g.socket().ready() }
+// Of returns the controls of a loader.
+func Of(g Guest) *Controls { return &g.socket().controls }

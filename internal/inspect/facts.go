@@ -3,9 +3,13 @@ package inspect
 import (
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
+
+	"github.com/cairn/cairn/internal/ranks"
+	"github.com/cairn/cairn/internal/rundir"
 )
 
 // A Fact is a line of a status, in words.
@@ -20,10 +24,18 @@ func (s *Status) Facts() []Fact {
 	if s.Stalled > 0 {
 		add("stalled", "no step and no heartbeat for %v", s.Stalled)
 	}
+	if len(s.DeadRanks) > 0 {
+		add("dead", "%s: the others cannot save without it, so restart them all", ranks.Names(s.DeadRanks, s.world))
+	}
+	if o := s.Outage; o != nil {
+		add("store", "failing for %v: %s", between(o.Since, s.Time), o.Error)
+	}
 	if len(s.Cursors) > 1 {
 		add("ranks", "%s", s.ranksText())
 	}
-	if c := s.Checkpoint; c == nil {
+	if s.storeless && s.Outage.Saved >= 0 {
+		add("checkpoint", "step %d", s.Outage.Saved)
+	} else if c := s.Checkpoint; c == nil {
 		add("checkpoint", "none yet")
 	} else if c.Created.IsZero() {
 		add("checkpoint", "step %d, damaged", c.Step)
@@ -32,6 +44,9 @@ func (s *Status) Facts() []Fact {
 	}
 	if s.State != Unknown {
 		add("at risk", "%s", s.riskText())
+	}
+	if s.Replay != nil {
+		add("repeated", "%s", replayText(s.Replay))
 	}
 	for _, o := range s.Orders {
 		add("order", "%v", o)
@@ -57,15 +72,31 @@ func (s *Status) riskText() string {
 	case risk.Steps == 0:
 		return "nothing"
 	}
+	steps := english.Plural(int(risk.Steps), "step", "")
+	if s.storeless {
+		return steps
+	}
 	since := "checkpoint"
 	if s.Checkpoint == nil {
 		since = "start"
 	}
-	text := fmt.Sprintf("%d %s since the %s (%v)", risk.Steps, english.PluralWord(int(risk.Steps), "step", ""), since, risk.Time)
+	text := fmt.Sprintf("%s since the %s (%v)", steps, since, risk.Time)
 	if s.Attempts[len(s.Attempts)-1].Repeated > 0 {
 		text += ", which the next launch repeats"
 	}
 	return text
+}
+
+func replayText(r *rundir.Replay) string {
+	text := fmt.Sprintf("steps %d to %d logged ", r.First, r.Last)
+	if len(r.Differences) == 0 {
+		return text + "the same values as the first time"
+	}
+	var each []string
+	for _, d := range r.Differences {
+		each = append(each, fmt.Sprintf("%s differs from step %d (%s, was %s)", d.Metric, d.Step, d.Now, d.Was))
+	}
+	return text + "other values than the first time: " + strings.Join(each, ", ") + "; cairn drill tells whether state is untracked"
 }
 
 func (s *Status) stepText() string {

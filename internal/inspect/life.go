@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cairn/cairn/internal/catalog"
 	"github.com/cairn/cairn/internal/rundir"
 )
 
@@ -32,6 +33,19 @@ type locks struct {
 	job, supervisor *rundir.Holder // nil unless held
 	// decisive is set if rank 0 last ran here, so that its lock would be seen.
 	decisive bool
+	// released holds, by rank, when a process of this machine took a lock that is free now.
+	released map[int]time.Time
+}
+
+// lost returns the ranks of a running attempt whose locks show that they have ended. A
+// cursor tells that a rank has had this folder, and not one of its own elsewhere.
+func (l *locks) lost(a catalog.Attempt, cursors []Cursor) (ranks []int) {
+	for _, c := range cursors {
+		if since, ok := l.released[c.Rank]; ok && since.Before(a.Started) && latest(c.Time, c.Beat).After(a.Started) {
+			ranks = append(ranks, c.Rank)
+		}
+	}
+	return ranks
 }
 
 // probe adds what the locks show now. A lock that was seen held stays so.
@@ -44,6 +58,7 @@ func (l *locks) probe(r *Run) error {
 		return err
 	}
 	host, _ := os.Hostname()
+	l.released = make(map[int]time.Time)
 	for _, name := range append([]string{rundir.SupervisorLock, rundir.JobLock(0)}, names...) {
 		holder, held, err := rundir.Probe(r.path, name)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -56,6 +71,9 @@ func (l *locks) probe(r *Run) error {
 			holder = &rundir.Holder{Program: "a process"}
 		} else if name == rundir.JobLock(0) {
 			l.decisive = holder.Host == host && (r.local == r.store || slices.Contains(rundir.JournalRanks(r.path), 0))
+		}
+		if rank, ok := rundir.LockRank(name); ok && !held && holder.Host == host {
+			l.released[rank] = holder.Since
 		}
 		if held && name == rundir.SupervisorLock {
 			l.supervisor = holder

@@ -22,6 +22,8 @@ type Summary struct {
 	Score   *float64  `json:"score,omitempty"`
 	// Metrics holds numbers, or the strings "NaN", "+Inf" and "-Inf".
 	Metrics map[string]json.RawMessage `json:"metrics,omitempty"`
+	// MetricSteps holds the step in which each was logged.
+	MetricSteps map[string]int64 `json:"metric_steps,omitempty"`
 }
 
 // A Listed checkpoint is one of a run's.
@@ -84,11 +86,14 @@ func summarize(ctx context.Context, c *catalog.Checkpoint) (Summary, error) {
 	if err != nil {
 		return s, err
 	}
-	var metrics map[string]struct{ Value json.RawMessage }
+	var metrics map[string]struct {
+		Step  int64
+		Value json.RawMessage
+	}
 	err = json.Unmarshal(data, &metrics)
-	s.Metrics = make(map[string]json.RawMessage)
+	s.Metrics, s.MetricSteps = make(map[string]json.RawMessage), make(map[string]int64)
 	for name, m := range metrics {
-		s.Metrics[name] = m.Value
+		s.Metrics[name], s.MetricSteps[name] = m.Value, m.Step
 	}
 	return s, err
 }

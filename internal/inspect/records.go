@@ -57,9 +57,12 @@ func (a *attemptRecords) settled() bool {
 	return a.complete() || a.end != nil && a.end.Outcome == rundir.Preempted
 }
 
+// byCursor is the resume mode of that name.
+const byCursor = "FromCursor"
+
 // byCursor reports whether the run resumes after its last step, not its last checkpoint.
 func (recs *records) byCursor() bool {
-	return recs.identity != nil && recs.identity.Resume == "FromCursor"
+	return recs.identity != nil && recs.identity.Resume == byCursor
 }
 
 // cursorsDropped reports whether an order has the next launch go on from the

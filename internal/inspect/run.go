@@ -23,6 +23,8 @@ type Run struct {
 	path  string
 	store storage.Backend
 	local storage.Backend // the folder with the journal; nil for a remote path
+	// link is the local folder's identity, if that names another store.
+	link *rundir.Identity
 }
 
 func isRemote(path string) bool { return strings.HasPrefix(path, "s3://") }
@@ -64,11 +66,26 @@ func OpenRun(ctx context.Context, path string) (*Run, error) {
 	r.local = store
 	// A damaged identity is left for Verify to report.
 	if id, _ := rundir.Read[rundir.Identity](ctx, store, rundir.IdentityName); id != nil && id.Storage != "" {
+		r.link = id
 		if r.store, err = openBackend(ctx, id.Storage); err != nil {
 			return nil, fmt.Errorf("%s keeps its checkpoints in %s: %w", path, id.Storage, err)
 		}
 	}
 	return r, nil
+}
+
+// CheckOwner fails unless the folder that the run was opened with may change its store.
+func (r *Run) CheckOwner(ctx context.Context) error {
+	if r.link == nil {
+		return nil
+	}
+	if err := r.link.CheckOwner(ctx, rundir.FolderAt(r.local.String())); err != nil {
+		return err
+	}
+	if stored, _ := rundir.Read[rundir.Identity](ctx, r.store, rundir.IdentityName); stored != nil && stored.ID != r.link.ID {
+		return fmt.Errorf("%s holds another run by now than that of %s", r.store, r.path)
+	}
+	return nil
 }
 
 // Store returns where the run's checkpoints are.

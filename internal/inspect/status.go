@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -31,6 +32,12 @@ type Status struct {
 	ByCursor   bool     `json:"by_cursor"`
 	Checkpoint *Summary `json:"checkpoint,omitempty"`
 	AtRisk     Work     `json:"at_risk"`
+	// Outage is a fault of the store that the job is sitting out, or has ended in.
+	Outage *rundir.Outage `json:"outage,omitempty"`
+	// DeadRanks are those that a running job has lost.
+	DeadRanks []int `json:"dead_ranks,omitempty"`
+	// Replay is that of the last attempt which has compared any repeated steps.
+	Replay *rundir.Replay `json:"replay,omitempty"`
 	// Goodput is the fraction of Times that went to Training.
 	Goodput  float64   `json:"goodput"`
 	Times    Times     `json:"seconds"`
@@ -40,7 +47,9 @@ type Status struct {
 	// Warnings tell of damage that was met. Only Verify looks for it.
 	Warnings []string `json:"warnings,omitempty"`
 
-	newest int // the number of the newest attempt record
+	newest    int  // the number of the newest attempt record
+	world     int  // of that attempt
+	storeless bool // the store could not be read
 }
 
 // Work is some steps, and the time that they took.
@@ -53,11 +62,6 @@ type Work struct {
 type Cursor struct {
 	Rank int `json:"rank"`
 	journal.Mark
-}
-
-// Status reads the run's small records and cursors, but no journal and no history.
-func (r *Run) Status(ctx context.Context) (*Status, error) {
-	return despitePruning(func() (*Status, error) { return r.status(ctx) })
 }
 
 func (r *Run) status(ctx context.Context) (*Status, error) {
@@ -90,6 +94,9 @@ func (r *Run) status(ctx context.Context) (*Status, error) {
 	}
 	e.now = time.Now().UTC()
 	s.reckon(e, held)
+	if o := r.localOutage(ctx); o != nil && o.Attempt == e.running {
+		s.Outage = o
+	}
 	return s, nil
 }
 
@@ -161,7 +168,7 @@ func (s *Status) reckon(e *evidence, held locks) {
 	}
 	for _, a := range s.Attempts {
 		if p := a.records.progress; p != nil {
-			s.MaxSteps = p.MaxSteps
+			s.MaxSteps, s.Replay = p.MaxSteps, cmp.Or(p.Replay, s.Replay)
 		}
 	}
 	if len(s.Attempts) == 0 || e.attempts[len(e.attempts)-1].isRollback() {
@@ -185,8 +192,14 @@ func (s *Status) reckon(e *evidence, held locks) {
 			}
 		}
 	}
+	if e.running != 0 {
+		s.world, s.DeadRanks = last.records.World, held.lost(last.records.Attempt, s.Cursors)
+		if p := last.records.progress; p != nil {
+			s.Outage, s.DeadRanks = p.Outage, slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.DeadRanks, p.Silent))))
+		}
+	}
 	switch {
-	case e.running == 0:
+	case e.running == 0, len(s.DeadRanks) > 0:
 	case !last.HungSince.IsZero():
 		s.Stalled = between(last.HungSince, e.now)
 	case s.Rate > 0 && s.MaxSteps > s.Step:

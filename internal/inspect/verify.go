@@ -21,7 +21,7 @@ type Report struct {
 	Parts []Part `json:"parts"`
 }
 
-// A Part is a checkpoint, the history of the metrics, a journal, or the run's small records.
+// A Part is a checkpoint, the history of the metrics, a journal, a file of the output, or the run's small records.
 type Part struct {
 	Name  string `json:"name"`
 	Bytes int64  `json:"bytes,omitempty"`
@@ -46,7 +46,7 @@ func (r *Run) Verify(ctx context.Context, progress Progress) (*Report, error) {
 		return nil, err
 	}
 	checkpoints := r.verifyCheckpoints(ctx, survey.Committed, progress)
-	parts := slices.Concat([]Part{r.verifyRecords(ctx)}, checkpoints, r.verifyHistory(ctx), r.verifyJournals())
+	parts := slices.Concat([]Part{r.verifyRecords(ctx)}, checkpoints, r.verifyHistory(ctx), r.verifyJournals(), r.verifyOutput(ctx))
 
 	report := &Report{OK: true, Parts: parts}
 	for _, p := range parts {

@@ -21,6 +21,8 @@ type (
 	Module uintptr
 	// A Function is a CUfunction.
 	Function uintptr
+	// A CaptureMode is a CUstreamCaptureMode.
+	CaptureMode uint32
 )
 
 // The flags of cuda.h.
@@ -30,6 +32,9 @@ const (
 	EventBlockingSync    = 0x1
 	EventDisableTiming   = 0x2
 )
+
+// CaptureRelaxed lets a thread allocate and query while another captures a graph.
+const CaptureRelaxed CaptureMode = 2
 
 // StreamPerThread stands for a stream of the calling thread's own.
 const StreamPerThread Stream = 0x2
@@ -52,6 +57,8 @@ type API struct {
 	PrimaryCtxRelease func(dev Device) error               `symbol:"cuDevicePrimaryCtxRelease_v2"`
 	CtxPushCurrent    func(ctx Context) error              `symbol:"cuCtxPushCurrent_v2"`
 	CtxPopCurrent     func(ctx *Context) error             `symbol:"cuCtxPopCurrent_v2"`
+
+	ThreadExchangeStreamCaptureMode func(mode *CaptureMode) error `symbol:"cuThreadExchangeStreamCaptureMode"`
 
 	// The rest need a context to be current on the calling thread.
 

@@ -18,19 +18,20 @@ import (
 )
 
 var cTypes = map[reflect.Type]string{
-	reflect.TypeFor[byte]():              "char",
-	reflect.TypeFor[int32]():             "int",
-	reflect.TypeFor[uint32]():            "unsigned int",
-	reflect.TypeFor[unsafe.Pointer]():    "void*",
-	reflect.TypeFor[libcuda.Size]():      "size_t",
-	reflect.TypeFor[libcuda.Result]():    "CUresult",
-	reflect.TypeFor[libcuda.Device]():    "CUdevice",
-	reflect.TypeFor[libcuda.DevicePtr](): "CUdeviceptr",
-	reflect.TypeFor[libcuda.Context]():   "CUcontext",
-	reflect.TypeFor[libcuda.Stream]():    "CUstream",
-	reflect.TypeFor[libcuda.Event]():     "CUevent",
-	reflect.TypeFor[libcuda.Module]():    "CUmodule",
-	reflect.TypeFor[libcuda.Function]():  "CUfunction",
+	reflect.TypeFor[byte]():                "char",
+	reflect.TypeFor[int32]():               "int",
+	reflect.TypeFor[uint32]():              "unsigned int",
+	reflect.TypeFor[unsafe.Pointer]():      "void*",
+	reflect.TypeFor[libcuda.Size]():        "size_t",
+	reflect.TypeFor[libcuda.Result]():      "CUresult",
+	reflect.TypeFor[libcuda.Device]():      "CUdevice",
+	reflect.TypeFor[libcuda.DevicePtr]():   "CUdeviceptr",
+	reflect.TypeFor[libcuda.Context]():     "CUcontext",
+	reflect.TypeFor[libcuda.Stream]():      "CUstream",
+	reflect.TypeFor[libcuda.Event]():       "CUevent",
+	reflect.TypeFor[libcuda.Module]():      "CUmodule",
+	reflect.TypeFor[libcuda.Function]():    "CUfunction",
+	reflect.TypeFor[libcuda.CaptureMode](): "CUstreamCaptureMode",
 }
 
 func cType(t reflect.Type) string {
@@ -80,15 +81,17 @@ func TestFunctionsMatchTheHeader(t *testing.T) {
 
 func TestConstantsAndSizesMatchTheHeader(t *testing.T) {
 	values := map[string]int{
-		"CUDA_SUCCESS":             int(libcuda.Success),
-		"CUDA_ERROR_OUT_OF_MEMORY": int(libcuda.OutOfMemory),
-		"CUDA_ERROR_STUB_LIBRARY":  int(libcuda.StubLibrary),
-		"CUDA_ERROR_NO_DEVICE":     int(libcuda.NoDevice),
-		"CUDA_ERROR_NOT_READY":     int(libcuda.NotReady),
-		"CU_MEMHOSTALLOC_PORTABLE": libcuda.MemHostAllocPortable,
-		"CU_STREAM_NON_BLOCKING":   libcuda.StreamNonBlocking,
-		"CU_EVENT_BLOCKING_SYNC":   libcuda.EventBlockingSync,
-		"CU_EVENT_DISABLE_TIMING":  libcuda.EventDisableTiming,
+		"CUDA_SUCCESS":                   int(libcuda.Success),
+		"CUDA_ERROR_OUT_OF_MEMORY":       int(libcuda.OutOfMemory),
+		"CUDA_ERROR_STUB_LIBRARY":        int(libcuda.StubLibrary),
+		"CUDA_ERROR_NO_DEVICE":           int(libcuda.NoDevice),
+		"CUDA_ERROR_NOT_READY":           int(libcuda.NotReady),
+		"CU_MEMHOSTALLOC_PORTABLE":       libcuda.MemHostAllocPortable,
+		"CU_STREAM_CAPTURE_MODE_RELAXED": int(libcuda.CaptureRelaxed),
+		"sizeof(CUstreamCaptureMode)":    int(unsafe.Sizeof(libcuda.CaptureRelaxed)),
+		"CU_STREAM_NON_BLOCKING":         libcuda.StreamNonBlocking,
+		"CU_EVENT_BLOCKING_SYNC":         libcuda.EventBlockingSync,
+		"CU_EVENT_DISABLE_TIMING":        libcuda.EventDisableTiming,
 
 		"(size_t)CU_STREAM_PER_THREAD": int(libcuda.StreamPerThread),
 	}

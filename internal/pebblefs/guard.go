@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -30,6 +31,7 @@ type Guard struct {
 	mem    *vfs.MemFS
 	err    atomic.Pointer[error]
 	log    atomic.Pointer[logFile]
+	deed   atomic.Pointer[deed]
 	listed atomic.Pointer[[]string] // pebble has one folder
 }
 
@@ -57,6 +59,32 @@ func (g *Guard) SyncLog() error {
 	// pebble closes a log, which syncs it, before it creates the next.
 	if log := g.log.Load(); log != nil {
 		log.syncNow()
+	}
+	return g.Err()
+}
+
+// A deed is a file that the folder's next owner replaces.
+type deed struct {
+	path string
+	fs.FileInfo
+}
+
+// OwnBy has the guard fail, rather than create, rename or remove a file, once the file of
+// the operating system at path has been replaced. Where locks are not shared, that is all
+// that keeps two processes apart.
+func (g *Guard) OwnBy(path string) {
+	info, err := os.Stat(path)
+	if g.Fail(err); err == nil {
+		g.deed.Store(&deed{path, info})
+	}
+}
+
+// CheckOwned is Err, after a look at the file of OwnBy.
+func (g *Guard) CheckOwned() error {
+	if d := g.deed.Load(); d != nil {
+		if now, err := os.Stat(d.path); err == nil && !os.SameFile(d.FileInfo, now) {
+			g.Fail(errors.New("another launch has taken it over"))
+		}
 	}
 	return g.Err()
 }
@@ -95,6 +123,7 @@ func (g *Guard) orderMarker(name string) {
 }
 
 func (g *Guard) create(name string, onDisk func() (vfs.File, error)) (vfs.File, error) {
+	_ = g.CheckOwned()
 	g.orderMarker(name)
 	var f vfs.File
 	g.change(func() error {
@@ -191,6 +220,7 @@ func (g *Guard) Lock(name string) (io.Closer, error) {
 
 // rearrange applies a change of names to whichever file system is in use.
 func (g *Guard) rearrange(op func(vfs.FS) error) error {
+	_ = g.CheckOwned()
 	g.change(func() error { return op(g.FS) })
 	if g.Err() != nil {
 		_ = op(g.mem) // It fails for files that are on the disk only.

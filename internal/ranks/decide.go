@@ -3,10 +3,14 @@ package ranks
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/cairn/cairn/internal/monitor"
+	"github.com/cairn/cairn/storage"
 )
 
 // Decide is one round among all ranks. Each brings a value, or the error that
@@ -16,6 +20,8 @@ import (
 // The label is a verb that says what the ranks meet for. Calls pair up by their
 // label and their number under it. A round costs each rank one write and its
 // polls, and rank 0 a read for each rank.
+//
+// A rank that has failed because the store is down does not wait for it to come back.
 func Decide[In, Out any](ctx context.Context, g *Group, label string, in In, failure error, decide func([]In, error) (Out, error)) (Out, error) {
 	if g.World == 1 {
 		return decide([]In{in}, failure)
@@ -29,8 +35,15 @@ func Decide[In, Out any](ctx context.Context, g *Group, label string, in In, fai
 		failure = fmt.Errorf("rank %d: %w", g.Rank, failure)
 	}
 
+	if errors.Is(failure, storage.ErrUnavailable) && g.store.FailsFast() && g.storeIsDown(ctx) {
+		return *new(Out), leave(g, folder, failure, decide)
+	}
 	if !g.Leads() {
 		out, err := await[Out](ctx, g, folder, label, publish(ctx, g, g.Own(folder), in, failure))
+		// All ranks must be of one mind about trying again.
+		if err != nil && errors.Is(err, storage.ErrUnavailable) != errors.Is(failure, storage.ErrUnavailable) && !errors.Is(err, ErrTimeout) && ctx.Err() == nil {
+			return out, err
+		}
 		return out, cmp.Or(failure, err)
 	}
 	limit := g.Timeout
@@ -68,8 +81,11 @@ func Agree(ctx context.Context, g *Group, label string, failure error) error {
 
 // publish also tells of a rank's cancellation, so that the others need not wait.
 func publish[T any](ctx context.Context, g *Group, name string, value T, failure error) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), g.Timeout)
-	defer cancel()
+	ctx, done := monitor.Outlast(ctx)
+	defer done()
+	defer monitor.Remind(func(waited time.Duration) {
+		g.store.Log.WarnContext(ctx, "waiting for the store, to reach the other ranks", "waited", waited, "cause", g.store.Fault().Err)
+	})()
 	return put(ctx, g, name, message[T]{value, FaultOf(failure)})
 }
 
@@ -77,16 +93,12 @@ func publish[T any](ctx context.Context, g *Group, name string, value T, failure
 func gather[In any](ctx context.Context, g *Group, folder, label string, own In, limit time.Duration) (all []In, failure error) {
 	all = make([]In, g.World)
 	all[0] = own
-	var missing []int
-	complete, err := g.Poll(ctx, limit, func() (_ bool, err error) {
-		missing, err = g.Missing(ctx, folder)
-		return len(missing) == 1, err // Rank 0 does not write to itself.
+	failure = g.Wait(ctx, label, limit, func() ([]int, error) {
+		missing, err := g.Missing(ctx, folder)
+		return missing[1:], err // Rank 0 does not write to itself.
 	})
-	if err != nil {
-		return all, err
-	}
-	if !complete {
-		failure = g.Late(label, missing[1:])
+	if failure != nil && !errors.Is(failure, ErrTimeout) {
+		return all, failure
 	}
 
 	faults := make([]error, g.World)
@@ -101,7 +113,7 @@ func gather[In any](ctx context.Context, g *Group, folder, label string, own In,
 			})
 		})
 	}
-	err = reads.Wait()
+	err := reads.Wait()
 	return all, cmp.Or(failure, cmp.Or(faults...), err)
 }
 
@@ -110,25 +122,27 @@ func await[Out any](ctx context.Context, g *Group, folder, label string, unsent 
 		return out, unsent
 	}
 	var verdict message[Out]
-	ok, err := g.Poll(ctx, g.patience(), func() (ok bool, err error) {
+	err = g.awaitLeader(ctx, folder, label, func() (ok bool, err error) {
 		verdict, ok, err = peek[Out](ctx, g.store, g.dir+"/"+folder+"/verdict")
 		return ok, err
 	})
-	if !ok && err == nil {
-		err = g.lateLeader(ctx, folder, label)
-	}
 	return verdict.Value, cmp.Or(err, verdict.Fault.Err())
 }
 
-// patience is how long a rank waits for rank 0. That one knows better who is
+// awaitLeader waits for rank 0's answer to a round. Rank 0 knows better who is
 // missing, so it gets a little longer to say.
-func (g *Group) patience() time.Duration { return g.Timeout + g.Timeout/8 }
-
-// lateLeader is the error of a rank that has not heard from rank 0.
-func (g *Group) lateLeader(ctx context.Context, folder, label string) error {
-	missing, err := g.Missing(ctx, folder)
-	if err != nil {
-		missing = []int{0}
-	}
-	return g.Late(label, missing)
+func (g *Group) awaitLeader(ctx context.Context, folder, label string, answered func() (bool, error)) error {
+	missing, asked := []int{0}, time.Now()
+	return g.Wait(ctx, label, g.Timeout+g.Timeout/8, func() ([]int, error) {
+		if ok, err := answered(); ok || err != nil {
+			return nil, err
+		}
+		if g.dir != "" && time.Since(asked) > g.outage()/8 {
+			asked = time.Now()
+			if now, err := g.Missing(ctx, folder); err == nil {
+				missing = now
+			}
+		}
+		return missing, nil
+	})
 }

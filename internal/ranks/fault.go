@@ -1,6 +1,10 @@
 package ranks
 
-import "slices"
+import (
+	"errors"
+	"io/fs"
+	"slices"
+)
 
 // A Fault is an error that can travel through a store. errors.Is still finds the
 // sentinels that it wrapped, by their text.
@@ -14,14 +18,21 @@ func FaultOf(err error) *Fault {
 	if err == nil {
 		return nil
 	}
-	return &Fault{err.Error(), causes(err)}
+	f := &Fault{err.Error(), causes(err)}
+	// The errors of the operating system match these without wrapping them.
+	for _, sentinel := range []error{fs.ErrExist, fs.ErrNotExist, fs.ErrPermission} {
+		if errors.Is(err, sentinel) {
+			f.Causes = append(f.Causes, sentinel.Error())
+		}
+	}
+	return f
 }
 
 func causes(err error) (texts []string) {
 	switch e := err.(type) { //nolint:errorlint // This walks the chain.
 	case nil:
 	case *Fault:
-		return e.Causes
+		return slices.Clone(e.Causes)
 	case interface{ Unwrap() error }:
 		return causes(e.Unwrap())
 	case interface{ Unwrap() []error }:

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cairn/cairn/internal/monitor"
 	"github.com/cairn/cairn/internal/sealed"
 	"github.com/cairn/cairn/storage"
 )
@@ -50,13 +51,17 @@ func (p Place) Leads() bool { return p.Rank == 0 }
 // It is safe for concurrent use, though each label serves one goroutine.
 type Group struct {
 	Place
-	store storage.Backend
+	store *monitor.Store
 	dir   string // of this launch
 
-	stale []string // the folders of earlier launches, on rank 0
+	outbox outbox
+	stale  []string // the folders of earlier launches, on rank 0
 
 	mu     sync.Mutex
 	rounds map[string]int // by label
+	// silent and stepped are what the pulse has shown, if it was started.
+	silent  []int
+	stepped time.Time
 }
 
 // Post stores a message for the others to find, replacing any of that name.
@@ -68,12 +73,12 @@ func put[T any](ctx context.Context, g *Group, name string, m message[T]) error 
 	return g.retry(ctx, func() error { return g.store.Put(ctx, g.dir+"/"+name, sealed.Write(m)) })
 }
 
-// outage is how long a failing store is tried. A rank that gave up at one error
-// would not learn what the others have done.
+// outage is how long a store is tried whose fault does not look like one that passes.
+// A rank that gave up at one error would not learn what the others have done.
 func (g *Group) outage() time.Duration { return min(g.Timeout/4, 30*time.Second) }
 
 func (g *Group) retry(ctx context.Context, op func() error) error {
-	_, err := g.Poll(ctx, g.Timeout, func() (bool, error) { return true, op() })
+	_, err := g.poll(ctx, g.Timeout, func() (bool, error) { return true, op() })
 	return err
 }
 
@@ -129,38 +134,18 @@ func (g *Group) Missing(ctx context.Context, folder string) (missing []int, err 
 	return missing, err
 }
 
-// Late returns the error for a wait on some ranks that has run out.
-func (g *Group) Late(what string, missing []int) error {
+// Names puts some of the ranks of a world into words.
+func Names(ranks []int, world int) string {
 	const shown = 16
-	names := strings.ReplaceAll(strings.Trim(fmt.Sprint(missing[:min(len(missing), shown)]), "[]"), " ", ", ")
-	if len(missing) > shown {
-		names += fmt.Sprintf(" and %d more", len(missing)-shown)
+	names := strings.ReplaceAll(strings.Trim(fmt.Sprint(ranks[:min(len(ranks), shown)]), "[]"), " ", ", ")
+	if len(ranks) > shown {
+		names += fmt.Sprintf(" and %d more", len(ranks)-shown)
 	}
-	return fmt.Errorf("%w after %v waiting for rank %s of %d to %s", ErrTimeout, g.Timeout, names, g.World, what)
+	return fmt.Sprintf("rank %s of %d", names, world)
 }
 
 // Interval is the longest pause between two looks at the store. It grows with
 // the world, so that all ranks together look at most about 500 times a second.
 func (g *Group) Interval() time.Duration {
 	return max(time.Duration(g.World)*2*time.Millisecond, 50*time.Millisecond)
-}
-
-// Poll calls look, at growing intervals, until it reports true or has failed for
-// a while. It returns false if the time ran out first.
-func (g *Group) Poll(ctx context.Context, limit time.Duration, look func() (bool, error)) (bool, error) {
-	deadline, worked := time.Now().Add(limit), time.Now()
-	for pause := g.Interval() / 32; ; pause = min(2*pause, g.Interval()) {
-		done, err := look()
-		if err == nil {
-			worked = time.Now()
-		}
-		if done = done && err == nil; done || time.Now().After(deadline) || time.Since(worked) > g.outage() {
-			return done, err
-		}
-		select {
-		case <-ctx.Done():
-			return false, ctx.Err()
-		case <-time.After(pause):
-		}
-	}
 }

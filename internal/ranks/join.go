@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"io/fs"
 
+	"github.com/cairn/cairn/internal/monitor"
 	"github.com/cairn/cairn/internal/sealed"
-	"github.com/cairn/cairn/storage"
 )
 
 const (
@@ -28,7 +28,7 @@ type hello struct {
 // The store may hold anything that earlier launches left. So rank 0 names a new
 // folder, each other rank puts a fresh nonce into whichever folder is named at
 // the time, and goes on only when rank 0's roster there lists that nonce.
-func Join(ctx context.Context, b storage.Backend, name string, p Place) (*Group, error) {
+func Join(ctx context.Context, b *monitor.Store, name string, p Place) (*Group, error) {
 	p.Timeout = cmp.Or(p.Timeout, DefaultTimeout)
 	g := &Group{Place: p, store: b, rounds: make(map[string]int)}
 	if p.World == 1 {
@@ -73,7 +73,7 @@ func (g *Group) lead(ctx context.Context, root string, me hello) error {
 
 func (g *Group) follow(ctx context.Context, root string, me hello) error {
 	var verdict error
-	joined, err := g.Poll(ctx, g.patience(), func() (bool, error) {
+	err := g.awaitLeader(ctx, joinFolder, "join", func() (bool, error) {
 		leader, ok, err := peek[hello](ctx, g.store, root+"/current")
 		if !ok {
 			return false, err
@@ -91,13 +91,8 @@ func (g *Group) follow(ctx context.Context, root string, me hello) error {
 		verdict = roster.Fault.Err()
 		return g.Rank < len(roster.Value) && roster.Value[g.Rank] == me.Nonce, err
 	})
-	switch {
-	case err != nil:
-		return err
-	case joined:
-		return verdict
-	case g.dir == "":
-		return g.Late("join", []int{0})
+	if errors.Is(err, ErrTimeout) && g.dir != "" {
+		return fmt.Errorf("%w; or another process has this rank", err)
 	}
-	return fmt.Errorf("%w; or another process has this rank", g.lateLeader(ctx, joinFolder, "join"))
+	return cmp.Or(err, verdict)
 }

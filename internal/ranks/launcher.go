@@ -65,3 +65,9 @@ func LocalRank(getenv func(string) string) (int, error) {
 	}
 	return 0, nil
 }
+
+// LocalEnvironment returns the variables that place a process among ranks which all run
+// on this machine.
+func LocalEnvironment(rank, world int) []string {
+	return []string{fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", world), fmt.Sprint("LOCAL_RANK=", rank), fmt.Sprint("LOCAL_WORLD_SIZE=", world)}
+}

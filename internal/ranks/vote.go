@@ -18,6 +18,7 @@ const (
 	Nothing  Wish = iota
 	Report        // how the save in the background has ended
 	SaveSoon      // at a step far enough ahead that no trainer waits for the vote
+	Rehearse      // a save that is not kept
 	Save
 	Preempt // save and exit
 	Stop    // save and end the run

@@ -37,6 +37,9 @@ func Open(ctx context.Context, path string) (_ *Run, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := run.CheckOwner(ctx); err != nil {
+		return nil, err
+	}
 	r := &Run{Run: run, store: run.Store()}
 	if err := r.hold(ctx, path); err != nil {
 		return nil, errors.Join(err, r.Close())
@@ -103,8 +106,7 @@ func (r *Run) writeOrders(ctx context.Context) error {
 
 // counts reports whether a launch could go on from a cursor.
 func (r *Run) counts(m journal.Mark) bool {
-	head := r.survey.Head()
-	return m.Step > head.Step && m.Attempt >= max(r.orders.CursorsFrom, head.Attempt)
+	return r.orders.Counts(m.Step, m.Attempt, r.survey.Head())
 }
 
 // widestWorld returns how many ranks may have a cursor that counts. The last launch
@@ -121,4 +123,4 @@ func (r *Run) widestWorld() int {
 
 // dropCursors has a run under FromCursor go on from a checkpoint, once the orders
 // are written.
-func (r *Run) dropCursors() { r.orders.CursorsFrom = r.survey.LastAttempt + 1 }
+func (r *Run) dropCursors() { r.orders.CursorsFrom, r.orders.Ahead = r.survey.LastAttempt+1, nil }

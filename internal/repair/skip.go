@@ -59,7 +59,7 @@ func (r *Run) Skip(ctx context.Context, span Span) (Skipped, error) {
 		return s, fmt.Errorf("cannot tell the samples of %s: %w", s.Asked, err)
 	}
 	if s.FromCheckpoint = r.cursor && r.mayHavePassed(s.Positions.From); s.FromCheckpoint {
-		if r.widestWorld() == 1 {
+		if r.widestWorld() == 1 && r.orders.AheadOf(r.survey.Head()) == nil {
 			return s, fmt.Errorf("%s cannot be skipped: the run goes on after step %d, so roll back first", s.Asked, t.mark.Step)
 		}
 		r.dropCursors()
@@ -76,6 +76,9 @@ func (r *Run) Skip(ctx context.Context, span Span) (Skipped, error) {
 
 // mayHavePassed reports whether a cursor that counts is past a position, or cannot be seen.
 func (r *Run) mayHavePassed(position int64) bool {
+	if r.orders.AheadOf(r.survey.Head()) != nil {
+		return true
+	}
 	world := r.widestWorld()
 	for rank := range world {
 		mark, err := journal.ReadCursor(rundir.JournalDir(r.String(), rank))

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/cairn/cairn/internal/drill"
 )
 
 // A process that was just killed holds its lock until the kernel has freed its
@@ -28,6 +30,9 @@ type Lock struct{ file *os.File }
 // Acquire creates dir and takes the lock of that name in it. If another process
 // has it, the error names that process.
 func Acquire(ctx context.Context, dir, name string) (*Lock, error) {
+	if err := drill.CheckWrite(dir); err != nil {
+		return nil, err
+	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return nil, fmt.Errorf("cannot create the run's folder: %w", err)
 	}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cairn/cairn/internal/catalog"
+	"github.com/cairn/cairn/internal/finished"
 	"github.com/cairn/cairn/internal/sealed"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/storage"
@@ -23,6 +25,32 @@ type Orders struct {
 	// CursorsAfter is the step of the oldest checkpoint that those cursors can build
 	// on. In an older one the output may be shared among the ranks in another way.
 	CursorsAfter int64 `json:"cursors_after,omitempty"`
+	// Ahead is what the cursors that no longer count had done, if that is to be kept.
+	Ahead *Ahead `json:"ahead,omitempty"`
+}
+
+// Ahead is the work that ranks had done beyond a checkpoint, when a launch with another
+// world or batch size took over. Its fields take the place of that checkpoint's.
+type Ahead struct {
+	Base catalog.ID `json:"base"`
+	// Attempt is that launch.
+	Attempt  int          `json:"attempt"`
+	Finished finished.Set `json:"finished"`
+	Output   Output       `json:"output"`
+}
+
+// Counts reports whether a launch could go on from an attempt's cursor at a step, rather
+// than from a checkpoint.
+func (o Orders) Counts(step int64, attempt int, base catalog.ID) bool {
+	return step > base.Step && attempt >= max(o.CursorsFrom, base.Attempt) && base.Step >= o.CursorsAfter
+}
+
+// AheadOf returns nil unless work is kept beyond that checkpoint.
+func (o Orders) AheadOf(id catalog.ID) *Ahead {
+	if o.Ahead == nil || o.Ahead.Base != id {
+		return nil
+	}
+	return o.Ahead
 }
 
 // ReadOrders returns the zero Orders if none was ever given.

@@ -1,6 +1,7 @@
 package rundir
 
 import (
+	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"strconv"
@@ -15,6 +16,52 @@ type Output struct {
 	Name string `json:"name"`
 	// Sizes has one for each rank that the run has had.
 	Sizes []int64 `json:"sizes"`
+	// Sums has the [Extent.Sum] of each, unless the record is of format 1.
+	Sums []uint64 `json:"sums,omitempty"`
+}
+
+// plainOutput has no methods.
+type plainOutput Output
+
+// MarshalJSON and UnmarshalJSON keep a load from requiring the fields that were saved.
+func (o Output) MarshalJSON() ([]byte, error) { return json.Marshal(plainOutput(o)) }
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (o *Output) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, (*plainOutput)(o)) }
+
+// An Extent is the part of a rank's file that some steps have written.
+type Extent struct {
+	Size int64 `json:"size"`
+	// Sum is the CRC-32C of those bytes plus 1<<32, or zero if that is not known.
+	Sum uint64 `json:"sum"`
+}
+
+// Extent returns that of a rank, which is empty if the run has not had it.
+func (o Output) Extent(rank int) (e Extent) {
+	if rank < len(o.Sizes) {
+		e.Size = o.Sizes[rank]
+	}
+	if rank < len(o.Sums) {
+		e.Sum = o.Sums[rank]
+	}
+	return e
+}
+
+// With returns the record with other extents for some ranks.
+func (o Output) With(extents map[int]Extent) Output {
+	n := len(o.Sizes)
+	for rank := range extents {
+		n = max(n, rank+1)
+	}
+	with := Output{o.Name, make([]int64, n), make([]uint64, n)}
+	for rank := range n {
+		e, ok := extents[rank]
+		if !ok {
+			e = o.Extent(rank)
+		}
+		with.Sizes[rank], with.Sums[rank] = e.Size, e.Sum
+	}
+	return with
 }
 
 // OutputPath is the file of a rank in the run at dir. The rank goes before the

@@ -17,8 +17,10 @@ import (
 type Identity struct {
 	ID     string `json:"id"`
 	Resume string `json:"resume"`
-	// Storage describes that other store, in the local folder's copy.
+	// In the local folder's record, Storage describes that other store, and Folder is
+	// where the last launch found the record.
 	Storage string `json:"storage,omitempty"`
+	Folder  Folder `json:"folder,omitzero"`
 }
 
 // A Stop records that the trainer ended the run by its own choice. It is stored
@@ -81,6 +83,41 @@ type Progress struct {
 	Waited     float64 `json:"waited_for_data"`
 	Saving     float64 `json:"saving"`
 	Evaluating float64 `json:"evaluating"`
+	// Batching describes the batch size.
+	Batching string `json:"batching,omitempty"`
+	// Silent lists the ranks that have stopped showing signs of life.
+	Silent []int   `json:"silent,omitempty"`
+	Outage *Outage `json:"outage,omitempty"`
+	Replay *Replay `json:"replay,omitempty"`
+}
+
+// An Outage is a fault of the store that a job is sitting out. While it lasts, rank 0
+// also keeps it in the run's own folder, where it can be read without the store.
+type Outage struct {
+	Attempt int       `json:"attempt"`
+	Since   time.Time `json:"since"`
+	Error   string    `json:"error"`
+	// Step is the last one done, and Saved that of the newest checkpoint, or -1.
+	Step  int64 `json:"step"`
+	Saved int64 `json:"saved_step"`
+}
+
+// A Replay is how the values that repeated steps have logged compare with the first time.
+type Replay struct {
+	// The steps from First to Last have been compared.
+	First int64 `json:"first_step"`
+	Last  int64 `json:"last_step"`
+	// Differences holds the first of each metric that has any.
+	Differences []Difference `json:"differences"`
+}
+
+// A Difference is a value that a repeated step has logged, and the one that it did before.
+// They are text, since JSON has no NaN.
+type Difference struct {
+	Metric string `json:"metric"`
+	Step   int64  `json:"step"`
+	Was    string `json:"was"`
+	Now    string `json:"now"`
 }
 
 // A Reach is the last step of an attempt, and when that ended.
@@ -123,7 +160,7 @@ type Policy struct {
 
 // A Record is one of those in a run's folder.
 type Record interface {
-	Identity | Stop | End | Command | Launch | Orders | Progress
+	Identity | Stop | End | Command | Launch | Orders | Progress | Outage
 }
 
 // Read returns the record in a file, or nil if there is no such file.

@@ -22,15 +22,18 @@ const (
 	IdentityName   = "run.json"
 	StopName       = "stop.json"
 	CommandName    = "command.json"
+	OutageName     = "outage.json"
 	SupervisorLock = "supervisor.lock"
 )
 
 // The items that a run adds to its checkpoints.
 const (
-	DataItem    = catalog.OwnPrefix + "data"
-	MetricsItem = catalog.OwnPrefix + "metrics"
-	HistoryItem = catalog.OwnPrefix + "history"
-	OutputItem  = catalog.OwnPrefix + "output" // only if the run has one
+	DataItem     = catalog.OwnPrefix + "data"
+	MetricsItem  = catalog.MetricsItem
+	HistoryItem  = catalog.OwnPrefix + "history"
+	OutputItem   = catalog.OwnPrefix + "output"   // only if the run has one
+	WitnessItem  = catalog.OwnPrefix + "witness"  // only if the loader calls a function of the user's
+	FinishedItem = catalog.OwnPrefix + "finished" // only if samples ahead are done
 )
 
 // JobLock is the name of a rank's lock.
@@ -41,14 +44,23 @@ func JobLock(rank int) string {
 	return fmt.Sprintf("job.%d.lock", rank)
 }
 
+// LockRank is the inverse of JobLock.
+func LockRank(name string) (rank int, ok bool) {
+	_, _ = fmt.Sscanf(name, "job.%d.lock", &rank)
+	return rank, JobLock(rank) == name
+}
+
+// JournalsDir is the folder of all journals in the run at dir.
+func JournalsDir(dir string) string { return filepath.Join(dir, "journal") }
+
 // JournalDir is the folder of a rank's journal in the run at dir.
 func JournalDir(dir string, rank int) string {
-	return filepath.Join(dir, "journal", fmt.Sprint("rank-", rank))
+	return filepath.Join(JournalsDir(dir), fmt.Sprint("rank-", rank))
 }
 
 // JournalRanks returns, in order, the ranks that have a journal in the run at dir.
 func JournalRanks(dir string) (found []int) {
-	entries, _ := os.ReadDir(filepath.Dir(JournalDir(dir, 0)))
+	entries, _ := os.ReadDir(JournalsDir(dir))
 	for _, e := range entries {
 		if rank, err := strconv.Atoi(strings.TrimPrefix(e.Name(), "rank-")); err == nil {
 			found = append(found, rank)

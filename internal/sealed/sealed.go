@@ -2,7 +2,7 @@
 // and their own checksum:
 //
 //	{
-//	  "format": 1,
+//	  "format": 2,
 //	  ...
 //	  "checksum": "0123456789abcdef"
 //	}
@@ -19,7 +19,6 @@ import (
 	"io"
 	"math/bits"
 	"slices"
-	"strconv"
 
 	"github.com/zeebo/xxh3"
 
@@ -28,7 +27,7 @@ import (
 
 // Format is the version of the records that this build writes, and the newest
 // that it reads.
-const Format = 1
+const Format = 2
 
 // maxSize keeps a wrong file from exhausting memory.
 const maxSize = 256 << 20
@@ -74,8 +73,10 @@ func intact(data []byte) bool {
 
 // version returns 0 if data does not state one.
 func version(data []byte) int {
-	if bytes.HasPrefix(data, fmt.Appendf(nil, "%s%d,", opening, Format)) {
-		return Format // without parsing all of a long record
+	for v := Format; v > 0; v-- {
+		if bytes.HasPrefix(data, fmt.Appendf(nil, "%s%d,", opening, v)) {
+			return v // without parsing all of a long record
+		}
 	}
 	var head struct{ Format int }
 	if json.Unmarshal(data, &head) != nil {
@@ -84,15 +85,17 @@ func version(data []byte) int {
 	return head.Format
 }
 
-// versionBitFlipped reports whether data is one bit from an intact record of ours.
+// versionBitFlipped reports whether data is one bit from an intact record of a
+// version that this build reads.
 func versionBitFlipped(data []byte) bool {
-	ours := strconv.Itoa(Format)[0]
-	if len(data) <= len(opening) || bits.OnesCount8(data[len(opening)]^ours) != 1 {
-		return false
-	}
 	mended := slices.Clone(data)
-	mended[len(opening)] = ours
-	return intact(mended)
+	for digit := byte('1'); digit <= '0'+Format && len(data) > len(opening); digit++ {
+		mended[len(opening)] = digit
+		if bits.OnesCount8(data[len(opening)]^digit) == 1 && intact(mended) {
+			return true
+		}
+	}
+	return false
 }
 
 // Write returns a callback for [storage.Backend.Put] that writes record.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/cairn/cairn/internal/testkit"
@@ -35,8 +36,8 @@ func TestEveryFlippedBitAndCutIsDamage(t *testing.T) {
 func TestAFutureVersionIsNotDamage(t *testing.T) {
 	data, err := Marshal(record{7})
 	testkit.Must(t, err)
-	for _, version := range []string{"2", "99"} {
-		_, err := Unmarshal[record](bytes.Replace(data, []byte("1"), []byte(version), 1))
+	for _, version := range []string{"4", "99"} {
+		_, err := Unmarshal[record](bytes.Replace(data, []byte(strconv.Itoa(Format)), []byte(version), 1))
 		testkit.WantError(t, err, "format version "+version, "upgrade")
 		testkit.Equal(t, errors.Is(err, ErrDamaged), false)
 	}

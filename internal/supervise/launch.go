@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cairn/cairn"
+	"github.com/cairn/cairn/internal/ranks"
 	"github.com/cairn/cairn/internal/rundir"
 )
 
@@ -98,8 +99,7 @@ func (l *launch) startRank(rank int) error {
 	cmd := exec.Command(l.command.Args[0], l.command.Args[1:]...)
 	cmd.Dir = l.command.Dir
 	if world := l.policy.Ranks; world > 0 {
-		cmd.Env = append(cmd.Environ(), fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", world),
-			fmt.Sprint("LOCAL_RANK=", rank), fmt.Sprint("LOCAL_WORLD_SIZE=", world))
+		cmd.Env = append(cmd.Environ(), ranks.LocalEnvironment(rank, world)...)
 	}
 	var label string
 	if l.policy.Ranks > 1 {

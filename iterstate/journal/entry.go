@@ -9,17 +9,21 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
+// contentsFollow stands where format 1 has the number of digests.
+const contentsFollow = -1
+
 func checkEntry(e iterstate.Entry) error {
 	n := len(e.IDs)
-	if len(e.Positions) != n || len(e.Sources) != 0 && len(e.Sources) != n || len(e.Digests) != 0 && len(e.Digests) != n {
-		return fmt.Errorf("a batch has %d ids, but %d positions, %d sources and %d digests", n, len(e.Positions), len(e.Sources), len(e.Digests))
+	if len(e.Positions) != n || len(e.Sources) != 0 && len(e.Sources) != n || len(e.Digests) != 0 && len(e.Digests) != n || len(e.Contents) != 0 && len(e.Contents) != n {
+		return fmt.Errorf("a batch has %d ids, but %d positions, %d sources and %d digests", n, len(e.Positions), len(e.Sources), max(len(e.Digests), len(e.Contents)))
 	}
 	return nil
 }
 
 // appendEntry encodes the start; the samples, each as its distance from the
 // position before and its id; the sources, each as its number in order of first
-// use and, on that use, its name; the digests; and the state.
+// use and, on that use, its name; if there are contents, -1 and those; the digests;
+// and the state.
 func appendEntry(b []byte, e iterstate.Entry) ([]byte, error) {
 	b = wire.AppendInt(wire.AppendInt(b, e.Start), len(e.IDs))
 	last := e.Start
@@ -34,6 +38,12 @@ func appendEntry(b []byte, e iterstate.Entry) ([]byte, error) {
 			b = wire.AppendInt(b, i)
 		} else {
 			b, names = wire.AppendBytes(wire.AppendInt(b, len(names)), name), append(names, name)
+		}
+	}
+	if len(e.Contents) > 0 {
+		b = wire.AppendInt(b, contentsFollow)
+		for _, digest := range e.Contents {
+			b = wire.AppendWord(b, digest)
 		}
 	}
 	b = wire.AppendInt(b, len(e.Digests))
@@ -60,7 +70,14 @@ func decodeEntry(value []byte) (e iterstate.Entry, err error) {
 		}
 		e.Sources = append(e.Sources, names[i])
 	}
-	for range r.Count() {
+	digests := r.Int()
+	if digests == contentsFollow {
+		for range n {
+			e.Contents = append(e.Contents, r.Word())
+		}
+		digests = r.Int()
+	}
+	for range min(digests, int64(n)+1) { // checkEntry refuses too many.
 		e.Digests = append(e.Digests, r.Word())
 	}
 	if err := errors.Join(e.State.UnmarshalBinary(r.Rest()), r.Finish(), checkEntry(e)); err != nil {

@@ -36,6 +36,9 @@ type Options struct {
 	// those of earlier ones. The journal's next free number is used if that
 	// is higher.
 	Attempt int
+	// CompareFrom is the first attempt with whose records a replay is compared, and
+	// CompareContentsFrom the first whose [iterstate.Entry.Contents] count in that.
+	CompareFrom, CompareContentsFrom int
 	// SyncEveryStep makes Consume wait for the disk.
 	SyncEveryStep bool
 	// MaxBytes caps the size of the records, 128 MiB by default. The oldest
@@ -128,13 +131,16 @@ type ConsumeOptions struct {
 	// Output is the size in bytes of the job's results so far, to which it can cut
 	// them back when it resumes. They must be durable before the call.
 	Output int64
+	// OutputSum is a checksum of those bytes, or zero for none.
+	OutputSum uint64
 }
 
 // Consume marks a recorded batch, given by the state after it, as the last of a
 // finished step. It costs one small write.
 func (j *Journal) Consume(after iterstate.State, opts ConsumeOptions) error {
 	err := j.cursor.advance(Mark{
-		Attempt: j.opts.Attempt, Step: cmp.Or(opts.Step, after.Step), Position: after.Position, Time: time.Now(), Output: opts.Output,
+		Attempt: j.opts.Attempt, Step: cmp.Or(opts.Step, after.Step), Position: after.Position, Time: time.Now(),
+		Output: opts.Output, OutputSum: opts.OutputSum,
 	})
 	if err == nil && j.opts.SyncEveryStep {
 		err = j.cursor.sync()
@@ -152,7 +158,7 @@ func (j *Journal) Sync() error { return j.wrap(j.cursor.sync()) }
 func (j *Journal) syncRegularly() {
 	tick := time.NewTicker(syncInterval)
 	defer tick.Stop()
-	for j.cursor.sync() == nil {
+	for j.db.fs.CheckOwned() == nil && j.cursor.sync() == nil {
 		select {
 		case <-j.stop:
 			return

@@ -25,8 +25,9 @@ type Mark struct {
 	Beat time.Time `json:"heartbeat,omitzero"`
 	// Busy is set if that sign said that none may follow for long, as in a save.
 	Busy bool `json:"busy,omitempty"`
-	// Output is that of [ConsumeOptions].
-	Output int64 `json:"output_bytes,omitempty"`
+	// Output and OutputSum are those of [ConsumeOptions].
+	Output    int64  `json:"output_bytes,omitempty"`
+	OutputSum uint64 `json:"-"`
 }
 
 func (m Mark) key() key { return key{m.Attempt, m.Position} }
@@ -59,7 +60,7 @@ func (s slot) encode(buf *[slotSize]byte) []byte {
 	for _, n := range [...]int64{s.seq, int64(s.Attempt), s.Step, s.Position, toNanos(s.Time), toNanos(s.Beat), s.Output} {
 		b = wire.AppendInt(b, n)
 	}
-	body := wire.AppendBool(b, s.Busy)[:slotSize-8]
+	body := wire.AppendWord(wire.AppendBool(b, s.Busy), s.OutputSum)[:slotSize-8]
 	return wire.AppendWord(body, xxh3.Hash(body))
 }
 
@@ -91,6 +92,7 @@ func decodeSlots(file []byte) (slots []slot, err error) {
 		r := wire.NewReader(body[len(cursorMagic)+1:])
 		s := slot{index: i, seq: r.Int(), Mark: Mark{Attempt: int(r.Int()), Step: r.Int(), Position: r.Int()}}
 		s.Time, s.Beat, s.Output, s.Busy = fromNanos(r.Int()), fromNanos(r.Int()), r.Int(), r.Bool()
+		s.OutputSum = r.Word()
 		slots = append(slots, s)
 	}
 	slices.SortStableFunc(slots, func(a, b slot) int { return cmp.Compare(b.seq, a.seq) })

@@ -82,6 +82,9 @@ func (j *Journal) recover() (err error) {
 	if err := storage.FromAfero(fsys, j.dir).Put(context.Background(), cursorName, freshCursor(j.found)); err != nil {
 		return err
 	}
+	if j.opts.FS == nil {
+		j.db.fs.OwnBy(cursorPath(j.dir)) // which each Open replaces
+	}
 	return j.db.use(func() (err error) {
 		j.cursor, err = openCursor(j.db.fs, j.dir, j.found)
 		return err

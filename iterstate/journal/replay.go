@@ -30,7 +30,7 @@ func (d *database) spans() (spans []key, err error) {
 // position, so batch and world size may have changed.
 func (j *Journal) checkReplay(entries []iterstate.Entry) error {
 	start, end := entries[0].Start, entries[len(entries)-1].State.Position
-	j.replays = slices.DeleteFunc(j.replays, func(last key) bool { return last.position <= start })
+	j.replays = slices.DeleteFunc(j.replays, func(last key) bool { return last.position <= start || last.attempt < j.opts.CompareFrom })
 	for _, last := range j.replays {
 		for row, err := range j.db.rows(key{last.attempt, start + 1}, key{attempt: last.attempt + 1}) {
 			if err != nil {
@@ -42,6 +42,9 @@ func (j *Journal) checkReplay(entries []iterstate.Entry) error {
 			}
 			if old.Start >= end || !slices.Equal(old.State.Pipeline, entries[0].State.Pipeline) {
 				break
+			}
+			if last.attempt < j.opts.CompareContentsFrom {
+				old.Contents = nil
 			}
 			for _, e := range entries {
 				if err := compare(old, e); err != nil {
@@ -64,6 +67,8 @@ func compare(old, now iterstate.Entry) error {
 			return fmt.Errorf("position %d held sample %v, and now it holds %v", p, sampleName(old, i), sampleName(now, k))
 		case len(old.Digests) > 0 && len(now.Digests) > 0 && old.Digests[i] != now.Digests[k]:
 			return fmt.Errorf("sample %v at position %d had the digest %#x, and now it has %#x", sampleName(old, i), p, old.Digests[i], now.Digests[k])
+		case len(old.Contents) > 0 && len(now.Contents) > 0 && old.Contents[i] != now.Contents[k]:
+			return fmt.Errorf("sample %v at position %d had another content", sampleName(old, i), p)
 		}
 	}
 	return nil

@@ -46,6 +46,9 @@ func (e *requestError) Is(target error) bool {
 	return false
 }
 
+// Permanent reports whether the service has answered, and would answer the same again.
+func (e *requestError) Permanent() bool { return e.status != 0 && !e.transient }
+
 // full goes by what compatible services answer, since S3 itself has no quotas.
 func (e *requestError) full() bool {
 	return e.status == http.StatusInsufficientStorage ||

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"time"
+
+	"github.com/cairn/cairn/internal/monitor"
 )
 
 // A retryPolicy has no state, so one outage takes nothing from the next.
@@ -28,8 +30,10 @@ func (p retryPolicy) patient() retryPolicy {
 func (p retryPolicy) do(ctx context.Context, request func(context.Context) error) error {
 	pause := p.firstPause
 	for attempt := 1; ctx.Err() == nil; attempt++ {
-		err := watch(ctx, p.stall, request)
+		// Bytes that are sent again are no progress.
+		err := watch(ctx, p.stall, attempt == 1, request)
 		if err == nil {
+			monitor.Moved(ctx)
 			return nil
 		}
 		if ctx.Err() != nil {
@@ -42,6 +46,7 @@ func (p retryPolicy) do(ctx context.Context, request func(context.Context) error
 		if attempt == p.attempts {
 			return fmt.Errorf("gave up after %d attempts: %w", attempt, failure)
 		}
+		monitor.Retrying(ctx, failure)
 		select {
 		case <-ctx.Done():
 		case <-time.After(pause/2 + rand.N(pause)): // Ranks must not return in step.

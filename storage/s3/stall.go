@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/cairn/cairn/internal/monitor"
 )
 
 // progressKey finds the func() that tells watch of traffic.
@@ -15,12 +17,17 @@ type progressKey struct{}
 
 // watch calls request, and cancels it once no byte has moved for the length of
 // limit. A deadline would not do: it also ends large transfers on slow links.
-func watch(ctx context.Context, limit time.Duration, request func(context.Context) error) error {
+func watch(ctx context.Context, limit time.Duration, first bool, request func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	timer := time.AfterFunc(limit, cancel)
 	defer timer.Stop()
-	err := request(context.WithValue(ctx, progressKey{}, func() { timer.Reset(limit) }))
+	err := request(context.WithValue(ctx, progressKey{}, func() {
+		timer.Reset(limit)
+		if first {
+			monitor.Moved(ctx)
+		}
+	}))
 	if err != nil && ctx.Err() != nil {
 		return &requestError{text: fmt.Sprintf("the connection was silent for %v", limit), transient: true}
 	}

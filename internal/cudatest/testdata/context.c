@@ -16,11 +16,19 @@ static bool initialized;
 static struct CUctx_st contexts[MAX_GPUS];
 static __thread CUcontext stack[MAX_DEPTH];
 static __thread int depth;
+static __thread CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+static bool disturbs_capture(const char *call) {
+  return strstr(call, "Alloc") || strstr(call, "Free") || strstr(call, "Query") || strstr(call, "Synchronize");
+}
 
 CUresult enter(const char *call, CUcontext *ctx) {
   if (depth == 0) return breach(call, "no context is current on this thread");
   *ctx = stack[depth - 1];
   if ((*ctx)->references == 0) return breach(call, "the current context was released");
+  if (settings.capturing && mode == CU_STREAM_CAPTURE_MODE_GLOBAL && disturbs_capture(call)) {
+    return breach(call, "it has invalidated the capture of a graph");
+  }
   TRY(health());
   return injected(true);
 }
@@ -107,9 +115,22 @@ CUresult cuCtxPopCurrent(CUcontext *out) {
   LOCK;
   if (depth == 0) return breach(__func__, "no context is current on this thread");
   CUcontext ctx = stack[--depth];
+  if (depth == 0 && mode != CU_STREAM_CAPTURE_MODE_GLOBAL) breach(__func__, "the thread is left in another capture mode");
   if (ctx->references > 0) ctx->pushes--;
   if (out) *out = ctx;
   return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *other) {
+  CUstreamCaptureMode was = mode;
+  mode = *other;
+  *other = was;
+  return CUDA_SUCCESS;
+}
+
+void testCapture(bool capturing) {
+  LOCK;
+  settings.capturing = capturing;
 }
 
 void testSetGPUs(int count) {

@@ -94,6 +94,7 @@ typedef struct {
   int gpus;
   size_t memory;   // of each GPU, and of the pinned memory beside it
   bool held;       // no job ends meanwhile
+  bool capturing;  // some thread captures a graph, in the global mode
   int64_t fail_in; // calls until one fails, if positive
   bool lasting;    // and all after it
 } Settings;

@@ -1,0 +1,125 @@
+package checkpoint_test
+
+import (
+	"errors"
+	"math"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/cairn/cairn/checkpoint"
+	"github.com/cairn/cairn/internal/simdisk"
+	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/storage"
+)
+
+func TestAStoreAloneRefusesANewNaN(t *testing.T) {
+	nan := float32(math.NaN())
+	w, mask := []float32{1, 2}, []float32{0, nan}
+	state := checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(w), "mask": checkpoint.TensorOf(mask)}}
+	f := open(t, simdisk.New(), 1)
+	testkit.Must(t, f.Save(t.Context(), 1, state))
+	mask[1] = 0
+	testkit.Must(t, f.Save(t.Context(), 2, state))
+
+	// The next program loads nothing, and so has only the store to go by.
+	f = open(t, f.disk, 1)
+	w[1], mask[1] = nan, nan
+	for step := int64(3); step < 6; step++ {
+		err := f.Save(t.Context(), step, state)
+		testkit.WantIs(t, err, checkpoint.ErrNaN)
+		testkit.WantError(t, err, `"model/w" had none before`, "step 2", "AllowNaN")
+	}
+	f.wantFolders("2.a1")
+
+	w[1] = float32(math.Inf(1))
+	state["new"] = checkpoint.Tensors{"unseen": checkpoint.TensorOf([]float32{nan})}
+	testkit.Must(t, f.Save(t.Context(), 6, state))
+}
+
+func TestANaNInOneShardIsRefusedOnAllRanks(t *testing.T) {
+	f := open(t, simdisk.New(), 0)
+	for _, err := range onRanks(t.Context(), onDisk(f.disk), checkpoint.Options{World: 2}, func(s *checkpoint.Store, rank int) error {
+		bits := []uint16{0x3f80}
+		state := checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorAs(checkpoint.BF16, bits).ShardOf([]int{2}, []int{rank})}}
+		testkit.Must(t, s.Save(t.Context(), 1, state))
+		bits[0] |= uint16(rank) * 0x7fc0
+		return s.Save(t.Context(), 2, state)
+	}) {
+		testkit.WantIs(t, err, checkpoint.ErrNaN)
+	}
+	f.wantFolders("1.a1")
+}
+
+func TestATensorFollowsItsVariable(t *testing.T) {
+	w := []int32{1, 2}
+	state := checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorVar(&w, 1, 2)}}
+	f := open(t, simdisk.New(), 0)
+	w = []int32{3, 4}
+	pending, err := f.SaveAsync(t.Context(), 1, state, checkpoint.Overlapped())
+	testkit.Must(t, err)
+	w = []int32{5, 6}
+	testkit.Must(t, pending.Wait(t.Context()))
+	_, err = f.Load(t.Context(), state)
+	testkit.Must(t, err)
+	testkit.Equal(t, w, []int32{3, 4})
+
+	w = append(w, 7)
+	testkit.WantError(t, f.Save(t.Context(), 2, state), "takes 8 bytes, but its slice has 12")
+}
+
+func TestAFullStoreFirstGivesUpWhatIsDueToBePruned(t *testing.T) {
+	const size = 100_000
+	save := func(f fixture, step int64) error {
+		data := make([]byte, size)
+		_, _ = rand.NewChaCha8([32]byte{byte(step)}).Read(data)
+		return f.Save(t.Context(), step, checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(data)}})
+	}
+	filled := func(keep int, room float64) fixture {
+		f := open(t, simdisk.New(), keep)
+		limitRoom(f.disk, int(room*size))
+		for step := range int64(keep) {
+			testkit.Must(t, save(f, step+1))
+		}
+		return f
+	}
+	f := filled(3, 3.6)
+	testkit.Must(t, errors.Join(save(f, 4), save(f, 5), save(f, 6)))
+	f.wantFolders("4.a1", "5.a1", "6.a1")
+	testkit.Equal(t, strings.Count(f.log.String(), "the store is full"), 1)
+
+	f = filled(1, 1.6)
+	testkit.WantIs(t, save(f, 2), storage.ErrFull)
+	f.wantFolders("1.a1")
+
+	f = filled(2, 2.6)
+	testkit.Edit(t, f.disk, file(2, weights), testkit.FlipBit)
+	testkit.WantIs(t, save(f, 3), storage.ErrFull)
+	f.wantFolders("1.a1", "2.a1")
+}
+
+func TestARehearsalFailsAsASaveWouldAndLeavesNothing(t *testing.T) {
+	f := open(t, simdisk.New(), 0)
+	large := checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(make([]byte, 100_000))}}
+	limitRoom(f.disk, 50_000)
+	testkit.WantIs(t, f.Save(t.Context(), 1, large, checkpoint.Rehearsal()), storage.ErrFull)
+	testkit.Must(t, f.Save(t.Context(), 1, modelAt(1).state(), checkpoint.Rehearsal()))
+	f.wantFolders()
+	_, err := open(t, f.disk, 0).load()
+	testkit.WantIs(t, err, checkpoint.ErrNotFound)
+	f.mustSave(1)
+}
+
+// limitRoom gives the disk a size, so that a file which is deleted makes room.
+func limitRoom(disk *simdisk.Disk, size int) {
+	disk.Intercept(func(op simdisk.Op) error {
+		if op.Name == "write" {
+			free := size
+			for _, used := range disk.Files() {
+				free -= used
+			}
+			disk.SetFree(int64(max(free, 0)))
+		}
+		return nil
+	})
+}

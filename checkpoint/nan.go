@@ -1,0 +1,172 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/cairn/cairn/internal/catalog"
+	"github.com/cairn/cairn/internal/safetensors"
+	"github.com/cairn/cairn/storage"
+)
+
+// A nanReport is what a rank knows of NaN in its tensors. Each is named after its item
+// and a slash.
+type nanReport struct {
+	Now []string `json:"now"`
+	// AtStart is that of the rank's baseline, if HasBaseline is set.
+	AtStart     []string `json:"at_start"`
+	HasBaseline bool     `json:"has_baseline"`
+}
+
+func (s *Store) findNaN(snap *snapshot) nanReport {
+	r := nanReport{Now: snap.withNaN()}
+	if b := s.baseline; b != nil {
+		r.AtStart, r.HasBaseline = b.nan, true
+	}
+	return r
+}
+
+// withNaN returns those of the rank's own tensors that hold NaN, unless they are marked.
+func (s *snapshot) withNaN() []string {
+	type chunk struct {
+		name  string
+		dtype DType
+		data  []byte
+	}
+	var chunks []chunk
+	for _, p := range s.parts {
+		for name, t := range s.own(p) {
+			if t.allowNaN || floatWidth(t.dtype) == 0 {
+				continue
+			}
+			for data := range slices.Chunk(t.data, copyChunk) {
+				chunks = append(chunks, chunk{p.entry.Name + "/" + name, t.dtype, data})
+			}
+		}
+	}
+	var mu sync.Mutex
+	found := make(map[string]bool)
+	inParallel(len(chunks), func(i int) {
+		if c := chunks[i]; safetensors.HasNaN(string(c.dtype), c.data) {
+			mu.Lock()
+			defer mu.Unlock()
+			found[c.name] = true
+		}
+	})
+	return slices.Sorted(maps.Keys(found))
+}
+
+// judgeNaN fails if a tensor holds NaN that never did. Otherwise it returns all that do
+// or did, for the manifest to hand on.
+func (s *Store) judgeNaN(ctx context.Context, receipts []receipt) ([]string, error) {
+	a := s.open
+	if a.nan == nil {
+		c, err := s.lastGood(ctx, catalog.OpenValues)
+		if err != nil {
+			return nil, err
+		}
+		if a.nan = setOf(nil); c != nil {
+			a.nan = setOf(c.NaN)
+		}
+	}
+	known, now := maps.Clone(a.nan), setOf(nil)
+	for _, r := range receipts {
+		maps.Copy(known, setOf(r.NaN.AtStart))
+		maps.Copy(now, setOf(r.NaN.Now))
+	}
+	maps.DeleteFunc(now, func(name string, _ bool) bool { return known[name] })
+	news := slices.Sorted(maps.Keys(now))
+	if len(news) > 0 && !receipts[0].NaN.HasBaseline {
+		var err error
+		if news, err = s.fromFirstWithoutNaN(ctx, news); err != nil {
+			return nil, err
+		}
+	}
+	if len(news) > 0 {
+		return nil, nanError(news, a.newest)
+	}
+	maps.Copy(known, now)
+	return slices.Sorted(maps.Keys(known)), nil
+}
+
+func nanError(names []string, lastGood int64) error {
+	which, good := fmt.Sprintf("%q", names[0]), "no step has been saved yet"
+	if len(names) > 1 {
+		which += fmt.Sprintf(" (and %d more)", len(names)-1)
+	}
+	if lastGood >= 0 {
+		good = fmt.Sprintf("the last good checkpoint is step %d", lastGood)
+	}
+	return fmt.Errorf("%w: %s had none before, so nothing was saved; %s; if the NaN is meant, mark the tensor AllowNaN", ErrNaN, which, good)
+}
+
+// lastGood returns the newest checkpoint of the lineage whose manifest is intact, or nil.
+func (s *Store) lastGood(ctx context.Context, open func(context.Context, storage.Backend, catalog.ID) (*catalog.Checkpoint, error)) (*catalog.Checkpoint, error) {
+	for _, id := range slices.Backward(s.open.lineage) {
+		if c, err := open(ctx, s.backend, id); !errors.Is(err, ErrDamaged) && !errors.Is(err, catalog.ErrGone) {
+			return c, err
+		}
+	}
+	return nil, nil
+}
+
+// fromFirstWithoutNaN returns the tensors from the first on that the newest checkpoint
+// holds without a NaN. It reads them, since format 1 does not say.
+func (s *Store) fromFirstWithoutNaN(ctx context.Context, names []string) ([]string, error) {
+	c, err := s.lastGood(ctx, catalog.Open)
+	if c == nil {
+		return nil, err
+	}
+	for i, name := range names {
+		if clean, err := holdsWithoutNaN(ctx, c, name); clean || err != nil {
+			return names[i:], err
+		}
+	}
+	return nil, nil
+}
+
+func holdsWithoutNaN(ctx context.Context, c *catalog.Checkpoint, path string) (bool, error) {
+	itemName, name, _ := strings.Cut(path, "/")
+	holds := false
+	for _, item := range c.Items {
+		at := slices.IndexFunc(item.Tensors, func(t catalog.Tensor) bool { return t.Name == name })
+		if item.Name != itemName || at < 0 {
+			continue
+		}
+		holds = true
+		for _, p := range item.Tensors[at].Pieces {
+			if nan, err := pieceHasNaN(ctx, c, item.Tensors[at].DType, p); nan || err != nil {
+				return false, err
+			}
+		}
+	}
+	return holds, nil
+}
+
+func pieceHasNaN(ctx context.Context, c *catalog.Checkpoint, dtype string, p catalog.Piece) (bool, error) {
+	size, _ := safetensors.Size(dtype, p.Shape) // checked with the manifest
+	window := make([]byte, min(size, copyChunk))
+	for at := int64(0); at < size; at += copyChunk {
+		data := window[:min(size-at, copyChunk)]
+		if err := c.Read(ctx, catalog.Spans{p.File: {{Start: p.Start + at, Data: data}}}); err != nil {
+			return false, err
+		}
+		if safetensors.HasNaN(dtype, data) {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+func setOf(names []string) map[string]bool {
+	set := make(map[string]bool, len(names))
+	for _, name := range names {
+		set[name] = true
+	}
+	return set
+}

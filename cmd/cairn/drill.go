@@ -1,0 +1,121 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"github.com/cairn/cairn/internal/prove"
+)
+
+func drillCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "drill [flags] -- COMMAND...",
+		Short: "Prove that your own trainer resumes exactly",
+		Long: `Run COMMAND for some steps: twice without a break, and once with two kills and
+resumes. After each step, compare the tracked state, the logged values, the batch
+and the output.
+
+Whatever folder and store COMMAND gives to cairn.Open, it gets a temporary folder
+instead, and it is killed before any code after its loop runs.
+
+The exit code is 0 if all is equal. Otherwise it is 1, and the first difference is
+put down to a non-deterministic trainer or to untracked state.`,
+		Example: `  cairn drill -- ./train
+  cairn drill --steps 200 --ranks 4 --ignore 'time/*' -- ./train --out runs/lm`,
+	}
+	out, flags := withOutput(cmd), cmd.Flags()
+	var opts prove.Options
+	flags.Int64Var(&opts.Steps, "steps", 30, "make `N` steps in each run")
+	flags.IntVar(&opts.Ranks, "ranks", 0, "start `N` local ranks")
+	flags.StringArrayVar(&opts.Ignore, "ignore", nil, "do not compare the metrics or items whose names match `PATTERN`, such as timings")
+	flags.SetInterspersed(false)
+	cmd.Args = func(_ *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return errors.New("give the command to run after --")
+		}
+		errs := []error{atLeast("steps", opts.Steps, prove.MinSteps)}
+		if flags.Changed("ranks") {
+			errs = append(errs, atLeast("ranks", opts.Ranks, 1))
+		}
+		return errors.Join(errs...)
+	}
+	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
+		supervisor, err := supervisorOptions(cmd)
+		if err != nil {
+			return err
+		}
+		opts.Command, opts.Guard = args, supervisor.Guard
+		opts.Say = func(text string) { fmt.Fprintln(cmd.ErrOrStderr(), "drill:", text) }
+		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+		defer stop()
+		result, err := prove.Run(ctx, opts)
+		if err != nil {
+			return err
+		}
+		if err := show(out, result, printDrill); err != nil || result.Verdict == prove.Exact {
+			return err
+		}
+		return errors.New("the drill has failed")
+	})
+	return cmd
+}
+
+func printDrill(t *table, r *prove.Result) {
+	d := r.Difference
+	if d == nil {
+		t.row(fmt.Sprintf("exact: resumed at %s %s, the trainer matches an unbroken run in all %d steps",
+			english.PluralWord(len(r.ResumedAt), "step", ""), strings.ReplaceAll(strings.Trim(fmt.Sprint(r.ResumedAt), "[]"), " ", " and "), r.Steps))
+		t.row("compared: " + itemsText(r.Compared))
+		return
+	}
+	where := fmt.Sprint("step ", d.Step)
+	if d.AtStart {
+		where += ", as the launch begins"
+	}
+	if r.Ranks > 1 {
+		where += fmt.Sprint(", on rank ", d.Rank)
+	}
+	if r.Verdict == prove.Nondeterministic {
+		t.row("non-deterministic: two runs differ although neither was resumed")
+	} else {
+		t.row(fmt.Sprintf("untracked state: unbroken runs agree, but the one resumed at step %d differs", r.ResumedAt[len(r.ResumedAt)-1]))
+	}
+	t.row(fmt.Sprintf("first difference: %s: %s", where, itemsText(d.Items)))
+	t.row(drillAdvice(r.Verdict, d))
+}
+
+func drillAdvice(verdict prove.Verdict, d *prove.Difference) string {
+	switch first := d.Items[0].Kind; {
+	case first == prove.Batch:
+		return "a function of the pipeline keeps state or draws from a shared generator: use Sample.Rand"
+	case verdict == prove.UntrackedState && d.AtStart:
+		return "that item does not come back as it was saved, or the program changes it before its loop"
+	case verdict == prove.UntrackedState:
+		return "track all that a step changes and a later one reads: optimizer moments, generators, schedules, counters"
+	case first == prove.Logged:
+		return "if that value is meant to vary, as a timing does, pass its name to --ignore"
+	}
+	return "seed each generator, and look for map iteration, goroutines and kernels that add in no fixed order"
+}
+
+func itemsText(items []prove.Item) string {
+	const shown = 8
+	var names []string
+	for _, item := range items[:min(len(items), shown)] {
+		if item.Kind == prove.Tracked || item.Kind == prove.Logged {
+			names = append(names, fmt.Sprintf("%s %q", item.Kind, item.Name))
+		} else {
+			names = append(names, "the "+item.Name)
+		}
+	}
+	if len(items) > shown {
+		names = append(names, fmt.Sprintf("and %d more", len(items)-shown))
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,76 @@
+package loader
+
+import (
+	"context"
+
+	"github.com/cairn/cairn/batching"
+	"github.com/cairn/cairn/internal/foreign"
+	"github.com/cairn/cairn/internal/hosting"
+	"github.com/cairn/cairn/iterstate"
+)
+
+// A testimony is what a [hosting.Witness] is made from.
+type testimony struct {
+	before   iterstate.State
+	entry    iterstate.Entry
+	collated uint64
+}
+
+func (t testimony) witness(l layout) *hosting.Witness {
+	return &hosting.Witness{
+		Before: t.before, Size: int(l.next(t.before).size),
+		Positions: t.entry.Positions, IDs: t.entry.IDs, Contents: t.entry.Contents, Collated: t.collated,
+	}
+}
+
+func (l *Loader[D]) lastWitness() *hosting.Witness {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case !l.layout.witnessed:
+		return nil
+	case len(l.testimony.entry.Contents) == 0:
+		return new(hosting.Witness)
+	}
+	return l.testimony.witness(l.layout)
+}
+
+// remake cuts the batch as the witness's own rank, world and batch size did. It returns
+// nil if the loader makes no witnesses.
+func (l *Loader[D]) remake(ctx context.Context, w hosting.Witness) (*hosting.Witness, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	then := l.layout
+	if !then.witnessed {
+		return nil, nil
+	}
+	then.rank, then.world, then.lanes, then.uneven = int64(w.Before.Rank), int64(w.Before.World), w.Before.LaneCount, w.Before.Uneven
+	then.schedule, then.tail, then.omitted = batching.Schedule{Final: w.Size}, KeepTail, nil
+	t, err := l.testify(ctx, then, w.Before)
+	if err != nil {
+		return nil, err
+	}
+	return t.witness(then), nil
+}
+
+// testify loads the batch after a state, in a pass of its own.
+func (a *assembler[T, D]) testify(ctx context.Context, l layout, before iterstate.State) (t testimony, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	p := a.begin(l, before)
+	defer func() {
+		cancel()
+		_ = p.close() // The loader's own pass reports such a fault.
+	}()
+	err = foreign.Call(func() error {
+		j, err := p.next(ctx, inTurn)
+		if err == nil {
+			err = j.load(ctx, 0, j.size)
+		}
+		if err == nil {
+			err = j.finish()
+			t = testimony{before, j.entry, j.collated}
+		}
+		return err
+	})
+	return t, err
+}
