@@ -5,7 +5,6 @@ go 1.26.0
 require (
 	github.com/gomlx/gomlx v0.27.2
 	github.com/cairn/cairn v0.0.0-00010101000000-000000000000
-	github.com/x448/float16 v0.8.4
 	github.com/zeebo/xxh3 v1.1.0
 )
 
@@ -46,6 +45,7 @@ require (
 	github.com/prometheus/procfs v0.10.1 // indirect
 	github.com/rogpeppe/go-internal v1.16.0 // indirect
 	github.com/spf13/afero v1.15.0 // indirect
+	github.com/x448/float16 v0.8.4 // indirect
 	go.uber.org/goleak v1.3.0 // indirect
 	go.yaml.in/yaml/v3 v3.0.6 // indirect
 	golang.org/x/exp v0.0.0-20260218203240-3dfff04db8fa // indirect

@@ -2,14 +2,10 @@ package gomlx
 
 import (
 	"fmt"
-	"math"
-	"slices"
 
 	"github.com/gomlx/gomlx/pkg/core/dtypes"
-	"github.com/gomlx/gomlx/pkg/core/dtypes/bfloat16"
 	"github.com/gomlx/gomlx/pkg/core/shapes"
 	"github.com/gomlx/gomlx/pkg/core/tensors"
-	"github.com/x448/float16"
 
 	"github.com/cairn/cairn/checkpoint"
 )
@@ -53,21 +49,3 @@ func adopt(raw checkpoint.RawTensor) (*tensors.Tensor, error) {
 	}
 	return nil, fmt.Errorf("GoMLX has no tensors of %s", raw.DType)
 }
-
-func hasNaN(t *tensors.Tensor) (found bool, err error) {
-	err = t.ConstFlatData(func(flat any) {
-		switch flat := flat.(type) {
-		case []float32:
-			found = slices.ContainsFunc(flat, isNaN)
-		case []float64:
-			found = slices.ContainsFunc(flat, isNaN)
-		case []float16.Float16:
-			found = slices.ContainsFunc(flat, float16.Float16.IsNaN)
-		case []bfloat16.BFloat16:
-			found = slices.ContainsFunc(flat, func(x bfloat16.BFloat16) bool { return isNaN(x.Float32()) })
-		}
-	})
-	return found, err
-}
-
-func isNaN[F float32 | float64](x F) bool { return math.IsNaN(float64(x)) }

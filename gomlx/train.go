@@ -38,6 +38,9 @@ type Options struct {
 	// an error, with or without a resume, since a resume could not tell it from a
 	// change to the model. The variables are saved all the same.
 	Varies func(name string) bool
+	// AllowNaN, if set, picks the variables that may come to hold NaN. In any other,
+	// that fails the save with [checkpoint.ErrNaN].
+	AllowNaN func(name string) bool
 }
 
 // Train runs a GoMLX loop for a new trainer inside a run that has not started.
@@ -69,9 +72,9 @@ func Train(ctx context.Context, run *cairn.Run, trainer *train.Trainer, data *lo
 		model:    &model{trainer: trainer, varies: opts.Varies},
 		averages: &averages{trainer: trainer},
 	}
-	run.Track(variablesItem, t.model.loaded.item(t.model.all))
+	run.Track(variablesItem, t.model.loaded.item(t.model.all, opts.AllowNaN))
 	run.Track(layoutItem, checkpoint.JSON(&t.model.layout))
-	run.Track(averagesItem, t.averages.loaded.item(t.averages.all))
+	run.Track(averagesItem, t.averages.loaded.item(t.averages.all, func(string) bool { return true })) // as a metric of no samples is
 	run.Track(loopStepItem, checkpoint.JSON(&t.loopStep))
 	steps, err := cairn.Start(ctx, run, data)
 	if err != nil {

@@ -178,12 +178,12 @@ func TestNaNIsNotSaved(t *testing.T) {
 		bad := j.at(8, func(_ *cairn.Run, loop *train.Loop) error {
 			return tensors.MutableFlatData(variable(loop.Trainer, weightsName).MustValue(), func(w []float32) { w[3] = float32(math.NaN()) })
 		})
-		log := new(testkit.Buffer)
-		bad.opts.Logger = log.Warnings()
-		testkit.WantError(t, bad.launch(t.Context()).err, "step 9: batch loss is NaN")
-		testkit.WantText(t, log.String(), "going on without a checkpoint", weightsName, "holds NaN")
-		bad.opts.MaxSteps = 8
-		testkit.WantIs(t, bad.launch(t.Context()).err, checkpoint.ErrVetoed)
+		err := bad.launch(t.Context()).err
+		testkit.WantIs(t, err, checkpoint.ErrNaN)
+		testkit.WantError(t, err, weightsName, "last good checkpoint is step 4")
+		meant := newJob(t.TempDir(), 8)
+		meant.hooks, meant.train.AllowNaN = bad.hooks, func(name string) bool { return name == weightsName }
+		testkit.Must(t, meant.launch(t.Context()).err)
 		testkit.Equal(t, j.wantExact(t).trained[0], 4)
 	})
 }

@@ -16,17 +16,17 @@ type namedVariables = iter.Seq2[string, *mlcontext.Variable]
 type stash map[string]checkpoint.RawTensor
 
 // item returns a checkpoint item that saves the variables and loads into s.
-func (s *stash) item(variables namedVariables) checkpoint.Item {
+func (s *stash) item(variables namedVariables, allowNaN func(name string) bool) checkpoint.Item {
 	return checkpoint.TensorFuncs(
 		func() (ts checkpoint.Tensors, err error) {
-			err = guard(func() (err error) { ts, err = views(variables); return err })
+			err = guard(func() (err error) { ts, err = views(variables, allowNaN); return err })
 			return ts, err
 		},
 		func(loaded map[string]checkpoint.RawTensor) error { *s = loaded; return nil },
 	)
 }
 
-func views(variables namedVariables) (checkpoint.Tensors, error) {
+func views(variables namedVariables, allowNaN func(name string) bool) (checkpoint.Tensors, error) {
 	ts := make(checkpoint.Tensors)
 	for name, v := range variables {
 		if _, twice := ts[name]; twice {
@@ -34,29 +34,16 @@ func views(variables namedVariables) (checkpoint.Tensors, error) {
 		}
 		value, err := v.Value()
 		if err == nil {
-			err = checkWeights(v)
-		}
-		if err == nil {
 			ts[name], err = view(value)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("variable %q: %w", name, err)
 		}
+		if allowNaN != nil && allowNaN(name) {
+			ts[name] = ts[name].AllowNaN()
+		}
 	}
 	return ts, nil
-}
-
-// checkWeights vetoes the save of a step whose loss was finite but whose
-// gradients were not. GoMLX notices that only in the step after.
-func checkWeights(v *mlcontext.Variable) error {
-	if !v.Trainable {
-		return nil
-	}
-	found, err := hasNaN(v.MustValue())
-	if found {
-		return fmt.Errorf("%w: it holds NaN", checkpoint.ErrVetoed)
-	}
-	return err
 }
 
 // put moves a tensor from the stash to a variable, which it creates if need be.
