@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/spf13/afero"
 
@@ -15,6 +16,13 @@ import (
 )
 
 const tailName = "metrics-%06d.tail"
+
+// A write would be a fifth of all that cairn adds to a step. So only the steps that a resume
+// repeats first, those just after a save, are written at once. Later ones go in groups.
+const (
+	eagerSteps = 64
+	groupTime  = 250 * time.Millisecond
+)
 
 // A Tail is a local file with an attempt's entries that are in no segment yet, so that
 // they outlive a kill and the steps that are repeated can be compared with them. It is a
@@ -27,6 +35,10 @@ type Tail struct {
 	file   afero.File // nil before the first entry
 	size   int64
 	failed bool
+
+	steps   int     // since the last save
+	waiting Entries // not written since that time
+	since   time.Time
 }
 
 // OpenTail returns the tail of an attempt in dir. It first stores as segments what earlier
@@ -61,8 +73,27 @@ func decodeTail(data []byte) (all Entries) {
 	}
 }
 
-func (t *Tail) add(es Entries) {
-	if t == nil || t.failed || len(es) == 0 {
+// add takes the entries of a step.
+func (t *Tail) add(step Entries) {
+	if t == nil || len(step) == 0 {
+		return
+	}
+	t.steps++
+	t.waiting = append(t.waiting, step...)
+	if t.steps <= eagerSteps || t.steps%eagerSteps == 0 || time.Since(t.since) >= groupTime {
+		t.write(t.waiting)
+	}
+}
+
+func (t *Tail) noteSave() {
+	if t != nil {
+		t.steps = 0
+	}
+}
+
+func (t *Tail) write(es Entries) {
+	t.waiting, t.since = t.waiting[:0], time.Now()
+	if t.failed || len(es) == 0 {
 		return
 	}
 	var err error
@@ -81,7 +112,7 @@ func (t *Tail) add(es Entries) {
 func (t *Tail) reset(es Entries) {
 	if t != nil && t.file != nil {
 		t.size, t.failed = 0, t.file.Truncate(0) != nil
-		t.add(es)
+		t.write(es)
 	}
 }
 

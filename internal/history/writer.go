@@ -78,6 +78,7 @@ func (w *Writer) Unstored() Entries {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.tail.noteSave()
 	if len(w.open)-w.stored > maxCarried {
 		w.hurry()
 	}
