@@ -15,6 +15,7 @@ import (
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
+	"github.com/cairn/cairn/internal/inspect"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
 )
@@ -33,7 +34,7 @@ func faultyMain() {
 	var j faultyJob
 	flags := flag.NewFlagSet("faulty", flag.ExitOnError)
 	flags.StringVar(&j.dir, "dir", "", "the run")
-	flags.StringVar(&j.store, "store", "", "a folder for the checkpoints")
+	flags.StringVar(&j.store, "store", "", "a folder or URL for the checkpoints")
 	flags.Int64Var(&j.opts.MaxSteps, "steps", 0, "the last step")
 	flags.Int64Var(&j.opts.SaveEvery, "save-every", 0, "steps between checkpoints")
 	flags.DurationVar(&j.pause, "pause", 5*time.Millisecond, "how long a step takes")
@@ -69,7 +70,7 @@ func hangForever() { time.Sleep(time.Hour) }
 
 func (j *faultyJob) train(ctx context.Context) (err error) {
 	if j.store != "" {
-		if j.opts.Storage, err = storage.Dir(j.store); err != nil {
+		if j.opts.Storage, err = inspect.OpenStorage(ctx, j.store); err != nil {
 			return err
 		}
 	}
