@@ -6,6 +6,8 @@
 // one program serves the first launch and every resume. Code that cannot give
 // up its loop uses [Start] instead.
 //
+// `cairn drill -- ./train` proves that the program resumes exactly.
+//
 // Package loader orders the data, and package checkpoint says how each kind of
 // state is stored. Both also work without a run. Package dataset reads files of
 // samples, device moves batches to a GPU, and storage/s3 keeps a run in a bucket.

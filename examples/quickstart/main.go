@@ -36,8 +36,8 @@ func train(ctx context.Context, dir string, steps int64) error {
 	}
 	defer run.Close()
 
-	w := make([]float64, 2) // the slope and the intercept, restored in place
-	run.Track("model", checkpoint.Tensors{"w": checkpoint.TensorOf(w)})
+	w := make([]float64, 2) // the slope and the intercept
+	run.Track("model", checkpoint.Tensors{"w": checkpoint.TensorVar(&w)})
 
 	data, err := loader.New(loader.FromSlice(points()).Shuffle(42).Repeat(loader.Forever), loader.Options{Batch: 16})
 	if err != nil {
