@@ -107,6 +107,8 @@ func (l *launch) wish() ranks.Wish {
 		return ranks.Preempt
 	case r.saveWanted.Swap(false):
 		return ranks.Save
+	case l.saves.failure != nil:
+		return ranks.Report
 	case l.saves.cadence.firstIsDue() && r.home.store.Fault().Err == nil:
 		if r.opts.SaveAuto {
 			return ranks.Save
@@ -114,8 +116,6 @@ func (l *launch) wish() ranks.Wish {
 		return ranks.Rehearse
 	case l.dueByClock() && (l.peers.voter == nil || r.home.store.Down() == nil):
 		return ranks.SaveSoon
-	case l.saves.failure != nil:
-		return ranks.Report
 	}
 	return ranks.Nothing
 }

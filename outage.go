@@ -76,10 +76,10 @@ func (l *launch) postpone(ctx context.Context, cause error) error {
 		o.since = cmp.Or(r.home.store.Fault().Since, now)
 	}
 	o.pause = min(max(4*o.pause, firstRetry), maxRetry)
-	if r.home.store.Down() != nil {
-		o.pause = maxIdleRetry // A try costs nothing until the store is back.
-	}
 	o.retryAt = now.Add(o.pause)
+	if r.home.store.Down() != nil {
+		o.pause, o.retryAt = 0, now.Add(maxIdleRetry) // A try costs nothing until the store is back.
+	}
 	l.progress.savesFail(o.since, cause)
 
 	failing, atRisk := time.Since(o.since), r.Step()-max(l.saves.newest, 0)
@@ -116,7 +116,7 @@ func (l *launch) persist(ctx context.Context, write func() error) error {
 		select {
 		case <-ctx.Done():
 			return errors.Join(err, ctx.Err())
-		case <-time.After(min(l.saves.outage.pause, maxIdleRetry)):
+		case <-time.After(min(time.Until(l.saves.outage.retryAt), maxIdleRetry)):
 		}
 	}
 }

@@ -107,7 +107,9 @@ func TestAJobTrainsOnWhileItsStoreIsDown(t *testing.T) {
 			testkit.Equal(t, o.want(t, 1, 90, nil).weights, o.reference(t, 90))
 			testkit.Equal(t, time.Since(o.start), 90*time.Second)
 			saved := savedSteps(t, o.store)
-			testkit.Equal(t, saved[0] == 10 && saved[1] >= 60 && saved[1] <= 66, true)
+			if saved[0] != 10 || saved[1] < 59 || saved[1] > 66 {
+				t.Errorf("mode %d: saved %v", opts.SaveMode, saved)
+			}
 			testkit.WantText(t, o.log.String(), "cannot save", "steps_at_risk=4", "connection refused", "the store works again")
 		})
 	}
@@ -160,6 +162,23 @@ func outlast(t *testing.T, opts cairn.Options) {
 			return
 		}
 	}
+}
+
+func TestSavesInTheBackgroundAreNotRetriedAtEveryStep(t *testing.T) {
+	duringOutage(t, cairn.Options{SaveInterval: time.Minute, SaveMode: cairn.Async, MaxSteps: 900}, 0, 0, nil, func(t *testing.T, o outageJob) {
+		tries := 0
+		o.opts.Healthy = func() error { tries++; return nil }
+		o.opts.Storage = flaky{o.store, func(_ context.Context, name string) error {
+			if strings.Contains(name, ".safetensors") && time.Since(o.start) < 10*time.Minute {
+				return errRefused
+			}
+			return nil
+		}}
+		o.want(t, 1, 900, nil)
+		if tries > 50 {
+			t.Errorf("the state was copied %d times", tries)
+		}
+	})
 }
 
 func TestTheLastSaveWaitsForTheStore(t *testing.T) {

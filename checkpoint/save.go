@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,6 +61,9 @@ func (s *Store) newRequest(step int64, state State, opts []SaveOption) *request 
 	}
 	if r.err = state.check(); r.err == nil && step < 0 {
 		r.err = errors.New("a step cannot be negative")
+	}
+	if r.err == nil {
+		r.err = s.backend.Down() // which spares the copy
 	}
 	if r.err == nil && s.healthy != nil {
 		if err := s.healthy(); err != nil {
@@ -131,7 +133,7 @@ func (s *Store) save(ctx context.Context, r *request) error {
 func (s *Store) trySave(ctx context.Context, r *request) (again bool, _ error) {
 	a := s.open
 	id := catalog.ID{Step: r.step, Attempt: a.record.Number}
-	w, err := &writer{}, cmp.Or(r.err, s.backend.Down())
+	w, err := &writer{}, r.err
 	// The other ranks may stumble over the files of an earlier try while those are removed.
 	littered := a.tried == id
 	a.tried = id

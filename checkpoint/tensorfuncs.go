@@ -25,6 +25,9 @@ type RawTensor struct {
 // [Store.SaveAsync] returns, or until [Pending.Fence]. [Store.Prepare] does not
 // call save, so the first asynchronous save takes longer than the rest.
 //
+// A run also calls save before its first step, when it may fail or return no tensors,
+// and once more for its first save.
+//
 // load is given all that the item holds, and may keep or change the map. It is
 // called only once the whole checkpoint has passed its checksums. Whether the
 // tensors fit the program is for it to check.
