@@ -195,7 +195,7 @@ func TestWarmUpsAndFrozenStateStillWork(t *testing.T) {
 	for _, c := range []struct {
 		every, idle int64
 		tensor      func(*[]float64) checkpoint.Tensor
-	}{{1, 3, view}, {10, 99, variable}, {200, 150, view}, {10, 1000, frozen}} {
+	}{{1, 3, view}, {10, 200, variable}, {200, 150, view}, {10, 1000, frozen}} {
 		j, _ := withWeights(simdisk.New(), cairn.Options{SaveEvery: c.every, MaxSteps: 210}, c.tensor, after(c.idle))
 		j.want(t, 1, 210, nil)
 	}
@@ -209,8 +209,25 @@ func TestWarmUpsAndFrozenStateStillWork(t *testing.T) {
 		testkit.Equal(t, j.saved(t)[0], 4)
 	})
 	// A variable that is never updated is no warm-up in the end.
-	j, _ := withWeights(simdisk.New(), cairn.Options{SaveEvery: 60}, variable, after(1000))
-	testkit.WantError(t, j.launch(t.Context()).err, "saving step 120", "other variables", "checkpoints after step 0 hold the same values")
+	j, _ := withWeights(simdisk.New(), cairn.Options{SaveEvery: 600}, variable, after(5000))
+	testkit.WantError(t, j.launch(t.Context()).err, "saving step 1200", "other variables", "checkpoints after step 0 hold the same values")
+}
+
+func TestUnchangedTensorsAreJudgedOverAllLaunches(t *testing.T) {
+	// A rate that has decayed to zero must not fail a resume, as it would not an unbroken run.
+	j, _ := withWeights(simdisk.New(), cairn.Options{SaveEvery: 10, MaxSteps: 90}, view, func(step int64, w []float64) []float64 {
+		w[0] += float64(max(80-step, 0))
+		return w
+	})
+	j.want(t, 1, 90, nil)
+	j.opts.MaxSteps = 120
+	j.want(t, 91, 120, nil)
+
+	// Nor may a stale view pass because each launch is short.
+	j, _ = withWeights(simdisk.New(), cairn.Options{MaxSteps: 3}, view, reassign)
+	j.want(t, 1, 3, nil)
+	j.opts.MaxSteps = 5
+	testkit.WantError(t, j.launch(t.Context()).err, "after 5 steps", "w = update(w)", "checkpoints after step 0")
 }
 
 func TestScoresCompeteOnlyWithinOneMetric(t *testing.T) {

@@ -35,7 +35,7 @@ func (t *tracer) took(ids []int64, data source) {
 	}
 	t.batch = keyed.Hash(t.batch, digest.Content(ids))
 	if w := hosting.Of(data).Witness(); w != nil {
-		t.batch = keyed.Hash(t.batch, digest.Content(w.Contents), w.Collated)
+		t.batch = keyed.Hash(t.batch, digest.Content(w.Contents))
 	}
 }
 
@@ -77,7 +77,7 @@ func (l *launch) holdForDrill(ctx context.Context) error {
 	if err == nil && t.SaveAt == 0 && l.began == 0 && l.ended == nil {
 		// Steps that change nothing prove nothing.
 		if err = r.store.CheckChanged(ctx, r.tracked); err != nil {
-			err = fmt.Errorf("cairn: after the %d steps of the drill, %w", r.Step(), err)
+			err = fmt.Errorf("cairn: after the %d steps of the drill, %w; for a longer warm-up, raise --steps", r.Step(), err)
 		}
 	}
 	if err == nil {

@@ -48,7 +48,11 @@ func (j *runJournal) openJournal(h home, opts journal.Options) (damage *journal.
 
 func (j *runJournal) judge(err error) error {
 	if errors.Is(err, journal.ErrDiverged) {
-		return fmt.Errorf("%w, or %s", err, acceptRemedy(j.runDir))
+		remedy := acceptRemedy(j.runDir)
+		if !j.required {
+			remedy = "remove the journal, or " + remedy
+		}
+		return fmt.Errorf("%w; if the change is meant, %s", err, remedy)
 	}
 	if err == nil || j.required {
 		return err

@@ -151,6 +151,9 @@ func (l *launch) finishStep(ctx context.Context) error {
 	if err := l.recordStop(ctx, step); err != nil {
 		return err
 	}
+	if err := l.recordWitness(ctx); err != nil {
+		return fmt.Errorf("cairn: finishing step %d: %w", step, foreign.HideEOF(err))
+	}
 	if err := l.journal.consume(step, after, written); err != nil {
 		return fmt.Errorf("cairn: finishing step %d: %w", step, err)
 	}

@@ -120,7 +120,10 @@ func TestRanksTrainOnWhileTheirStoreIsDown(t *testing.T) {
 		opts.MaxSteps, opts.Keep = 200, checkpoint.KeepAll
 		// The outage begins between two saves.
 		duringOutage(t, opts, 15500*time.Millisecond, 135*time.Second, refusing, func(t *testing.T, o outageJob) {
-			for _, res := range o.onRanks(t.Context(), 3, func(int, *job) {}) {
+			// As in data-parallel training, only rank 0 has files to write.
+			for _, res := range o.onRanks(t.Context(), 3, func(_ int, j *job) {
+				j.untracked, j.setUp = true, func(run *cairn.Run) { run.Track("x", checkpoint.JSON(new(int))) }
+			}) {
 				testkit.Must(t, res.err)
 				testkit.Equal(t, len(res.steps), 200)
 			}

@@ -104,7 +104,7 @@ func (l *launch) meetForSave(ctx context.Context) (*rundir.Output, error) {
 		return nil, nil
 	}
 	own, failure := o.Sync()
-	failure = cmp.Or(failure, o.CheckInPlace(), l.run.home.store.Down())
+	failure = cmp.Or(failure, o.CheckInPlace(), l.peers.group.TryStore(ctx))
 	saved, err := ranks.Decide(ctx, l.peers.group, "save", own, failure, func(all []rundir.Extent, err error) (rundir.Output, error) {
 		return l.outputAtStart.With(maps.Collect(slices.All(all))), err
 	})

@@ -382,7 +382,10 @@ func TestDamagedOutputIsFoundAndNotBuiltOn(t *testing.T) {
 				return fmt.Sprint(report.OK, report.Parts)
 			}
 			testkit.WantText(t, faults(), "true", "output/rows.rank-0.txt")
-			damage(filepath.Join(j.dir, "output", "rows.rank-0.txt"))
+			path := filepath.Join(j.dir, "output", "rows.rank-0.txt")
+			testkit.Edit(t, afero.NewOsFs(), path, func(b []byte) []byte { return append(b, '\n') })
+			testkit.WantText(t, faults(), fmt.Sprint(breakAt != 0)) // A killed step may leave more.
+			damage(path)
 			testkit.WantText(t, faults(), "false", name)
 			j.opts.MaxSteps = 12
 			j.wantRefusal(t, "rows.rank-0.txt", "damaged", name)

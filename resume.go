@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"slices"
 	"time"
 
@@ -54,7 +55,7 @@ type found struct {
 
 // nothingFound has room for each of the optional items.
 func nothingFound() found {
-	return found{ownItems: ownItems{output: new(rundir.Output), witness: new(hosting.Witness), finished: new(finished.Set)}}
+	return found{ownItems: ownItems{output: new(rundir.Output), witness: new(hosting.Witness), finished: new(finished.Set), unchangedSince: new(int64(math.MaxInt64))}}
 }
 
 // resume restores the tracked state and the loader, and records the attempt.
@@ -99,7 +100,7 @@ func (l *launch) resume(ctx context.Context) error {
 	if err := l.openOutput(ctx, output); err != nil {
 		return err
 	}
-	l.began = base.step
+	l.began, l.unchanged.since = base.step, min(*f.unchangedSince, base.step)
 	r.step.Store(base.step)
 	r.logbook.restore(base.step, f.metrics)
 	if r.opts.Rank == 0 {
@@ -142,6 +143,9 @@ func (l *launch) load(ctx context.Context) (f found, err error) {
 	}
 	if l.orders.change, err = l.findChange(ctx, *f.witness); err != nil {
 		return f, err
+	}
+	if c := l.orders.change; c.Text != "" && c.SinceAccepted {
+		l.orders.accepting = false
 	}
 	if l.orders.changeSince(f.data, 0) == nil {
 		l.witness = *f.witness

@@ -51,9 +51,10 @@ type ownItems struct {
 	metrics map[string]metrics.Summary
 	history history.Entries // that are in no segment yet
 	// These are nil for a save without them.
-	output   *rundir.Output
-	witness  *hosting.Witness
-	finished *finished.Set
+	output         *rundir.Output
+	witness        *hosting.Witness
+	finished       *finished.Set
+	unchangedSince *int64
 }
 
 func (o *ownItems) with(tracked checkpoint.State) checkpoint.State {
@@ -70,6 +71,9 @@ func (o *ownItems) with(tracked checkpoint.State) checkpoint.State {
 	if o.finished != nil {
 		state[rundir.FinishedItem] = checkpoint.Optional(checkpoint.FromRankZero(checkpoint.JSON(o.finished)))
 	}
+	if o.unchangedSince != nil {
+		state[rundir.UnchangedItem] = checkpoint.Optional(checkpoint.FromRankZero(checkpoint.JSON(o.unchangedSince)))
+	}
 	return state
 }
 
@@ -84,6 +88,9 @@ func (l *launch) ownItems(output *rundir.Output) *ownItems {
 	}
 	if ahead := l.finished.From(l.position.Position); len(ahead) > 0 {
 		own.finished = &ahead
+	}
+	if !l.unchanged.disproved && len(l.run.tracked) > 0 {
+		own.unchangedSince = &l.unchanged.since
 	}
 	return own
 }
@@ -240,7 +247,10 @@ func (l *launch) prepareSave(ctx context.Context, req saveRequest) (*ownItems, e
 	if err != nil {
 		return nil, err
 	}
-	return l.ownItems(output), l.checkChanged(ctx, req)
+	if err := l.checkChanged(ctx, req); err != nil {
+		return nil, err
+	}
+	return l.ownItems(output), nil
 }
 
 // saveAsync begins a save that outlives ctx. Only the wait for its copy, which a

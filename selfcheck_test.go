@@ -72,6 +72,26 @@ func TestAChangedFunctionIsRefusedUntilItIsAccepted(t *testing.T) {
 	}
 }
 
+func TestACursorIsCheckedBeforeItsFirstCheckpoint(t *testing.T) {
+	j := onRealDisk(t, cairn.Options{Resume: cairn.FromCursor, MaxSteps: 10})
+	j.src, j.load = loader.From(numbers(100)), loader.Options{Batch: 4}
+	// The job ends while it loads a batch, so none is repeated.
+	first := j
+	first.src = loader.Map(j.src, func(_ loader.Sample, id int64) (int64, error) {
+		if id == 20 {
+			return 0, errBreak
+		}
+		return id, nil
+	})
+	first.want(t, 1, 5, errBreak)
+	changed := j.mapped(times(3))
+	changed.wantRefusal(t, "has changed")
+	changed.acceptChange(t, false)
+	changed.breakingAt(8).want(t, 6, 8, errBreak)
+	j.mapped(times(5)).wantRefusal(t, "has changed")
+	changed.want(t, 8, 10, nil)
+}
+
 func TestAChangeInFewSamplesShowsInTheRepeatedSteps(t *testing.T) {
 	j := onRealDisk(t, cairn.Options{SaveEvery: 10, MaxSteps: 20})
 	j.src, j.load = loader.From(numbers(100)), loader.Options{Batch: 4}

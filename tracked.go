@@ -8,39 +8,52 @@ import (
 	"github.com/cairn/cairn/checkpoint"
 )
 
-// A launch whose tensors never change has probably lost track of them, but may be warming
-// up at a learning rate of zero. So it fails only at a save that comes after some steps:
-// a few if the save is at a step that the program has chosen and the usual mistake is
-// possible, and otherwise many.
-const fewSteps, manySteps = 4, 100
+// Tensors that do not change have probably been lost track of, but a learning rate of zero
+// looks the same. So a save fails only once they have been the same for so many steps.
+const (
+	// fewSteps are for a run that has never changed any: at its end, and at a step that it
+	// has chosen to save if the usual mistake is possible, which takes a view of a slice.
+	fewSteps = 4
+	// Any other save allows viewSteps with such a view, and variableSteps without.
+	viewSteps, variableSteps = 100, 1000
+)
 
 // unchanged is what a launch knows of that.
-type unchanged struct{ disproved, warned bool }
+type unchanged struct {
+	// since is the step after which none is known to have changed. Checkpoints hand it on.
+	since             int64
+	disproved, warned bool
+}
 
 // checkChanged is called by all ranks before each save.
 func (l *launch) checkChanged(ctx context.Context, req saveRequest) error {
-	r, steps := l.run, req.step-l.began
-	if l.unchanged.disproved || steps < fewSteps || len(r.tracked) == 0 {
+	r, u := l.run, &l.unchanged
+	if u.disproved || req.step == l.began || len(r.tracked) == 0 {
 		return nil
 	}
 	err := r.store.CheckChanged(ctx, r.tracked)
 	same, ok := errors.AsType[*checkpoint.UnchangedError](err)
 	if !ok {
-		l.unchanged.disproved = err == nil
+		u.disproved = err == nil
 		return err
 	}
-	last := l.outcome().Complete()
-	certain := steps >= manySteps || same.View && (last || l.dueByCount(req.step)) || last && l.began == 0
-	if certain && !req.rehearsal {
+	steps, allowed := req.step-u.since, int64(variableSteps)
+	switch {
+	case u.since == 0 && (l.outcome().Complete() || same.View && l.dueByCount(req.step)):
+		allowed = fewSteps
+	case same.View:
+		allowed = viewSteps
+	}
+	if steps >= allowed && !req.rehearsal {
 		err = fmt.Errorf("cairn: saving step %d, after %d steps: %w", req.step, steps, err)
-		if l.saves.newest > l.began {
-			err = fmt.Errorf("%w; the checkpoints after step %d hold the same values, so roll back or use a new folder", err, l.began)
+		if l.saves.newest > u.since {
+			err = fmt.Errorf("%w; the checkpoints after step %d hold the same values, so roll back or use a new folder", err, u.since)
 		}
 		return err
 	}
-	if !l.unchanged.warned {
-		l.unchanged.warned = true
-		r.opts.Logger.WarnContext(ctx, "unless this is a warm-up, a later save will fail", "steps", steps, "cause", err)
+	if steps >= fewSteps && !u.warned {
+		u.warned = true
+		r.opts.Logger.WarnContext(ctx, "unless the learning rate is zero, a later save will fail", "steps", steps, "cause", err)
 	}
 	return nil
 }

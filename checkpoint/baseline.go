@@ -88,7 +88,7 @@ type UnchangedError struct {
 func (e *UnchangedError) Error() string {
 	cause := "the trainer probably updates other variables than those that it tracks"
 	if e.View {
-		cause = fmt.Sprintf("the trainer probably assigns a new slice, as in w = update(w), while %q still views the old one: track it with checkpoint.TensorVar(&w)", e.Tensor)
+		cause = fmt.Sprintf("the trainer probably assigns a new slice, as in w = update(w), while %q still views the old one: track it with checkpoint.TensorVar(&w), which also allows a longer warm-up at a learning rate of zero", e.Tensor)
 	}
 	return "no tracked tensor has changed: " + cause + "; if they are meant to stay as they are, mark them Frozen"
 }
@@ -103,7 +103,7 @@ func (s *Store) CheckChanged(ctx context.Context, state State) error {
 			return err
 		}
 		own, err := s.compare(ctx, state)
-		all, err := ranks.Decide(ctx, s.group, "compare", own, cmp.Or(err, s.backend.Down()), func(each []comparison, err error) (all comparison, _ error) {
+		all, err := ranks.Decide(ctx, s.group, "compare", own, cmp.Or(err, s.group.TryStore(ctx)), func(each []comparison, err error) (all comparison, _ error) {
 			for _, c := range each {
 				all = comparison{all.Changed || c.Changed, cmp.Or(all.Example, c.Example)}
 			}

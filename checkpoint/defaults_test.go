@@ -1,13 +1,18 @@
 package checkpoint_test
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"strings"
 	"testing"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/cairn/cairn/checkpoint"
+	"github.com/cairn/cairn/internal/catalog"
 	"github.com/cairn/cairn/internal/simdisk"
 	"github.com/cairn/cairn/internal/testkit"
 	"github.com/cairn/cairn/storage"
@@ -122,4 +127,30 @@ func limitRoom(disk *simdisk.Disk, size int) {
 		}
 		return nil
 	})
+}
+
+func TestADivergenceThatFormatOneStoredIsNotResumed(t *testing.T) {
+	w := []float32{1}
+	marked := checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(w).AllowNaN()}}
+	f := open(t, simdisk.New(), 0)
+	for step := range int64(3) {
+		testkit.Must(t, f.Save(t.Context(), step+1, marked))
+		w[0] = float32(math.NaN())
+		testkit.Edit(t, f.disk, file(step+1, catalog.ManifestName), func(b []byte) []byte {
+			body, _, _ := bytes.Cut(bytes.Replace(b, []byte(`"format": 2`), []byte(`"format": 1`), 1), []byte(`  "checksum"`))
+			return fmt.Appendf(body, "  \"checksum\": \"%016x\"\n}\n", xxh3.Hash(body))
+		})
+	}
+	plain := checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(w)}}
+	f = open(t, f.disk, 0)
+	_, err := f.Load(t.Context(), plain)
+	testkit.WantIs(t, err, checkpoint.ErrNaN)
+	testkit.WantError(t, err, `"model/w" holds NaN in step 3`, "--step 1")
+	_, err = f.Load(t.Context(), marked)
+	testkit.Must(t, err)
+
+	testkit.Must(t, f.Rollback(t.Context(), 1))
+	_, err = f.Load(t.Context(), plain)
+	testkit.Must(t, err)
+	testkit.Equal(t, w, []float32{1})
 }

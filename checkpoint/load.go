@@ -78,7 +78,7 @@ type offer struct {
 	Attempt    int          `json:"attempt"`
 }
 
-func (s *Store) offer(ctx context.Context, q query) (offer, error) {
+func (s *Store) offer(ctx context.Context, state State, q query) (offer, error) {
 	survey, err := s.scan(ctx)
 	if err != nil {
 		return offer{}, err
@@ -87,11 +87,11 @@ func (s *Store) offer(ctx context.Context, q query) (offer, error) {
 		id, err := survey.Find(*q.step)
 		return offer{Candidates: []catalog.ID{id}}, err
 	}
-	return offer{survey.Lineage, ranks.FaultOf(survey.Loss(s.backend)), survey.LastAttempt}, nil
+	return offer{survey.Lineage, ranks.FaultOf(survey.Loss(s.backend)), survey.LastAttempt}, s.checkFormatOne(ctx, survey.Lineage, state)
 }
 
 func (s *Store) load(ctx context.Context, state State, q query) (Info, error) {
-	o, err := ranks.Share(ctx, s.group, "load", state.check(), func() (offer, error) { return s.offer(ctx, q) })
+	o, err := ranks.Share(ctx, s.group, "load", state.check(), func() (offer, error) { return s.offer(ctx, state, q) })
 	if err != nil {
 		return Info{}, err
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/cairn/cairn/internal/catalog"
@@ -123,44 +122,27 @@ func (s *Store) fromFirstWithoutNaN(ctx context.Context, names []string) ([]stri
 		return nil, err
 	}
 	for i, name := range names {
-		if clean, err := holdsWithoutNaN(ctx, c, name); clean || err != nil {
+		if holds, nan, err := c.HasNaN(ctx, name); holds && !nan || err != nil {
 			return names[i:], err
 		}
 	}
 	return nil, nil
 }
 
-func holdsWithoutNaN(ctx context.Context, c *catalog.Checkpoint, path string) (bool, error) {
-	itemName, name, _ := strings.Cut(path, "/")
-	holds := false
-	for _, item := range c.Items {
-		at := slices.IndexFunc(item.Tensors, func(t catalog.Tensor) bool { return t.Name == name })
-		if item.Name != itemName || at < 0 {
-			continue
+// checkFormatOne refuses to go on from a checkpoint that was saved after a divergence, as
+// format 1 allowed.
+func (s *Store) checkFormatOne(ctx context.Context, lineage []catalog.ID, state State) error {
+	d, err := catalog.FindDivergence(ctx, s.backend, lineage, func(item, tensor string) bool {
+		if state[item] == nil {
+			return true
 		}
-		holds = true
-		for _, p := range item.Tensors[at].Pieces {
-			if nan, err := pieceHasNaN(ctx, c, item.Tensors[at].DType, p); nan || err != nil {
-				return false, err
-			}
-		}
+		ts, _ := marksOf(tensorsAtHand(State{item: state[item]})[item]).Item.(Tensors)
+		return ts[tensor].allowNaN
+	})
+	if d == nil {
+		return err
 	}
-	return holds, nil
-}
-
-func pieceHasNaN(ctx context.Context, c *catalog.Checkpoint, dtype string, p catalog.Piece) (bool, error) {
-	size, _ := safetensors.Size(dtype, p.Shape) // checked with the manifest
-	window := make([]byte, min(size, copyChunk))
-	for at := int64(0); at < size; at += copyChunk {
-		data := window[:min(size-at, copyChunk)]
-		if err := c.Read(ctx, catalog.Spans{p.File: {{Start: p.Start + at, Data: data}}}); err != nil {
-			return false, err
-		}
-		if safetensors.HasNaN(dtype, data) {
-			return true, nil
-		}
-	}
-	return false, nil
+	return fmt.Errorf("%w: %v: roll back to that, as with `cairn rollback RUN --step %d`; if the NaN is meant, mark the tensor AllowNaN", ErrNaN, d, d.Good)
 }
 
 func setOf(names []string) map[string]bool {

@@ -165,6 +165,10 @@ func (s *Store) trySave(ctx context.Context, r *request) (again bool, _ error) {
 		err = r.cleared(ctx)
 	}
 
+	if err == nil && len(w.receipt.Files) == 0 {
+		err = s.group.TryStore(ctx) // The rank has seen nothing of the store yet.
+	}
+
 	again, err = ranks.Decide(ctx, s.group, "save", w.receipt, err, func(receipts []receipt, err error) (bool, error) {
 		if err == nil {
 			err = s.commit(ctx, id, receipts, r)

@@ -63,8 +63,10 @@ func (a *assembler[T, D]) begin(l layout, from iterstate.State) pass[D] {
 
 func (a *assembler[T, D]) job(l layout, d *draft[T]) *job[D] {
 	var released D
+	var reused bool
 	select {
 	case released = <-a.released:
+		reused = true
 	default:
 	}
 	samples := a.buffer(released, len(d.refs))
@@ -97,7 +99,8 @@ func (a *assembler[T, D]) job(l layout, d *draft[T]) *job[D] {
 		if err != nil && (len(samples) > 0 || !d.thinned) {
 			return fmt.Errorf("collating the samples %v: %w", b.IDs, err)
 		}
-		if l.witnessed && a.collatesByUser && b.Pads == 0 {
+		// Reused memory may hold anything where the function had no need to write.
+		if l.witnessed && a.collatesByUser && b.Pads == 0 && !reused {
 			j.collated = digest.Content(b.Data)
 		}
 		return nil

@@ -82,7 +82,7 @@ func printDrill(t *table, r *prove.Result) {
 		where += fmt.Sprint(", on rank ", d.Rank)
 	}
 	if r.Verdict == prove.Nondeterministic {
-		t.row("non-deterministic: two runs differ although neither was resumed")
+		t.row("non-deterministic: the trainer differs from itself, whether or not it is resumed")
 	} else {
 		t.row(fmt.Sprintf("untracked state: unbroken runs agree, but the one resumed at step %d differs", r.ResumedAt[len(r.ResumedAt)-1]))
 	}
@@ -101,7 +101,7 @@ func drillAdvice(verdict prove.Verdict, d *prove.Difference) string {
 	case first == prove.Logged:
 		return "if that value is meant to vary, as a timing does, pass its name to --ignore"
 	}
-	return "seed each generator, and look for map iteration, goroutines and kernels that add in no fixed order"
+	return "seed each generator, and look for what has no fixed order: sums over maps, goroutines, kernels, and encoders such as gob"
 }
 
 func itemsText(items []prove.Item) string {

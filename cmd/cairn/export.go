@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -8,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/cairn/cairn/internal/catalog"
 	"github.com/cairn/cairn/internal/export"
 	"github.com/cairn/cairn/internal/inspect"
 )
@@ -42,6 +44,9 @@ model.safetensors or, if it is large, as several files and their index.`,
 	cmd.RunE = workOnRun(func(cmd *cobra.Command, run *inspect.Run) error {
 		if !flags.Changed("step") {
 			*step = inspect.AnyStep
+			if err := checkNotDiverged(cmd.Context(), run); err != nil {
+				return err
+			}
 		}
 		c, err := run.Checkpoint(cmd.Context(), *step)
 		if err != nil {
@@ -67,4 +72,16 @@ model.safetensors or, if it is large, as several files and their index.`,
 		})
 	})
 	return cmd
+}
+
+func checkNotDiverged(ctx context.Context, run *inspect.Run) error {
+	survey, err := catalog.Scan(ctx, run.Store())
+	if err != nil {
+		return err
+	}
+	d, err := catalog.FindDivergence(ctx, run.Store(), survey.Lineage, func(_, _ string) bool { return false })
+	if d != nil {
+		return fmt.Errorf("%v: choose with --step", d)
+	}
+	return err
 }

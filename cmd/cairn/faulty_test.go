@@ -164,9 +164,18 @@ type silenced struct {
 	file string
 }
 
-func (s silenced) Put(ctx context.Context, name string, write func(io.Writer) error) error {
+func (s silenced) Create(ctx context.Context, name string, write func(io.Writer) error) error {
+	s.await(ctx)
+	return s.Backend.Create(ctx, name, write)
+}
+
+func (s silenced) await(ctx context.Context) {
 	if _, err := os.Stat(s.file); err == nil {
 		<-ctx.Done()
 	}
+}
+
+func (s silenced) Put(ctx context.Context, name string, write func(io.Writer) error) error {
+	s.await(ctx)
 	return s.Backend.Put(ctx, name, write)
 }

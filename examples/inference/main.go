@@ -34,8 +34,7 @@ func main() {
 }
 
 func infer(ctx context.Context, dir, input string) error {
-	// A checkpoint is where a launch on another number of ranks goes on.
-	run, err := cairn.Open(ctx, dir, cairn.Options{Resume: cairn.FromCursor, SaveEvery: 50})
+	run, err := cairn.Open(ctx, dir, cairn.Options{Resume: cairn.FromCursor})
 	if err != nil {
 		return err
 	}

@@ -26,6 +26,8 @@ var ErrGone = errors.New("the checkpoint no longer exists")
 
 // A Manifest describes a checkpoint. Its presence commits it.
 type Manifest struct {
+	// Format is that of a manifest that was read. Its writer states it.
+	Format  int       `json:"format,omitempty"`
 	Step    int64     `json:"step"`
 	Attempt int       `json:"attempt"`
 	World   int       `json:"world"`

@@ -3,10 +3,12 @@ package inspect
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 
+	"github.com/cairn/cairn/internal/catalog"
 	"github.com/cairn/cairn/internal/output"
 	"github.com/cairn/cairn/internal/rundir"
 	"github.com/cairn/cairn/iterstate/journal"
@@ -23,10 +25,12 @@ func (r *Run) verifyOutput(ctx context.Context) (parts []Part) {
 	for rank := range kept.Sizes {
 		path, want := rundir.OutputPath(r.path, kept.Name, rank), kept.Extent(rank)
 		part := Part{Name: rundir.OutputDir + "/" + filepath.Base(path), Bytes: want.Size}
-		_, missing := os.Stat(path)
+		info, missing := os.Stat(path)
 		switch {
 		case missing != nil && r.link != nil && !slices.Contains(journals, rank):
 			part.Note = "in the folder of another machine"
+		case missing == nil && info.Size() > want.Size && output.Verify(path, want) == nil && r.finishedAt(ctx, kept):
+			part.note(fmt.Errorf("%s: %w: it has %d bytes, but the run wrote %d", path, catalog.ErrDamaged, info.Size(), want.Size))
 		case want.Sum == 0 && want.Size > 0:
 			part.Note = "only its length is known, until the run saves again"
 			fallthrough
@@ -36,6 +40,17 @@ func (r *Run) verifyOutput(ctx context.Context) (parts []Part) {
 		parts = append(parts, part)
 	}
 	return parts
+}
+
+// finishedAt reports whether the run is over, and a record still is its last.
+func (r *Run) finishedAt(ctx context.Context, kept rundir.Output) bool {
+	attempts, _ := catalog.Attempts(ctx, r.store)
+	if len(attempts) == 0 {
+		return false
+	}
+	end, _ := rundir.Read[rundir.End](ctx, r.store, rundir.EndName(slices.Max(attempts)))
+	now, _ := r.keptOutput(ctx)
+	return end != nil && end.Outcome.Complete() && slices.Equal(now.Sizes, kept.Sizes)
 }
 
 // keptOutput returns the record of the newest checkpoint, with all that counts beyond it.

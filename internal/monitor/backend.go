@@ -62,7 +62,7 @@ func (w *writer) Write(p []byte) (int, error) {
 
 // Open implements storage.Backend.
 func (s *Store) Open(ctx context.Context, name string) (storage.File, error) {
-	c := s.begin(ctx, "reading", name)
+	c := s.begin(ctx, reading, name)
 	f, err := s.inner.Open(c.inner, name)
 	if err := c.result(err); err != nil {
 		c.close()
@@ -93,7 +93,7 @@ func (f file) Close() error {
 
 // List implements storage.Backend.
 func (s *Store) List(ctx context.Context, dir string) (entries []storage.Entry, err error) {
-	err = s.do(ctx, "listing", dir, func(ctx context.Context) (err error) {
+	err = s.do(ctx, listing, dir, func(ctx context.Context) (err error) {
 		entries, err = s.inner.List(ctx, dir)
 		return err
 	})

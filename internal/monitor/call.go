@@ -14,7 +14,7 @@ import (
 type call struct {
 	store        *Store
 	verb, name   string
-	folder       string
+	lane         lane
 	outer, inner context.Context
 	cancel       context.CancelCauseFunc
 	timer        *time.Timer
@@ -26,6 +26,14 @@ type call struct {
 	retrying error
 }
 
+// A lane is the calls of one kind below one top folder. The files of a save share
+// connections, so one may stand still while the others move. But a store that can be read
+// may still take no writes.
+type lane struct {
+	folder string
+	writes bool
+}
+
 type callKey struct{}
 
 // Moved lets a back end report progress within the call that ctx belongs to.
@@ -35,7 +43,7 @@ func Moved(ctx context.Context) { report(ctx, (*call).moved) }
 func Retrying(ctx context.Context, err error) {
 	report(ctx, func(c *call) {
 		c.retrying = err
-		c.store.failed(c.quietSince(), err)
+		c.failed(err)
 	})
 }
 
@@ -47,9 +55,12 @@ func report(ctx context.Context, change func(*call)) {
 	}
 }
 
+const reading, listing = "reading", "listing"
+
 func (s *Store) begin(ctx context.Context, verb, name string) *call {
 	c := &call{store: s, verb: verb, name: name, outer: ctx, waiting: 1, entered: time.Now()}
-	c.folder, _, _ = strings.Cut(name, "/")
+	c.lane.folder, _, _ = strings.Cut(name, "/")
+	c.lane.writes = verb != reading && verb != listing
 	c.inner, c.cancel = context.WithCancelCause(context.WithValue(ctx, callKey{}, c))
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -85,11 +96,26 @@ func (c *call) leave(progressed bool) {
 }
 
 func (c *call) moved() {
-	c.store.moved[c.folder], c.store.gaveUp, c.retrying = time.Now(), false, nil
+	c.store.moved[c.lane], c.retrying = time.Now(), nil
+	if c.vouches() {
+		c.store.gaveUp = false
+	}
+}
+
+// vouches reports whether the call's success shows that the store's fault has passed.
+func (c *call) vouches() bool { return c.lane.writes || !c.store.writesFail }
+
+// failed notes a fault that may pass.
+func (c *call) failed(err error) {
+	s := c.store
+	if s.fault.Err == nil {
+		s.fault.Since = c.quietSince()
+	}
+	s.fault.Err, s.writesFail = err, s.writesFail || c.lane.writes
 }
 
 func (c *call) quietSince() time.Time {
-	if moved := c.store.moved[c.folder]; moved.After(c.entered) {
+	if moved := c.store.moved[c.lane]; moved.After(c.entered) {
 		return moved
 	}
 	return c.entered
@@ -142,13 +168,15 @@ func (c *call) result(err error) error {
 		err = context.Cause(c.inner)
 	}
 	if !cut && (err == nil || err == io.EOF || !mayPass(err)) { //nolint:errorlint // Only ReadAt's own EOF is an answer.
-		s.fault = Fault{}
 		c.moved()
+		if c.vouches() {
+			s.fault, s.writesFail = Fault{}, false
+		}
 		return err
 	}
-	s.failed(c.quietSince(), err)
+	c.failed(err)
 	switch {
-	case errors.Is(err, ErrGaveUp):
+	case errors.Is(err, errGaveUp):
 		s.gaveUp = true
 		return err
 	case s.signalled && (s.gaveUp || time.Since(s.fault.Since) >= Grace):

@@ -38,12 +38,12 @@ type Store struct {
 
 	mu    sync.Mutex
 	calls map[*call]struct{}
-	// moved holds when each top folder last made progress. The files of a save
-	// share connections, so one may stand still while the others move.
-	moved map[string]time.Time
-	// fault is the last one, unless a call has succeeded since.
-	fault  Fault
-	warned time.Time
+	// moved holds when each lane last made progress.
+	moved map[lane]time.Time
+	// fault is the last one, unless a call has succeeded since: a write, if writesFail.
+	fault      Fault
+	writesFail bool
+	warned     time.Time
 	// limit is that of FailFast, or zero.
 	limit time.Duration
 	// After a signal, gaveUp is set while the store counts as lost.
@@ -61,7 +61,7 @@ func Watch(b storage.Backend, log *slog.Logger) *Store {
 	if s, ok := b.(*Store); ok {
 		return s
 	}
-	return &Store{inner: b, Log: log, calls: make(map[*call]struct{}), moved: make(map[string]time.Time)}
+	return &Store{inner: b, Log: log, calls: make(map[*call]struct{}), moved: make(map[lane]time.Time)}
 }
 
 // FailFast cuts a back end's own retries short once the store is down, and ends a
@@ -88,6 +88,16 @@ func (s *Store) Signal() {
 	s.signalled = true
 }
 
+// GaveUp returns an error while the store has failed for good after a signal.
+func (s *Store) GaveUp() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.gaveUp {
+		return nil
+	}
+	return gaveUp(errors.New("it has made no progress for " + Grace.String()))
+}
+
 // Fault returns the store's present fault, or else its longest noticeable silence.
 func (s *Store) Fault() Fault {
 	s.mu.Lock()
@@ -110,14 +120,6 @@ func (s *Store) Down() error {
 		return nil
 	}
 	return unavailableError{s.fault.Err}
-}
-
-// failed notes a fault that may pass. The caller holds mu.
-func (s *Store) failed(since time.Time, err error) {
-	if s.fault.Err == nil {
-		s.fault.Since = since
-	}
-	s.fault.Err = err
 }
 
 // An unavailableError reads as its cause does.
@@ -144,10 +146,10 @@ func mayPass(err error) bool {
 	return !slices.ContainsFunc(refusals, func(refusal error) bool { return errors.Is(err, refusal) })
 }
 
-// ErrGaveUp is wrapped by the errors of a store that has failed for good after a signal.
-var ErrGaveUp = errors.New("giving up on the store because of a signal")
+// errGaveUp is wrapped by the errors of a store that has failed for good after a signal.
+var errGaveUp = errors.New("giving up on the store because of a signal")
 
-func gaveUp(cause error) error { return fmt.Errorf("%w: %w", ErrGaveUp, cause) }
+func gaveUp(cause error) error { return fmt.Errorf("%w: %w", errGaveUp, cause) }
 
 // Outlast returns a context that ends a moment after ctx does, for the cleaning up
 // and the last word that a cancelled call still owes.

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -24,11 +25,11 @@ import (
 // its real run. A Go program holds the names of its packages.
 func checkHeedsPlan(name string) error {
 	path, err := exec.LookPath(name)
-	if err != nil {
-		return err
+	if err == nil {
+		_, err = buildinfo.ReadFile(path)
 	}
-	if _, err := buildinfo.ReadFile(path); err != nil {
-		return nil //nolint:nilerr // It is a script or a launcher, which says nothing of what it starts.
+	if err != nil {
+		return nil //nolint:nilerr // It is no Go program.
 	}
 	program, err := os.ReadFile(path)
 	if err == nil && bytes.Contains(program, []byte("/cairn/internal/rundir.")) && !bytes.Contains(program, []byte(drill.Variable)) {
@@ -111,6 +112,7 @@ func (p process) explainEnd(plan drill.Plan) error {
 		why += ": if it leaves its loop by itself, ask for fewer --steps"
 	}
 	output, _ := os.ReadFile(p.log)
+	output = regexp.MustCompile(regexp.QuoteMeta(plan.Runs)+"/[0-9a-f]+").ReplaceAll(output, []byte("RUN"))
 	lines := strings.Split(strings.TrimSpace(string(output)), "\n")
 	if len(output) == 0 {
 		return errors.New(why)

@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/cairn/cairn/internal/child"
 	"github.com/cairn/cairn/internal/drill"
@@ -64,8 +66,11 @@ type conductor struct {
 
 // Run conducts a drill in a temporary folder, which it removes.
 func Run(ctx context.Context, opts Options) (_ *Result, err error) {
-	if err := checkHeedsPlan(opts.Command[0]); err != nil {
-		return nil, err
+	// A launcher or a shell has the program among its arguments.
+	for _, word := range slices.Concat(opts.Command[:1], strings.Fields(strings.Join(opts.Command[1:], " "))) {
+		if err := checkHeedsPlan(word); err != nil {
+			return nil, err
+		}
 	}
 	c := &conductor{Options: opts}
 	if c.scratch, err = os.MkdirTemp("", "cairn-drill-"); err != nil {
@@ -100,20 +105,43 @@ func (c *conductor) conduct(ctx context.Context) (*Result, error) {
 		return r, nil
 	}
 
+	if err := c.broken(ctx, "broken", want, r); err != nil || r.Verdict != UntrackedState {
+		return r, err
+	}
+
+	// A trainer that differs from itself only now and then can get this far.
+	repeated := *r
+	if err := c.broken(ctx, "second broken", want, &repeated); err != nil {
+		return nil, err
+	}
+	if again, err = c.unbroken(ctx, "third"); err != nil {
+		return nil, err
+	}
+	if d := repeated.Difference; d == nil || d.Step != r.Difference.Step || c.compare(want, again, c.Steps) != nil {
+		r.Verdict = Nondeterministic
+	}
+	return r, nil
+}
+
+// broken makes the run with kills, and fills in how that compares.
+func (c *conductor) broken(ctx context.Context, name string, want trace, r *Result) (err error) {
+	runs := filepath.Join(c.scratch, name)
+	defer func() { err = errors.Join(err, os.RemoveAll(runs)) }()
+	r.ResumedAt = []int64{}
 	for i, plan := range brokenPlans(r.Steps, c.Steps) {
-		plan.Runs = filepath.Join(c.scratch, "broken")
+		plan.Runs = runs
 		if plan.SaveAt > 0 {
-			c.Say(fmt.Sprintf("broken run: saving step %d, and killing it after step %d", plan.SaveAt, plan.HoldAt))
+			c.Say(fmt.Sprintf("%s run: saving step %d, and killing it after step %d", name, plan.SaveAt, plan.HoldAt))
 		} else {
-			c.Say("broken run: resuming to the end")
+			c.Say(name + " run: resuming to the end")
 		}
 		got, err := c.launch(ctx, plan)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		if i > 0 {
 			if got.firstStep() == 0 {
-				return nil, errors.New("the trainer has started over instead of resuming: it must open the same folder each time")
+				return errors.New("the trainer has started over instead of resuming: it must open the same folder each time")
 			}
 			r.ResumedAt = append(r.ResumedAt, got.firstStep())
 		}
@@ -125,7 +153,7 @@ func (c *conductor) conduct(ctx context.Context) (*Result, error) {
 			break
 		}
 	}
-	return r, nil
+	return nil
 }
 
 func (c *conductor) unbroken(ctx context.Context, which string) (trace, error) {

@@ -35,7 +35,7 @@ func Decide[In, Out any](ctx context.Context, g *Group, label string, in In, fai
 		failure = fmt.Errorf("rank %d: %w", g.Rank, failure)
 	}
 
-	if errors.Is(failure, storage.ErrUnavailable) && g.store.FailsFast() && g.storeIsDown(ctx) {
+	if errors.Is(failure, storage.ErrUnavailable) && g.TryStore(ctx) != nil {
 		return *new(Out), leave(g, folder, failure, decide)
 	}
 	if !g.Leads() {
@@ -84,7 +84,7 @@ func publish[T any](ctx context.Context, g *Group, name string, value T, failure
 	ctx, done := monitor.Outlast(ctx)
 	defer done()
 	defer monitor.Remind(func(waited time.Duration) {
-		g.store.Log.WarnContext(ctx, "waiting for the store, to reach the other ranks", "waited", waited, "cause", g.store.Fault().Err)
+		g.store.Log.WarnContext(ctx, "waiting for the store, to reach the other ranks", "waited", waited)
 	})()
 	return put(ctx, g, name, message[T]{value, FaultOf(failure)})
 }

@@ -19,10 +19,15 @@ func leave[In, Out any](g *Group, folder string, failure error, decide func([]In
 	return failure
 }
 
-// storeIsDown tries the store until it works or counts as down.
-func (g *Group) storeIsDown(ctx context.Context) (down bool) {
+// TryStore writes to the store until that works or the store counts as down, which is then
+// the error. A rank that brings it to a round can leave, where one whose message may or may
+// not have arrived has to wait for the verdict.
+func (g *Group) TryStore(ctx context.Context) (down error) {
+	if g.World == 1 || !g.store.FailsFast() {
+		return nil
+	}
 	_, _ = g.poll(ctx, g.outage(), func() (bool, error) {
-		if down = g.store.Down() != nil; down {
+		if down = g.store.Down(); down != nil {
 			return true, nil
 		}
 		return true, g.store.Put(ctx, g.dir+"/"+g.Own("probe"), sealed.Write(message[bool]{}))

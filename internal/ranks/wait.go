@@ -1,6 +1,7 @@
 package ranks
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,8 +53,11 @@ func (g *Group) poll(ctx context.Context, limit time.Duration, look func() (bool
 			worked = time.Now()
 		}
 		done = done && err == nil
-		if done || time.Now().After(deadline) || time.Since(worked) > g.outage() || errors.Is(err, monitor.ErrGaveUp) {
+		if done || time.Now().After(deadline) || time.Since(worked) > g.outage() {
 			return done, err
+		}
+		if gaveUp := g.store.GaveUp(); gaveUp != nil {
+			return false, cmp.Or(err, gaveUp)
 		}
 		select {
 		case <-ctx.Done():

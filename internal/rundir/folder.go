@@ -4,7 +4,11 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/cairn/cairn/storage"
 )
@@ -30,30 +34,68 @@ func FolderAt(path string) (f Folder) {
 	return f
 }
 
-// CheckNoCopy fails if the identity lies in a copy of its folder, and the original is
-// still in its place. A folder that was moved passes.
+// CheckNoCopy fails if the identity lies in a copy of its folder, and the original can be
+// found: in its place, or under another name beside that or beside the copy. A folder that
+// was moved passes.
 func (id *Identity) CheckNoCopy(ctx context.Context, here Folder) error {
-	if id.Folder.Path == "" || sameFile(id.Folder.Path, here.Path) {
+	was := id.Folder
+	if was.Path == "" || sameFile(was.Path, here.Path) {
 		return nil
 	}
-	original, err := storage.Dir(id.Folder.Path)
-	if err != nil {
-		return nil //nolint:nilerr // There is no such folder.
+	candidates := []string{was.Path}
+	if was.Inode != here.Inode {
+		candidates = append(candidates, slices.DeleteFunc(siblings(was.Path, here.Path), func(path string) bool { return FolderAt(path).Inode != was.Inode })...)
 	}
-	if other, _ := Read[Identity](ctx, original, IdentityName); other == nil || other.ID != id.ID || other.Storage != id.Storage {
-		return nil
-	}
-	return fmt.Errorf("%s is a copy of %s, which owns the checkpoints in %s: use that folder, or remove it if this one replaces it",
-		here.Path, id.Folder.Path, id.Storage)
+	return id.refuseTwins(ctx, here, candidates)
 }
 
-// CheckOwner is CheckNoCopy, but also fails if the original is out of sight on another machine.
+// CheckOwner is CheckNoCopy for a command, which takes over nothing and so also refuses a
+// folder that may be a copy.
 func (id *Identity) CheckOwner(ctx context.Context, here Folder) error {
-	if was := id.Folder; was.Path != "" && was.Host != here.Host && was.Inode != here.Inode {
+	switch was := id.Folder; {
+	case was.Path == "":
+		// Format 1 does not say where the folder was. But a copy's files have changed later,
+		// whatever times they show, and of several ranks' folders rank 0's has its journal.
+		return id.refuseTwins(ctx, here, slices.DeleteFunc(siblings(here.Path), func(path string) bool {
+			return !slices.Contains(JournalRanks(path), 0) || changed(path) >= changed(here.Path)
+		}))
+	case was.Host != here.Host && was.Inode != here.Inode:
 		return fmt.Errorf("%s comes from %s on %s, which owns the checkpoints in %s: if it was moved, launch the job from here once, or name that store itself",
 			here.Path, was.Path, was.Host, id.Storage)
 	}
 	return id.CheckNoCopy(ctx, here)
+}
+
+// refuseTwins fails if any of the other folders holds the same run.
+func (id *Identity) refuseTwins(ctx context.Context, here Folder, others []string) error {
+	for _, path := range others {
+		folder, err := storage.Dir(path)
+		if err != nil {
+			continue
+		}
+		if other, _ := Read[Identity](ctx, folder, IdentityName); other != nil && other.ID == id.ID && other.Storage == id.Storage {
+			return fmt.Errorf("%s is a copy of %s, which owns the checkpoints in %s: use that folder, or remove it if this one replaces it", here.Path, path, id.Storage)
+		}
+	}
+	return nil
+}
+
+// siblings returns all that is in the folders which hold some paths.
+func siblings(paths ...string) (all []string) {
+	for _, path := range paths {
+		entries, _ := os.ReadDir(filepath.Dir(path))
+		for _, e := range entries {
+			all = append(all, filepath.Join(filepath.Dir(path), e.Name()))
+		}
+	}
+	return all
+}
+
+// changed returns when the file system last changed the identity in a folder.
+func changed(dir string) int64 {
+	var stat unix.Stat_t
+	_ = unix.Stat(filepath.Join(dir, IdentityName), &stat)
+	return stat.Ctim.Nano()
 }
 
 func sameFile(a, b string) bool {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/internal/catalog"
+	"github.com/cairn/cairn/internal/hosting"
 	"github.com/cairn/cairn/internal/sealed"
 	"github.com/cairn/cairn/storage"
 )
@@ -132,6 +133,13 @@ func ProgressName(attempt int) string {
 	return fmt.Sprintf("%s/%06d.progress.json", catalog.AttemptsDir, attempt)
 }
 
+// A Witness is that of an attempt's first batch. Under FromCursor it stands in while the
+// newest checkpoint has none, since the cursors' work then builds on no other.
+type Witness struct {
+	Attempt int `json:"attempt"`
+	hosting.Witness
+}
+
 // A Command is what `cairn run` was asked to run. The environment is left out,
 // because it holds secrets.
 type Command struct {
@@ -160,7 +168,7 @@ type Policy struct {
 
 // A Record is one of those in a run's folder.
 type Record interface {
-	Identity | Stop | End | Command | Launch | Orders | Progress | Outage
+	Identity | Stop | End | Command | Launch | Orders | Progress | Outage | Witness
 }
 
 // Read returns the record in a file, or nil if there is no such file.

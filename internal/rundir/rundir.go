@@ -23,17 +23,19 @@ const (
 	StopName       = "stop.json"
 	CommandName    = "command.json"
 	OutageName     = "outage.json"
+	WitnessName    = "witness.json"
 	SupervisorLock = "supervisor.lock"
 )
 
 // The items that a run adds to its checkpoints.
 const (
-	DataItem     = catalog.OwnPrefix + "data"
-	MetricsItem  = catalog.MetricsItem
-	HistoryItem  = catalog.OwnPrefix + "history"
-	OutputItem   = catalog.OwnPrefix + "output"   // only if the run has one
-	WitnessItem  = catalog.OwnPrefix + "witness"  // only if the loader calls a function of the user's
-	FinishedItem = catalog.OwnPrefix + "finished" // only if samples ahead are done
+	DataItem      = catalog.OwnPrefix + "data"
+	MetricsItem   = catalog.MetricsItem
+	HistoryItem   = catalog.OwnPrefix + "history"
+	OutputItem    = catalog.OwnPrefix + "output"    // only if the run has one
+	WitnessItem   = catalog.OwnPrefix + "witness"   // only if the loader calls a function of the user's
+	UnchangedItem = catalog.OwnPrefix + "unchanged" // only while no tensor has changed
+	FinishedItem  = catalog.OwnPrefix + "finished"  // only if samples ahead are done
 )
 
 // JobLock is the name of a rank's lock.

@@ -11,7 +11,7 @@ import (
 )
 
 // ErrDiverged is wrapped by the error about a replayed position that holds
-// another sample than it did before.
+// another sample than it did before. If that is meant, set [Options.CompareFrom].
 var ErrDiverged = errors.New("the pipeline is not deterministic")
 
 // spans returns the last key of each attempt, the newest first.
@@ -48,7 +48,7 @@ func (j *Journal) checkReplay(entries []iterstate.Entry) error {
 			}
 			for _, e := range entries {
 				if err := compare(old, e); err != nil {
-					return fmt.Errorf("%w: in attempt %d, %w; if the change is meant, remove the journal", ErrDiverged, last.attempt, err)
+					return fmt.Errorf("%w: in attempt %d, %w", ErrDiverged, last.attempt, err)
 				}
 			}
 		}
