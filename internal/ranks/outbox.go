@@ -28,7 +28,7 @@ func (g *Group) TryStore(ctx context.Context) (down error) {
 	}
 	_, _ = g.poll(ctx, g.outage(), func() (bool, error) {
 		if down = g.store.Down(); down != nil {
-			return true, nil
+			return true, nil //nolint:nilerr // It ends the tries, and is returned below.
 		}
 		return true, g.store.Put(ctx, g.dir+"/"+g.Own("probe"), sealed.Write(message[bool]{}))
 	})
