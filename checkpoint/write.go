@@ -34,6 +34,8 @@ type writer struct {
 	id    catalog.ID
 	ctx   context.Context
 	files *errgroup.Group
+	// sending counts the files of tensors whose bytes the store has yet to take.
+	sending sync.WaitGroup
 	// dry leaves out the files of tensors.
 	dry bool
 
@@ -63,7 +65,9 @@ func (s *Store) write(ctx context.Context, id catalog.ID, snap *snapshot, dry bo
 			w.receipt.Sums[p.entry.Name+"/"] = catalog.Sum(p.streamed.Sum64())
 		}
 	}
-	w.receipt.NaN = s.findNaN(snap) // while the store is busy with the files
+	// The cores are idle while the store syncs, but earlier the search would hold it up.
+	w.sending.Wait()
+	w.receipt.NaN = s.findNaN(snap)
 	return w, w.files.Wait()
 }
 
@@ -143,14 +147,22 @@ func (w *writer) writeTensors(item string, all, own Tensors) (entries []catalog.
 				pieces[t.Name] = []catalog.Piece{{Box: own[t.Name].box(), File: d.Name, Start: t.Start, Sum: catalog.Sum(shardSums[t.Name].Lo)}}
 				fmt.Fprint(content, g.sums[t.Name])
 			}
-			d.Write = writeParts(parts...)
-			switch {
-			case w.dry:
-			case g.sums == nil:
-				w.files.Go(func() error { return w.store(d) })
-			default:
-				w.files.Go(func() error { return w.storeFrozen(d, content.Sum128()) })
+			if w.dry {
+				continue
 			}
+			w.sending.Add(1)
+			sent := sync.OnceFunc(w.sending.Done)
+			d.Write = func(to io.Writer) error {
+				defer sent()
+				return writeParts(parts...)(to)
+			}
+			w.files.Go(func() error {
+				defer sent()
+				if g.sums == nil {
+					return w.store(d)
+				}
+				return w.storeFrozen(d, content.Sum128())
+			})
 		}
 	}
 	for _, name := range all.names() {
