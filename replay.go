@@ -32,7 +32,7 @@ func (l *launch) startHistory(ctx context.Context, f found) {
 // after the checkpoint.
 func (l *launch) repeats(ctx context.Context, attempt int, f found) bool {
 	store, orders := l.run.home.store, l.orders
-	if orders.Accept != nil && orders.Accept.After >= attempt || slices.ContainsFunc(orders.Skips, func(s rundir.Skip) bool { return s.After >= attempt }) {
+	if orders.accepted() >= attempt || slices.ContainsFunc(orders.Skips, func(s rundir.Skip) bool { return s.After >= attempt }) {
 		return false
 	}
 	record, err := catalog.ReadAttempt(ctx, store, attempt)

@@ -54,13 +54,7 @@ func tensorsAtHand(state State) State {
 
 // observe returns a snapshot whose tensors are all in the host's memory.
 func (s *Store) observe(ctx context.Context, state State) (*snapshot, error) {
-	snap, err := capture(state, s.place)
-	if err == nil {
-		err = snap.mirror(&s.mirrors)
-	}
-	if err == nil {
-		err = snap.pull()
-	}
+	snap, err := s.beginSnapshot(state)
 	if err == nil {
 		err = snap.arrive(ctx)
 	}

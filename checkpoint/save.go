@@ -71,15 +71,21 @@ func (s *Store) newRequest(step int64, state State, opts []SaveOption) *request 
 		}
 	}
 	if r.err == nil {
-		r.snap, r.err = capture(state, s.place)
-	}
-	if r.err == nil {
-		r.err = r.snap.mirror(&s.mirrors)
-	}
-	if r.err == nil {
-		r.err = r.snap.pull()
+		r.snap, r.err = s.beginSnapshot(state)
 	}
 	return r
+}
+
+// beginSnapshot captures the state, and begins the copies of its remote tensors.
+func (s *Store) beginSnapshot(state State) (*snapshot, error) {
+	snap, err := capture(state, s.place)
+	if err == nil {
+		err = snap.mirror(&s.mirrors)
+	}
+	if err == nil {
+		err = snap.pull()
+	}
+	return snap, err
 }
 
 // complete waits for the remote tensors, and digests the state.
@@ -119,12 +125,13 @@ func (s *Store) save(ctx context.Context, r *request) error {
 		}
 	}
 	again, err := s.trySave(ctx, r)
-	if again && r.snap != nil {
+	if !again {
+		return err
+	}
+	if r.snap != nil {
 		r.snap.rewind()
 	}
-	if again {
-		_, err = s.trySave(ctx, r)
-	}
+	_, err = s.trySave(ctx, r)
 	return err
 }
 

@@ -93,16 +93,7 @@ func (l layout) batching() string {
 	return fmt.Sprintf("%d to %d by %d over %d", s.Start, s.Final, s.Increment, s.Samples)
 }
 
-// groups returns gcd(lanes, world). Position p is rank p mod W's and comes from
-// lane p mod L, so a rank needs just the lanes that equal it modulo this. The
-// ranks that need the same lanes form a group, and each runs them all.
-func (l layout) groups() int64 {
-	a, b := int64(l.lanes), l.world
-	for b != 0 {
-		a, b = b, a%b
-	}
-	return a
-}
+func (l layout) groups() int64 { return int64(pipeline.Groups(l.lanes, int(l.world))) }
 
 // ownLanes returns the lanes that the rank runs, as they are in a state, or at
 // their start if it is nil.

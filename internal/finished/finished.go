@@ -6,6 +6,7 @@ package finished
 import (
 	"slices"
 
+	"github.com/cairn/cairn/internal/pipeline"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -73,10 +74,7 @@ func (l Layer) has(p int64) bool { return p < l.Until[p%int64(len(l.Until))] }
 // gcd(lanes, world) share the positions that are, and fill them in the order of their
 // counts and then of their numbers.
 func (l Layer) position(lane int, n int64) int64 {
-	groups := len(l.Lanes)
-	for rest := len(l.Until); rest != 0; {
-		groups, rest = rest, groups%rest
-	}
+	groups := pipeline.Groups(len(l.Lanes), len(l.Until))
 	var earlier int64
 	for other := lane % groups; other < len(l.Lanes); other += groups {
 		reached, r := n, l.Lanes[other]

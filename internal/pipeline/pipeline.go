@@ -9,6 +9,16 @@ import (
 // MaxLanes is the most lanes that a stream can have.
 const MaxLanes = 1 << 16
 
+// Groups returns gcd(lanes, world). Position p is rank p mod W's and comes from
+// lane p mod L, so a rank needs just the lanes that equal it modulo this. The
+// ranks that need the same lanes form a group, and each runs them all.
+func Groups(lanes, world int) int {
+	for world != 0 {
+		lanes, world = world, lanes%world
+	}
+	return lanes
+}
+
 // Match returns an error that names the first difference between two descriptions
 // of data and its stages.
 func Match(saved, current []string) error {
