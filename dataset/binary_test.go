@@ -1,6 +1,8 @@
 package dataset_test
 
 import (
+	"compress/zlib"
+	"io"
 	"maps"
 	"math"
 	"slices"
@@ -31,11 +33,74 @@ func TestWebDatasetGroupsAdjacentMembers(t *testing.T) {
 	}
 }
 
-func TestARecordWhoseLengthLooksLikeGzip(t *testing.T) {
-	payload := strings.Repeat("x", 0x088b1f)
-	got, err := readAll(dataset.TFRecord(t.Context(), ".", dataset.TFRecordOptions{Options: files{"a.tfrecord-00000-of-00001": tfRecordOf(payload)}.inMemory(t)}))
-	testkit.Must(t, err)
-	testkit.Equal(t, string(got[0]), payload)
+func TestWebDatasetMetadataIsNoSampleUnlessAskedFor(t *testing.T) {
+	content := tarOf("__index__", "no extension", "1.txt", "a", "__meta__/stats.json", "{}", "1.cls", "b", "__a.b__", "", "d/__e__/2.txt", "c")
+	for _, content := range []string{content, gzipped(content)} {
+		keys := func(meta dataset.Metadata) (keys []string, fingerprint string, err error) {
+			s, err := dataset.WebDataset(t.Context(), "a", dataset.WebDatasetOptions{Metadata: meta, Options: files{"a": content}.inMemory(t)})
+			samples, err := readAll(s, err)
+			if err != nil {
+				return nil, "", err
+			}
+			for _, sample := range samples {
+				keys = append(keys, sample.Key)
+			}
+			return keys, s.Fingerprint(), nil
+		}
+		_, _, err := keys("")
+		testkit.WantError(t, err, `"__meta__/stats.json"`, "set Metadata")
+		got, fingerprint, err := keys(dataset.SkipMetadata)
+		testkit.Must(t, err)
+		testkit.Equal(t, got, []string{"1", "d/__e__/2"})
+		testkit.WantText(t, fingerprint, "webdataset, metadata=skip, files=1")
+		got, fingerprint, err = keys(dataset.KeepMetadata)
+		testkit.Must(t, err)
+		testkit.Equal(t, got, []string{"1", "__meta__/stats", "1", "__a", "d/__e__/2"})
+		testkit.WantText(t, fingerprint, "webdataset, files=1")
+	}
+}
+
+func TestOtherFilesOfLLMCAreRefusedByName(t *testing.T) {
+	for magic, name := range map[int32]string{
+		20240326: "model", 20240803: "model", 20240327: "debug state", 20240328: "tokenizer",
+		20240522: "multiple-choice evaluation", 20240527: "optimizer state",
+	} {
+		opts := files{"a.bin": llmcOf(20240520, 1, 2, "1234"), "b.bin": llmcOf(magic, 1, 2, "1234")}.inMemory(t)
+		for _, kind := range []dataset.TokenType{"", dataset.Uint16} {
+			_, err := dataset.Tokens(".", dataset.TokenOptions{SeqLen: 1, Type: kind, Options: opts})
+			testkit.WantError(t, err, "b.bin: it is an llm.c "+name+" file")
+		}
+	}
+}
+
+func TestTFRecordsInZlib(t *testing.T) {
+	read := func(content string) ([]int, error) {
+		return formatNamed("tfrecord").read(t.Context(), ".", files{"a.tfrecord.zlib": content}.inMemory(t))
+	}
+	for level := range zlib.BestCompression + 1 {
+		var out strings.Builder
+		w, _ := zlib.NewWriterLevel(&out, level)
+		_, _ = io.WriteString(w, tfRecordOf("1")+tfRecordOf("2"))
+		testkit.Must(t, w.Close())
+		content := out.String()
+
+		got, err := read(content + content)
+		testkit.Must(t, err)
+		testkit.Equal(t, got, []int{1, 2, 1, 2})
+		for broken, want := range map[string]string{content[:len(content)-2]: "is cut off", flipped(content, -1): "is damaged", content + "more": "is damaged"} {
+			_, err = read(broken)
+			testkit.WantError(t, err, "a.tfrecord.zlib "+want)
+		}
+	}
+}
+
+func TestARecordWhoseLengthLooksCompressed(t *testing.T) {
+	for _, length := range []int{0x088b1f, 0x9c78} {
+		payload := strings.Repeat("x", length)
+		got, err := readAll(dataset.TFRecord(t.Context(), ".", dataset.TFRecordOptions{Options: files{"a.tfrecord-00000-of-00001": tfRecordOf(payload)}.inMemory(t)}))
+		testkit.Must(t, err)
+		testkit.Equal(t, string(got[0]), payload)
+	}
 }
 
 func TestExamplesWithNumbersThatAreNotPacked(t *testing.T) {

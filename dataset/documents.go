@@ -12,7 +12,8 @@ import (
 // DocumentOptions configure [Documents].
 type DocumentOptions struct {
 	// EndToken or StartToken is the last or the first token of each document,
-	// as in EndToken: new(50256). Only Megatron's files need neither.
+	// as in EndToken: new(50256). Megatron's files need neither, and NumPy arrays
+	// of two dimensions, whose rows are the documents, take neither.
 	EndToken, StartToken *int
 	// Type is as in [TokenOptions].
 	Type TokenType
@@ -35,10 +36,15 @@ func Documents(ctx context.Context, pattern string, opts DocumentOptions) (*Set[
 		}
 		shards := make([]shard[[]int32], len(files))
 		for i, f := range files {
-			if f.index == nil {
-				return nil, "", fmt.Errorf("%s has no .idx beside it that says where its documents are: set EndToken or StartToken", f.Name)
+			switch {
+			case f.matrix != nil:
+				shards[i] = rowsOf(f.matrix, f.kind.decode)
+			case f.index != nil:
+				shards[i], err = f.index.documents(ctx, f, g.MaxRecord)
+			default:
+				err = fmt.Errorf("%s has no .idx beside it that says where its documents are: set EndToken or StartToken", f.Name)
 			}
-			if shards[i], err = f.index.documents(ctx, f, g.MaxRecord); err != nil {
+			if err != nil {
 				return nil, "", err
 			}
 		}
@@ -55,6 +61,9 @@ type separator struct {
 func (s separator) documents(ctx context.Context, g *datafile.Group, files []*tokenFile) ([]shard[[]int32], string, error) {
 	records, decoders := make([]*recordFile, len(files)), make([]decoder[[]int32], len(files))
 	for i, f := range files {
+		if f.matrix != nil {
+			return nil, "", fmt.Errorf("%s has two dimensions, so its rows are the documents: leave out EndToken and StartToken", f.Name)
+		}
 		records[i] = &recordFile{
 			File: f.File, limit: g.MaxRecord, headDigest: f.Digest, start: f.start, rule: fmt.Sprint("documents ", f.kind, s),
 			frame: func(in *input) framer { return s.framer(in, f.kind) },

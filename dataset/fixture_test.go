@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -277,8 +278,21 @@ var formats = []format{
 	},
 }
 
+// laterFormats are those that the first release did not read.
+var laterFormats = []format{
+	{"npy of rows", fileForEach(".npy", rowsOfPairs), openWindows, false},
+	{
+		"numpy", fileForEach(".npy", rowsOfPairs),
+		func(ctx context.Context, pattern string, opts dataset.Options) (numbered, error) {
+			return numbering(func(row []int) (int, error) { return row[0], nil })(dataset.NumPy[int](ctx, pattern, dataset.NumPyOptions{Options: opts}))
+		}, false,
+	},
+}
+
+func rowsOfPairs(ns []int) string { return npyOf("<u2", fmt.Sprint(len(ns), ", 2"), pairs(ns)) }
+
 func formatNamed(name string) format {
-	for _, f := range formats {
+	for _, f := range slices.Concat(formats, laterFormats) {
 		if f.name == name {
 			return f
 		}
@@ -301,7 +315,7 @@ func (f format) compressed(name string, compress func(string) string) format {
 
 // everyFormat also has the compressed ones.
 func everyFormat() (all []format) {
-	for _, f := range formats {
+	for _, f := range slices.Concat(formats, laterFormats) {
 		if all = append(all, f); f.compressible {
 			all = append(all, f.compressed("gzip", gzipped), f.compressed("zstd", zstded))
 		}

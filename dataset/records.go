@@ -24,8 +24,8 @@ type recordFormat[T any] struct {
 	// name is part of the fingerprint, with the options that change samples.
 	name       string
 	extensions []string
-	// plain, if set, recognises a file that only looks compressed.
-	plain func(start []byte) bool
+	// compression, if set, corrects what a file's first bytes seem to say.
+	compression func(start []byte, seeming datafile.Compression) datafile.Compression
 	// inspect is given the start of a file's content, up to headSize bytes.
 	inspect func(ctx context.Context, f *recordFile, head []byte) (decoder[T], error)
 	// agree, if set, is called when all files have been inspected.
@@ -116,9 +116,10 @@ func (format recordFormat[T]) prepare(ctx context.Context, f *recordFile) (decod
 	if err != nil {
 		return nil, err
 	}
-	if format.plain == nil || !format.plain(start) {
-		f.compression = c
+	if format.compression != nil {
+		c = format.compression(start, c)
 	}
+	f.compression = c
 	head, err := f.Head(ctx, f.compression, headSize)
 	if err != nil {
 		return nil, err

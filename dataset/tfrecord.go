@@ -10,6 +10,8 @@ import (
 	"io"
 	"math/bits"
 	"slices"
+
+	"github.com/cairn/cairn/internal/datafile"
 )
 
 // A TFRecord is a length of eight bytes, its checksum, the payload and its checksum.
@@ -23,18 +25,29 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // TFRecordOptions configure [TFRecord]. The zero value is ready to use.
 type TFRecordOptions struct{ Options }
 
-// TFRecord opens TensorFlow's record files, and checks both checksums of each
-// record. A sample is its payload, which is usually for [ParseTFExample]. A folder
-// stands for its .tfrecord, .tfrecords and .tfrec files.
+// TFRecord opens TensorFlow's record files, also those of its GZIP and ZLIB kinds,
+// and checks both checksums of each record. A sample is its payload, which is usually
+// for [ParseTFExample]. A folder stands for its .tfrecord, .tfrecords and .tfrec files.
 func TFRecord(ctx context.Context, pattern string, opts TFRecordOptions) (*Set[[]byte], error) {
 	return openRecords(ctx, pattern, opts.Options, recordFormat[[]byte]{
 		name: "tfrecord", extensions: []string{".tfrecord", ".tfrecords", ".tfrec"},
-		plain: func(start []byte) bool { return len(start) >= tfHeader && isSummed(start[:tfHeader]) },
+		compression: compressionOfTFRecords,
 		inspect: func(_ context.Context, f *recordFile, _ []byte) (decoder[[]byte], error) {
 			f.rule, f.frame = "tfrecord", frameTFRecords
 			return decodeTFRecord, nil
 		},
 	})
+}
+
+// compressionOfTFRecords trusts the checksum of the first length above any magic number.
+func compressionOfTFRecords(start []byte, seeming datafile.Compression) datafile.Compression {
+	switch {
+	case len(start) >= tfHeader && isSummed(start[:tfHeader]):
+		return ""
+	case seeming == "" && datafile.MayBeZlib(start):
+		return datafile.Zlib
+	}
+	return seeming
 }
 
 // isSummed reports whether b ends in the masked checksum of the rest.

@@ -8,12 +8,11 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/npy"
 )
 
 // A tokenFile is a file that has tokens from an offset to its end.
@@ -22,6 +21,8 @@ type tokenFile struct {
 	kind  TokenType
 	start int64
 	index *megatronIndex // nil unless there is one
+	// matrix is nil unless the tokens come in rows, each of which is a sample.
+	matrix *matrix
 }
 
 func (f *tokenFile) tokens() int64 { return (f.Size - f.start) / f.kind.width() }
@@ -90,7 +91,7 @@ func openTokenFiles(ctx context.Context, g *datafile.Group, pattern string, aske
 				return err
 			}
 		}
-		return files[i].identify(ctx, asked)
+		return files[i].identify(ctx, asked, g.MaxRecord)
 	})
 	if err != nil {
 		return nil, err
@@ -104,8 +105,8 @@ func openTokenFiles(ctx context.Context, g *datafile.Group, pattern string, aske
 }
 
 // identify finds the type and the start of the tokens.
-func (f *tokenFile) identify(ctx context.Context, asked TokenType) error {
-	head, err := f.Peek(ctx, 0, 4<<10)
+func (f *tokenFile) identify(ctx context.Context, asked TokenType, limit int64) error {
+	head, err := f.Peek(ctx, 0, npy.HeadSize)
 	if err != nil {
 		return err
 	}
@@ -119,8 +120,8 @@ func (f *tokenFile) identify(ctx context.Context, asked TokenType) error {
 		return fmt.Errorf("%s is %s data, but tokens are read in any order: unpack it", f.Name, datafile.CompressionOf(head))
 	case asked == Bytes:
 		f.kind = Bytes
-	case bytes.HasPrefix(head, []byte(npyMagic)):
-		f.kind, f.start, declared, err = parseNPY(head)
+	case bytes.HasPrefix(head, []byte(npy.Magic)):
+		err = f.identifyNPY(head, limit)
 	case isLLMC(head):
 		f.kind, f.start, declared, err = parseLLMC(head)
 	case asked != "":
@@ -182,62 +183,24 @@ func looksLikeInt64(head []byte) bool {
 	return len(head) >= 64 && bits != 0 && bits>>32 == 0
 }
 
-// An llm.c file starts with 256 int32: a magic number, a version and the token count.
-const (
-	llmcUint16 = 20240520
-	llmcUint32 = 20240801
-	llmcHeader = 1024
-)
-
-func isLLMC(head []byte) bool {
-	return len(head) >= 4 && slices.Contains([]uint32{llmcUint16, llmcUint32}, binary.LittleEndian.Uint32(head))
+var npyKinds = map[string]TokenType{
+	"|u1": Bytes, "|i1": int8Tokens, "<u2": Uint16, "<i2": int16Tokens,
+	"<u4": Uint32, "<i4": int32Tokens, "<u8": uint64Tokens, "<i8": int64Tokens,
 }
 
-func parseLLMC(head []byte) (kind TokenType, start, tokens int64, err error) {
-	if len(head) < llmcHeader {
-		return "", 0, 0, fmt.Errorf("it is cut off: its llm.c header ends at offset %d", len(head))
+func (f *tokenFile) identifyNPY(head []byte, limit int64) error {
+	h, err := npy.Parse(head, f.Size)
+	if err != nil {
+		return err
 	}
-	magic, version := binary.LittleEndian.Uint32(head), binary.LittleEndian.Uint32(head[4:])
+	f.kind, f.start = npyKinds[h.Type], h.Start
 	switch {
-	case magic == llmcUint16 && version == 1:
-		kind = Uint16
-	case magic == llmcUint32 && version == 7:
-		kind = Uint32
-	default:
-		err = fmt.Errorf("it is an llm.c file of the unknown version %d", version)
+	case f.kind == "":
+		return fmt.Errorf("it is a NumPy array of %q, but tokens are little-endian integers: dataset.NumPy reads any numbers", h.Type)
+	case len(h.Shape) == 2:
+		f.matrix, err = newMatrix(f.File, h, limit)
+	case len(h.Shape) != 1:
+		return fmt.Errorf("it is a NumPy array of the shape %d, but tokens have one dimension or two", h.Shape)
 	}
-	return kind, llmcHeader, int64(binary.LittleEndian.Uint32(head[8:])), err
-}
-
-// A .npy file starts with this, two bytes of version, the length of a Python
-// dictionary in two bytes or from version 2 on four, and that dictionary.
-const npyMagic = "\x93NUMPY"
-
-var (
-	npyType  = regexp.MustCompile(`['"]descr['"]\s*:\s*['"]([^'"]*)['"]`)
-	npyShape = regexp.MustCompile(`['"]shape['"]\s*:\s*\(([^)]*)\)`)
-	npyKinds = map[string]TokenType{
-		"|u1": Bytes, "|i1": int8Tokens, "<u2": Uint16, "<i2": int16Tokens,
-		"<u4": Uint32, "<i4": int32Tokens, "<u8": uint64Tokens, "<i8": int64Tokens,
-	}
-)
-
-func parseNPY(head []byte) (kind TokenType, start, tokens int64, err error) {
-	if len(head) >= 12 && head[6] == 1 {
-		start = 10 + int64(binary.LittleEndian.Uint16(head[8:]))
-	} else if len(head) >= 12 {
-		start = 12 + int64(binary.LittleEndian.Uint32(head[8:]))
-	}
-	head = head[:min(start, int64(len(head)))]
-	descr, shape := npyType.FindSubmatch(head), npyShape.FindSubmatch(head)
-	if descr == nil || shape == nil {
-		return "", 0, 0, errors.New("its NumPy header, at offset 0, is damaged or describes no plain array")
-	}
-	if kind = npyKinds[string(descr[1])]; kind == "" {
-		return "", 0, 0, fmt.Errorf("it is a NumPy array of %q, but tokens are little-endian integers", descr[1])
-	}
-	if tokens, err = strconv.ParseInt(strings.Trim(string(shape[1]), " ,L"), 10, 64); err != nil || tokens < 0 {
-		return "", 0, 0, fmt.Errorf("it is a NumPy array of the shape (%s), but tokens have one dimension", shape[1])
-	}
-	return kind, start, tokens, nil
+	return err
 }

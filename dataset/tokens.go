@@ -12,7 +12,8 @@ import (
 
 // TokenOptions configure [Tokens].
 type TokenOptions struct {
-	// SeqLen is the number of input tokens in a sample. It is required.
+	// SeqLen is the number of input tokens in a sample. It may be left out only
+	// for NumPy arrays of two dimensions, whose rows are the samples.
 	SeqLen int
 	// NoTarget leaves out the further token, so that samples do not overlap.
 	NoTarget bool
@@ -23,7 +24,7 @@ type TokenOptions struct {
 }
 
 // Tokens opens files of tokens: bare ones as nanoGPT writes them, those of llm.c,
-// a Megatron .bin with its .idx, and NumPy arrays of one dimension. A folder stands
+// a Megatron .bin with its .idx, and NumPy arrays. A folder stands
 // for its .bin and .npy files, or with [Bytes] for its text.
 //
 // A sample has SeqLen+1 tokens: s[:SeqLen] are the inputs and s[1:] their
@@ -31,15 +32,14 @@ type TokenOptions struct {
 // files, so up to SeqLen tokens at the end of each are unused. A token that does
 // not fit an int32 is an error. The samples of a batch may share one allocation, so
 // copy any that is to outlive the others by long.
+//
+// Of an array of two dimensions, each row is a sample as it is.
 func Tokens(pattern string, opts TokenOptions) (*Set[[]int32], error) {
 	return TokensContext(context.Background(), pattern, opts)
 }
 
 // TokensContext is [Tokens] with a context, which only bounds the opening.
 func TokensContext(ctx context.Context, pattern string, opts TokenOptions) (*Set[[]int32], error) {
-	if opts.SeqLen < 1 {
-		return nil, fmt.Errorf("dataset: SeqLen is %d: it must be positive", opts.SeqLen)
-	}
 	seqLen, extra := int64(opts.SeqLen), int64(1)
 	if opts.NoTarget {
 		extra = 0
@@ -49,15 +49,27 @@ func TokensContext(ctx context.Context, pattern string, opts TokenOptions) (*Set
 		if err != nil {
 			return nil, "", err
 		}
+		if m := files[0].matrix; m != nil && seqLen == 0 {
+			seqLen = m.Shape[1] - extra
+		}
 		shards, samples := make([]shard[[]int32], len(files)), int64(0)
 		for i, f := range files {
-			shards[i] = f.windows(seqLen, seqLen+extra)
+			switch m := f.matrix; {
+			case m == nil && opts.SeqLen < 1:
+				return nil, "", fmt.Errorf("SeqLen is %d: it must be positive to cut %s into samples", opts.SeqLen, f.Name)
+			case m == nil:
+				shards[i] = f.windows(seqLen, seqLen+extra)
+			case m.rows > 0 && m.columns != seqLen+extra:
+				return nil, "", fmt.Errorf("%s has rows of %d tokens, each a sample, but a sample is to have %d: leave out SeqLen, or make it %d", f.Name, m.columns, seqLen+extra, m.columns-extra)
+			default:
+				shards[i] = rowsOf(m, f.kind.decode)
+			}
 			samples += shards[i].samples
 		}
 		if f := files[0]; samples == 0 {
 			return nil, "", fmt.Errorf("%s has %d tokens, too few for a sample of %d", f.Name, f.tokens(), seqLen+extra)
 		}
-		return shards, fmt.Sprintf("tokens=%s, seq_len=%d+%d, %s", files[0].kind, opts.SeqLen, extra, fingerprintOf(files)), nil
+		return shards, fmt.Sprintf("tokens=%s, seq_len=%d+%d, %s", files[0].kind, seqLen, extra, fingerprintOf(files)), nil
 	})
 	if err == nil {
 		s.grantBadge(func(batch [][]int32) { reserve(batch, int(seqLen+extra)) })

@@ -60,7 +60,7 @@ func TestRefusals(t *testing.T) {
 	testkit.WantError(t, err, "no-*.bin")
 	_, err = open(t, nil, ".", dataset.TokenOptions{SeqLen: 2})
 	testkit.WantError(t, err, "has no .bin or")
-	_, err = open(t, nil, "a.bin", dataset.TokenOptions{})
+	_, err = open(t, map[string]string{"a.bin": "1234"}, "a.bin", dataset.TokenOptions{})
 	testkit.WantError(t, err, "SeqLen is 0")
 
 	for name, kind := range map[string]dataset.TokenType{"a.txt.gz": dataset.Bytes, "a.bin.gz": dataset.Uint16} {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"regexp"
 	"strings"
 )
 
@@ -22,26 +23,52 @@ type WebSample struct {
 }
 
 // WebDatasetOptions configure [WebDataset]. The zero value is ready to use.
-type WebDatasetOptions struct{ Options }
+type WebDatasetOptions struct {
+	Metadata Metadata
+	Options
+}
+
+// Metadata says what becomes of the members that WebDataset reserves for metadata:
+// those whose path starts with a name like __meta__. Without it they are an error.
+type Metadata string
+
+// What can become of metadata.
+const (
+	SkipMetadata Metadata = "skip" // as the webdataset library does
+	KeepMetadata Metadata = "keep" // as samples
+)
+
+var metadataName = regexp.MustCompile(`^__[^/]*__($|/)`)
 
 // WebDataset opens tar files in the WebDataset layout. Members that are hidden,
 // have no extension or are not regular files are left out. A folder stands for its
 // .tar and .tgz files.
 func WebDataset(ctx context.Context, pattern string, opts WebDatasetOptions) (*Set[WebSample], error) {
+	name, meta := "webdataset", opts.Metadata
+	switch meta {
+	case SkipMetadata:
+		name += ", metadata=skip"
+	case "", KeepMetadata:
+	default:
+		return nil, fmt.Errorf("dataset: the option Metadata is %q, but must be %q or %q", meta, SkipMetadata, KeepMetadata)
+	}
 	return openRecords(ctx, pattern, opts.Options, recordFormat[WebSample]{
-		name: "webdataset", extensions: []string{".tar", ".tgz"},
+		name: name, extensions: []string{".tar", ".tgz"},
 		inspect: func(_ context.Context, f *recordFile, head []byte) (decoder[WebSample], error) {
 			if len(head) < tarBlock {
 				return nil, fmt.Errorf("it is cut off, or no tar file: it ends at offset %d", len(head))
 			}
-			f.rule, f.frame = "tar", func(in *input) framer { return (&tarFramer{in: in}).next }
-			return func(span []byte) (WebSample, error) { return decodeTar(span, f.limit) }, nil
+			f.rule, f.frame = "tar "+string(meta), func(in *input) framer { return (&tarFramer{in: in, meta: meta}).next }
+			return func(span []byte) (WebSample, error) { return decodeTar(span, f.limit, meta) }, nil
 		},
 	})
 }
 
 // memberOf returns the key and the field of a member that is part of a sample.
-func memberOf(h *tar.Header) (key, field string, ok bool) {
+func memberOf(h *tar.Header, meta Metadata) (key, field string, ok bool) {
+	if meta == SkipMetadata && metadataName.MatchString(h.Name) {
+		return "", "", false
+	}
 	dir, name := path.Split(h.Name)
 	stem, field, _ := strings.Cut(name, ".")
 	return dir + stem, strings.ToLower(field), stem != "" && field != "" && (h.Typeflag == tar.TypeReg || h.Typeflag == tar.TypeGNUSparse)
@@ -55,7 +82,7 @@ func nextMember(r *tar.Reader) (*tar.Header, error) {
 	return h, err
 }
 
-func decodeTar(span []byte, limit int64) (s WebSample, err error) {
+func decodeTar(span []byte, limit int64, meta Metadata) (s WebSample, err error) {
 	for r := tar.NewReader(bytes.NewReader(span[:len(span)/tarBlock*tarBlock])); ; {
 		h, err := nextMember(r)
 		if isEnd(err) && s.Fields != nil {
@@ -63,7 +90,7 @@ func decodeTar(span []byte, limit int64) (s WebSample, err error) {
 		} else if err != nil {
 			return s, errStaleIndex
 		}
-		key, field, ok := memberOf(h)
+		key, field, ok := memberOf(h, meta)
 		if !ok {
 			continue
 		}
@@ -89,6 +116,7 @@ func decodeTar(span []byte, limit int64) (s WebSample, err error) {
 // which that is only once it has read the header of the next.
 type tarFramer struct {
 	in      *input
+	meta    Metadata
 	archive *tar.Reader // nil between archives, of which a file may hold several
 	// held is what has been read since the last cut. The sample in hand takes up
 	// the first end bytes, and the last one returned the first returned.
@@ -145,7 +173,10 @@ func (t *tarFramer) readSample() (ended bool, err error) {
 				return false, err
 			}
 		}
-		key, _, ok := memberOf(h)
+		key, _, ok := memberOf(h, t.meta)
+		if ok && t.meta == "" && metadataName.MatchString(h.Name) {
+			return false, fmt.Errorf("the member %q is named as metadata, not as a sample: set Metadata to %q or %q", h.Name, SkipMetadata, KeepMetadata)
+		}
 		if ok && t.end > 0 && key != t.key {
 			t.ahead = h
 			return false, nil

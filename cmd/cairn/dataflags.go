@@ -20,7 +20,7 @@ var formatsOfFlag = map[string][]string{
 	"encoding": {"jsonl", "lines", "csv"}, "keep-blank": {"lines"}, "columns": {"csv", "parquet"},
 	"delimiter": {"csv"}, "quotes": {"csv"}, "header-line": {"csv"}, "header": {"csv"},
 	"seq-len": {"tokens"}, "no-target": {"tokens"}, "token-type": {"tokens", "documents"},
-	"end-token": {"documents"}, "start-token": {"documents"},
+	"end-token": {"documents"}, "start-token": {"documents"}, "metadata": {"webdataset"},
 }
 
 // dataFlags are the options of package dataset.
@@ -43,11 +43,12 @@ func (d *dataFlags) define(cmd *cobra.Command) {
 	f.StringVar((*string)(&d.Quotes), "quotes", "", "csv: the `MEANING` of quotation marks where it is in doubt: enclose (cells) or text")
 	f.IntVar(&d.HeaderLine, "header-line", 0, "csv: the `LINE` of the header, from 1")
 	f.StringSliceVar(&d.Header, "header", nil, "csv: the `NAMES` of the columns, for files without a header")
-	f.IntVar(&d.SeqLen, "seq-len", 0, "tokens: a sample is `N` and one more (default: each token alone, or Megatron's documents)")
+	f.IntVar(&d.SeqLen, "seq-len", 0, "tokens: a sample is `N` and one more (default: each token alone, an array's rows, or Megatron's documents)")
 	f.BoolVar(&d.NoTarget, "no-target", false, "tokens: without that one more")
 	f.StringVar((*string)(&d.TokenType), "token-type", "", "tokens, documents: the `TYPE`, bytes, uint16 or uint32, of files without a header")
 	f.IntVar(&d.endToken, "end-token", 0, "documents: the `TOKEN` that ends each")
 	f.IntVar(&d.startToken, "start-token", 0, "documents: the `TOKEN` that starts each")
+	f.StringVar((*string)(&d.Metadata), "metadata", "", "webdataset: the `ACTION` for members under names like __meta__, skip or keep")
 	cmd.MarkFlagsMutuallyExclusive("seq-len", "end-token", "start-token")
 	cmd.MarkFlagsMutuallyExclusive("header", "header-line")
 	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(corpus.Formats(), cobra.ShellCompDirectiveNoFileComp))
@@ -101,7 +102,7 @@ func workOnData(cmd *cobra.Command, check func() error, body func(*corpus.Corpus
 }
 
 var (
-	optionName   = regexp.MustCompile(` (MaxRecord|Encoding|Columns|Delimiter|Quotes|HeaderLine|Header|Type|EndToken|StartToken)\b`)
+	optionName   = regexp.MustCompile(` (MaxRecord|Encoding|Columns|Delimiter|Quotes|HeaderLine|Header|Type|EndToken|StartToken|SeqLen|Metadata)\b`)
 	innerCapital = regexp.MustCompile(`\B[A-Z]`)
 )
 

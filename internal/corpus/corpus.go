@@ -25,6 +25,7 @@ type Options struct {
 
 	Encoding  dataset.Encoding
 	KeepBlank bool
+	Metadata  dataset.Metadata
 
 	Columns, Header []string
 	Delimiter       rune

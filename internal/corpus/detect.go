@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/npy"
 )
 
 // detect tells the format from the options, the files' names, or else their content.
@@ -60,9 +61,12 @@ func detect(ctx context.Context, pattern string, opts Options) (string, error) {
 	case name == "" && opts.TokenType != "":
 		return "tokens", nil
 	case name == "":
-		return formatByContent(ctx, g, example)
+		name, err = formatByContent(ctx, g, example)
 	}
-	return name, nil
+	if name == "tokens" && holdsRows(firstArray(ctx, pattern, opts)) {
+		return "numpy", nil
+	}
+	return name, err
 }
 
 func withExtension(p, extension string) string { return strings.TrimSuffix(p, path.Ext(p)) + extension }
@@ -98,7 +102,7 @@ func formatByContent(ctx context.Context, g *datafile.Group, name string) (strin
 		return "", err
 	case bytes.HasPrefix(head, []byte("PAR1")):
 		return "parquet", nil
-	case bytes.HasPrefix(head, []byte("\x93NUMPY")):
+	case bytes.HasPrefix(head, []byte(npy.Magic)):
 		return "tokens", nil
 	case len(head) == 512 && bytes.HasPrefix(head[257:], []byte("ustar")):
 		return "webdataset", nil

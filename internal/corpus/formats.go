@@ -20,6 +20,7 @@ var formats = []format{
 	{"csv", []string{".csv", ".tsv"}, openCSV},
 	{"tokens", []string{".bin", ".idx", ".npy"}, openTokens},
 	{"documents", nil, openDocuments},
+	{"numpy", nil, openNumPy},
 	{"webdataset", []string{".tar"}, openWebDataset},
 	{"tfrecord", []string{".tfrecord", ".tfrecords", ".tfrec"}, openTFRecord},
 	{"mds", []string{".mds"}, openMDS},
@@ -51,11 +52,12 @@ func openCSV(ctx context.Context, pattern string, o Options) (samples, error) {
 	return asJSON(s, marshal[map[string]string]), err
 }
 
-// openTokens makes each token a sample unless it is given a length.
+// openTokens makes each token a sample unless it is given a length, or they come in rows.
 func openTokens(ctx context.Context, pattern string, o Options) (samples, error) {
-	s, err := dataset.TokensContext(ctx, pattern, dataset.TokenOptions{
-		SeqLen: max(o.SeqLen, 1), NoTarget: o.NoTarget || o.SeqLen == 0, Type: o.TokenType, Options: o.Options,
-	})
+	if o.SeqLen == 0 && len(firstArray(ctx, pattern, o).Shape) != 2 {
+		o.SeqLen, o.NoTarget = 1, true
+	}
+	s, err := dataset.TokensContext(ctx, pattern, dataset.TokenOptions{SeqLen: o.SeqLen, NoTarget: o.NoTarget, Type: o.TokenType, Options: o.Options})
 	return asJSON(s, marshal[[]int32]), err
 }
 
@@ -65,7 +67,7 @@ func openDocuments(ctx context.Context, pattern string, o Options) (samples, err
 }
 
 func openWebDataset(ctx context.Context, pattern string, o Options) (samples, error) {
-	s, err := dataset.WebDataset(ctx, pattern, dataset.WebDatasetOptions{Options: o.Options})
+	s, err := dataset.WebDataset(ctx, pattern, dataset.WebDatasetOptions{Metadata: o.Metadata, Options: o.Options})
 	return asJSON(s, webSampleJSON), err
 }
 

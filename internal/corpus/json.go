@@ -92,6 +92,10 @@ func (f float[F]) MarshalJSON() ([]byte, error) {
 	return marshal(f.value)
 }
 
+func floatsJSON[F float32 | float64](values []F) (json.RawMessage, error) {
+	return marshal(mapped(values, func(v F) float[F] { return float[F]{v} }))
+}
+
 func mapped[A, B any](list []A, f func(A) B) []B {
 	out := make([]B, len(list))
 	for i, a := range list {
@@ -116,7 +120,7 @@ func recordJSON(record []byte) (json.RawMessage, error) {
 		case f.Ints != nil:
 			return marshal(f.Ints)
 		case f.Floats != nil:
-			return marshal(mapped(f.Floats, func(v float32) float[float32] { return float[float32]{v} }))
+			return floatsJSON(f.Floats)
 		}
 		return marshal(mapped(f.Bytes, func(b []byte) blob { return b }))
 	})

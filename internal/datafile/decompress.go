@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
 )
 
@@ -22,9 +24,10 @@ type Compression string
 const (
 	Gzip Compression = "gzip"
 	Zstd Compression = "zstd"
+	Zlib Compression = "zlib" // see [MayBeZlib]
 )
 
-var compressedExtensions = []string{".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".lz4"}
+var compressedExtensions = []string{".gz", ".gzip", ".zst", ".zstd", ".zlib", ".zz", ".bz2", ".xz", ".lz4"}
 
 // Unpacked returns the name that a file would have if it were not compressed.
 func Unpacked(name string) string {
@@ -56,6 +59,12 @@ func CompressionOf(head []byte) Compression {
 		return "zip"
 	}
 	return ""
+}
+
+// MayBeZlib checks the two bytes of a zlib header. Text can start with those too, so
+// it is only for formats that can rule out a plain file.
+func MayBeZlib(head []byte) bool {
+	return len(head) >= 2 && head[0]&0x8f == 8 && binary.BigEndian.Uint16(head)%31 == 0
 }
 
 // Compression looks at the file's first bytes, and returns them too.
@@ -120,6 +129,8 @@ func (f *File) decompress(from *io.SectionReader, c Compression) (d *decompresso
 	switch c {
 	case Gzip:
 		d.ReadCloser, err = gzip.NewReader(d.buffer)
+	case Zlib:
+		d.ReadCloser, err = zlib.NewReader(d.buffer)
 	case Zstd:
 		var z *zstd.Decoder
 		window := uint64(min(max(f.group.MaxRecord, 8<<20), 1<<40))
@@ -162,6 +173,10 @@ func (d *decompressor) Read(p []byte) (int, error) {
 	if d.given += int64(n); d.isBomb() {
 		return 0, &ReadError{fmt.Errorf("%s expands to %d bytes by offset %d, as a decompression bomb does: if it is none, raise MaxRecord above its full size",
 			d.file.Name, d.given, d.taken())}
+	}
+	if d.kind == Zlib && err == io.EOF && d.taken() < d.file.Size { //nolint:errorlint // as io.Reader has it
+		// Unlike the others, this reader would stop after the first of several joined files.
+		err = d.ReadCloser.(zlib.Resetter).Reset(d.buffer, nil)
 	}
 	if err != nil && err != io.EOF { //nolint:errorlint // as io.Reader has it
 		err = d.explain(err)
