@@ -1,6 +1,6 @@
 // Package dataset reads the files that corpora come in, as data sets for
-// loader.From: tokens, JSON Lines, text, CSV, WebDataset, TFRecord and Mosaic MDS.
-// Package parquet adds Parquet.
+// loader.From: tokens, JSON Lines, text, CSV, WebDataset, TFRecord, Mosaic MDS, and
+// folders in which each file is a sample. Packages parquet and arrow add those formats.
 //
 // # Patterns
 //
@@ -8,6 +8,12 @@
 // folders. It may have lists and ranges in braces: {train,val}-{000..127}.tar. A
 // folder stands for the files of the format in and below it. What a glob or a
 // folder matches is taken in the byte order of the paths.
+//
+// # Splits
+//
+// Names within a folder tell its splits, as on the Hugging Face hub: shards such as
+// data/train_sft-00000-of-00002.parquet, folders such as val/, and files such as
+// wiki.test.txt. [Options.Split] chooses one.
 //
 // # Indexed sets and streams
 //
@@ -28,6 +34,10 @@ import (
 type Options struct {
 	// More lists further patterns, whose files follow those of the first.
 	More []string
+	// Split chooses among the splits that the names within a folder tell, such as
+	// "train", "validation" or "test". A folder with several is refused without it.
+	// "all" takes every file.
+	Split string
 	// FS or Storage, if set, holds the files in place of the operating system.
 	// Storage is taken to be remote, as a bucket is.
 	FS      afero.Fs
@@ -46,7 +56,7 @@ type Options struct {
 	// CacheBytes bounds those blocks, 1 GiB by default.
 	CacheBytes int64
 	// MemoryBytes bounds the decoded shards or row groups that are kept for
-	// random access to MDS and Parquet, 256 MiB by default.
+	// random access to MDS, Parquet and Arrow, 256 MiB by default.
 	MemoryBytes int64
 
 	// Progress, if set, is told how many bytes have been indexed. Its calls do

@@ -161,3 +161,132 @@ func readManyShards(args []string) error {
 	}
 	return nil
 }
+
+// namesIn returns files under d that each hold their own name.
+func namesIn(names ...string) files {
+	tree := make(files)
+	for _, name := range names {
+		tree["d/"+name] = name
+	}
+	return tree
+}
+
+// linesOf returns the lines of a set joined by spaces, or else the error.
+func linesOf(t *testing.T, pattern string, opts dataset.Options) string {
+	lines, err := readAll(dataset.Lines(t.Context(), pattern, dataset.LineOptions{Options: opts}))
+	if err != nil {
+		return err.Error()
+	}
+	return strings.Join(lines, " ")
+}
+
+func TestGlobsKeepTheirDialect(t *testing.T) {
+	opts := namesIn("run[1]/a.txt", "run1/a.txt", "!.txt", "b.txt", "c.txt", ".h.txt", "{x}1.txt", "x1.txt", ".git/a.txt").inMemory(t)
+	for pattern, want := range map[string]string{
+		"d/run[1]/*.txt":  "run[1]/a.txt",
+		"d/run[0-9]/*":    "run1/a.txt",
+		"d/[!b].txt":      "!.txt b.txt",
+		"d/[^!bcx{]*.txt": `dataset: nothing matches "d/[^!bcx{]*.txt": file does not exist`,
+		"d/.*.txt":        ".h.txt",
+		"d/{x}?.txt":      "{x}1.txt",
+		"d/**/a.txt":      "run1/a.txt run[1]/a.txt",
+		"d/**/.git/*":     ".git/a.txt",
+		"d/run?/**":       "run1/a.txt",
+	} {
+		testkit.Equal(t, linesOf(t, pattern, opts), want)
+	}
+}
+
+func TestNamesTellSplits(t *testing.T) {
+	for _, c := range []struct {
+		names string
+		// want has the files of each split; under "", the splits in the refusal, if any.
+		want map[string]string
+	}{
+		{"train.txt valid.txt test.txt", map[string]string{
+			"": `the splits ["test" "train" "validation"]`, "train": "train.txt", "val": "valid.txt", "Dev": "valid.txt", "eval": "test.txt",
+			"all": "test.txt train.txt valid.txt", "tset": `no split "tset" in d, which holds the splits ["test" "train" "validation"]`,
+		}},
+		{"wiki.Train.txt wiki_TEST2.txt contest.txt", map[string]string{"": "and other data", "train": "wiki.Train.txt", "test": "wiki_TEST2.txt"}},
+		{"a.txt b.txt val.txt", map[string]string{"": `the splits ["validation"] and other data`, "train": "no split"}},
+		{"data/train_sft-00000-of-00002.txt data/train_sft-00001-of-00002.txt data/extra-00000-of-00001.txt", map[string]string{
+			"": `["extra" "train_sft"]`, "train_sft": "data/train_sft-00000-of-00002.txt data/train_sft-00001-of-00002.txt", "train": "no split",
+		}},
+		{"train_gen-00000-of-00001.txt train_sft-00000-of-00001.txt", map[string]string{"": `["train_gen" "train_sft"]`}},
+		{"en/train/dev_tools.txt en/testing/a.txt train.txt val.txt", map[string]string{
+			"train": "en/train/dev_tools.txt", "test": "en/testing/a.txt", "validation": "val.txt",
+		}},
+		{"training_data/train.txt training_data/test.txt", map[string]string{"": `["test" "train"]`, "train": "training_data/train.txt"}},
+		{"train.txt train_eval.txt", map[string]string{"": `["test+train" "train"]`, "train": "train.txt"}},
+		{"dataset_dict.json a/x.txt b/x.txt", map[string]string{"": `["a" "b"]`, "b": "b/x.txt"}},
+		{"code-00000-of-00001.txt web-00000-of-00001.txt", map[string]string{"": "code-00000-of-00001.txt web-00000-of-00001.txt", "test": "no splits"}},
+		{"a.txt latest.txt", map[string]string{"": "a.txt latest.txt", "train": "a.txt latest.txt"}},
+		{"more.txt train.txt", map[string]string{"": "more.txt train.txt"}},
+		{"test-1.txt test-2.txt", map[string]string{"": "test-1.txt test-2.txt"}},
+	} {
+		opts := namesIn(strings.Fields(c.names)...).inMemory(t)
+		for split, want := range c.want {
+			if opts.Split = split; strings.HasSuffix(want, ".txt") {
+				testkit.Equal(t, linesOf(t, "d", opts), want)
+			} else {
+				testkit.WantText(t, linesOf(t, "d", opts), want, "split")
+			}
+		}
+	}
+}
+
+func TestOnlyNamesWithinAFolderTellSplits(t *testing.T) {
+	log, opts := new(testkit.Buffer), namesIn("test/train.txt", "test/val.txt", "test/x.txt").inMemory(t)
+	opts.Logger = log.Warnings()
+	testkit.Equal(t, linesOf(t, "d/test/{train,val}.txt", opts), "test/train.txt test/val.txt")
+	testkit.Equal(t, linesOf(t, "d/test/t*", opts), "test/train.txt")
+	testkit.Equal(t, log.String(), "")
+	testkit.Equal(t, linesOf(t, "d/test/*", opts), "test/train.txt test/val.txt test/x.txt")
+	testkit.WantText(t, log.String(), "a glob mixes a held-out split", "[train validation]")
+
+	opts.Split = "train"
+	testkit.Equal(t, linesOf(t, "d/test", opts), "test/train.txt")
+	testkit.Equal(t, linesOf(t, "d/test/*", opts), "test/train.txt")
+	testkit.WantText(t, log.String(), "in no split", "d/test/x.txt")
+	testkit.WantText(t, linesOf(t, "d/test/val.txt", opts), `no split "train"`)
+}
+
+func TestEveryFormatKeepsSplitsApart(t *testing.T) {
+	for _, f := range formats {
+		tree := make(files)
+		for folder, numbers := range map[string][]int{"d/train": {1, 2}, "d/val": {3}} {
+			for name, content := range f.write(numbers) {
+				tree[folder+name[1:]] = content
+			}
+		}
+		opts := tree.inMemory(t)
+		_, err := f.read(t.Context(), "d", opts)
+		testkit.WantError(t, err, `the splits ["train" "validation"]`, "Options.Split", `"all"`)
+		opts.Split = "validation"
+		got, err := f.read(t.Context(), "d", opts)
+		testkit.Must(t, err)
+		testkit.Equal(t, got, []int{3})
+	}
+}
+
+func TestAllSplitsAreTheFilesNamedOneByOne(t *testing.T) {
+	opts := files{"d/train.bin": pairs([]int{1}), "d/val.bin": pairs([]int{2})}.inMemory(t)
+	_, err := openWindows(t.Context(), "d", opts)
+	testkit.WantError(t, err, "Options.Split")
+	named, err := openWindows(t.Context(), "d/{train,val}.bin", opts)
+	testkit.Must(t, err)
+	defer named.Close()
+	opts.Split = "all"
+	all, err := openWindows(t.Context(), "d", opts)
+	testkit.Must(t, err)
+	defer all.Close()
+	testkit.Equal(t, all.fingerprint, named.fingerprint)
+}
+
+func TestAFolderNamesTheDataThatItLeavesOut(t *testing.T) {
+	log, opts := new(testkit.Buffer), namesIn("train.txt", "license.txt", "_part2.txt", "_old/a.txt", ".b.txt", "._train.txt", "README.md").inMemory(t)
+	opts.Logger = log.Warnings()
+	testkit.Equal(t, linesOf(t, "d", opts), "train.txt")
+	testkit.WantText(t, log.String(), "d/license.txt", "d/_part2.txt", "d/_old/a.txt", "d/.b.txt")
+	testkit.Equal(t, strings.Count(log.String(), "\n"), 4)
+}

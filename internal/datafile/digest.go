@@ -25,12 +25,21 @@ func (f *File) takeDigest(ctx context.Context, among int) error {
 		if err := f.direct(ctx, probe, min(offset, last)); err != nil {
 			return err
 		}
-		if offset == 0 && f.Size < 1024 && bytes.HasPrefix(probe, []byte("version https://git-lfs.")) {
-			return fmt.Errorf("%s is a Git LFS pointer, not the data: run git lfs pull", f.Name)
+		if err := f.checkNoPointer(probe); err != nil {
+			return err
 		}
 		_, _ = hash.Write(probe)
 	}
 	f.Digest = hash.Sum64()
+	return nil
+}
+
+// checkNoPointer refuses the stand-in that git leaves for a large file. Such a file is
+// short enough for any read that matters here to be of all of it.
+func (f *File) checkNoPointer(content []byte) error {
+	if f.Size < 1024 && bytes.HasPrefix(content, []byte("version https://git-lfs.")) {
+		return &ReadError{fmt.Errorf("%s is a Git LFS pointer, not the data: run git lfs pull", f.Name)}
+	}
 	return nil
 }
 

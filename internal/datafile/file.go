@@ -52,6 +52,15 @@ func (f *File) Fill(ctx context.Context, p []byte, offset int64) error {
 	return f.direct(ctx, p, offset)
 }
 
+// ReadAll returns the whole file.
+func (f *File) ReadAll(ctx context.Context) ([]byte, error) {
+	content := make([]byte, f.Size)
+	if err := f.Fill(ctx, content, 0); err != nil {
+		return nil, err
+	}
+	return content, f.checkNoPointer(content)
+}
+
 // Expect says that a part of the file is about to be read. Parts that are expected
 // together come from memory at the same time, rather than one after another.
 func (f *File) Expect(offset, size int64) {

@@ -1,7 +1,6 @@
 package datafile
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,55 +8,200 @@ import (
 	"path"
 	"slices"
 	"strings"
-
-	"golang.org/x/text/unicode/norm"
-
-	"github.com/cairn/cairn/storage"
 )
 
-// maxDepth ends a walk that a link has led in a circle.
-const maxDepth = 32
-
-// A Match is a file or a folder that a pattern stands for.
-type Match struct {
-	Path  string
-	IsDir bool
+// A Found is a file that a pattern stands for.
+type Found struct {
+	// Path is within the group's tree. Within is its end below the folder that the
+	// pattern names, or that a glob starts with.
+	Path, Within string
+	// InSplit is the end of Within below the folder of its split, if splits have folders.
+	// It is then empty for a file that is in none.
+	InSplit string
+	// Folder is the one that stood for the file, unless it was named or matched itself.
+	Folder string
+	// Chosen is false if the file is not in the split that was asked for.
+	Chosen bool
 }
 
-// Match returns what the pattern and those of Options.More stand for, in that
-// order. Each pattern, and each choice within its braces, must match something.
-func (g *Group) Match(ctx context.Context, pattern string) (matches []Match, err error) {
-	l := &lister{g.tree, make(map[string][]storage.Entry)}
-	for _, pattern := range append([]string{pattern}, g.More...) {
-		found, err := l.match(ctx, pattern)
-		if err != nil {
-			return nil, err
+func chosen(found []Found) (paths []string) {
+	for _, f := range found {
+		if f.Chosen {
+			paths = append(paths, f.Path)
 		}
-		matches = append(matches, found...)
 	}
-	return matches, nil
+	return paths
 }
 
-// Find returns the files that the patterns stand for. Within a folder, and those
-// below it, these are the files with one of the extensions.
-func (g *Group) Find(ctx context.Context, pattern string, extensions ...string) (paths []string, err error) {
-	matches, err := g.Match(ctx, pattern)
+// A search is a way to tell what the folders among a pattern's matches stand for.
+type search struct {
+	contents func(dir string) ([]string, error)
+	// foldersOnly keeps the names of files from telling their split.
+	foldersOnly bool
+}
+
+// Find returns the files that the pattern and those of Options.More stand for, in that
+// order and in the split that was asked for. Within a folder, and those below it, these
+// are the files with one of the extensions.
+func (g *Group) Find(ctx context.Context, pattern string, extensions ...string) ([]string, error) {
+	found, err := g.FindInDetail(ctx, pattern, extensions...)
+	return chosen(found), err
+}
+
+// FindInDetail is Find that also tells how each file was found.
+func (g *Group) FindInDetail(ctx context.Context, pattern string, extensions ...string) ([]Found, error) {
+	found, err := g.search(ctx, pattern, search{contents: func(dir string) ([]string, error) {
+		return g.dataIn(ctx, dir, filter{extensions, Extension, isMetadata})
+	}})
 	if err != nil {
 		return nil, err
 	}
-	for _, m := range matches {
-		found := []string{m.Path}
-		if m.IsDir {
-			if found, err = g.within(ctx, m.Path, extensions); err != nil {
-				return nil, err
-			}
+	for rest := found; len(rest) > 0; {
+		n := 1
+		for n < len(rest) && rest[n].Folder == rest[0].Folder {
+			n++
 		}
-		paths = append(paths, found...)
+		if err := g.checkUnmixed(chosen(rest[:n])); err != nil && rest[0].Folder != "" {
+			return nil, fmt.Errorf("%w: name the files to read with a pattern", err)
+		}
+		rest = rest[n:]
 	}
+	paths := chosen(found)
 	if plain, packed := twins(paths); plain != "" {
 		g.Logger.WarnContext(ctx, "a file looks like a compressed copy of another, so its samples may come twice", "file", g.tree.describe(packed))
 	}
-	return paths, g.CheckDistinct(paths)
+	return slices.DeleteFunc(found, func(f Found) bool { return !f.Chosen }), g.CheckDistinct(paths)
+}
+
+// FindSamples is Find for files that are a sample each, and so may have any name: only
+// folders tell a split, and without extensions any will do. It also returns the files
+// of the other splits.
+func (g *Group) FindSamples(ctx context.Context, pattern string, extensions []string) ([]Found, error) {
+	found, err := g.search(ctx, pattern, search{foldersOnly: true, contents: func(dir string) ([]string, error) {
+		return g.dataIn(ctx, dir, filter{extensions, lastExtension, describesSamples})
+	}})
+	if err != nil {
+		return nil, err
+	}
+	return found, g.CheckDistinct(chosen(found))
+}
+
+// Match is Find for formats in which a folder is a data set as a whole, so it returns
+// folders too. One that has a folder for each split stands for that of Options.Split.
+func (g *Group) Match(ctx context.Context, pattern string) (matches []Match, err error) {
+	found, err := g.search(ctx, pattern, search{foldersOnly: true, contents: func(dir string) (folders []string, err error) {
+		all, err := entries(ctx, g.tree, dir)
+		for _, m := range all {
+			if m.IsDir && !m.isHidden() && splitIn(path.Base(m.Path)) != "" {
+				folders = append(folders, m.Path+"/")
+			}
+		}
+		if g.Split == allSplits || len(folders) == 0 || g.Split == "" && len(folders) == 1 {
+			folders = []string{dir + "/"}
+		}
+		return folders, err
+	}})
+	for _, f := range found {
+		if p, isDir := strings.CutSuffix(f.Path, "/"); f.Chosen {
+			matches = append(matches, Match{p, isDir})
+		}
+	}
+	return matches, err
+}
+
+// search returns the files of all patterns. Each pattern, and each choice within its
+// braces, must match something.
+func (g *Group) search(ctx context.Context, pattern string, s search) (all []Found, err error) {
+	l := &lister{g.tree, make(map[string][]Match)}
+	for _, pattern := range append([]string{pattern}, g.More...) {
+		root, matches, err := l.match(ctx, pattern)
+		if err != nil {
+			return nil, err
+		}
+		from := len(all)
+		for _, m := range matches {
+			paths, folder := []string{m.Path}, ""
+			if m.IsDir {
+				if paths, err = g.contents(ctx, m.Path, s); err != nil {
+					return nil, err
+				}
+				folder = m.Path
+			}
+			all = slices.Grow(all, len(paths))
+			for _, p := range paths {
+				all = append(all, Found{Path: p, Within: relative(root, p), Folder: folder})
+			}
+		}
+		if err := g.choose(ctx, pattern, root, all[from:], s); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+// contents returns what a folder stands for, unless that needs a choice among its splits.
+func (g *Group) contents(ctx context.Context, dir string, s search) ([]string, error) {
+	paths, err := s.contents(dir)
+	if err != nil || g.Split != "" {
+		return paths, err
+	}
+	within := make([]string, len(paths))
+	for i, p := range paths {
+		within[i] = relative(dir, p)
+	}
+	splits, err := g.splits(ctx, dir, within, s)
+	if err == nil && (len(splits.names) > 1 || splits.leak()) {
+		err = fmt.Errorf("the folder %s holds %v: choose a split with Options.Split or --split, or %q for every file", g.tree.describe(dir), splits, allSplits)
+	}
+	return paths, err
+}
+
+// choose marks those files of one pattern that are in the split that was asked for.
+func (g *Group) choose(ctx context.Context, pattern, root string, found []Found, s search) error {
+	within := make([]string, len(found))
+	for i, f := range found {
+		within[i] = f.Within
+	}
+	splits, err := g.splits(ctx, root, within, s)
+	// Hugging Face calls data without splits train.
+	takesAll := g.Split == "" || g.Split == allSplits || g.Split == train && len(splits.names) == 0
+	switch {
+	case err != nil:
+		return err
+	case !takesAll && !slices.Contains(splits.names, g.Split):
+		return fmt.Errorf("there is no split %q in %s, which holds %v", g.Split, g.tree.describe(pattern), splits)
+	case g.Split == "" && splits.leak() && strings.ContainsAny(pattern, "*?["):
+		g.Logger.WarnContext(ctx, "a glob mixes a held-out split with other data: narrow it, or set Options.Split", "pattern", pattern, "splits", splits.names)
+	}
+	// Unless a split is chosen, folders are those of splits only if all are: test_tube may be a class.
+	inFolders := !takesAll || !slices.Contains(splits.of, "")
+	var others []string
+	for i, split := range splits.of {
+		f := &found[i]
+		if f.Chosen, f.InSplit = takesAll || split == g.Split, f.Within; inFolders {
+			_, f.InSplit = cutSplitFolder(f.Within[len(splits.around):])
+		}
+		if !f.Chosen && split == "" {
+			others = append(others, f.Path)
+		}
+	}
+	g.warnOfSome(ctx, "leaving out the files that are in no split", others)
+	return nil
+}
+
+// splits tells the splits of some paths within a folder.
+func (g *Group) splits(ctx context.Context, dir string, within []string, s search) (splits, error) {
+	switch {
+	case s.foldersOnly:
+		return splitsOf(within, byFolderName), nil
+	case !slices.ContainsFunc(within, func(p string) bool { return strings.Contains(p, "/") }):
+		return splitsOf(within, byShardName, byFileName), nil
+	}
+	_, err := g.tree.isDir(ctx, join(clean(dir), "dataset_dict.json"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return splitsOf(within, byShardName, byFolderName, byFileName), nil
+	}
+	return splitsOf(within, byShardName, byTopFolder, byFileName), err
 }
 
 // CheckDistinct refuses a file that is named twice.
@@ -71,136 +215,4 @@ func (g *Group) CheckDistinct(paths []string) error {
 		seen[location] = true
 	}
 	return nil
-}
-
-// A lister matches patterns, and lists each folder once.
-type lister struct {
-	tree   tree
-	listed map[string][]storage.Entry
-}
-
-func (l *lister) match(ctx context.Context, pattern string) (matches []Match, err error) {
-	if pattern == "" {
-		return nil, errors.New("the path is empty")
-	}
-	if scheme, _, ok := strings.Cut(pattern, "://"); ok && !strings.Contains(scheme, "/") {
-		return nil, fmt.Errorf("%s:// paths need Options.Storage: open the bucket there, and give the path within it", scheme)
-	}
-	// A name may hold the characters of patterns.
-	if isDir, err := l.tree.isDir(ctx, clean(pattern)); !errors.Is(err, fs.ErrNotExist) {
-		return []Match{{clean(pattern), isDir}}, err
-	}
-	choices, err := expandBraces(pattern)
-	if err != nil {
-		return nil, err
-	}
-	for _, choice := range choices {
-		dir, rest := ".", clean(choice)
-		if below, ok := strings.CutPrefix(rest, "/"); ok {
-			dir, rest = "/", below
-		}
-		found, err := l.glob(ctx, dir, strings.Split(rest, "/"), 0)
-		if err == nil && len(found) == 0 {
-			err = fmt.Errorf("nothing matches %q: %w", l.tree.describe(choice), fs.ErrNotExist)
-		}
-		if err != nil {
-			return nil, err
-		}
-		matches = append(matches, sorted(found)...)
-	}
-	return matches, nil
-}
-
-// clean leaves ".." alone, which after a link does not lead back.
-func clean(p string) string {
-	if slices.Contains(strings.Split(p, "/"), "..") {
-		return strings.TrimSuffix(p, "/")
-	}
-	return path.Clean(p)
-}
-
-func join(dir, name string) string {
-	if dir == "." {
-		return name
-	}
-	return strings.TrimSuffix(dir, "/") + "/" + name
-}
-
-// sorted orders paths by their bytes, with accents spelled one way: some file
-// systems store them apart from their letters.
-func sorted(matches []Match) []Match {
-	slices.SortFunc(matches, func(a, b Match) int {
-		return cmp.Or(strings.Compare(norm.NFC.String(a.Path), norm.NFC.String(b.Path)), strings.Compare(a.Path, b.Path))
-	})
-	return slices.Compact(matches)
-}
-
-// glob returns what the elements of a pattern match below dir.
-func (l *lister) glob(ctx context.Context, dir string, elements []string, depth int) (matches []Match, err error) {
-	element, rest := elements[0], elements[1:]
-	switch {
-	case depth > maxDepth:
-		return nil, fmt.Errorf("%s is more than %d folders deep: does a link lead in a circle?", l.tree.describe(dir), maxDepth)
-	case element == "**" && len(rest) == 0:
-		return []Match{{dir, true}}, nil
-	case element == "**":
-		if matches, err = l.glob(ctx, dir, rest, depth); err != nil {
-			return nil, err
-		}
-		element, rest, depth = "*", elements, depth+1
-	case len(rest) > 0 && !strings.ContainsAny(element, `*?[\`):
-		return l.glob(ctx, join(dir, element), rest, depth) // dir may not allow a listing
-	}
-	entries, err := l.matching(ctx, dir, element)
-	if err != nil {
-		return nil, err
-	}
-	for _, e := range entries {
-		if len(rest) == 0 {
-			matches = append(matches, Match{join(dir, e.Name), e.IsDir})
-		} else if e.IsDir {
-			below, err := l.glob(ctx, join(dir, e.Name), rest, depth)
-			if err != nil {
-				return nil, err
-			}
-			matches = append(matches, below...)
-		}
-	}
-	return matches, nil
-}
-
-// matching returns the entries of a folder that one element matches. As in a
-// shell, hidden ones need their dot spelled out.
-func (l *lister) matching(ctx context.Context, dir, element string) (matched []storage.Entry, err error) {
-	entries, err := l.list(ctx, dir)
-	if err != nil {
-		return nil, err
-	}
-	if i, found := slices.BinarySearchFunc(entries, element, byName); found {
-		return entries[i : i+1], nil
-	}
-	for _, e := range entries {
-		ok, err := path.Match(norm.NFC.String(element), norm.NFC.String(e.Name))
-		if err != nil {
-			return nil, fmt.Errorf("%q: %w", element, err)
-		}
-		if ok && (e.Name[0] != '.' || element[0] == '.') {
-			matched = append(matched, e)
-		}
-	}
-	return matched, nil
-}
-
-func byName(e storage.Entry, name string) int { return strings.Compare(e.Name, name) }
-
-func (l *lister) list(ctx context.Context, dir string) ([]storage.Entry, error) {
-	if entries, ok := l.listed[dir]; ok {
-		return entries, nil
-	}
-	entries, err := l.tree.list(ctx, dir)
-	if err = cmp.Or(ctx.Err(), err); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	l.listed[dir] = entries
-	return entries, nil
 }

@@ -1,6 +1,7 @@
 package datafile
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -8,34 +9,44 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/cairn/cairn/storage"
 )
 
-// within returns the files that a folder stands for.
-func (g *Group) within(ctx context.Context, dir string, extensions []string) (paths []string, err error) {
-	all, err := g.Walk(ctx, dir)
+// A filter tells the data in a folder from what is beside it.
+type filter struct {
+	extensions  []string // nil for any
+	extensionOf func(path string) string
+	isBeside    func(within string) bool
+}
+
+// dataIn returns the files that a folder stands for, and warns of the others.
+func (g *Group) dataIn(ctx context.Context, dir string, f filter) (paths []string, err error) {
+	all, err := g.filesIn(ctx, dir)
 	if err != nil {
 		return nil, err
 	}
 	var others []string
 	for _, p := range all {
-		if slices.Contains(extensions, Extension(p)) {
+		switch fits, beside := f.extensions == nil || slices.Contains(f.extensions, f.extensionOf(p)), f.isBeside(relative(dir, p)); {
+		case isToolFile(p):
+		case fits && beside:
+			g.Logger.WarnContext(ctx, "leaving out a file of a folder for its name: if it is data, name it in Options.More", "file", g.tree.describe(p))
+		case fits:
 			paths = append(paths, p)
-		} else {
+		case !beside && path.Base(p) != "state.json":
 			others = append(others, p)
 		}
 	}
 	if len(paths) == 0 {
-		return nil, fmt.Errorf("the folder %s has no %s file: name its files with a pattern: %w", g.tree.describe(dir), strings.Join(extensions, " or "), fs.ErrNotExist)
+		return nil, fmt.Errorf("the folder %s has no %s file: name its files with a pattern: %w", g.tree.describe(dir), cmp.Or(strings.Join(f.extensions, " or "), "data"), fs.ErrNotExist)
 	}
-	if err := g.checkUnmixed(paths); err != nil {
-		return nil, fmt.Errorf("%w: name the files to read with a pattern", err)
-	}
-	if len(others) > 0 {
-		g.Logger.WarnContext(ctx, "leaving out the files of other kinds in a folder", "files", len(others), "first", g.tree.describe(others[0]))
-	}
+	g.warnOfSome(ctx, "leaving out the files of other kinds in a folder", others)
 	return paths, nil
+}
+
+func (g *Group) warnOfSome(ctx context.Context, message string, paths []string) {
+	if len(paths) > 0 {
+		g.Logger.WarnContext(ctx, message, "files", len(paths), "first", g.tree.describe(paths[0]))
+	}
 }
 
 // checkUnmixed refuses the files of a folder if some are likely not meant as data.
@@ -65,28 +76,56 @@ func twins(paths []string) (plain, packed string) {
 }
 
 // Walk returns, in order, the files in and below a folder that may hold data.
-func (g *Group) Walk(ctx context.Context, dir string) (paths []string, err error) {
-	matches, err := (&lister{g.tree, make(map[string][]storage.Entry)}).glob(ctx, dir, []string{"**", "*"}, 0)
-	for _, m := range sorted(matches) {
+func (g *Group) Walk(ctx context.Context, dir string) ([]string, error) {
+	paths, err := g.filesIn(ctx, dir)
+	return slices.DeleteFunc(paths, func(p string) bool { return isToolFile(p) || isMetadata(relative(dir, p)) }), err
+}
+
+// filesIn returns, in order, the files in and below a folder.
+func (g *Group) filesIn(ctx context.Context, dir string) (paths []string, err error) {
+	all, err := walk(ctx, g.tree, dir, 0)
+	for _, m := range sorted(all) {
 		if m.IsDir && path.Base(m.Path) == "_delta_log" {
 			return nil, fmt.Errorf("%s is a Delta Lake table, which keeps the files of rows that were changed or deleted: export it, or name the files to read with a pattern",
 				g.tree.describe(path.Dir(m.Path)))
 		}
-		if !m.IsDir && !isMetadata(strings.TrimPrefix(m.Path, dir+"/")) {
+		if !m.IsDir {
 			paths = append(paths, m.Path)
 		}
 	}
 	return paths, err
 }
 
-// isMetadata reports whether a path within a folder is one that tools put beside data.
+// derivedArrow matches what Hugging Face's map and filter leave beside a saved data set.
+var derivedArrow = regexp.MustCompile(`^(cache-.*|indices)\.arrow$`)
+
+// isToolFile reports whether a file is known to be some tool's, and so is not worth a word.
+func isToolFile(p string) bool {
+	name := strings.ToLower(path.Base(p))
+	return strings.HasPrefix(name, "._") || derivedArrow.MatchString(name) || slices.Contains([]string{
+		"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "meta.pkl",
+		"thumbs.db", "desktop.ini", ".ds_store", ".gitattributes", ".gitignore", ".gitkeep", "_success",
+	}, name)
+}
+
+// isMetadata reports whether a path within a folder has a name that is seldom one of data.
 func isMetadata(within string) bool {
-	name := strings.ToLower(path.Base(within))
+	return strings.Contains("/"+within, "/_") || path.Base(within)[0] == '.' || isNotice(path.Base(within))
+}
+
+// describesSamples is isMetadata where each file is a sample. Cameras start names with
+// an underscore, and a corpus of code has a README in many of its folders.
+func describesSamples(within string) bool {
+	name := path.Base(within)
+	return name[0] == '.' || name == within && isNotice(name) ||
+		slices.Contains([]string{"metadata.csv", "metadata.jsonl", "metadata.parquet"}, name)
+}
+
+func isNotice(name string) bool {
+	name = strings.ToLower(name)
 	stem, _, _ := strings.Cut(name, ".")
-	isProse := slices.Contains([]string{"", ".md", ".txt", ".rst", ".html", ".pdf"}, path.Ext(name))
-	return strings.Contains("/"+within, "/_") ||
-		isProse && slices.Contains([]string{"readme", "license", "licence"}, stem) ||
-		slices.Contains([]string{"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "meta.pkl", "thumbs.db", "desktop.ini"}, name)
+	return slices.Contains([]string{"readme", "license", "licence"}, stem) &&
+		slices.Contains([]string{"", ".md", ".txt", ".rst", ".html", ".pdf"}, path.Ext(name))
 }
 
 var shardSuffix = regexp.MustCompile(`-\d+(-of-\d+)?$`)
@@ -94,5 +133,7 @@ var shardSuffix = regexp.MustCompile(`-\d+(-of-\d+)?$`)
 // Extension returns that of a file in lower case, without one of a compression or
 // the number of a shard, as in train.tfrecord-00001-of-00032.gz.
 func Extension(name string) string {
-	return shardSuffix.ReplaceAllString(strings.ToLower(path.Ext(Unpacked(name))), "")
+	return shardSuffix.ReplaceAllString(lastExtension(Unpacked(name)), "")
 }
+
+func lastExtension(name string) string { return strings.ToLower(path.Ext(name)) }

@@ -21,6 +21,7 @@ import (
 // Options are dataset.Options, which documents them.
 type Options struct {
 	More        []string
+	Split       string
 	FS          afero.Fs
 	Storage     storage.Backend
 	Stream      bool
@@ -59,6 +60,7 @@ func NewGroup(opts Options) (*Group, error) {
 	case min(opts.MaxRecord, opts.CacheBytes, opts.MemoryBytes) < 0:
 		return nil, fmt.Errorf("MaxRecord (%d), CacheBytes (%d) and MemoryBytes (%d) cannot be negative", opts.MaxRecord, opts.CacheBytes, opts.MemoryBytes)
 	}
+	opts.Split = splitName(opts.Split)
 	opts.MaxRecord = min(cmp.Or(opts.MaxRecord, 256<<20), 1<<50)
 	opts.CacheBytes, opts.MemoryBytes = cmp.Or(opts.CacheBytes, 1<<30), cmp.Or(opts.MemoryBytes, 256<<20)
 	opts.CacheDir, opts.Logger = cmp.Or(opts.CacheDir, defaultCacheDir()), cmp.Or(opts.Logger, slog.Default())
@@ -117,10 +119,7 @@ func (g *Group) OpenAll(ctx context.Context, paths []string, inspect func(i int,
 
 // Open opens a file and takes its digest, as one of so many.
 func (g *Group) Open(ctx context.Context, path string, among int) (*File, error) {
-	f := &File{Name: g.tree.describe(path), Path: path, group: g}
-	g.mu.Lock()
-	g.files = append(g.files, f)
-	g.mu.Unlock()
+	f := g.add(path)
 	if err := f.direct(ctx, nil, 0); err != nil {
 		return nil, err
 	}
@@ -128,6 +127,31 @@ func (g *Group) Open(ctx context.Context, path string, among int) (*File, error)
 		f.firstBlock = g.cache.reserve(f.Size)
 	}
 	return f, f.takeDigest(ctx, among)
+}
+
+// Stat is Open for one of very many files. It reads nothing, so the file has no Digest.
+func (g *Group) Stat(ctx context.Context, path string) (*File, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	stamp, err := g.tree.stat(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	f := g.add(path)
+	f.Size, f.version, f.touched, f.known = stamp.size, stamp.version, stamp.touched, true
+	if g.cache != nil {
+		f.firstBlock = g.cache.reserve(f.Size)
+	}
+	return f, nil
+}
+
+func (g *Group) add(path string) *File {
+	f := &File{Name: g.tree.describe(path), Path: path, group: g}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.files = append(g.files, f)
+	return f
 }
 
 // Close closes the files. It may be called again.

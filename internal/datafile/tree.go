@@ -23,6 +23,7 @@ type tree interface {
 	// isDir fails with fs.ErrNotExist if nothing is at the path.
 	isDir(ctx context.Context, path string) (bool, error)
 	list(ctx context.Context, dir string) ([]storage.Entry, error)
+	stat(ctx context.Context, path string) (stamp, error)
 	open(ctx context.Context, path string) (*handle, error)
 	// describe names a path for messages, and locate from any folder.
 	describe(path string) string
@@ -33,6 +34,11 @@ type tree interface {
 type handle struct {
 	io.ReaderAt
 	io.Closer
+	stamp
+}
+
+// A stamp is what a tree says of a file without reading it.
+type stamp struct {
 	size int64
 	// version changes when the file is written. touched may change without that,
 	// but cannot be set back. Either is empty if the tree does not say.
@@ -50,11 +56,11 @@ func (t aferoTree) isDir(_ context.Context, path string) (bool, error) {
 }
 
 func (t aferoTree) list(ctx context.Context, dir string) ([]storage.Entry, error) {
-	infos, err := afero.ReadDir(t.fs, dir)
+	infos, err := afero.NewIOFS(t.fs).ReadDir(dir)
 	entries := make([]storage.Entry, len(infos))
 	for i, info := range infos {
 		entries[i] = storage.Entry{Name: info.Name(), IsDir: info.IsDir()}
-		if info.Mode()&fs.ModeSymlink != 0 {
+		if info.Type()&fs.ModeSymlink != 0 {
 			// A broken link counts as a file, and fails if it is opened.
 			entries[i].IsDir, _ = t.isDir(ctx, path.Join(dir, info.Name()))
 		}
@@ -62,25 +68,43 @@ func (t aferoTree) list(ctx context.Context, dir string) ([]storage.Entry, error
 	return entries, err
 }
 
-func (t aferoTree) open(_ context.Context, path string) (*handle, error) {
-	info, err := t.fs.Stat(path) // Opening a pipe would block.
+func (t aferoTree) stat(_ context.Context, path string) (stamp, error) {
+	info, err := t.fs.Stat(path)
 	if err != nil {
-		return nil, err
+		return stamp{}, err
 	}
 	if !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file, so it could not be read again after a resume", path)
+		return stamp{}, fmt.Errorf("%s is not a regular file, so it could not be read again after a resume", path)
+	}
+	s := stampOf(info)
+	var stat unix.Stat_t
+	if _, ok := t.fs.(*afero.OsFs); ok && unix.Stat(path, &stat) == nil {
+		s.touched = fmt.Sprint(stat.Ctim.Nano())
+	}
+	return s, nil
+}
+
+func stampOf(info fs.FileInfo) stamp {
+	s := stamp{size: info.Size()}
+	if t := info.ModTime(); !t.IsZero() {
+		s.version = fmt.Sprint(t.UnixNano())
+	}
+	return s
+}
+
+func (t aferoTree) open(ctx context.Context, path string) (*handle, error) {
+	if _, err := t.stat(ctx, path); err != nil { // Opening a pipe would block.
+		return nil, err
 	}
 	f, err := t.fs.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	if info, err = f.Stat(); err != nil {
+	info, err := f.Stat()
+	if err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
-	h := &handle{ReaderAt: &inTurns{r: f}, Closer: f, size: info.Size()}
-	if t := info.ModTime(); !t.IsZero() {
-		h.version = fmt.Sprint(t.UnixNano())
-	}
+	h := &handle{&inTurns{r: f}, f, stampOf(info)}
 	var stat unix.Stat_t
 	if f, ok := f.(*os.File); ok && unix.Fstat(int(f.Fd()), &stat) == nil {
 		h.ReaderAt, h.touched = f, fmt.Sprint(stat.Ctim.Nano())
@@ -132,12 +156,20 @@ func (t backendTree) list(ctx context.Context, dir string) ([]storage.Entry, err
 	return t.store.List(ctx, dir)
 }
 
+func (t backendTree) stat(ctx context.Context, name string) (stamp, error) {
+	h, err := t.open(ctx, name)
+	if err != nil {
+		return stamp{}, err
+	}
+	return h.stamp, h.Close()
+}
+
 func (t backendTree) open(ctx context.Context, name string) (*handle, error) {
 	f, err := t.store.Open(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	h := &handle{ReaderAt: f, Closer: f, size: f.Size()}
+	h := &handle{f, f, stamp{size: f.Size()}}
 	if v, ok := f.(storage.Versioned); ok {
 		h.version = v.Version()
 	}

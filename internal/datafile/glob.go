@@ -1,0 +1,115 @@
+package datafile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+	"golang.org/x/text/unicode/norm"
+)
+
+// A lister matches patterns, and lists each folder once.
+type lister struct {
+	tree   tree
+	listed map[string][]Match
+}
+
+// match returns what a pattern stands for, and the folder below which it chooses.
+func (l *lister) match(ctx context.Context, pattern string) (root string, matches []Match, err error) {
+	if pattern == "" {
+		return "", nil, errors.New("the path is empty")
+	}
+	if scheme, _, ok := strings.Cut(pattern, "://"); ok && !strings.Contains(scheme, "/") {
+		return "", nil, fmt.Errorf("%s:// paths need Options.Storage: open the bucket there, and give the path within it", scheme)
+	}
+	// A name may hold the characters of patterns.
+	name := clean(pattern)
+	root, _ = path.Split(name)
+	if isDir, err := l.tree.isDir(ctx, name); !errors.Is(err, fs.ErrNotExist) {
+		if isDir {
+			root = name
+		}
+		return root, []Match{{name, isDir}}, err
+	}
+	choices, err := expandBraces(pattern)
+	if err != nil {
+		return "", nil, err
+	}
+	for _, choice := range choices {
+		found, err := l.glob(ctx, ".", strings.Split(clean(choice), "/"))
+		if err == nil && len(found) == 0 {
+			err = fmt.Errorf("nothing matches %q: %w", l.tree.describe(choice), fs.ErrNotExist)
+		}
+		if err != nil {
+			return "", nil, err
+		}
+		matches = append(matches, sorted(found)...)
+	}
+	root, _ = doublestar.SplitPattern(name)
+	return root, matches, nil
+}
+
+// glob returns what the elements of a pattern match below dir. It goes one folder at a
+// time because doublestar's own walk compares accents by their bytes, takes a name such
+// as "run[1]" for a pattern, and lets [^_]* match hidden files.
+func (l *lister) glob(ctx context.Context, dir string, elements []string) (matches []Match, err error) {
+	var found []Match
+	switch element, last := elements[0], len(elements) == 1; {
+	case element == "**" && last:
+		found = []Match{{dir, true}}
+	case element == "**":
+		found, err = walk(ctx, l.tree, dir, 0)
+		found = append(slices.DeleteFunc(found, Match.isHidden), Match{dir, true})
+	case !last && !strings.ContainsAny(element, `*?[\`):
+		found = []Match{{join(dir, cmp.Or(element, "/")), true}} // dir may not allow a listing
+	default:
+		found, err = l.matching(ctx, dir, element)
+	}
+	if len(elements) == 1 {
+		return found, err
+	}
+	for _, m := range found {
+		if m.IsDir && err == nil {
+			var below []Match
+			below, err = l.glob(ctx, m.Path, elements[1:])
+			matches = append(matches, below...)
+		}
+	}
+	return matches, err
+}
+
+// plainly makes doublestar read an element as path.Match does, by which stored runs chose
+// their files. Choices in braces have been made by then, since they keep their order.
+var plainly = strings.NewReplacer(`\\`, `\\`, `\[`, `\[`, `\{`, `\{`, `\}`, `\}`, `\*`, `\*`, `[!`, `[\!`, `{`, `\{`, `}`, `\}`, `**`, `*`)
+
+// matching returns the entries of a folder that one element matches. As in a
+// shell, hidden ones need their dot spelled out.
+func (l *lister) matching(ctx context.Context, dir, element string) (_ []Match, err error) {
+	if l.listed[dir] == nil {
+		l.listed[dir], err = entries(ctx, l.tree, dir)
+	}
+	all, glob := l.listed[dir], plainly.Replace(norm.NFC.String(element))
+	if i, ok := slices.BinarySearchFunc(all, join(dir, element), func(m Match, p string) int { return strings.Compare(m.Path, p) }); ok {
+		return all[i : i+1], nil
+	}
+	if !doublestar.ValidatePattern(glob) {
+		return nil, fmt.Errorf("%q: %w", element, doublestar.ErrBadPattern)
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(m Match) bool {
+		return m.isHidden() && element[0] != '.' || !doublestar.MatchUnvalidated(glob, norm.NFC.String(path.Base(m.Path)))
+	}), err
+}
+
+// clean leaves ".." alone, which after a link does not lead back.
+func clean(p string) string {
+	if slices.Contains(strings.Split(p, "/"), "..") {
+		return strings.TrimSuffix(p, "/")
+	}
+	return path.Clean(p)
+}

@@ -1,0 +1,153 @@
+package datafile
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// allSplits is the Options.Split that takes every file.
+const allSplits = "all"
+
+// The rules and the words here are those of data_files.py in Hugging Face's datasets,
+// but in any letter case.
+const train, validation, test = "train", "validation", "test"
+
+var (
+	splitWords = map[string]string{
+		"train": train, "training": train,
+		"validation": validation, "valid": validation, "dev": validation, "val": validation,
+		"test": test, "testing": test, "eval": test, "evaluation": test,
+	}
+	shardedName = regexp.MustCompile(`^(data/)?(\w+(?:\.\w+)*)-\d{5}-of-\d{5}[^/]*$`)
+)
+
+// splitName returns the one spelling of a split's name.
+func splitName(name string) string {
+	name = strings.ToLower(name)
+	return cmp.Or(splitWords[name], name)
+}
+
+// splitIn returns the split that a word in a name stands for, if any. A name with the
+// words of several, such as train_eval, is in none of them but in one of its own.
+func splitIn(name string) string {
+	var splits []string
+	for word := range strings.FieldsFuncSeq(strings.ToLower(name), func(r rune) bool { return strings.ContainsRune("-._ 0123456789", r) }) {
+		if split, ok := splitWords[word]; ok {
+			splits = append(splits, split)
+		}
+	}
+	slices.Sort(splits)
+	return strings.Join(slices.Compact(splits), "+")
+}
+
+func isHeldOut(split string) bool {
+	return !slices.Contains([]string{"", train}, splitIn(strings.ReplaceAll(split, "+", " ")))
+}
+
+// A rule returns the split of a path within a folder, or "" if it does not tell.
+type rule func(within string) string
+
+// byShardName is the rule for names such as data/train_sft-00000-of-00002.parquet.
+// Outside a folder called data, shards are named after anything, so there the name must
+// hold the word of a split.
+func byShardName(within string) string {
+	m := shardedName.FindStringSubmatch(within)
+	if m == nil || m[1] == "" && splitIn(m[2]) == "" {
+		return ""
+	}
+	return splitName(m[2])
+}
+
+// byTopFolder is the rule of a DatasetDict, whose splits may have any name.
+func byTopFolder(within string) string {
+	if top, _, ok := strings.Cut(within, "/"); ok {
+		return splitName(top)
+	}
+	return ""
+}
+
+func byFolderName(within string) string {
+	split, _ := cutSplitFolder(within)
+	return split
+}
+
+func byFileName(within string) string { return splitIn(path.Base(within)) }
+
+// cutSplitFolder returns the split of the outermost folder of a path that has one in its
+// name, and the path within that folder.
+func cutSplitFolder(p string) (split, within string) {
+	for folder, rest, ok := strings.Cut(p, "/"); ok; folder, rest, ok = strings.Cut(rest, "/") {
+		if split := splitIn(folder); split != "" {
+			return split, rest
+		}
+	}
+	return "", ""
+}
+
+// splits tells the split of each of some files.
+type splits struct {
+	of     []string // "" for a file that is in none
+	names  []string // in order
+	around string   // the start of all paths that was not looked at
+}
+
+// splitsOf tells the splits of some paths. A folder around all of them, such as
+// training_data, does not hide several splits within it.
+func splitsOf(paths []string, rules ...rule) splits {
+	s, around := apply(rules, paths, ""), commonFolder(paths)
+	if len(s.names) < 2 && around != "" {
+		if inner := apply(rules, paths, around); len(inner.names) > 1 {
+			return inner
+		}
+	}
+	return s
+}
+
+// apply applies rules in turn to the paths that are in no split yet. A later rule may
+// find a further split, but adds nothing to one that an earlier rule has found.
+func apply(rules []rule, paths []string, around string) splits {
+	of, foundBy := make([]string, len(paths)), make(map[string]int)
+	for r, rule := range rules {
+		for i, p := range paths {
+			if of[i] != "" {
+				continue
+			}
+			split := rule(p[len(around):])
+			if first, ok := foundBy[split]; split != "" && (!ok || first == r) {
+				of[i], foundBy[split] = split, r
+			}
+		}
+	}
+	return splits{of, slices.Sorted(maps.Keys(foundBy)), around}
+}
+
+// commonFolder returns the folders that all of one or more paths start with.
+func commonFolder(paths []string) string {
+	common, _ := path.Split(paths[0])
+	for _, p := range paths {
+		for !strings.HasPrefix(p, common) {
+			common, _ = path.Split(common[:len(common)-1])
+		}
+	}
+	return common
+}
+
+// leak reports whether a held-out split is among other data.
+func (s splits) leak() bool {
+	return slices.ContainsFunc(s.names, isHeldOut) && (len(s.names) > 1 || slices.Contains(s.of, ""))
+}
+
+func (s splits) String() string {
+	switch {
+	case len(s.names) == 0:
+		return "no splits"
+	case slices.Contains(s.of, ""):
+		return fmt.Sprintf("the splits %q and other data", s.names)
+	}
+	return fmt.Sprintf("the splits %q", s.names)
+}
