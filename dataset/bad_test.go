@@ -148,6 +148,8 @@ func TestHugeRecordsAndBombsAreRefusedInBoundedMemory(t *testing.T) {
 		{"jsonl", bomb("{\"n\": 1}\n", "a"), "line 2: the record is larger"},
 		{"lines", bomb("1\n", "\n"), "bytes of blank lines"},
 		{"csv", bomb("a,n\nx,1\n\"", "a\n"), "line 3: the record is larger"},
+		{"csv", gzipped("a,n\nx,1\ny" + strings.Repeat(",", limit/2)), "line 3: the row has 524289 cells, but the header has 2"},
+		{"csv", "a,n\n\"x\n\"" + strings.Repeat(",", limit/16), "line 2: the row has 65537 cells, but the header has 2"},
 		{"webdataset", bomb(header.String(), "\x00"), "offset 0 of its content: the record is larger"},
 		{"webdataset", bomb(tarOf("1.cls", "1"), "\x00"), "the record is larger"},
 		{"tfrecord", tfRecordOf(long)[:100], "offset 0: the record is larger"},

@@ -13,7 +13,8 @@ import (
 )
 
 // A Quoting says what quotation marks mean in a table. Without one they enclose
-// cells, and it is an error if they could as well be text.
+// cells, except in TSV that can only be read if they are text. It is an error if a
+// file can be read both ways with different numbers of rows.
 type Quoting string
 
 // The meanings of quotation marks.
@@ -94,6 +95,9 @@ type table struct {
 	skip int64
 	// title is the first of the rows above the header that nobody asked to skip.
 	title string
+	// mayNotQuote is set for TSV, which often has quotation marks as text.
+	mayNotQuote  bool
+	quotedHeader bool
 }
 
 func readTable(ctx context.Context, f *recordFile, head []byte, opts CSVOptions) (*table, error) {
@@ -101,11 +105,11 @@ func readTable(ctx context.Context, f *recordFile, head []byte, opts CSVOptions)
 	if err := t.sniff(ctx, head, opts); err != nil {
 		return nil, err
 	}
-	if t.delimiter == '\t' && opts.Quotes != QuotesEnclose {
-		t.doubtfulWidth = len(t.header)
+	t.mayNotQuote = t.delimiter == '\t' && opts.Quotes == ""
+	f.rule, f.frame, f.lined = fmt.Sprint("csv ", t.dialect, t.skip, t.mayNotQuote, len(t.header)), t.framer, true
+	if t.mayNotQuote && t.header != nil && !t.quotedHeader {
+		f.settle = t.quoteSettler()
 	}
-	f.rule = fmt.Sprint("csv ", t.dialect, t.skip)
-	f.frame = func(in *input) framer { return t.framer(in, t.skip) }
 
 	seen := make(map[string]bool, len(t.header))
 	for i, name := range t.header {
@@ -155,6 +159,40 @@ func compareTables(tables map[int]*table, log *slog.Logger) error {
 	return nil
 }
 
+// framer returns the rows below the header.
+func (t *table) framer(in *input) framer {
+	// Each cell takes dozens of bytes, so a row may fit MaxRecord only until it is split.
+	widest := len(t.header) + int(max(in.limit/64, 1<<14))
+	check := func(line []byte, err error) ([]byte, error) {
+		if len(line) >= widest && t.width(line) > widest {
+			return nil, fmt.Errorf("%w; if its delimiters are within quoted cells, raise MaxRecord", t.wrongWidth(t.width(line)))
+		}
+		return line, err
+	}
+	nextLine := func() ([]byte, error) { return check(in.line()) }
+	isFiller := func(line []byte) bool { return t.isBlank(line) && t.width(line) <= widest }
+	return func() ([]byte, error) {
+		for in.lines < t.skip {
+			in.begin()
+			if _, err := in.line(); err != nil {
+				return nil, err
+			}
+		}
+		row, err := check(in.lineUnless(isFiller))
+		if err == nil {
+			row, err = t.join(row, in.limit, nextLine)
+		}
+		if err == nil && in.lines > in.at.line {
+			row, err = check(row, t.checkJoined(row))
+		}
+		return row, err
+	}
+}
+
+func (t *table) wrongWidth(cells int) error {
+	return fmt.Errorf("the row has %d cells, but the header has %d: if %q does not separate them, set Delimiter", cells, len(t.header), t.delimiter)
+}
+
 func (t *table) decode(span []byte) (map[string]string, error) {
 	span, err := t.file.text.toUTF8(span)
 	if err != nil {
@@ -164,10 +202,10 @@ func (t *table) decode(span []byte) (map[string]string, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case !t.isBlank(rest):
+	case !t.isBlank([]byte(rest)):
 		return nil, errStaleIndex
 	case len(cells) < filled(t.header) || filled(cells) > len(t.header):
-		return nil, fmt.Errorf("the row has %d cells, but the header has %d: if %q does not separate them, set Delimiter", len(cells), len(t.header), t.delimiter)
+		return nil, t.wrongWidth(len(cells))
 	case len(t.header) > 1 && strings.TrimPrefix(cells[0], byteOrderMark) == t.header[0] && slices.Equal(cells[1:], t.header[1:]):
 		return nil, errors.New("the row repeats the header, as in files that were joined: name the files one by one")
 	}

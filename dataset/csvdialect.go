@@ -1,14 +1,14 @@
 package dataset
 
 import (
+	"bufio"
 	"bytes"
+	"encoding/csv"
 	"errors"
-	"fmt"
+	"slices"
 	"strings"
+	"sync"
 )
-
-// encoding/csv would not do: it has no limit on a record, takes no lone CR for a
-// line break, and must allow all stray quotation marks in order to allow any.
 
 var (
 	errOpenQuote  = errors.New(`a quoted cell does not end: the file is cut off, or its quotation marks are text and need Quotes set to "text"`)
@@ -22,136 +22,130 @@ type dialect struct {
 	quotes         bool
 	// spaced is set if spaces follow the delimiters.
 	spaced bool
-	// doubtfulWidth, if set, is the number of cells in a row of a file that may
-	// never quote any. Its quotation marks could then join rows by chance.
-	doubtfulWidth int
 }
 
 func (d dialect) isBlank(line []byte) bool {
-	for i, b := range line {
-		if b != d.delimiter && !isBlank(line[i:i+1]) {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(line, func(b byte) bool { return b != d.delimiter && strings.IndexByte(blanks, b) < 0 })
 }
 
-// walk passes each cell of the row at the start of data to visit, and returns what
-// follows that row. If open is set, data starts within a quoted cell.
-func (d dialect) walk(data []byte, open bool, visit func(cell []byte, quoted bool)) (rest []byte, err error) {
-	for {
-		if !open && d.spaced {
-			data = bytes.TrimLeft(data, " ")
-		}
-		if !open && d.quotes && len(data) > 0 && data[0] == '"' {
-			open, data = true, data[1:]
-		}
-		var cell []byte
-		if open {
-			if cell, data, err = d.cutQuoted(data); err != nil {
-				return nil, err
-			}
-		} else {
-			cell, data = d.cutPlain(data)
-		}
-		visit(cell, open)
-		if len(data) == 0 {
-			return nil, nil
-		}
-		if data[0] == d.eol {
-			return data[1:], nil
-		}
-		open, data = false, data[1:]
-	}
-}
+func (d dialect) mayQuote(line []byte) bool { return d.quotes && bytes.IndexByte(line, '"') >= 0 }
 
-func (d dialect) cutPlain(data []byte) (cell, rest []byte) {
-	for i, b := range data {
-		if b == d.delimiter {
-			return data[:i], data[i:]
-		}
-		if b == d.eol {
-			return bytes.TrimRight(data[:i], "\r"), data[i:]
-		}
-	}
-	return bytes.TrimRight(data, "\r"), nil
-}
+// width returns the number of cells that a line has if none is quoted.
+func (d dialect) width(line []byte) int { return bytes.Count(line, []byte{d.delimiter}) + 1 }
 
-func (d dialect) cutQuoted(data []byte) (cell, rest []byte, err error) {
-	for end := 0; ; end += 2 {
-		i := bytes.IndexByte(data[end:], '"')
-		if i < 0 {
-			return nil, nil, errOpenQuote
-		}
-		end += i
-		if rest = data[end+1:]; len(rest) > 0 && rest[0] == '"' {
-			continue
-		}
-		for len(rest) > 0 && rest[0] != d.eol && (rest[0] == ' ' || rest[0] == '\r') {
-			rest = rest[1:]
-		}
-		if len(rest) > 0 && rest[0] != d.delimiter && rest[0] != d.eol {
-			return nil, nil, errAfterQuote
-		}
-		return data[:end], rest, nil
+// join returns the row that starts with a line, and takes further lines from next
+// for as long as a quoted cell is open.
+func (d dialect) join(line []byte, limit int64, next func() ([]byte, error)) ([]byte, error) {
+	if !d.mayQuote(line) {
+		return line, nil
 	}
+	_, _, err := d.cells(line)
+	if !errors.Is(err, errOpenQuote) {
+		return line, err
+	}
+	row := bytes.NewBuffer(bytes.Clone(line))
+	for errors.Is(err, errOpenQuote) {
+		line, readErr := next()
+		switch {
+		case isEnd(readErr):
+			return row.Bytes(), errOpenQuote
+		case readErr != nil:
+			return nil, readErr
+		case int64(row.Len()+len(line)) > limit:
+			return nil, errors.Join(tooLarge(limit), errOpenQuote)
+		case d.mayQuote(line):
+			_, _, err = d.cells(append([]byte{'"'}, line...))
+		}
+		row.Write(line)
+	}
+	return row.Bytes(), err
 }
 
 // cells returns those of the row at the start of data, and what follows it.
-func (d dialect) cells(data []byte) (cells []string, rest []byte, err error) {
-	rest, err = d.walk(data, false, func(cell []byte, quoted bool) {
-		text := string(cell)
+func (d dialect) cells(data []byte) (cells []string, rest string, err error) {
+	if line, rest, _ := bytes.Cut(data, []byte{d.eol}); !d.mayQuote(line) {
+		cells = strings.Split(string(bytes.TrimRight(line, "\r")), string(rune(d.delimiter)))
+		for i, cell := range cells {
+			cells[i] = d.unspace(cell)
+		}
+		return cells, string(rest), nil
+	}
+
+	// Lazy quoting allows 5" in a plain cell, but also lets a quoted cell run on past its
+	// end. So each cell is held against the text, which is parsed anew from any that has
+	// spaces around its quotation marks.
+	text := d.swapBreaks(string(bytes.TrimRight(bytes.TrimSuffix(data, []byte{d.eol}), "\r"))) + "\n"
+	for record := d.parse(text); len(record) > 0; {
+		raw, quoted := record[0], strings.HasPrefix(d.unspace(text), `"`)
 		if quoted {
-			text = strings.ReplaceAll(strings.ReplaceAll(text, `""`, `"`), "\r\n", "\n")
-			text = strings.ReplaceAll(text, string(rune(d.eol)), "\n")
+			raw = `"` + strings.ReplaceAll(raw, `"`, `""`) + `"`
 		}
-		cells = append(cells, text)
-	})
-	return cells, rest, err
+		if !strings.HasPrefix(text, raw) {
+			if text, err = d.unpad(text, raw); err != nil {
+				return nil, "", err
+			}
+			record = d.parse(text)
+			continue
+		}
+		switch cell := d.swapBreaks(record[0]); {
+		case quoted:
+			cells = append(cells, strings.ReplaceAll(strings.ReplaceAll(cell, "\r\n", "\n"), string(rune(d.eol)), "\n"))
+		case len(record) == 1:
+			cells = append(cells, d.unspace(strings.TrimRight(cell, "\r")))
+		default:
+			cells = append(cells, d.unspace(cell))
+		}
+		record, text = record[1:], text[len(raw)+1:]
+	}
+	return cells, text, nil
 }
 
-// framer returns the rows after some lines.
-func (d dialect) framer(in *input, skip int64) framer {
-	var joined []byte
-	return func() ([]byte, error) {
-		for in.lines < skip {
-			in.begin()
-			if _, err := in.line(d.eol); err != nil {
-				return nil, err
-			}
-		}
-		line, err := in.lineUnless(d.eol, d.isBlank)
-		if err != nil || !d.quotes || bytes.IndexByte(line, '"') < 0 {
-			return line, err
-		}
-		joined = joined[:0]
-		for open := false; ; open = true {
-			if int64(len(joined)+len(line)) > in.limit {
-				return nil, errors.Join(in.tooLarge(), errOpenQuote)
-			}
-			joined = append(joined, line...)
-			switch _, err := d.walk(line, open, func([]byte, bool) {}); {
-			case err == nil && open:
-				return joined, d.checkJoined(joined)
-			case !errors.Is(err, errOpenQuote):
-				return joined, err
-			}
-			if line, err = in.line(d.eol); isEnd(err) {
-				return nil, errOpenQuote
-			} else if err != nil {
-				return nil, err
-			}
-		}
+func (d dialect) unspace(text string) string {
+	if d.spaced {
+		return strings.TrimLeft(text, " ")
 	}
+	return text
 }
 
-// checkJoined refuses a row whose lines would each be a row without its quotation marks.
-func (d dialect) checkJoined(row []byte) error {
-	eol, lines := []byte{d.eol}, 0
-	for line := range bytes.SplitSeq(bytes.TrimSuffix(row, eol), eol) {
-		if lines++; bytes.Count(line, []byte{d.delimiter})+1 != d.doubtfulWidth {
-			return nil
-		}
+// unpad removes the spaces before or after the quoted cell that starts text, which
+// have had it read as misread.
+func (d dialect) unpad(text, misread string) (string, error) {
+	if text[0] == ' ' {
+		return d.unspace(text), nil
 	}
-	return fmt.Errorf("its %d lines could be one row with a quoted cell, or a row each: set Quotes to %q or %q", lines, QuotesEnclose, QuotesAreText)
+	end := 0
+	for end < len(text) && text[end] == misread[end] {
+		end++
+	}
+	switch rest := strings.TrimLeft(text[end:], " \r"); {
+	case rest == "":
+		return "", errOpenQuote
+	case rest[0] == d.delimiter || rest[0] == '\n':
+		return text[:end] + rest, nil
+	}
+	return "", errAfterQuote
+}
+
+var breakSwapper = strings.NewReplacer("\r", "\n", "\n", "\r")
+
+// swapBreaks is for lines that end in CR, which encoding/csv does not know.
+func (d dialect) swapBreaks(text string) string {
+	if d.eol == '\r' {
+		return breakSwapper.Replace(text)
+	}
+	return text
+}
+
+// csvBuffers spare each row the buffer of its reader.
+var csvBuffers = sync.Pool{New: func() any { return bufio.NewReader(nil) }}
+
+// parse returns the first record of text, with every CR that it has.
+func (d dialect) parse(text string) []string {
+	buffer, _ := csvBuffers.Get().(*bufio.Reader)
+	defer csvBuffers.Put(buffer)
+	buffer.Reset(strings.NewReader(strings.ReplaceAll(text, "\r\n", "\r\r\n")))
+	r := csv.NewReader(buffer)
+	r.Comma, r.LazyQuotes = rune(d.delimiter), true
+	record, _ := r.Read() // Lazy quoting finds no fault.
+	return record
 }

@@ -2,9 +2,11 @@ package dataset
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"slices"
 	"strings"
@@ -12,12 +14,12 @@ import (
 	"github.com/cairn/cairn/internal/datafile"
 )
 
-// What is decided here decides the samples. A later version may read a file that
-// this one refuses, but never read one in another way.
+// What is decided here and in csvheader.go decides the samples. A later version may
+// read a file that this one refuses, but never read one in another way.
 
 const (
-	// maxTitleRows is how many rows may be passed over in search of the header.
-	maxTitleRows = 20
+	// delimiters are those that are found without being named.
+	delimiters = "\t,;|"
 	// A head with fewer rows than enoughRows grows, up to maxTableHead bytes.
 	enoughRows   = 8
 	maxTableHead = 4 << 20
@@ -28,12 +30,9 @@ type row struct {
 	cells []string // nil if it cannot be read
 	err   error
 	// line is its first, and end its last.
-	line, end  int64
-	afterBlank bool
+	line, end int64
+	quoted    bool
 }
-
-// delimiters are those that are found without being named.
-const delimiters = "\t,;|"
 
 // textHead sets how the file's text is written. It returns whole lines from its
 // start, more than head has if its rows are long, and whether those are all.
@@ -116,7 +115,7 @@ func (t *table) takeHeader(above []row, header row) error {
 	if len(above) > 0 {
 		t.title = strings.Join(above[0].cells[:filled(above[0].cells)], string(rune(t.delimiter)))
 	}
-	t.spaced = isSpaced(header.cells)
+	t.spaced, t.quotedHeader = isSpaced(header.cells), header.quoted
 	for _, cell := range header.cells {
 		name, err := t.file.text.toUTF8([]byte(strings.TrimSpace(cell)))
 		if err != nil {
@@ -136,22 +135,29 @@ func isSpaced(cells []string) bool {
 
 // rows returns those of a head that comes after some lines, without the blank ones.
 func (d dialect) rows(head []byte, lines int64) (rows []row) {
-	for afterBlank := false; len(head) > 0; {
-		line, rest, _ := bytes.Cut(head, []byte{d.eol})
-		r := row{line: lines + 1, afterBlank: afterBlank && len(rows) > 0}
-		if afterBlank = d.isBlank(line); !afterBlank {
-			var after []byte
-			if r.cells, after, r.err = d.cells(head); r.err == nil {
-				rest = after
-			} else if r.cells = nil; errors.Is(r.err, errOpenQuote) && len(rows) > 0 {
-				break // The head may end within it.
-			}
+	next := func() (line []byte, err error) {
+		if len(head) == 0 {
+			return nil, io.EOF
 		}
-		used := head[:len(head)-len(rest)]
-		head, lines = rest, lines+1+int64(bytes.Count(used[:len(used)-1], []byte{d.eol}))
-		if r.end = lines; !afterBlank {
-			rows = append(rows, r)
+		n := cmp.Or(bytes.IndexByte(head, d.eol)+1, len(head))
+		line, head, lines = head[:n], head[n:], lines+1
+		return line, nil
+	}
+	for line, err := next(); err == nil; line, err = next() {
+		if d.isBlank(line) {
+			continue
 		}
+		r, below := row{line: lines, quoted: d.mayQuote(line)}, head
+		switch line, r.err = d.join(line, math.MaxInt64, next); {
+		case r.err == nil:
+			r.cells, _, _ = d.cells(line)
+		case errors.Is(r.err, errOpenQuote) && len(rows) > 0:
+			return rows // The head may end within it.
+		default:
+			head, lines = below, r.line
+		}
+		r.end = lines
+		rows = append(rows, r)
 	}
 	return rows
 }
@@ -197,121 +203,4 @@ func (d dialect) chooseDelimiter(head []byte, extension string) (byte, error) {
 		return '\t', nil
 	}
 	return ',', nil
-}
-
-// findHeader returns the number of rows above the header.
-func (d dialect) findHeader(rows []row, columns []string) (int, error) {
-	top := rows[:min(len(rows), maxTitleRows+1)]
-	if columns != nil {
-		return max(slices.IndexFunc(top, func(r row) bool { return r.hasAll(columns) }), 0), nil
-	}
-	width, _ := usualWidth(rows)
-	used := 0 // the columns up to the last that holds anything
-	for _, r := range rows {
-		if len(r.cells) == width {
-			used = max(used, filled(r.cells))
-		}
-	}
-	first := max(slices.IndexFunc(top, func(r row) bool { return filled(r.cells) >= used }), 0)
-	unclear := func(a, b int) error {
-		return fmt.Errorf("line %d or line %d could be its header: set HeaderLine, or Columns", rows[a].line, rows[b].line)
-	}
-
-	// Words above a column of numbers give a header away.
-	for h := first; h < len(top); h++ {
-		if filled(rows[h].cells) < used || !rows[h].heads(rows[h+1:], width) {
-			continue
-		}
-		switch {
-		case h == first || len(rows[first].cells) != len(rows[h].cells) && filled(rows[first].cells) != filled(rows[h].cells):
-			return h, nil
-		case rows[h].afterBlank, len(rows) > h+3 && !slices.ContainsFunc(rows[h].cells, isMissing):
-			return 0, unclear(first, h)
-		}
-		break
-	}
-	if numbers := numericColumns(rows[first:], width); len(numbers) > 0 && len(rows) > first+1 && rows[first].isNumber(numbers[0]) {
-		return 0, fmt.Errorf("line %d has numbers where the rows below do, so it may not be a header: name the columns with Header, or set HeaderLine", rows[first].line)
-	}
-	for i, r := range rows[:first] {
-		if !d.isTitle(r, rows[first]) {
-			return 0, unclear(i, first)
-		}
-	}
-	if h := afterTitle(top); width == 1 && h > 0 {
-		return 0, unclear(0, h)
-	}
-	return first, nil
-}
-
-// afterTitle returns the number of rows of one cell that look like a title:
-// comments, or a phrase that a gap sets apart from the rest.
-func afterTitle(rows []row) int {
-	text := func(r row) string { return strings.Join(r.cells, "") }
-	if h := slices.IndexFunc(rows, func(r row) bool { return !strings.HasPrefix(text(r), "# ") }); h > 0 {
-		return h
-	}
-	switch {
-	case len(rows) < 3 || rows[2].afterBlank || !strings.Contains(text(rows[0]), " "):
-		return 0
-	case text(rows[1]) == "":
-		return 2
-	case rows[1].afterBlank:
-		return 1
-	}
-	return 0
-}
-
-func (r row) hasAll(columns []string) bool {
-	return !slices.ContainsFunc(columns, func(name string) bool {
-		return !slices.ContainsFunc(r.cells, func(cell string) bool { return strings.Trim(cell, " \t\"") == name })
-	})
-}
-
-// isTitle tells a title from the header of one column whose cells hold delimiters.
-func (d dialect) isTitle(r, header row) bool {
-	switch {
-	case r.err != nil || filled(r.cells) != 1:
-		return false
-	case len(r.cells) > 1 || header.afterBlank:
-		return true
-	}
-	// Writers quote the commas and tabs of such a column, but not other delimiters.
-	return (d.delimiter == ',' || d.delimiter == '\t') && strings.Contains(strings.TrimSpace(r.cells[0]), " ") && !isSpaced(header.cells)
-}
-
-// heads reports whether the row has no numbers, but names a column of them.
-func (r row) heads(below []row, width int) bool {
-	return !slices.ContainsFunc(r.cells, isNumber) &&
-		slices.ContainsFunc(numericColumns(below, width), func(i int) bool { return i < len(r.cells) && strings.TrimSpace(r.cells[i]) != "" })
-}
-
-func (r row) isNumber(column int) bool { return column < len(r.cells) && isNumber(r.cells[column]) }
-
-// numericColumns returns those that hold numbers, and otherwise only blanks.
-func numericColumns(rows []row, width int) (columns []int) {
-	for i := range width {
-		some, all := false, true
-		for _, r := range rows {
-			if len(r.cells) == width && strings.TrimSpace(r.cells[i]) != "" {
-				some, all = true, all && isNumber(r.cells[i])
-			}
-		}
-		if some && all {
-			columns = append(columns, i)
-		}
-	}
-	return columns
-}
-
-// isNumber takes dates and times for numbers too.
-func isNumber(cell string) bool {
-	cell = strings.TrimSpace(cell)
-	return strings.ContainsAny(cell, "0123456789") && strings.IndexAny(cell, "eE") != 0 &&
-		!strings.ContainsFunc(cell, func(r rune) bool { return !strings.ContainsRune("0123456789+-.,eE:/% ", r) })
-}
-
-// isMissing recognises what stands in for a number, and so names no column.
-func isMissing(cell string) bool {
-	return slices.Contains([]string{"na", "n/a", "#n/a", "nan", "null", "none", "?", `\n`}, strings.ToLower(strings.TrimSpace(cell)))
 }

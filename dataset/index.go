@@ -59,6 +59,9 @@ func indexAll(ctx context.Context, g *datafile.Group, files []*recordFile) ([]*o
 }
 
 func (x *indexer) fromCache(ctx context.Context, f *recordFile) (*offsets, error) {
+	if err := f.settled(ctx); err != nil {
+		return nil, err
+	}
 	index := x.cache.entry(f).load()
 	if index == nil {
 		x.mu.Lock()
@@ -107,16 +110,16 @@ func (x *indexer) index(ctx context.Context, f *recordFile, patience time.Durati
 func (x *indexer) scan(ctx context.Context, f *recordFile, from, to int64, found *offsets) error {
 	base := max(from-1, f.start) // A record starts at from if a line ends just before.
 	unreported := to - from
-	in := f.narrowInput(ctx, base, func(n int64) {
+	in := f.input(countingReader{f.Reader(ctx, base), func(n int64) {
 		n = min(n, unreported)
 		unreported -= n
 		x.advance(n)
-	})
+	}}, base)
 	defer func() { x.advance(unreported) }()
 	for err := bufio.ErrBufferFull; base < from && errors.Is(err, bufio.ErrBufferFull); {
 		var part []byte
 		part, err = in.ReadSlice(f.text.eol)
-		if in.offset += int64(len(part)); base+in.offset >= to {
+		if in.count(part); in.offset >= to {
 			return nil
 		}
 		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
@@ -125,7 +128,7 @@ func (x *indexer) scan(ctx context.Context, f *recordFile, from, to int64, found
 	}
 	for next := f.frame(in); ; {
 		_, err := next()
-		offset := base + in.at.offset*f.text.unit()
+		offset := in.at.offset
 		switch {
 		case isEnd(err), err == nil && offset >= to:
 			return nil
@@ -136,16 +139,6 @@ func (x *indexer) scan(ctx context.Context, f *recordFile, from, to int64, found
 		}
 		found.add(offset)
 	}
-}
-
-// narrowInput returns an uncompressed file from an offset on, with one byte for
-// each unit of its text. It tells count, if set, of the bytes that it reads.
-func (f *recordFile) narrowInput(ctx context.Context, offset int64, count func(int64)) *input {
-	var r io.Reader = f.Reader(ctx, offset)
-	if count != nil {
-		r = countingReader{r, count}
-	}
-	return newInput(f.text.narrow(r), f.Size-offset, f.limit)
 }
 
 type countingReader struct {

@@ -3,6 +3,7 @@ package dataset
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -15,15 +16,38 @@ const bufferSize = 256 << 10
 // An input is what a framer reads from.
 type input struct {
 	*bufio.Reader
+	text  *charset
 	limit int64
-	// offset and lines count what has been read, and at is where the framer's
-	// record begins.
+	// offset and lines count what has been read, in bytes before they were decoded, and
+	// at is where the framer's record begins.
 	offset, lines int64
 	at            place
 }
 
-func newInput(r io.Reader, size, limit int64) *input {
-	return &input{Reader: bufio.NewReaderSize(r, int(min(size, bufferSize))), limit: limit}
+// input returns the file's content from an offset on, which r gives.
+func (f *recordFile) input(r io.Reader, offset int64) *input {
+	return &input{Reader: bufio.NewReaderSize(f.text.decoding(r), int(min(16*f.Size, bufferSize))), text: f.text, limit: f.limit, offset: offset}
+}
+
+// stream returns the file's content from its first record on.
+func (f *recordFile) stream(ctx context.Context) (*input, io.Closer, error) {
+	content, err := f.Content(ctx, f.compression)
+	if err != nil {
+		return nil, nil, err
+	}
+	if _, err := io.CopyN(io.Discard, content, f.start); err != nil {
+		return nil, nil, errors.Join(f.blame(place{}, err), content.Close())
+	}
+	return f.input(content, f.start), content, nil
+}
+
+// count notes that some bytes have been read.
+func (in *input) count(read []byte) {
+	if in.text.isUTF16() {
+		in.offset += int64(utf16Size(read))
+	} else {
+		in.offset += int64(len(read))
+	}
 }
 
 // begin notes that a record starts here.
@@ -37,21 +61,24 @@ func tooLarge(limit int64) error {
 
 func (in *input) Read(p []byte) (int, error) {
 	n, err := in.Reader.Read(p)
-	in.offset += int64(n)
+	in.count(p[:n])
 	return n, err
 }
 
+// skip passes bytes that Peek has shown.
 func (in *input) skip(n int) {
-	n, _ = in.Discard(n)
-	in.offset += int64(n)
+	peeked, _ := in.Peek(n)
+	in.count(peeked)
+	_, _ = in.Discard(n)
 }
 
 // line returns the next line with its break, which is valid until the next read.
-func (in *input) line(eol byte) ([]byte, error) {
+func (in *input) line() ([]byte, error) {
 	var parts [][]byte // A line that is refused is never joined.
 	for size := int64(0); ; {
-		part, err := in.ReadSlice(eol)
-		in.offset, size = in.offset+int64(len(part)), size+int64(len(part))
+		part, err := in.ReadSlice(in.text.eol)
+		in.count(part)
+		size += int64(len(part))
 		switch {
 		case size > in.limit:
 			return nil, in.tooLarge()
@@ -69,10 +96,10 @@ func (in *input) line(eol byte) ([]byte, error) {
 }
 
 // lineUnless returns the next line that is not filler, and begins a record with it.
-func (in *input) lineUnless(eol byte, filler func([]byte) bool) ([]byte, error) {
+func (in *input) lineUnless(filler func([]byte) bool) ([]byte, error) {
 	for from := in.offset; ; {
 		in.begin()
-		line, err := in.line(eol)
+		line, err := in.line()
 		if err != nil || !filler(line) {
 			return line, err
 		}

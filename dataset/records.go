@@ -1,6 +1,7 @@
 package dataset
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -51,8 +52,20 @@ type recordFile struct {
 	// rule names all else that frame depends on, for the cache of indexes.
 	rule string
 	text *charset // nil unless the file is text
-	// splittable is set if any line break ends a record.
-	splittable bool
+	// lined is set if each record ends with a line break, and splittable if each line
+	// break ends a record.
+	lined, splittable bool
+	// settle, if set, completes frame and rule by what only the whole file can tell. It
+	// is called before each use of them.
+	settle func(context.Context) error
+	cache  *indexCache
+}
+
+func (f *recordFile) settled(ctx context.Context) error {
+	if f.settle == nil {
+		return nil
+	}
+	return f.settle(ctx)
 }
 
 // A framer returns the next record, which is valid until its next call, or io.EOF.
@@ -70,8 +83,9 @@ func openRecords[T any](ctx context.Context, pattern string, opts Options, forma
 
 func (format recordFormat[T]) open(ctx context.Context, g *datafile.Group, paths []string) ([]shard[T], string, error) {
 	files, decoders := make([]*recordFile, len(paths)), make([]decoder[T], len(paths))
+	cache := &indexCache{group: g}
 	err := g.OpenAll(ctx, paths, func(i int, f *datafile.File) (err error) {
-		files[i] = &recordFile{File: f, number: i, limit: g.MaxRecord}
+		files[i] = &recordFile{File: f, number: i, limit: g.MaxRecord, cache: cache}
 		decoders[i], err = format.prepare(ctx, files[i])
 		return err
 	})
@@ -160,14 +174,16 @@ func byIndex[T any](f *recordFile, index *offsets, decode decoder[T]) getter[T] 
 		start, size := f.extent(index, i)
 		end := start + size
 		// Indexing has shown that the record fits, so all beyond is filler.
-		size = min(size, f.limit*f.text.unit())
+		if f.text.isUTF16() {
+			size = min(size, 2*f.limit)
+		} else {
+			size = min(size, f.limit)
+		}
 		return withBytes(ctx, f.File, start, size, func(span []byte) (v T, err error) {
-			if f.text != nil {
-				if span = f.text.fromUTF16(span); start+size == end && end < f.Size && (len(span) == 0 || span[len(span)-1] != f.text.eol) {
-					err = errStaleIndex
-				}
-			}
-			if err == nil {
+			span = f.text.fromUTF16(span)
+			if f.lined && start+size == end && end < f.Size && !bytes.HasSuffix(span, []byte{f.text.eol}) {
+				err = errStaleIndex
+			} else {
 				v, err = decode(span)
 			}
 			if err != nil {
@@ -183,12 +199,12 @@ type place struct{ offset, line int64 }
 
 // placeOf finds the line at an offset of an uncompressed file, if that is quick.
 func (f *recordFile) placeOf(ctx context.Context, offset int64) place {
-	if f.text == nil || offset > 16<<20 {
+	if !f.lined || offset > 16<<20 {
 		return place{offset: offset}
 	}
-	in := f.narrowInput(ctx, f.start, nil)
-	for f.start+in.offset*f.text.unit() < offset {
-		if _, err := in.line(f.text.eol); err != nil {
+	in := f.input(f.Reader(ctx, f.start), f.start)
+	for in.offset < offset {
+		if _, err := in.line(); err != nil {
 			return place{offset: offset}
 		}
 	}
@@ -201,7 +217,7 @@ func (f *recordFile) blame(at place, err error) error {
 		return err
 	}
 	switch {
-	case f.text != nil && at.line > 0:
+	case f.lined && at.line > 0:
 		return fmt.Errorf("%s: line %d: %w", f.Name, at.line, err)
 	case f.compression != "":
 		return fmt.Errorf("%s: at offset %d of its content: %w", f.Name, at.offset, err)

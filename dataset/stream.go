@@ -24,15 +24,13 @@ type stream[T any] struct {
 }
 
 func openStream[T any](ctx context.Context, f *recordFile, decode decoder[T]) (*stream[T], error) {
-	content, err := f.Content(ctx, f.compression)
+	if err := f.settled(ctx); err != nil {
+		return nil, err
+	}
+	in, content, err := f.stream(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := io.CopyN(io.Discard, content, f.start); err != nil {
-		return nil, errors.Join(f.blame(place{}, err), content.Close())
-	}
-	in := newInput(f.text.widen(content), 16*f.Size, f.limit)
-	in.offset = f.start
 	vet := func() error { return f.CheckExpansion(ctx, f.compression) }
 	return &stream[T]{Closer: content, file: f, in: in, frame: f.frame(in), decode: decode, vet: vet}, nil
 }

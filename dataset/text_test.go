@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/spf13/afero"
+
 	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/internal/testkit"
 )
@@ -22,8 +24,7 @@ var waysToSave = map[string]func(string) string{
 	"UTF-16": func(s string) string {
 		return asUTF16(binary.LittleEndian, "\uFEFF"+strings.ReplaceAll(s, "\n", "\r\n"))
 	},
-	"UTF-16, big":     func(s string) string { return asUTF16(binary.BigEndian, "\uFEFF"+s) },
-	"UTF-16, no mark": func(s string) string { return asUTF16(binary.LittleEndian, s) },
+	"UTF-16, big": func(s string) string { return asUTF16(binary.BigEndian, "\uFEFF"+s) },
 }
 
 // inEveryWay reads a text however it is saved: indexed in parts of any size, and as
@@ -105,6 +106,8 @@ func TestTablesAreReadAsMeantOrRefused(t *testing.T) {
 		{"a,b,,\nx,1,,\n,,,\ny,2,,", options{}, two},
 		{"a,b\nx,1,\ny,2,", options{}, two},
 		{"a,b\r\r\nx,1\r\r\ny,2", options{}, two},
+		{"a,b\r\r\n\"x\" ,\"1\"\r\r\ny,\"2\" ", options{}, two},
+		{"a,b\n\"x\r\r\n\",1", options{}, `[{"a":"x\r\n","b":"1"}]`},
 		{"a;b\nx;1,5\ny;2,5", options{}, `[{"a":"x","b":"1,5"} {"a":"y","b":"2,5"}]`},
 		{"a,b\r\"x\n\n\n\ny\",1", options{}, `[{"a":"x\n\n\n\ny","b":"1"}]`},
 		{",b\n0,x", options{}, `[{"b":"x","column 1":"0"}]`},
@@ -118,7 +121,26 @@ func TestTablesAreReadAsMeantOrRefused(t *testing.T) {
 		{"Sales, March, 2026\nby region\na,b\nx,1\ny,2", options{}, two},
 		{"Sales,\n,\na,b\nx,u\ny,v", options{}, words},
 		{"Sales\n\na,b\nx,u\ny,v", options{}, words},
-		{"Sales in March\na,b\nx,u\ny,v", options{}, words},
+		{"Sales in March\na,b,c\nx,u,w", options{}, `[{"a":"x","b":"u","c":"w"}]`},
+
+		{"user prompt,\nhello,world\nfoo,bar\nbaz,qux", options{}, "line 1 or line 2 could be its header: set HeaderLine"},
+		{"user prompt,\nhello,world", options{HeaderLine: 1}, `[{"column 2":"world","user prompt":"hello"}]`},
+		{"user prompt\nhello,world\nfoo,bar", options{}, "line 1 or line 2 could be its header"},
+		{"user prompt;;\nhello;big;world\nfoo;bar;baz", options{}, "line 1 or line 2 could be its header"},
+		{"user prompt,\n\nhello,world\n\nfoo,bar", options{}, "line 1 or line 3 could be its header"},
+		{"user prompt,\nhello,N/A\nfoo,1", options{}, "line 1 or line 2 could be its header"},
+		{"text,2023,2024\nx,1,2000\ny,3,4", options{}, `[{"2023":"1","2024":"2000","text":"x"} {"2023":"3","2024":"4","text":"y"}]`},
+		{"a,2024-01-31\nx,1.5", options{}, `[{"2024-01-31":"1.5","a":"x"}]`},
+		{"a,1/22/20,1/23/20\nx,0,1", options{}, `[{"1/22/20":"0","1/23/20":"1","a":"x"}]`},
+		{"id,7\n1,2", options{}, `[{"7":"2","id":"1"}]`},
+		{",0\n0,1.5", options{}, `[{"0":"1.5","column 1":"0"}]`},
+		{"Ann,1985,2011\nBob,1990,2017", options{}, "line 1 has numbers where the rows below do"},
+		{"desk,2000\nsofa,1500\nlamp,30", options{}, "line 1 has numbers where the rows below do"},
+		{"x,,3\ny,1,2", options{}, "line 1 has numbers where the rows below do"},
+		{"ham\tsee you\nspam\twin\nham\tok", options{}, `line 1 has "ham" where a row below does, so it may not be a header: name the columns with Header`},
+		{"see you,ham\nwin,spam\nok,ham", options{}, `line 1 has "ham" where a row below does`},
+		{"x\tu\ny\tv", options{Header: []string{"a", "b"}}, words},
+		{"word,n\nword,1", options{}, `[{"n":"1","word":"word"}]`},
 
 		{"Sales, March\n\na,b\nx,1\ny,2", options{}, "line 1 or line 3 could be its header: set HeaderLine"},
 		{"Sales, March\n\na,b\nx,1\ny,2", options{HeaderLine: 3}, two},
@@ -134,7 +156,13 @@ func TestTablesAreReadAsMeantOrRefused(t *testing.T) {
 		{"x,1\ny,2", options{Header: []string{"a", "b"}}, two},
 		{"a;b,c\nx;y,z", options{}, "both ',' and ';' could separate its cells: set Delimiter"},
 		{"a;b,c\nx;y,z", options{Delimiter: ';'}, `[{"a":"x","b,c":"y,z"}]`},
-		{"a\tb\nx\t0\n\"Hi\" he said\t1", options{}, `line 3: text follows the end of a quoted cell: if quotation marks are text in this file, set Quotes to "text"`},
+		{"a\tb\n\"x\"\t0\n\"Hi\" he said\t1", options{}, `[{"a":"\"x\"","b":"0"} {"a":"\"Hi\" he said","b":"1"}]`},
+		{"a\tb\n\"Go.\t1\nNow.\t2", options{}, `[{"a":"\"Go.","b":"1"} {"a":"Now.","b":"2"}]`},
+		{"a\tb\n\"x\"\t0\n\"y\"\t\"cut o", options{}, "line 3: a quoted cell does not end"},
+		{"a\tb\n\"Hi\" he said\t1\n\"x\ny\"\t0", options{}, "line 2: text follows the end"},
+		{"\"a\"\t\"b\"\n\"say \\\"hi\\\"\"\t1", options{}, "line 2: text follows the end"},
+		{"a,b\n\"Hi\" he said,1\n\"x\",2", options{}, "line 2: text follows the end"},
+		{"a\tb\nx\t0\n\"Hi\" he said\t1", options{Quotes: dataset.QuotesEnclose}, `line 3: text follows the end of a quoted cell: if quotation marks are text in this file, set Quotes to "text"`},
 		{"a\tb\n\"Hi\" he said\t1", options{Quotes: dataset.QuotesAreText}, `[{"a":"\"Hi\" he said","b":"1"}]`},
 		{"a\tb\n\"Go.\t1\nNow.\"\t2", options{}, `line 2: its 2 lines could be one row with a quoted cell, or a row each: set Quotes to "enclose" or "text"`},
 		{"a,b\n1,2", options{Quotes: "yes"}, `Quotes is "yes", but must be "enclose" or "text"`},
@@ -159,6 +187,47 @@ func TestTablesAreReadAsMeantOrRefused(t *testing.T) {
 			}
 			if got := fmt.Sprint(texts); err == nil && got != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
 				t.Errorf("%q: got %s, %v; want %s", c.content, got, err, c.want)
+			}
+		}
+	}
+}
+
+func TestUTF16WithoutAMarkNeedsItsEncoding(t *testing.T) {
+	for _, want := range [][]string{{"a"}, {"one \uFFFD", awkward, "three"}} {
+		opts := dataset.LineOptions{Options: files{"a": asUTF16(binary.BigEndian, strings.Join(want, "\n"))}.inMemory(t)}
+		_, err := dataset.Lines(t.Context(), "a", opts)
+		testkit.WantError(t, err, "set Encoding to utf-16le, utf-16be")
+		opts.Encoding = dataset.UTF16BE
+		got, err := readAll(dataset.Lines(t.Context(), "a", opts))
+		testkit.Must(t, err)
+		testkit.Equal(t, got, want)
+	}
+}
+
+func TestInvalidUTF16FailsOnlyItsOwnLine(t *testing.T) {
+	for _, bad := range []string{"\x00\xd8", "\x00\xdc", "\x00\xdc\x00\xdc", "\x00\xd8\x00\xd8"} {
+		content := asUTF16(binary.LittleEndian, "\uFEFF\uFFFD\n😀") + bad + asUTF16(binary.LittleEndian, "\nlast")
+		s, err := dataset.Lines(t.Context(), "a", dataset.LineOptions{Options: files{"a": content}.inMemory(t)})
+		testkit.Must(t, err)
+		defer s.Close()
+		_, err = s.Get(t.Context(), 1)
+		testkit.WantError(t, err, "line 2: it is not valid UTF-16")
+		last, err := s.Get(t.Context(), 2)
+		testkit.Must(t, err)
+		testkit.Equal(t, last, "last")
+	}
+}
+
+func TestTheLastRowOfATSVDecidesWhatItsFirstMeans(t *testing.T) {
+	body := "text\tlabel\n\"Yes\"\t1\n" + strings.Repeat("a sentence\t0\n", 20_000)
+	for last, want := range map[string]string{"\"No\"\t0\n": "Yes", "\"No\" she said\t0\n": `"Yes"`} {
+		for _, content := range []string{body + last, gzipped(body + last)} {
+			dir, opts := t.TempDir(), dataset.Options{CacheDir: t.TempDir()}
+			files{"a.tsv": content}.writeTo(t, afero.NewOsFs(), dir)
+			// All but the first find the answer in the cache.
+			for _, opts.Stream = range []bool{true, false, false, true} {
+				rows := counted[map[string]string](t, 20_002)(dataset.CSV(t.Context(), dir, dataset.CSVOptions{Options: opts}))
+				testkit.Equal(t, rows[0]["text"], want)
 			}
 		}
 	}

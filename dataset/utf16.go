@@ -1,103 +1,65 @@
 package dataset
 
 import (
-	"bufio"
+	"bytes"
 	"io"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-// Records are found by ASCII characters alone. So UTF-16 is indexed through a
-// view with one byte for each of its units, and becomes UTF-8 a record at a time.
-// What is not valid turns into a byte that UTF-8 forbids, and so fails only its
-// own record.
+func (c *charset) isUTF16() bool { return c != nil && (c.Encoding == UTF16LE || c.Encoding == UTF16BE) }
 
-const notUTF8 = 0xff
-
-func (c *charset) isUTF16() bool { return c != nil && c.order != nil }
-
-// unit returns how many bytes of the file one of its narrow view stands for.
-func (c *charset) unit() int64 {
-	if c.isUTF16() {
-		return 2
-	}
-	return 1
-}
-
-// narrow returns that view.
-func (c *charset) narrow(r io.Reader) io.Reader {
-	return c.convert(r, func(dst, src []byte) ([]byte, int) {
-		return append(dst, byte(min(c.order.Uint16(src), notUTF8))), 2
-	})
-}
-
-// widen returns UTF-16 as UTF-8, and all else as it is.
-func (c *charset) widen(r io.Reader) io.Reader { return c.convert(r, c.appendRune) }
-
-// fromUTF16 is widen for a slice.
-func (c *charset) fromUTF16(text []byte) []byte {
-	if !c.isUTF16() {
-		return text
-	}
-	out, _ := convertUnits(make([]byte, 0, len(text)/2), text, true, c.appendRune)
-	return out
-}
-
-// A unitConverter appends what stands for the start of src, and says how much that was.
-type unitConverter func(dst, src []byte) ([]byte, int)
-
-func (c *charset) appendRune(dst, src []byte) ([]byte, int) {
-	r := rune(c.order.Uint16(src))
-	if !utf16.IsSurrogate(r) {
-		return utf8.AppendRune(dst, r), 2
-	}
-	if len(src) >= 4 {
-		if r = utf16.DecodeRune(r, rune(c.order.Uint16(src[2:]))); r != utf8.RuneError {
-			return utf8.AppendRune(dst, r), 4
-		}
-	}
-	return append(dst, notUTF8), 2
-}
-
-// convertUnits returns how much of src it has used: all if that is the last of it.
-func convertUnits(dst, src []byte, last bool, one unitConverter) (_ []byte, used int) {
-	for len(src)-used >= 4 || last && len(src)-used >= 2 {
-		longer, n := one(dst, src[used:])
-		dst, used = longer, used+n
-	}
-	if last && used < len(src) {
-		return append(dst, notUTF8), len(src)
-	}
-	return dst, used
-}
-
-func (c *charset) convert(r io.Reader, one unitConverter) io.Reader {
+// decoding returns any part of a UTF-16 file as UTF-8, and all else as it is.
+func (c *charset) decoding(r io.Reader) io.Reader {
 	if !c.isUTF16() {
 		return r
 	}
-	return &unitReader{from: bufio.NewReaderSize(r, headSize), one: one}
-}
-
-type unitReader struct {
-	from       *bufio.Reader
-	one        unitConverter
-	buf, ready []byte
-	err        error
-}
-
-func (u *unitReader) Read(p []byte) (int, error) {
-	for len(u.ready) == 0 {
-		if u.err != nil {
-			return 0, u.err
-		}
-		var src []byte
-		var used int
-		src, u.err = u.from.Peek(u.from.Size())
-		u.buf, used = convertUnits(u.buf[:0], src, isEnd(u.err), u.one)
-		_, _ = u.from.Discard(used)
-		u.ready = u.buf
+	order, replacement := unicode.LittleEndian, "\xfd\xff"
+	if c.Encoding == UTF16BE {
+		order, replacement = unicode.BigEndian, "\xff\xfd"
 	}
-	n := copy(p, u.ready)
-	u.ready = u.ready[n:]
-	return n, nil
+	return transform.NewReader(r, strictUTF16{unicode.UTF16(order, unicode.IgnoreBOM).NewDecoder(), []byte(replacement)})
+}
+
+// fromUTF16 is decoding for a slice.
+func (c *charset) fromUTF16(text []byte) []byte {
+	if c.isUTF16() {
+		text, _ = io.ReadAll(c.decoding(bytes.NewReader(text)))
+	}
+	return text
+}
+
+// utf16Size returns the number of bytes that text took before it was decoded.
+func utf16Size(text []byte) (size int) {
+	for _, b := range text {
+		if b&0xf8 == 0xf0 { // the start of a rune that took a pair of units
+			size += 4
+		} else if utf8.RuneStart(b) {
+			size += 2
+		}
+	}
+	return size
+}
+
+// strictUTF16 turns an invalid unit into a byte that UTF-8 forbids, which fails only
+// its own record. The decoder alone would pass it off as U+FFFD.
+type strictUTF16 struct {
+	transform.Transformer
+	replacement []byte // a U+FFFD that the file itself has
+}
+
+func (t strictUTF16) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, err error) {
+	nDst, nSrc, err = t.Transformer.Transform(dst, src, atEOF)
+	var d, s int
+	for valid := range bytes.SplitSeq(dst[:nDst], []byte("\uFFFD")) {
+		d, s = d+len(valid), s+utf16Size(valid)
+		if d < nDst && !bytes.HasPrefix(src[s:], t.replacement) {
+			dst[d] = 0xff
+			return d + 1, min(s+2, len(src)), transform.ErrShortDst
+		}
+		d, s = d+len("\uFFFD"), s+2
+	}
+	return nDst, nSrc, err
 }
