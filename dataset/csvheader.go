@@ -64,6 +64,8 @@ func (d dialect) findHeader(rows []row, columns []string) (int, error) {
 func afterTitle(rows []row) int {
 	text := func(r row) string { return strings.Join(r.cells, "") }
 	switch {
+	case strings.HasPrefix(text(rows[0]), "# "):
+		return slices.IndexFunc(rows, func(r row) bool { return !strings.HasPrefix(text(r), "# ") })
 	case len(rows) < 3 || !strings.Contains(text(rows[0]), " "):
 		return 0
 	case text(rows[1]) == "" && !gapAbove(rows, 2):
@@ -71,7 +73,7 @@ func afterTitle(rows []row) int {
 	case gapAbove(rows, 1):
 		return 1
 	}
-	return slices.IndexFunc(rows, func(r row) bool { return !strings.HasPrefix(text(r), "# ") })
+	return 0
 }
 
 // gapAbove reports whether blank lines set a row apart from the one above, and not
@@ -109,7 +111,7 @@ func columnsOf(rows []row, width int) [][]string {
 // namesNumbers reports whether the row has a name above a column of numbers.
 func (r row) namesNumbers(columns [][]string, isName func(string) bool) bool {
 	for i, cell := range r.cells[:min(len(r.cells), len(columns))] {
-		if isName(cell) && allOf(columns[i], isNumber) {
+		if isName(cell) && areNumbers(columns[i]) {
 			return true
 		}
 	}
@@ -118,35 +120,44 @@ func (r row) namesNumbers(columns [][]string, isName func(string) bool) bool {
 
 // checkNames says how the row resembles those below, if it does.
 func (r row) checkNames(below []row, width int) error {
+	if len(below) == 0 {
+		return nil
+	}
 	if width > 1 { // The header of a joined file is an error of its own.
 		below = slices.DeleteFunc(slices.Clone(below), func(b row) bool { return slices.Equal(b.cells, r.cells) })
 	}
 	columns := columnsOf(below, width)
 	isWord := func(cell string) bool { return isFilled(cell) && !isNumber(cell) && !isMissing(cell) }
 	// pandas leaves its index without a name.
-	if r.namesNumbers(columns, isWord) || len(r.cells) > 0 && r.cells[0] == "" && width > 1 && allOf(columns[0], isNumber) {
+	if r.namesNumbers(columns, isWord) || len(r.cells) > 1 && r.cells[0] == "" && areNumbers(columns[0]) {
 		return nil
 	}
-	several := len(slices.DeleteFunc(slices.Clone(r.cells), func(cell string) bool { return !isPeriod(cell) })) > 1
+	several := count(r.cells, isPeriod) > 1
 	for i, cell := range r.cells[:min(len(r.cells), width)] {
-		cell = strings.TrimSpace(cell)
-		// A year names other numbers, but a lone 2000 above 1500 may be one of them.
-		isName := isPeriod(cell) && !allOf(columns[i], isPeriod) &&
-			(several || !slices.ContainsFunc(columns[i], func(b string) bool { return len(b) == len(cell) }))
+		cell, column := strings.TrimSpace(cell), columns[i]
+		asLong := func(other string) bool { return len(other) == len(cell) }
 		switch {
-		case isNumber(cell) && allOf(columns[i], isNumber) && !isName:
+		// A year names other numbers, but a lone 2000 above 1500 may be one of them.
+		case isPeriod(cell) && len(column) > 0 && 2*count(column, isPeriod) <= len(column) && (several || count(column, asLong) == 0):
+		case isNumber(cell) && count(column, isNumber) == len(column):
 			return errors.New("has numbers where the rows below do")
-		case !isName && slices.Contains(columns[i], cell):
+		case slices.Contains(column, cell):
 			return fmt.Errorf("has %q where a row below does", cell)
 		}
 	}
 	return nil
 }
 
-// allOf is false if there are no cells.
-func allOf(cells []string, are func(string) bool) bool {
-	return len(cells) > 0 && !slices.ContainsFunc(cells, func(cell string) bool { return !are(cell) })
+func count(cells []string, are func(string) bool) (n int) {
+	for _, cell := range cells {
+		if are(cell) {
+			n++
+		}
+	}
+	return n
 }
+
+func areNumbers(cells []string) bool { return len(cells) > 0 && count(cells, isNumber) == len(cells) }
 
 func isFilled(cell string) bool { return strings.TrimSpace(cell) != "" }
 

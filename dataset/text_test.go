@@ -135,6 +135,8 @@ func TestTablesAreReadAsMeantOrRefused(t *testing.T) {
 		{"id,7\n1,2", options{}, `[{"7":"2","id":"1"}]`},
 		{",0\n0,1.5", options{}, `[{"0":"1.5","column 1":"0"}]`},
 		{"Ann,1985,2011\nBob,1990,2017", options{}, "line 1 has numbers where the rows below do"},
+		{"Ann,1985,2011\nBob,1890,1950\nCy,1950,1890\nDi,1960,2020", options{}, "line 1 has numbers where the rows below do"},
+		{"Sales, March, 2026\n\nnote", options{}, "line 1 has numbers"},
 		{"desk,2000\nsofa,1500\nlamp,30", options{}, "line 1 has numbers where the rows below do"},
 		{"x,,3\ny,1,2", options{}, "line 1 has numbers where the rows below do"},
 		{"ham\tsee you\nspam\twin\nham\tok", options{}, `line 1 has "ham" where a row below does, so it may not be a header: name the columns with Header`},
@@ -222,12 +224,16 @@ func TestTheLastRowOfATSVDecidesWhatItsFirstMeans(t *testing.T) {
 	body := "text\tlabel\n\"Yes\"\t1\n" + strings.Repeat("a sentence\t0\n", 20_000)
 	for last, want := range map[string]string{"\"No\"\t0\n": "Yes", "\"No\" she said\t0\n": `"Yes"`} {
 		for _, content := range []string{body + last, gzipped(body + last)} {
-			dir, opts := t.TempDir(), dataset.Options{CacheDir: t.TempDir()}
-			files{"a.tsv": content}.writeTo(t, afero.NewOsFs(), dir)
-			// All but the first find the answer in the cache.
-			for _, opts.Stream = range []bool{true, false, false, true} {
+			dir, disk := t.TempDir(), &countingFs{Fs: afero.NewOsFs()}
+			files{"a.tsv": content}.writeTo(t, disk.Fs, dir)
+			opts, read := dataset.Options{FS: disk, CacheDir: t.TempDir()}, []int64{}
+			for _, opts.Stream = range []bool{true, true, false, false} {
 				rows := counted[map[string]string](t, 20_002)(dataset.CSV(t.Context(), dir, dataset.CSVOptions{Options: opts}))
 				testkit.Equal(t, rows[0]["text"], want)
+				read = append(read, disk.read.Swap(0))
+			}
+			if len(content) > 64<<10 && read[0]-read[1] < int64(len(content)) {
+				t.Errorf("the file was searched again: the passes read %d bytes", read)
 			}
 		}
 	}
