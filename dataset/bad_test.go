@@ -39,11 +39,9 @@ func TestBadInputIsNamedWithItsPlace(t *testing.T) {
 		want   string
 	}{
 		{"jsonl", files{"d/a.jsonl": "{\"n\": 1}\n\n{\"n\": 2"}, "a.jsonl: line 3: invalid JSON at its byte 7"},
-		{"jsonl", files{"d/a.jsonl": gzipped("{\"n\": 1}\n\n{\"n\": NaN}")}, "a.jsonl: line 3: invalid JSON at its byte 7: Python writes NaN"},
+		{"jsonl", files{"d/a.jsonl": gzipped("{\"n\": 1}\n\n{\"n\": NaN}")}, "a.jsonl: line 3: its NaN needs a float"},
 		{"jsonl", files{"d/a.jsonl": `{"n": "1"}`}, "a.jsonl: line 1: json: cannot unmarshal string"},
 		{"jsonl", files{"d/a.jsonl": `{"m": 1}`}, `a.jsonl: line 1: it has none of the keys ["N"], but ["m"]`},
-		{"jsonl", files{"d/a.json": "[\n{\"n\": 1}\n]"}, "a.json: it is one JSON document"},
-		{"jsonl", files{"d/a.json": `[{"n": 1}, {"n": 2}]`}, "a.json: it is one JSON document"},
 		{"lines", files{"d/a.txt": "1\ncaf\xe9"}, "a.txt: line 2: its byte 4, 0xe9, is not valid UTF-8: if the file is Latin-1 or from Windows, set Encoding"},
 		{"lines", files{"d/a.txt": asUTF16(binary.BigEndian, "\uFEFF1\n2") + "\xd8\x00"}, "a.txt: line 2: it is not valid UTF-16"},
 		{"lines", files{"d/a.txt": asUTF16(binary.BigEndian, "\uFEFF1\n2\n") + "x"}, "a.txt: line 3: it is not valid UTF-16"},
@@ -146,6 +144,7 @@ func TestHugeRecordsAndBombsAreRefusedInBoundedMemory(t *testing.T) {
 	for i, c := range []struct{ format, content, want string }{
 		{"lines", "1\n" + long, "line 2: the record is larger than 1048576 bytes"},
 		{"jsonl", bomb("{\"n\": 1}\n", "a"), "line 2: the record is larger"},
+		{"json array", bomb("[\n{\"n\": 1}, \"", "a"), "offset 12 of its content: the record is larger"},
 		{"lines", bomb("1\n", "\n"), "bytes of blank lines"},
 		{"csv", bomb("a,n\nx,1\n\"", "a\n"), "line 3: the record is larger"},
 		{"csv", gzipped("a,n\nx,1\ny" + strings.Repeat(",", limit/2)), "line 3: the row has 524289 cells, but the header has 2"},

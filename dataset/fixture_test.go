@@ -209,6 +209,13 @@ func openMDS(ctx context.Context, pattern string, opts dataset.Options) (numbere
 	})(dataset.MDS(ctx, pattern, dataset.MDSOptions{Options: opts}))
 }
 
+func openJSON(field string) func(context.Context, string, dataset.Options) (numbered, error) {
+	type row struct{ N int }
+	return func(ctx context.Context, pattern string, opts dataset.Options) (numbered, error) {
+		return numbering(func(r row) (int, error) { return r.N, nil })(dataset.JSONLines[row](ctx, pattern, dataset.JSONOptions{Field: field, Options: opts}))
+	}
+}
+
 var formats = []format{
 	{
 		"lines", fileForEach(".txt", joined("", func(n int) string { return fmt.Sprintln(n) })),
@@ -218,10 +225,7 @@ var formats = []format{
 	},
 	{
 		"jsonl", fileForEach(".jsonl", joined("", func(n int) string { return fmt.Sprintf("{\"n\": %d}\n", n) })),
-		func(ctx context.Context, pattern string, opts dataset.Options) (numbered, error) {
-			type row struct{ N int }
-			return numbering(func(r row) (int, error) { return r.N, nil })(dataset.JSONLines[row](ctx, pattern, dataset.JSONOptions{Options: opts}))
-		}, true,
+		openJSON(""), true,
 	},
 	{
 		"csv", fileForEach(".csv", joined("text,n\n", func(n int) string { return fmt.Sprintf("\"a\nb\",%d\n", n) })),
@@ -280,6 +284,8 @@ var formats = []format{
 
 // laterFormats are those that the first release did not read.
 var laterFormats = []format{
+	{"json array", fileForEach(".json", arrayOf), openJSON(""), true},
+	{"json field", fileForEach(".json", func(ns []int) string { return `{"data": ` + arrayOf(ns) + "}" }), openJSON("data"), true},
 	{"npy of rows", fileForEach(".npy", rowsOfPairs), openWindows, false},
 	{
 		"numpy", fileForEach(".npy", rowsOfPairs),
@@ -287,6 +293,10 @@ var laterFormats = []format{
 			return numbering(func(row []int) (int, error) { return row[0], nil })(dataset.NumPy[int](ctx, pattern, dataset.NumPyOptions{Options: opts}))
 		}, false,
 	},
+}
+
+func arrayOf(ns []int) string {
+	return strings.TrimSuffix(joined("[", func(n int) string { return fmt.Sprintf(`{"n": %d},`, n) })(ns), ",") + "]"
 }
 
 func rowsOfPairs(ns []int) string { return npyOf("<u2", fmt.Sprint(len(ns), ", 2"), pairs(ns)) }

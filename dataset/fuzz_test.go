@@ -1,6 +1,7 @@
 package dataset_test
 
 import (
+	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
@@ -59,6 +60,18 @@ func FuzzText(f *testing.F) {
 	})
 }
 
+func FuzzJSONFiles(f *testing.F) {
+	seedWith(f, "jsonl", "json array", "json field")
+	f.Add("[\n{\"a\": [NaN, \"]\"]}, -Infinity]")
+	f.Fuzz(func(t *testing.T, content string) {
+		for _, field := range []string{"", "data", dataset.WholeValues, dataset.WholeArray} {
+			bothWays(t, content, func(opts dataset.Options) (*dataset.Set[json.RawMessage], error) {
+				return dataset.JSONLines[json.RawMessage](t.Context(), "a.bin", dataset.JSONOptions{Field: field, Options: opts})
+			})
+		}
+	})
+}
+
 func FuzzRecords(f *testing.F) {
 	seedWith(f, "webdataset", "tfrecord")
 	f.Fuzz(func(t *testing.T, content string) {
@@ -72,7 +85,7 @@ func FuzzRecords(f *testing.F) {
 }
 
 func FuzzTokens(f *testing.F) {
-	seedWith(f, "llm.c", "npy", "bare tokens")
+	seedWith(f, "llm.c", "npy", "npy of rows", "bare tokens")
 	f.Fuzz(func(t *testing.T, content string) {
 		bothWays(t, content, func(opts dataset.Options) (*dataset.Set[[]int32], error) {
 			return dataset.Documents(t.Context(), "a.bin", dataset.DocumentOptions{StartToken: new(9999), Options: opts})

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,7 @@ import (
 	"path"
 	"strings"
 
+	"github.com/goccy/go-json"
 	"github.com/zeebo/xxh3"
 
 	"github.com/cairn/cairn/internal/datafile"

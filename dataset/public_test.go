@@ -57,6 +57,9 @@ func TestPublicSamples(t *testing.T) {
 	testkit.Equal(t, example["x_int"].Ints[:3], []int64{0, 10, 20})
 	testkit.Equal(t, example["x_float"].Floats[:3], []float32{0, 1, 2})
 
+	type identity struct{ Instruction, Output string }
+	counted[identity](t, 91)(dataset.JSONLines[identity](ctx, path("json/identity.json"), dataset.JSONOptions{Options: opts}))
+
 	type row struct{ Prompt, Message string }
 	counted[row](t, 256)(dataset.JSONLines[row](ctx, path("jsonl/gsm8k_prompts.jsonl"), dataset.JSONOptions{Options: opts}))
 	both := counted[row](t, 2)(dataset.JSONLines[row](ctx, path("jsonl")+"/test.jsonl.{gz,zst}", dataset.JSONOptions{}))

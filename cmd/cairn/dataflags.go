@@ -20,7 +20,7 @@ var formatsOfFlag = map[string][]string{
 	"encoding": {"jsonl", "lines", "csv"}, "keep-blank": {"lines"}, "columns": {"csv", "parquet"},
 	"delimiter": {"csv"}, "quotes": {"csv"}, "header-line": {"csv"}, "header": {"csv"},
 	"seq-len": {"tokens"}, "no-target": {"tokens"}, "token-type": {"tokens", "documents"},
-	"end-token": {"documents"}, "start-token": {"documents"}, "metadata": {"webdataset"},
+	"end-token": {"documents"}, "start-token": {"documents"}, "metadata": {"webdataset"}, "field": {"jsonl"},
 }
 
 // dataFlags are the options of package dataset.
@@ -37,6 +37,7 @@ func (d *dataFlags) define(cmd *cobra.Command) {
 	f.StringVar(&d.maxRecord, "max-record", "256MiB", "the `SIZE` of the largest sample")
 	f.StringVar(&d.CacheDir, "cache-dir", "", "keep indexes in the folder `DIR` (default: $CAIRN_CACHE_DIR, or the user's cache)")
 	f.StringVar((*string)(&d.Encoding), "encoding", "", "jsonl, lines, csv: the `ENCODING`, utf-8, utf-16le, utf-16be or windows-1252")
+	f.StringVar(&d.Field, "field", "", "jsonl: the `KEY` of the array of samples in a file's object; [] if the file is that array, . if its values are the samples")
 	f.BoolVar(&d.KeepBlank, "keep-blank", false, "lines: make samples of blank ones too")
 	f.StringSliceVar(&d.Columns, "columns", nil, "csv, parquet: keep only the columns with these `NAMES`")
 	f.StringVar(&d.delimiter, "delimiter", "", "csv: the `CHARACTER` between cells, or tab")
@@ -102,7 +103,7 @@ func workOnData(cmd *cobra.Command, check func() error, body func(*corpus.Corpus
 }
 
 var (
-	optionName   = regexp.MustCompile(` (MaxRecord|Encoding|Columns|Delimiter|Quotes|HeaderLine|Header|Type|EndToken|StartToken|SeqLen|Metadata)\b`)
+	optionName   = regexp.MustCompile(` (MaxRecord|Encoding|Columns|Delimiter|Quotes|HeaderLine|Header|Type|EndToken|StartToken|SeqLen|Metadata|Field)\b`)
 	innerCapital = regexp.MustCompile(`\B[A-Z]`)
 )
 

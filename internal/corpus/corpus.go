@@ -25,6 +25,7 @@ type Options struct {
 
 	Encoding  dataset.Encoding
 	KeepBlank bool
+	Field     string
 	Metadata  dataset.Metadata
 
 	Columns, Header []string

@@ -26,6 +26,7 @@ func TestPublicSamplesAreToldApartAndShown(t *testing.T) {
 		"mds/multishard":        {"mds", 9_999, `{"dummy_text":"Dummy text 1","id":1}`},
 		"webdataset/sample.tgz": {"webdataset", 90, `"png":{"base64":"iVBORw0KGgo`},
 		"tfrecord":              {"tfrecord", 4, `{"x_byte":["test str"],"x_float":[0,1,`},
+		"json/identity.json":    {"jsonl", 91, `"instruction"`},
 		"jsonl/test.jsonl.zst":  {"jsonl", 1, `"this is a test"`},
 	} {
 		c, err := corpus.Open(t.Context(), []string{testkit.Sample(t, name)}, corpus.Options{})
@@ -41,6 +42,23 @@ func TestPublicSamplesAreToldApartAndShown(t *testing.T) {
 		}))
 		testkit.WantText(t, first.String(), want.first)
 		testkit.Must(t, c.Close())
+	}
+}
+
+func TestArraysAreShownByRows(t *testing.T) {
+	for _, c := range []struct{ name, format, second string }{
+		{"tokens", "", "[8,9,10,11,12,13,14,15]"},
+		{"tokens_fortran", "tokens", "[8,9,10,11,12,13,14,15]"},
+		{"tokens_cube", "", "[8,9,10,11,12,13,14,15]"},
+		{"floats", "", `[-2.5,"+Inf"]`},
+		{"mask", "", "[0]"},
+	} {
+		set, err := corpus.Open(t.Context(), []string{"../../dataset/testdata/" + c.name + ".npy"}, corpus.Options{Format: c.format})
+		testkit.Must(t, err)
+		row, err := set.Get(t.Context(), 1)
+		testkit.Must(t, err)
+		testkit.Equal(t, strings.TrimSpace(string(row)), c.second)
+		testkit.Must(t, set.Close())
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -88,6 +89,9 @@ func formatOf(name string) string {
 	return ""
 }
 
+// jsonObject matches the start of an object, or of an array of them.
+var jsonObject = regexp.MustCompile(`^\x{FEFF}?\s*(\[\s*)?\{\s*"`)
+
 func formatByContent(ctx context.Context, g *datafile.Group, name string) (string, error) {
 	f, err := g.Open(ctx, name, 1)
 	if err != nil {
@@ -106,7 +110,7 @@ func formatByContent(ctx context.Context, g *datafile.Group, name string) (strin
 		return "tokens", nil
 	case len(head) == 512 && bytes.HasPrefix(head[257:], []byte("ustar")):
 		return "webdataset", nil
-	case bytes.HasPrefix(bytes.TrimLeft(head, "\uFEFF \t\r\n"), []byte(`{"`)):
+	case jsonObject.Match(head):
 		return "jsonl", nil
 	}
 	return "", fmt.Errorf("neither the name nor the start of %s says what it is: pass --format with one of %s", f.Name, strings.Join(Formats(), ", "))

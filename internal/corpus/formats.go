@@ -36,7 +36,7 @@ func Formats() (names []string) {
 }
 
 func openJSONLines(ctx context.Context, pattern string, o Options) (samples, error) {
-	return dataset.JSONLines[json.RawMessage](ctx, pattern, dataset.JSONOptions{Encoding: o.Encoding, Options: o.Options})
+	return dataset.JSONLines[json.RawMessage](ctx, pattern, dataset.JSONOptions{Field: o.Field, Encoding: o.Encoding, Options: o.Options})
 }
 
 func openLines(ctx context.Context, pattern string, o Options) (samples, error) {

@@ -1,0 +1,176 @@
+package dataset
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/goccy/go-json"
+
+	"github.com/cairn/cairn/internal/datafile"
+)
+
+// maxKeys is how many keys of an object are remembered for a message.
+const maxKeys = 32
+
+// An outline is that of a file's first value. If that is its only line, it may be a
+// sample, as in a last shard, or it may hold the samples.
+type outline struct {
+	file *recordFile
+	lone bool
+	// keys are those of an object, or WholeArray, and lists those that may hold samples.
+	keys, lists []string
+}
+
+// asJSON sets how a file is framed. It returns an outline unless an option has decided.
+func (f *recordFile) asJSON(ctx context.Context, head []byte, opts JSONOptions) (*outline, error) {
+	text, err := f.asText(head, opts.Encoding)
+	if err != nil {
+		return nil, err
+	}
+	first, rest, _ := bytes.Cut(bytes.TrimLeft(text, blanks), []byte{f.text.eol})
+	first, rest = bytes.TrimRight(first, blanks), bytes.TrimLeft(rest, blanks)
+	spans, isArray := spansLines(first, rest, f.text.eol), bytes.HasPrefix(first, []byte("["))
+	o := &outline{file: f, lone: len(rest) == 0}
+	switch {
+	case opts.Field != "" && (opts.Field != WholeValues || spans):
+		f.inValues(opts.Field)
+		return nil, nil
+	case opts.Field == "" && isArray && (spans || o.lone && datafile.Extension(f.Name) == ".json"):
+		f.inValues(WholeArray)
+		o.keys = []string{WholeArray}
+		return o, nil
+	}
+	f.inLines("jsonl", isBlank)
+	if opts.Field != "" {
+		return nil, nil
+	}
+
+	if len(head) == headSize && (o.lone || spans) {
+		err = o.readOn(ctx)
+	} else {
+		o.read(&input{Reader: bufio.NewReaderSize(bytes.NewReader(text), len(text)), limit: f.limit})
+	}
+	if err == nil && spans {
+		err = o.doubt()
+	}
+	return o, err
+}
+
+// spansLines tells a value that goes on below its first line from a line that is cut
+// off, which has a whole value below it.
+func spansLines(first, rest []byte, eol byte) bool {
+	var s valueScanner
+	if s.scan(first); s.depth == 0 || s.inString || len(rest) == 0 {
+		return false
+	}
+	second, rest, _ := bytes.Cut(rest, []byte{eol})
+	return len(first) == 1 || !json.Valid(second) || bytes.IndexAny(bytes.TrimLeft(rest, blanks), ",]}") == 0
+}
+
+// readOn is read for a first value that is longer than the head. It goes as far as MaxRecord.
+func (o *outline) readOn(ctx context.Context) error {
+	in, content, err := o.file.stream(ctx)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	lines := &lineCounter{eol: o.file.text.eol}
+	first := &input{Reader: bufio.NewReaderSize(io.TeeReader(io.LimitReader(in, in.limit), lines), bufferSize), limit: in.limit}
+	o.read(first)
+	_, err = (&jsonReader{input: first}).peek()
+	if o.lone = lines.filled < 2; isEnd(err) {
+		return nil
+	}
+	return err
+}
+
+// A lineCounter counts the lines that are not blank.
+type lineCounter struct {
+	eol     byte
+	filled  int
+	counted bool // the line that is being written
+}
+
+func (c *lineCounter) Write(p []byte) (int, error) {
+	for line := range bytes.SplitAfterSeq(p, []byte{c.eol}) {
+		if !c.counted && !isBlank(line) {
+			c.filled, c.counted = c.filled+1, true
+		}
+		c.counted = c.counted && !bytes.HasSuffix(line, []byte{c.eol})
+	}
+	return len(p), nil
+}
+
+// read notes the keys of the first value, up to any fault, which is met again in its turn.
+func (o *outline) read(in *input) {
+	r, isChat := &jsonReader{input: in}, false
+	extension := datafile.Extension(o.file.Name)
+	note := func(key string) bool {
+		if len(o.keys) < maxKeys {
+			o.keys = append(o.keys, key)
+		}
+		if b, _ := r.peek(); b != '[' || len(o.lists) == maxKeys {
+			return false
+		}
+		ahead, _ := r.Peek(r.Size())
+		item := bytes.TrimLeft(ahead[1:], blanks)
+		isChat = isChat || isTurn(item[:new(valueScanner).scan(item)])
+		// A name that promises lines is enough for a list of tokens or tags.
+		if bytes.HasPrefix(item, []byte("{")) || key == "data" || extension != ".jsonl" && extension != ".ndjson" {
+			o.lists = append(o.lists, key)
+		}
+		return false
+	}
+	if b, _ := r.peek(); b == '[' {
+		note(WholeArray)
+		_, _ = r.value(false)
+	} else {
+		_, _ = r.findKey(true, note)
+	}
+	if isChat {
+		o.lists = nil
+	}
+}
+
+// isTurn recognises a message of a conversation, which is a part of one sample.
+func isTurn(text []byte) bool {
+	var turn struct{ Role, From string }
+	return json.Unmarshal(text, &turn) == nil &&
+		slices.Contains([]string{"system", "developer", "user", "human", "assistant", "gpt"}, cmp.Or(turn.Role, turn.From))
+}
+
+func (o *outline) doubt() error {
+	switch {
+	case slices.Contains(o.keys, WholeArray):
+		return fmt.Errorf("it is one JSON array: set Field to %q if that holds the samples, or to %q if it is one", WholeArray, WholeValues)
+	case o.lists != nil:
+		return fmt.Errorf("it is one JSON object, with arrays in %q: set Field to the key that holds the samples, or to %q if the object is one", o.lists, WholeValues)
+	}
+	return fmt.Errorf("it is a JSON object on several lines, with the keys %q: set Field to %q if such an object is a sample", o.keys, WholeValues)
+}
+
+// compareOutlines refuses a file of one line that may hold the samples, unless it is
+// like the lines of other files, or a struct that takes these keys has a place for all of it.
+func compareOutlines(outlines []*outline, structKeys []string) error {
+	rowKeys := make(map[string]bool)
+	for _, o := range outlines {
+		for _, key := range o.keys {
+			rowKeys[key] = rowKeys[key] || o.file.lined && !o.lone
+		}
+	}
+	slices.SortFunc(outlines, func(a, b *outline) int { return a.file.number - b.file.number })
+	for _, o := range outlines {
+		isRow := slices.ContainsFunc(o.keys, func(key string) bool { return rowKeys[key] })
+		mayHold := slices.ContainsFunc(o.lists, func(key string) bool { return !hasKey(structKeys, key) })
+		// A file that is to be read as an array is in doubt for the opposite reason.
+		if o.lone && (o.file.lined && mayHold && !isRow || !o.file.lined && isRow) {
+			return fmt.Errorf("%s: %w", o.file.Name, o.doubt())
+		}
+	}
+	return nil
+}

@@ -1,0 +1,143 @@
+package dataset
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"reflect"
+	"slices"
+
+	"github.com/goccy/go-json"
+)
+
+// Python writes NaN, Infinity and -Infinity, which JSON lacks. Text that has them is
+// decoded with null in their place, and again with 1. The floats in which the two
+// results differ are those that they were meant for, by the decoder's own rules.
+
+// A nonFinite is one of those words, and where it lies in a text.
+type nonFinite struct {
+	word  string
+	value float64
+	at    int
+}
+
+var nonFinites = []nonFinite{{word: "NaN", value: math.NaN()}, {word: "Infinity", value: math.Inf(1)}, {word: "-Infinity", value: math.Inf(-1)}}
+
+// findNonFinite returns the words that lie outside of strings, in order.
+func findNonFinite(text []byte) (found []nonFinite) {
+	for i := 0; i < len(text); i++ {
+		if bytes.IndexByte([]byte(",:[]{}"+blanks), text[i]) >= 0 {
+			continue
+		}
+		token := text[i : i+new(valueScanner).scan(text[i:])]
+		for _, n := range nonFinites {
+			if n.at = i; string(token) == n.word {
+				found = append(found, n)
+			}
+		}
+		i += len(token) - 1
+	}
+	return found
+}
+
+func unmarshalNonFinite[T any](text []byte, words []nonFinite, v *T) error {
+	// decode has 1 for the marked words, and null for the others.
+	decode := func(marked []nonFinite) (result T, err error) {
+		valid, from := make([]byte, 0, len(text)+len(words)), 0
+		for _, w := range words {
+			standIn := "null"
+			if len(marked) > 0 && marked[0].at == w.at {
+				standIn, marked = "1", marked[1:]
+			}
+			valid, from = append(append(valid, text[from:w.at]...), standIn...), w.at+len(w.word)
+		}
+		err = json.Unmarshal(append(valid, text[from:]...), &result)
+		return result, err
+	}
+	// place sets the floats for some words that are alike. Halving the list isolates
+	// those whose field takes no number.
+	var place func(alike []nonFinite) error
+	place = func(alike []nonFinite) error {
+		if len(alike) == 0 {
+			return nil
+		}
+		marked, err := decode(alike)
+		switch first := alike[0]; {
+		case err == nil:
+			_, err = graft(reflect.ValueOf(v).Elem(), reflect.ValueOf(&marked).Elem(), first.value, 0)
+		case len(alike) > 1:
+			return cmp.Or(place(alike[:len(alike)/2]), place(alike[len(alike)/2:]))
+		case math.IsNaN(first.value):
+			return nil // It is how pandas marks a missing value of any type.
+		}
+		if err != nil {
+			return fmt.Errorf("its %s needs a float: %w", alike[0].word, err)
+		}
+		return nil
+	}
+
+	var err error
+	*v, err = decode(nil)
+	for _, n := range nonFinites {
+		if err == nil {
+			err = place(slices.DeleteFunc(slices.Clone(words), func(w nonFinite) bool { return w.word != n.word }))
+		}
+	}
+	return err
+}
+
+// maxDepth is that of the decoder. Only a cycle that a type has made itself goes deeper.
+const maxDepth = 10_000
+
+// graft sets to value each finite float of v that differs in marked, and reports whether
+// there was one.
+func graft(v, marked reflect.Value, value float64, depth int) (set bool, err error) {
+	// each grafts onto a part of v, or onto a copy that is then put back.
+	each := func(part, marked reflect.Value, putBack func(reflect.Value)) {
+		if putBack != nil {
+			settable := reflect.New(marked.Type()).Elem()
+			if part.IsValid() {
+				settable.Set(part)
+			}
+			part = settable
+		}
+		if err != nil {
+			return
+		}
+		var changed bool
+		if changed, err = graft(part, marked, value, depth+1); changed && putBack != nil {
+			putBack(part)
+		}
+		set = set || changed
+	}
+	switch kind := v.Kind(); {
+	case depth > maxDepth:
+		return false, errors.New("the value is nested too deeply")
+	case v.CanFloat() && (v.Float() == marked.Float() || math.IsNaN(v.Float()) || math.IsInf(v.Float(), 0)):
+	case v.CanFloat() && v.CanSet():
+		v.SetFloat(value)
+		return true, nil
+	case (v.CanFloat() || v.CanInt() || v.CanUint()) && !v.Equal(marked):
+		return false, fmt.Errorf("it cannot be stored in a field of the type %s", v.Type())
+	case kind == reflect.Struct:
+		for i := range v.NumField() {
+			each(v.Field(i), marked.Field(i), nil)
+		}
+	case (kind == reflect.Slice || kind == reflect.Array) && v.Len() == marked.Len(): // Raw JSON differs in length.
+		for i := range v.Len() {
+			each(v.Index(i), marked.Index(i), nil)
+		}
+	case !v.CanSet():
+	case kind == reflect.Map && v.Len() == marked.Len():
+		for key, element := range marked.Seq2() {
+			each(v.MapIndex(key), element, func(e reflect.Value) { v.SetMapIndex(key, e) })
+		}
+	case kind == reflect.Pointer && !marked.IsNil():
+		each(v.Elem(), marked.Elem(), func(e reflect.Value) { v.Set(e.Addr()) })
+	case kind == reflect.Interface && !marked.IsNil() && (v.IsNil() || v.Elem().Type() == marked.Elem().Type()):
+		each(v.Elem(), marked.Elem(), v.Set)
+	}
+	return set, err
+}
