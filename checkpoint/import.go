@@ -1,15 +1,14 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/cairn/cairn/internal/catalog"
 	"github.com/cairn/cairn/internal/safetensors"
@@ -19,9 +18,10 @@ import (
 // Import fills tensors from a safetensors file that any tool has written, or
 // from the files of a sharded model if name is its index, which ends in ".json".
 //
-// Names, types and shapes must match, but the files may hold more tensors. Shards
-// read only their part. Such files have no checksums, so damage to their data goes
-// unnoticed. For the weights of another run, use [Store.Load] with [Partial].
+// Names, types and shapes must match, but the files may hold more tensors. A tied
+// weight that the metadata names as an alias gets the data of the one that is stored.
+// Shards read only their part. Such files have no checksums, so damage to their data
+// goes unnoticed. For the weights of another run, use [Store.Load] with [Partial].
 func Import(ctx context.Context, b storage.Backend, name string, into Tensors) error {
 	if err := importTensors(ctx, b, name, into); err != nil {
 		return fmt.Errorf("checkpoint: importing %s/%s: %w", b, name, err)
@@ -33,25 +33,19 @@ func importTensors(ctx context.Context, b storage.Backend, name string, into Ten
 	if err := (State{"tensors": into}).check(); err != nil {
 		return err
 	}
-	places := make(map[string]string) // the file of each tensor
-	for tensor := range into {
-		places[tensor] = name
-	}
-	if strings.HasSuffix(strings.ToLower(name), ".json") {
-		if places, err = readIndex(ctx, b, name, into); err != nil {
-			return err
-		}
+	places, err := placesOf(ctx, b, name, into)
+	if err != nil {
+		return err
 	}
 	var entry catalog.Item
-	for _, file := range slices.Compact(slices.Sorted(maps.Values(places))) {
+	for _, file := range slices.Sorted(maps.Keys(places)) {
 		err := withFile(ctx, b, file, func(f storage.File) error {
-			tensors, err := safetensors.Read(f, f.Size())
+			tensors, err := safetensors.ReadWithAliases(f, f.Size())
 			for _, t := range tensors {
-				if places[t.Name] != file {
-					continue
+				for _, wanted := range places[file][t.Name] {
+					piece := catalog.Piece{Box: catalog.Whole(t.Shape), File: file, Start: t.Start}
+					entry.Tensors = append(entry.Tensors, catalog.Tensor{Name: wanted, DType: t.DType, Shape: t.Shape, Pieces: []catalog.Piece{piece}})
 				}
-				piece := catalog.Piece{Box: catalog.Whole(t.Shape), File: file, Start: t.Start}
-				entry.Tensors = append(entry.Tensors, catalog.Tensor{Name: t.Name, DType: t.DType, Shape: t.Shape, Pieces: []catalog.Piece{piece}})
 			}
 			return err
 		})
@@ -84,51 +78,57 @@ func withFile(ctx context.Context, b storage.Backend, name string, use func(stor
 	return nil
 }
 
-// maxIndexSize is far above that of any model.
-const maxIndexSize = 100 << 20
-
-// readIndex returns the file in which an index places each wanted tensor.
-func readIndex(ctx context.Context, b storage.Backend, name string, into Tensors) (map[string]string, error) {
-	var index safetensors.Index
-	err := withFile(ctx, b, name, func(f storage.File) error {
-		return json.NewDecoder(io.NewSectionReader(f, 0, min(f.Size(), maxIndexSize))).Decode(&index)
-	})
-	if err == nil && len(index.WeightMap) == 0 {
-		err = errors.New("it has no weight_map")
-	}
-	places := make(map[string]string)
-	for tensor, file := range index.WeightMap {
-		if !catalog.PlainName(file) {
-			return nil, fmt.Errorf("the file %q of tensor %q leaves the folder", file, tensor)
-		}
-		if _, wanted := into[tensor]; wanted {
-			places[tensor] = path.Join(path.Dir(name), file)
+// placesOf returns the names of the wanted tensors by the file and the name that they are
+// to be found under.
+func placesOf(ctx context.Context, b storage.Backend, name string, into Tensors) (map[string]map[string][]string, error) {
+	var index map[string]safetensors.Place
+	if safetensors.IsIndex(name) {
+		err := withFile(ctx, b, name, func(f storage.File) (err error) {
+			index, err = safetensors.ReadIndex(io.NewSectionReader(f, 0, f.Size()))
+			return err
+		})
+		if err != nil {
+			return nil, err
 		}
 	}
-	return places, err
+	places := make(map[string]map[string][]string)
+	for wanted := range into {
+		file, stored := name, wanted
+		if place, ok := index[wanted]; ok {
+			file, stored = path.Join(path.Dir(name), place.File), place.Name
+		} else if index != nil {
+			continue
+		}
+		if places[file] == nil {
+			places[file] = make(map[string][]string)
+		}
+		places[file][stored] = append(places[file][stored], wanted)
+	}
+	return places, nil
 }
 
-// readSpans reads large spans directly, and small ones several at a time.
-func readSpans(ctx context.Context, f storage.File, spans []catalog.Span) error {
+// readSpans reads large spans directly, and small ones several at a time. Those of tied
+// weights overlap.
+func readSpans(ctx context.Context, f storage.File, spans []catalog.Span) (err error) {
 	const window = 4 << 20
-	spans, err := catalog.Sorted(spans)
+	spans = slices.SortedFunc(slices.Values(spans), func(a, b catalog.Span) int { return cmp.Compare(a.Start, b.Start) })
+	endOf := func(s catalog.Span) int64 { return s.Start + int64(len(s.Data)) }
 	var buf []byte
 	for len(spans) > 0 && err == nil {
-		start, n := spans[0].Start, 1
-		for n < len(spans) && spans[n].Start+int64(len(spans[n].Data)) <= start+window {
-			n++
+		start, end, n := spans[0].Start, endOf(spans[0]), 1
+		for ; n < len(spans) && max(end, endOf(spans[n])) <= start+window; n++ {
+			end = max(end, endOf(spans[n]))
 		}
 		into := spans[0].Data
 		if n > 1 {
-			size := int(spans[n-1].Start-start) + len(spans[n-1].Data)
-			buf = slices.Grow(buf[:0], size)[:size]
+			buf = slices.Grow(buf[:0], int(end-start))[:end-start]
 			into = buf
 		}
 		if _, err = io.ReadFull(io.NewSectionReader(f, start, int64(len(into))), into); err == nil {
 			err = ctx.Err()
 		}
-		if n > 1 {
-			catalog.Scatter(spans[:n], buf, start)
+		for i := 0; i < n && n > 1; i++ {
+			copy(spans[i].Data, buf[spans[i].Start-start:])
 		}
 		spans = spans[n:]
 	}

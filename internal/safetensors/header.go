@@ -10,11 +10,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 )
 
 // MetadataKey is the one name that a tensor cannot have.
 const MetadataKey = "__metadata__"
+
+// formatKey names the framework in the metadata.
+const formatKey = "format"
 
 const (
 	prefixSize    = 8
@@ -72,63 +76,85 @@ func Header(tensors []Tensor) ([]byte, error) {
 // Read parses and checks the header of a file of the given size. It returns
 // the tensors in the order of their data.
 func Read(r io.ReaderAt, size int64) ([]Tensor, error) {
+	tensors, _, err := readHeader(r, size)
+	return tensors, err
+}
+
+// ReadWithAliases is Read, but adds the tied weights, which share their data with another
+// tensor. The save_model of safetensors stores one of them, and notes each of the others
+// in the metadata as "its name": "that of the stored one".
+func ReadWithAliases(r io.ReaderAt, size int64) ([]Tensor, error) {
+	tensors, metadata, err := readHeader(r, size)
+	stored := make(map[string]Tensor, len(tensors))
+	for _, t := range tensors {
+		stored[t.Name] = t
+	}
+	for _, alias := range slices.Sorted(maps.Keys(metadata)) {
+		_, taken := stored[alias]
+		if t, ok := stored[metadata[alias]]; ok && !taken && alias != formatKey {
+			t.Name = alias
+			tensors = append(tensors, t)
+		}
+	}
+	return tensors, err
+}
+
+func readHeader(r io.ReaderAt, size int64) (tensors []Tensor, metadata map[string]string, err error) {
 	var prefix [prefixSize]byte
 	if size < prefixSize {
-		return nil, fmt.Errorf("not a safetensors file: only %d bytes long", size)
+		return nil, nil, fmt.Errorf("not a safetensors file: only %d bytes long", size)
 	}
 	file := io.NewSectionReader(r, 0, size)
 	if _, err := io.ReadFull(file, prefix[:]); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	n := binary.LittleEndian.Uint64(prefix[:])
 	if n > maxHeaderSize || int64(n) > size-prefixSize {
-		return nil, fmt.Errorf("not a safetensors file: it claims a header of %d bytes and has %d in all", n, size)
+		return nil, nil, fmt.Errorf("not a safetensors file: it claims a header of %d bytes and has %d in all", n, size)
 	}
 	header := make([]byte, n)
 	if _, err := io.ReadFull(file, header); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	tensors, err := parse(header)
-	if err != nil {
-		return nil, fmt.Errorf("invalid safetensors header: %w", err)
+	if tensors, metadata, err = parse(header); err != nil {
+		return nil, nil, fmt.Errorf("invalid safetensors header: %w", err)
 	}
-	return tensors, place(tensors, prefixSize+int64(n), size)
+	return tensors, metadata, place(tensors, prefixSize+int64(n), size)
 }
 
 // parse goes by tokens, because decoding into a map would hide a repeated name.
-func parse(header []byte) ([]Tensor, error) {
+func parse(header []byte) (tensors []Tensor, metadata map[string]string, err error) {
 	if !bytes.HasPrefix(header, []byte("{")) || !json.Valid(header) {
-		return nil, errors.New("not a JSON object")
+		return nil, nil, errors.New("not a JSON object")
 	}
 	dec := json.NewDecoder(bytes.NewReader(header))
 	if _, err := dec.Token(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	var tensors []Tensor
 	seen := make(map[string]bool)
 	for dec.More() {
 		key, err := dec.Token()
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		name, _ := key.(string)
 		if seen[name] {
-			return nil, fmt.Errorf("%q appears twice", name)
+			return nil, nil, fmt.Errorf("%q appears twice", name)
 		}
 		seen[name] = true
 		if name == MetadataKey {
-			if err := dec.Decode(new(map[string]string)); err != nil {
-				return nil, fmt.Errorf("%s: %w", name, err)
+			if err := dec.Decode(&metadata); err != nil {
+				return nil, nil, fmt.Errorf("%s: %w", name, err)
 			}
 			continue
 		}
 		t, err := parseTensor(dec, name)
 		if err != nil {
-			return nil, fmt.Errorf("tensor %q: %w", name, err)
+			return nil, nil, fmt.Errorf("tensor %q: %w", name, err)
 		}
 		tensors = append(tensors, t)
 	}
-	return tensors, nil
+	return tensors, metadata, nil
 }
 
 func parseTensor(dec *json.Decoder, name string) (Tensor, error) {
