@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
-	"path/filepath"
 
 	"github.com/cairn/cairn/internal/catalog"
 	"github.com/cairn/cairn/internal/rundir"
@@ -97,10 +95,11 @@ type Request struct {
 	Progress Progress
 }
 
-// Dump describes the run, checkpoint or safetensors file at path.
+// Dump describes the run, checkpoint or model at path. A model is a safetensors file, the
+// index of several, or a folder with either.
 func Dump(ctx context.Context, path string, req Request) (*Contents, error) {
-	if info, err := os.Stat(path); err == nil && !info.IsDir() {
-		return dumpSafetensors(ctx, path, info.Size(), req)
+	if files := modelFiles(ctx, path); len(files) > 0 {
+		return dumpModels(ctx, path, files, req)
 	}
 	return despitePruning(func() (*Contents, error) {
 		c, run, err := locate(ctx, path, req.Step)
@@ -135,7 +134,7 @@ func (r *Run) cursor(rank int) (*journal.Mark, error) {
 // CopyValue calls read with the checked bytes of one item that is not tensors,
 // however many they are.
 func CopyValue(ctx context.Context, path string, ch Choice, read func(catalog.Kind, io.Reader) error) error {
-	if info, err := os.Stat(path); err == nil && !info.IsDir() {
+	if len(modelFiles(ctx, path)) > 0 {
 		return fmt.Errorf("%s is not a run or a checkpoint, so it has no values", path)
 	}
 	// Once a file is open, pruning does not take it away.
@@ -237,28 +236,4 @@ func describe(ctx context.Context, c *catalog.Checkpoint, entry catalog.Item) (i
 		item.Value, err = c.ReadAll(ctx, entry.File)
 	}
 	return item, err
-}
-
-func dumpSafetensors(ctx context.Context, path string, size int64, req Request) (*Contents, error) {
-	if req.Choice != (Choice{Step: AnyStep, Rank: AnyRank}) {
-		return nil, fmt.Errorf("%s is not a run, so it has no steps, items or ranks to choose from", path)
-	}
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	tensors, err := safetensors.Read(f, size)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	item := Item{Name: filepath.Base(path), Kind: catalog.Tensors}
-	for _, t := range tensors {
-		item.add(Tensor{Name: t.Name, DType: t.DType, Shape: t.Shape, Bytes: t.Size, Pieces: 1, extents: []extent{{path, t.Start, t.Size}}})
-	}
-	contents := &Contents{Items: []Item{item}}
-	if req.Stats {
-		err = measure(ctx, contents.Items, func(_ context.Context, _ string, read func(io.Reader) error) error { return read(f) }, req.Progress)
-	}
-	return contents, err
 }
