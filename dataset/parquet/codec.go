@@ -14,6 +14,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/parquet-go/parquet-go/format"
 	"github.com/pierrec/lz4/v4"
+
+	"github.com/cairn/cairn/internal/columnar"
 )
 
 // A codec decompresses src into dst, and never past its end. It returns the size.
@@ -41,11 +43,11 @@ func decompress(kind format.CompressionCodec, src []byte, size int) ([]byte, err
 		dst = make([]byte, size)
 		var err error
 		if n, err = decode(dst, src); err != nil {
-			return nil, damaged("decompressing %d bytes of %v: %s", size, kind, err.Error())
+			return nil, columnar.Damaged("decompressing %d bytes of %v: %s", size, kind, err.Error())
 		}
 	}
 	if n != size {
-		return nil, damaged("it holds %d bytes, not %d", n, size)
+		return nil, columnar.Damaged("it holds %d bytes, not %d", n, size)
 	}
 	return dst, nil
 }

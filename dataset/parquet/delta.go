@@ -2,6 +2,8 @@ package parquet
 
 import (
 	"encoding/binary"
+
+	"github.com/cairn/cairn/internal/columnar"
 )
 
 // decodeDeltas decodes n numbers, which is above 0, and returns what follows them.
@@ -22,7 +24,7 @@ func decodeDeltas(data []byte, n int) (numbers []uint64, rest []byte, err error)
 	}
 	block, miniblocks, total, first := uvarint(), uvarint(), uvarint(), varint()
 	if err != nil || total != uint64(n) || block > 1<<31 || miniblocks == 0 || miniblocks > block || block%(8*miniblocks) != 0 {
-		return nil, nil, damaged("it does not hold %d numbers in blocks", n)
+		return nil, nil, columnar.Damaged("it does not hold %d numbers in blocks", n)
 	}
 	each := int(block / miniblocks)
 	numbers = make([]uint64, n)
@@ -92,10 +94,10 @@ func decodeDeltaPrefixes(data []byte, n, width int, limit int64) (v values, err 
 		prefix := int(uint32(shared[i]))
 		length := prefix + len(rests.at(i))
 		if prefix > last || width > 0 && length != width {
-			return v, damaged("value %d cannot have %d bytes and share %d", i, length, prefix)
+			return v, columnar.Damaged("value %d cannot have %d bytes and share %d", i, length, prefix)
 		}
 		if size, last = size+length, length; int64(size) > limit {
-			return v, tooLarge("it", limit)
+			return v, columnar.TooLarge("it", limit)
 		}
 	}
 	v = newValues(n, width)

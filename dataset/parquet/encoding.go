@@ -8,13 +8,14 @@ import (
 
 	"github.com/parquet-go/parquet-go/format"
 
+	"github.com/cairn/cairn/internal/columnar"
 	"github.com/cairn/cairn/internal/wire"
 )
 
 // The decoders here are told how many values to expect, and allocate by that alone.
 // Those of parquet-go allocate whatever the data claims.
 
-var errShort = damaged("its data ends early")
+var errShort = columnar.Damaged("its data ends early")
 
 // values are those of a column, each as bytes: numbers in little-endian order, and
 // booleans as 0 or 1.
@@ -64,14 +65,14 @@ func decodeValues(encoding format.Encoding, data []byte, n int, s scalar, limit 
 			return v, err
 		}
 		return v, decodeRuns(v.data, runs, 1)
-	case encoding == format.ByteStreamSplit && s.width > 0 && s.physical != format.Boolean:
-		return decodeSplit(data, n, s.width)
+	case encoding == format.ByteStreamSplit && s.Width > 0 && s.physical != format.Boolean:
+		return decodeSplit(data, n, s.Width)
 	case encoding == format.DeltaBinaryPacked && (s.physical == format.Int32 || s.physical == format.Int64):
-		return decodeDeltaNumbers(data, n, s.width)
+		return decodeDeltaNumbers(data, n, s.Width)
 	case encoding == format.DeltaLengthByteArray && s.physical == format.ByteArray:
 		return decodeDeltaLengths(data, n)
 	case encoding == format.DeltaByteArray && (s.physical == format.ByteArray || s.physical == format.FixedLenByteArray):
-		return decodeDeltaPrefixes(data, n, s.width, min(limit, math.MaxUint32))
+		return decodeDeltaPrefixes(data, n, s.Width, min(limit, math.MaxUint32))
 	}
 	return values{}, fmt.Errorf("%v in encoding %d (%v) cannot be read: write the file with another", s.physical, encoding, encoding)
 }
@@ -88,7 +89,7 @@ func cutSized(data []byte) (cut, rest []byte, err error) {
 // checkRest allows the zeros with which some writers pad a page.
 func checkRest(rest []byte) error {
 	if len(bytes.TrimLeft(rest, "\x00")) > 0 {
-		return damaged("%d bytes follow its last value", len(rest))
+		return columnar.Damaged("%d bytes follow its last value", len(rest))
 	}
 	return nil
 }
@@ -102,10 +103,10 @@ func decodePlain(data []byte, n int, s scalar) (v values, err error) {
 		v = values{data: make([]byte, n), width: 1}
 		unpack(v.data, data, 1)
 		return v, checkRest(data[(n+7)/8:])
-	case len(data) < n*max(s.width, 1):
+	case len(data) < n*max(s.Width, 1):
 		return v, errShort
-	case s.width > 0:
-		return values{data: data[:n*s.width], width: s.width}, checkRest(data[n*s.width:])
+	case s.Width > 0:
+		return values{data: data[:n*s.Width], width: s.Width}, checkRest(data[n*s.Width:])
 	}
 	v = newValues(n, 0)
 	v.data = data[:0] // The values close up over their sizes.
@@ -122,7 +123,7 @@ func decodePlain(data []byte, n int, s scalar) (v values, err error) {
 // decodeSplit decodes the first bytes of all values, then their second, and so on.
 func decodeSplit(data []byte, n, width int) (values, error) {
 	if len(data) != n*width {
-		return values{}, damaged("%d bytes are not %d values", len(data), n)
+		return values{}, columnar.Damaged("%d bytes are not %d values", len(data), n)
 	}
 	v := values{data: make([]byte, len(data)), width: width}
 	for b := range width {
@@ -136,7 +137,7 @@ func decodeSplit(data []byte, n, width int) (values, error) {
 // decodePicks decodes indexes into a dictionary, which follow their width in bits.
 func decodePicks(data []byte, n int) ([]uint32, error) {
 	if len(data) == 0 || data[0] > 32 {
-		return nil, damaged("it has no indexes into its dictionary")
+		return nil, columnar.Damaged("it has no indexes into its dictionary")
 	}
 	picks := make([]uint32, n)
 	return picks, decodeRuns(picks, data[1:], int(data[0]))
@@ -164,7 +165,7 @@ func decodeRuns[E byte | uint32](dst []E, data []byte, width int) error {
 		default:
 			value := wire.Uint(data[:size])
 			if value>>width != 0 {
-				return damaged("%d is not a number of %d bits", value, width)
+				return columnar.Damaged("%d is not a number of %d bits", value, width)
 			}
 			for i := range dst[:n] {
 				dst[i] = E(value)

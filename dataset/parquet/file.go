@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"sort"
 	"sync/atomic"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/parquet-go/parquet-go/format"
 	"github.com/zeebo/xxh3"
 
+	"github.com/cairn/cairn/internal/columnar"
 	"github.com/cairn/cairn/internal/datafile"
 )
 
@@ -102,9 +104,9 @@ func (f *file) findFooter(ctx context.Context) (footer extent, err error) {
 	footer.size = int64(binary.LittleEndian.Uint32(tail))
 	switch footer.offset = f.Size - trailerSize - footer.size; {
 	case !f.holds(footer):
-		return footer, damaged("a footer of %d bytes cannot be in %d", footer.size, f.Size)
+		return footer, columnar.Damaged("a footer of %d bytes cannot be in %d", footer.size, f.Size)
 	case footer.size > f.metadataLimit():
-		return footer, tooLarge(fmt.Sprintf("the footer of %d bytes", footer.size), f.limit)
+		return footer, columnar.TooLarge(fmt.Sprintf("the footer of %d bytes", footer.size), f.limit)
 	}
 	return footer, nil
 }
@@ -146,16 +148,35 @@ func (f *file) readFooter(ctx context.Context, choice *choice) error {
 	if m.err != nil {
 		return m.err
 	}
-	if f.plan, err = choice.plan(xxh3.Hash128(data[at.offset-footer.offset:][:at.size]), schema); err != nil {
+	blank := blankColumns(newMetadata(data[m.position()-footer.offset:], m.position()), groups)
+	if f.plan, err = choice.plan(data[at.offset-footer.offset:][:at.size], schema, blank); err != nil {
 		return err
 	}
 	if err := f.readGroups(m, groups); err != nil {
 		return err
 	}
 	if f.rows() != rows && rows != 0 { // Some old writers left it at 0.
-		return damaged("it is to have %d rows, but its row groups have %d", rows, f.rows())
+		return columnar.Damaged("it is to have %d rows, but its row groups have %d", rows, f.rows())
 	}
 	return nil
+}
+
+// blankColumns returns the columns that have only nulls in all of n row groups, by their
+// statistics. pandas writes those as float64, whatever they are in other files.
+func blankColumns(m *metadata, n int) (blank []int) {
+	for i := 0; i < n && (i == 0 || len(blank) > 0); i++ {
+		var g groupNulls
+		if m.decode(&g); m.err != nil {
+			return nil // readGroups says what is wrong, if it matters.
+		}
+		for column := 0; i == 0 && column < len(g.Chunks); column++ {
+			blank = append(blank, column)
+		}
+		blank = slices.DeleteFunc(blank, func(column int) bool {
+			return column >= len(g.Chunks) || g.Chunks[column].Meta.Statistics.Nulls != g.Chunks[column].Meta.Values
+		})
+	}
+	return blank
 }
 
 func (f *file) readGroups(m *metadata, n int) error {
@@ -175,7 +196,7 @@ func (f *file) readGroups(m *metadata, n int) error {
 		}
 		g := &rowGroup{first: f.rows(), rows: entry.Rows, blocks: countBlocks(entry.Rows, chunks), entry: at}
 		if blocks += g.blocks; blocks > f.Size {
-			return damaged("row group %d claims more than %d bytes can hold", i, f.Size)
+			return columnar.Damaged("row group %d claims more than %d bytes can hold", i, f.Size)
 		}
 		f.groups = append(f.groups, g)
 	}
@@ -188,22 +209,22 @@ const maxCount = 1 << 40
 // chunksOf checks and returns the chunks of the plan's leaves.
 func (f *file) chunksOf(g *groupEntry) ([]*chunkEntry, error) {
 	if g.Rows < 0 || len(g.Chunks) != f.plan.columns {
-		return nil, damaged("it has %d rows in %d columns, of the schema's %d", g.Rows, len(g.Chunks), f.plan.columns)
+		return nil, columnar.Damaged("it has %d rows in %d columns, of the schema's %d", g.Rows, len(g.Chunks), f.plan.columns)
 	}
 	chunks := make([]*chunkEntry, len(f.plan.leaves))
 	for i, leaf := range f.plan.leaves {
 		c := &g.Chunks[leaf.column]
 		switch values := c.Meta.Values; {
 		case c.Encryption.Valid:
-			return nil, leaf.fault(errEncrypted)
+			return nil, leaf.Fault(errEncrypted)
 		case c.File != "":
-			return nil, leaf.fault(fmt.Errorf("its data is in %q: open that file", c.File))
+			return nil, leaf.Fault(fmt.Errorf("its data is in %q: open that file", c.File))
 		case c.Meta.Type != leaf.physical:
-			return nil, leaf.fault(damaged("it holds %v, not %v", c.Meta.Type, leaf.physical))
+			return nil, leaf.Fault(columnar.Damaged("it holds %v, not %v", c.Meta.Type, leaf.physical))
 		case !f.holds(c.extent()):
-			return nil, leaf.fault(damaged("%d bytes cannot be at offset %d", c.extent().size, c.extent().offset))
+			return nil, leaf.Fault(columnar.Damaged("%d bytes cannot be at offset %d", c.extent().size, c.extent().offset))
 		case values < g.Rows || values > maxCount || leaf.depth == 0 && values != g.Rows:
-			return nil, leaf.fault(damaged("it has %d values for %d rows", values, g.Rows))
+			return nil, leaf.Fault(columnar.Damaged("it has %d values for %d rows", values, g.Rows))
 		}
 		chunks[i] = c
 	}

@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"github.com/parquet-go/parquet-go/format"
+
+	"github.com/cairn/cairn/internal/columnar"
 )
 
 // A layout says where the pages of a row group are. It has a chunk for each leaf of
@@ -80,7 +82,7 @@ func (f *file) readLayout(ctx context.Context, g *rowGroup) (*layout, error) {
 			err = f.scan(ctx, c, e, g.rows)
 		}
 		if err != nil {
-			return nil, c.leaf.fault(err)
+			return nil, c.leaf.Fault(err)
 		}
 	}
 	return l, nil
@@ -133,7 +135,7 @@ func (f *file) scan(ctx context.Context, c *chunk, e *chunkEntry, rows int64) er
 			c.dictionary = at
 			continue
 		case h.Type == format.DictionaryPage || p.rows < 0:
-			return damaged("the page at offset %d is out of place", at.offset)
+			return columnar.Damaged("the page at offset %d is out of place", at.offset)
 		case p.rows == 0:
 			continue
 		case p.rows == e.Meta.Values:
@@ -147,7 +149,7 @@ func (f *file) scan(ctx context.Context, c *chunk, e *chunkEntry, rows int64) er
 		seenRows, seenValues = seenRows+p.rows, seenValues+int64(h.entries())
 	}
 	if seenRows != rows || seenValues != e.Meta.Values || c.pages[0].continues {
-		return damaged("the pages from offset %d on have %d values in %d rows, not %d in %d", whole.offset, seenValues, seenRows, e.Meta.Values, rows)
+		return columnar.Damaged("the pages from offset %d on have %d values in %d rows, not %d in %d", whole.offset, seenValues, seenRows, e.Meta.Values, rows)
 	}
 	return nil
 }
@@ -169,7 +171,7 @@ func (f *file) readHeader(ctx context.Context, offset, end int64) (h pageHeader,
 		case m.short && size < min(end-offset, maxHeader):
 			continue
 		case m.err == nil && (h.Compressed < 0 || at.end() > end):
-			return h, at, damaged("a page of %d bytes cannot be at offset %d", h.Compressed, offset)
+			return h, at, columnar.Damaged("a page of %d bytes cannot be at offset %d", h.Compressed, offset)
 		}
 		return h, at, m.err
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
 
+	"github.com/cairn/cairn/internal/columnar"
 	"github.com/cairn/cairn/internal/foreign"
 )
 
@@ -40,6 +41,16 @@ type (
 		Sizes struct {
 			Unencoded int64 `thrift:"1,optional"`
 		} `thrift:"16,optional"`
+	}
+	groupNulls struct {
+		Chunks []struct {
+			Meta struct {
+				Values     int64 `thrift:"5,required"`
+				Statistics struct {
+					Nulls int64 `thrift:"3,optional"`
+				} `thrift:"12,optional"`
+			} `thrift:"3,optional"`
+		} `thrift:"1,required"`
 	}
 	pageHeader struct {
 		Type         format.PageType             `thrift:"1,required"`
@@ -107,7 +118,7 @@ func (m *metadata) do(step func() error) {
 	m.in.open = m.in.open[:0]
 	if err := foreign.Call(step); err != nil {
 		m.short = errors.Is(err, io.ErrUnexpectedEOF)
-		m.err = damaged("the metadata at offset %d: %w", m.position(), err)
+		m.err = columnar.Damaged("the metadata at offset %d: %w", m.position(), err)
 	}
 }
 

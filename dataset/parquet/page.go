@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"github.com/parquet-go/parquet-go/format"
+
+	"github.com/cairn/cairn/internal/columnar"
 )
 
 // A page is a decoded run of a column's entries, or its dictionary. An entry is a
@@ -62,7 +64,7 @@ type storedPage struct {
 
 func (f *file) readStored(ctx context.Context, c *chunk, at extent) (*storedPage, error) {
 	if at.size > f.limit {
-		return nil, tooLarge(fmt.Sprintf("with %d bytes, it", at.size), f.limit)
+		return nil, columnar.TooLarge(fmt.Sprintf("with %d bytes, it", at.size), f.limit)
 	}
 	data, err := f.read(ctx, at)
 	if err != nil {
@@ -75,11 +77,11 @@ func (f *file) readStored(ctx context.Context, c *chunk, at extent) (*storedPage
 	case m.err != nil:
 		return nil, m.err
 	case int(p.Compressed) != len(body) || p.Uncompressed < 0 || p.entries() < 0:
-		return nil, damaged("its header does not fit its %d bytes", len(body))
+		return nil, columnar.Damaged("its header does not fit its %d bytes", len(body))
 	case p.Checksum.Valid && uint32(p.Checksum.V) != crc32.ChecksumIEEE(body):
-		return nil, damaged("its checksum is wrong")
+		return nil, columnar.Damaged("its checksum is wrong")
 	case max(int64(p.Uncompressed), int64(p.entries())*valueBytes) > f.limit:
-		return nil, tooLarge(fmt.Sprintf("with %d values in %d bytes, it", p.entries(), p.Uncompressed), f.limit)
+		return nil, columnar.TooLarge(fmt.Sprintf("with %d values in %d bytes, it", p.entries(), p.Uncompressed), f.limit)
 	}
 	switch p.Type {
 	case format.DictionaryPage:
@@ -89,7 +91,7 @@ func (f *file) readStored(ctx context.Context, c *chunk, at extent) (*storedPage
 	case format.DataPageV2:
 		err = p.splitV2(c, body)
 	default:
-		err = damaged("it is of kind %d", p.Type)
+		err = columnar.Damaged("it is of kind %d", p.Type)
 	}
 	return p, err
 }
@@ -118,7 +120,7 @@ func (p *storedPage) splitV1(c *chunk, body []byte) (err error) {
 func (p *storedPage) splitV2(c *chunk, body []byte) (err error) {
 	r, d := int(p.V2.RepetitionLevelsByteLength), int(p.V2.DefinitionLevelsByteLength)
 	if r < 0 || d < 0 || r+d > min(len(body), int(p.Uncompressed)) {
-		return damaged("its levels do not fit in it")
+		return columnar.Damaged("its levels do not fit in it")
 	}
 	codec := c.codec
 	if compressed := p.V2.IsCompressed; compressed.Valid && !compressed.V {
@@ -138,7 +140,7 @@ func decodeLevels(data []byte, n int, highest byte) ([]byte, error) {
 		return nil, err
 	}
 	if highest&(highest+1) != 0 && slices.Max(levels) > highest {
-		return nil, damaged("it has a level above %d", highest)
+		return nil, columnar.Damaged("it has a level above %d", highest)
 	}
 	return levels, nil
 }
@@ -161,9 +163,9 @@ func (f *file) readPage(ctx context.Context, c *chunk, at extent) (*page, error)
 	p, leaf, n := new(page), c.leaf, stored.entries()
 	switch isDictionary := stored.Type == format.DictionaryPage; {
 	case isDictionary != (at == c.dictionary):
-		return nil, damaged("it is out of place")
+		return nil, columnar.Damaged("it is out of place")
 	case isDictionary:
-		p.values, err = decodePlain(stored.data, n, leaf.scalar)
+		p.values, err = decodePlain(stored.data, n, leaf.scalar())
 		return p, err
 	}
 
@@ -188,7 +190,7 @@ func (f *file) readPage(ctx context.Context, c *chunk, at extent) (*page, error)
 			p.bound = int64(slices.Max(p.picks)) + 1
 		}
 	default:
-		p.values, err = decodeValues(stored.encoding, stored.data, present, leaf.scalar, f.limit)
+		p.values, err = decodeValues(stored.encoding, stored.data, present, leaf.scalar(), f.limit)
 	}
 	return p, err
 }

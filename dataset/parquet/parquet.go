@@ -43,7 +43,10 @@ import (
 	"fmt"
 	"reflect"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/cairn/cairn/dataset"
+	"github.com/cairn/cairn/internal/columnar"
 	"github.com/cairn/cairn/internal/datafile"
 )
 
@@ -59,9 +62,10 @@ type Options struct {
 
 // Open reads the footers of the files that the pattern stands for. A folder stands
 // for its .parquet, .parq and .pq files. The chosen columns must have the same names
-// and types in all of them, and fit T.
+// in all of them, and fit T. Their types may differ as inferred ones do: between kinds
+// of numbers, and where a file has only nulls.
 func Open[T any](ctx context.Context, pattern string, opts Options) (*Set[T], error) {
-	choice, err := newChoice(reflect.TypeFor[T](), opts.Columns)
+	chosen, err := columnar.NewChoice(reflect.TypeFor[T](), opts.Columns, "parquet")
 	if err != nil {
 		return nil, wrap(err)
 	}
@@ -69,7 +73,7 @@ func Open[T any](ctx context.Context, pattern string, opts Options) (*Set[T], er
 	if err != nil {
 		return nil, wrap(err)
 	}
-	files, err := openFiles(ctx, g, pattern, choice)
+	files, err := openFiles(ctx, g, pattern, &choice{Choice: chosen, plans: make(map[xxh3.Uint128]*plan)})
 	if err != nil {
 		return nil, wrap(errors.Join(err, g.Close()))
 	}
@@ -92,12 +96,11 @@ func openFiles(ctx context.Context, g *datafile.Group, pattern string, choice *c
 	if err != nil {
 		return nil, err
 	}
-	for _, f := range files[1:] {
-		if column, here, there := f.plan.difference(files[0].plan); here != there {
-			return nil, fmt.Errorf("the schemas differ: column %q is %s in %s, but %s in %s", column, here, f.Name, there, files[0].Name)
-		}
+	plans, names := make([]*columnar.Plan, len(files)), make([]string, len(files))
+	for i, f := range files {
+		plans[i], names[i] = f.plan.Plan, f.Name
 	}
-	return files, nil
+	return files, columnar.CheckAgreement(plans, names)
 }
 
 func wrap(err error) error {
@@ -105,13 +108,4 @@ func wrap(err error) error {
 		return nil
 	}
 	return fmt.Errorf("parquet: %w", err)
-}
-
-// damaged describes bytes that no writer would have produced.
-func damaged(format string, args ...any) error {
-	return fmt.Errorf("the file is damaged: "+format, args...)
-}
-
-func tooLarge(what string, limit int64) error {
-	return fmt.Errorf("%s needs more than MaxRecord (%d bytes): raise that, unless the file is damaged", what, limit)
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+
+	"github.com/cairn/cairn/internal/columnar"
 )
 
 // A reader reads rows of one row group. It holds on to the last page of each column,
@@ -31,7 +33,7 @@ func (f *file) newReader(ctx context.Context, g *rowGroup, samples int) (*reader
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{f, make([]cursor, len(l.chunks)), make(row, len(l.chunks))}
+	r := &reader{f, make([]cursor, len(l.chunks)), row{nodes: f.plan.nodes, strands: make([]strand, len(l.chunks))}}
 	for i := range l.chunks {
 		r.cursors[i] = cursor{chunk: &l.chunks[i], file: f, number: i}
 	}
@@ -43,20 +45,20 @@ func (r *reader) read(ctx context.Context, rows []int64, v reflect.Value) error 
 	room := min(r.file.limit, math.MaxUint32)
 	for i := range r.cursors {
 		c := &r.cursors[i]
-		size, err := c.read(ctx, rows, &r.row[i], room)
+		size, err := c.read(ctx, rows, &r.row.strands[i], room)
 		if room -= size; err == nil && room < 0 {
-			err = tooLarge("the row", r.file.limit)
+			err = columnar.TooLarge("the row", r.file.limit)
 		}
 		if err != nil {
-			return c.leaf.fault(err)
+			return c.leaf.Fault(err)
 		}
 	}
-	if err := r.file.plan.decode(r.row, v); err != nil {
+	if err := r.file.plan.Decode(&r.row, 0, v); err != nil {
 		return err
 	}
-	for i := range r.row {
-		if len(r.row[i].definition) > 0 {
-			return r.cursors[i].leaf.fault(errLevels)
+	for i := range r.row.strands {
+		if len(r.row.strands[i].definition) > 0 {
+			return r.cursors[i].leaf.Fault(errLevels)
 		}
 	}
 	return nil
@@ -81,7 +83,7 @@ func (c *cursor) read(ctx context.Context, rows []int64, s *strand, room int64) 
 // join completes a row that goes on in the pages after the one at hand.
 func (c *cursor) join(ctx context.Context, next []int64, s *strand, room int64) (size int64, err error) {
 	piece := *s
-	*s = strand{values: newValues(0, c.leaf.width)}
+	*s = strand{values: newValues(0, c.leaf.Width)}
 	for last := false; ; last = c.page.rows() > 0 || !c.runsOn() {
 		if size += piece.size(); size > room {
 			return size, nil
@@ -122,7 +124,7 @@ func (c *cursor) turnTo(ctx context.Context, n int, rows []int64) error {
 		return err
 	}
 	if p.rows() != place.rows || (p.start(0).entry > 0) != place.continues {
-		return damaged("the page at offset %d does not hold the %d rows that it should", place.offset, place.rows)
+		return columnar.Damaged("the page at offset %d does not hold the %d rows that it should", place.offset, place.rows)
 	}
 	if p.picks != nil && c.words == nil && c.dictionary.size > 0 {
 		if c.words, err = c.load(ctx, c.dictionary, len(rows)); err != nil {
@@ -130,7 +132,7 @@ func (c *cursor) turnTo(ctx context.Context, n int, rows []int64) error {
 		}
 	}
 	if p.picks != nil && (c.words == nil || p.bound > int64(c.words.count())) {
-		return damaged("the page at offset %d has a value that its dictionary lacks", place.offset)
+		return columnar.Damaged("the page at offset %d has a value that its dictionary lacks", place.offset)
 	}
 	c.at, c.page = n, p
 	return nil

@@ -1,9 +1,22 @@
 package parquet
 
-var errLevels = damaged("its entries do not fit the schema, or those of the columns beside it")
+import (
+	"bytes"
+	"encoding/binary"
+	"slices"
 
-// A row is what is left to decode of one: a strand for each leaf of the plan.
-type row []strand
+	"github.com/cairn/cairn/internal/columnar"
+)
+
+var errLevels = columnar.Damaged("its entries do not fit the schema, or those of the columns beside it")
+
+// A row is what is left to decode of one. As a [columnar.Row], it hands out whatever is
+// next, and consumes it.
+type row struct {
+	nodes    tree
+	strands  []strand // one for each leaf of the plan
+	gathered []byte
+}
 
 // A strand is the entries of one column in one row.
 type strand struct {
@@ -46,9 +59,9 @@ func (s *strand) skip(entries int) {
 	}
 }
 
-// take consumes a value of the leaf.
-func (s *strand) take(leaf *node) ([]byte, error) {
-	if len(s.definition) == 0 || s.definition[0] != leaf.defined {
+func (r *row) Value(c *columnar.Column, _ int) ([]byte, error) {
+	s := &r.strands[c.From]
+	if len(s.definition) == 0 || s.definition[0] != r.nodes[c.ID].defined {
 		return nil, errLevels
 	}
 	s.skip(1)
@@ -56,13 +69,37 @@ func (s *strand) take(leaf *node) ([]byte, error) {
 	return s.value(s.next - 1), nil
 }
 
-// A span is the leaves of the plan that are below a node. There is at least one.
-type span struct{ from, to int }
+func (r *row) Packed(c *columnar.Column, _, n int) []byte {
+	s := &r.strands[c.From]
+	if bytes.Count(s.definition[:n], []byte{r.nodes[c.ID].defined}) < n {
+		return nil
+	}
+	s.skip(n)
+	from := s.next
+	if s.next += n; s.picks == nil {
+		return s.values.data[from*c.Width : s.next*c.Width]
+	}
+	r.gathered = gather(slices.Grow(r.gathered[:0], n*c.Width), s.values, s.picks[from:s.next])
+	return r.gathered
+}
+
+// gather appends numbers of 4 or 8 bytes from a dictionary.
+func gather(dst []byte, words values, picks []uint32) []byte {
+	le := binary.LittleEndian
+	for _, i := range picks {
+		if words.width == 4 {
+			dst = le.AppendUint32(dst, le.Uint32(words.data[4*int(i):]))
+		} else {
+			dst = le.AppendUint64(dst, le.Uint64(words.data[8*int(i):]))
+		}
+	}
+	return dst
+}
 
 // lacks reports whether the next entry falls short of a definition level, as for a
 // null or an empty list. If so, it consumes that entry of each leaf.
-func (r row) lacks(leaves span, level byte) (bool, error) {
-	strands := r[leaves.from:leaves.to]
+func (r *row) lacks(c *columnar.Column, level byte) (bool, error) {
+	strands := r.strands[c.From:c.To]
 	if first := strands[0].definition; len(first) > 0 && first[0] >= level {
 		return false, nil
 	}
@@ -76,27 +113,20 @@ func (r row) lacks(leaves span, level byte) (bool, error) {
 	return true, nil
 }
 
-// null consumes the node's value if that is null.
-func (r row) null(n *node, leaves span) (null bool, err error) {
-	if !n.nullable {
-		return false, nil
-	}
-	null, err = r.lacks(leaves, n.defined)
-	return null, n.fault(err)
-}
+func (r *row) Null(c *columnar.Column, _ int) (bool, error) { return r.lacks(c, r.nodes[c.ID].defined) }
 
-// length returns that of the list that is next, and consumes an empty one.
-func (r row) length(list *node, leaves span) (int, error) {
-	if empty, err := r.lacks(leaves, list.defined+1); empty || err != nil {
-		return 0, list.fault(err)
+func (r *row) Elements(c *columnar.Column, _ int) (_, n int, err error) {
+	list := r.nodes[c.ID]
+	if empty, err := r.lacks(c, list.defined+1); empty || err != nil {
+		return 0, 0, err
 	}
-	n := r[leaves.from].elements(list.depth + 1)
-	for i := leaves.from + 1; i < leaves.to; i++ {
-		if r[i].elements(list.depth+1) != n {
-			return 0, list.fault(errLevels)
+	n = r.strands[c.From].elements(list.depth + 1)
+	for i := c.From + 1; i < c.To; i++ {
+		if r.strands[i].elements(list.depth+1) != n {
+			return 0, 0, errLevels
 		}
 	}
-	return n, nil
+	return 0, n, nil
 }
 
 func (s *strand) elements(depth byte) int {

@@ -1,56 +1,31 @@
 package parquet
 
 import (
-	"fmt"
-	"strings"
-
 	"github.com/parquet-go/parquet-go/deprecated"
 	"github.com/parquet-go/parquet-go/format"
-)
 
-// A shape is how a node is made of others.
-type shape int
-
-const (
-	leafShape   shape = iota
-	structShape       // of its fields
-	listShape         // of its one field
-	mapShape          // a list of structs with a key and a value
+	"github.com/cairn/cairn/internal/columnar"
 )
 
 // A node is a column, or something within one, as its writer meant it: the groups
 // that Parquet wraps a list in are gone, with their names.
 type node struct {
-	name, path string
-	shape      shape
-	fields     []*node
+	columnar.Node
+	defined byte // the definition level at which it is not null
+	depth   byte // the lists around it
 
-	nullable bool
-	defined  byte // the definition level at which it is not null
-	depth    byte // the lists around it
-
-	scalar     // of a leaf
-	column int // of a leaf, among all in the file
+	physical format.Type // of a leaf
+	column   int         // of a leaf, among all in the file
 }
 
-func (n *node) String() string {
-	switch n.shape {
-	case structShape:
-		return "a struct"
-	case listShape:
-		return "a list"
-	case mapShape:
-		return "a map"
-	}
-	return n.scalar.name
-}
+func (n *node) scalar() scalar { return scalar{n.Scalar, n.physical} }
 
-// fault names the node in err, unless that is nil.
-func (n *node) fault(err error) error {
-	if err == nil || n.path == "" {
-		return err
-	}
-	return fmt.Errorf("column %q: %w", n.path, err)
+// A tree is the nodes of a schema, by their IDs. The last is its root.
+type tree []*node
+
+func (t *tree) add(n node) *columnar.Node {
+	n.ID, *t = len(*t), append(*t, &n)
+	return &n.Node
 }
 
 // An element is a node of the schema as it is stored.
@@ -63,9 +38,9 @@ type element struct {
 // maxNesting keeps levels within a byte.
 const maxNesting = 100
 
-// parseSchema returns the root of a schema that is listed depth first, and the number
+// parseSchema returns the nodes of a schema that is listed depth first, and the number
 // of its leaves.
-func parseSchema(listed []format.SchemaElement) (root *node, columns int, err error) {
+func parseSchema(listed []format.SchemaElement) (nodes tree, columns int, err error) {
 	var next func(nesting int) *element
 	next = func(nesting int) *element {
 		if len(listed) == 0 || nesting > maxNesting {
@@ -86,9 +61,10 @@ func parseSchema(listed []format.SchemaElement) (root *node, columns int, err er
 	}
 	top := next(0)
 	if top == nil || len(listed) > 0 {
-		return nil, 0, damaged("its schema is not a tree of up to %d levels", maxNesting)
+		return nil, 0, columnar.Damaged("its schema is not a tree of up to %d levels", maxNesting)
 	}
-	return top.asStruct(node{}), columns, nil
+	nodes.addStruct(top, node{})
+	return nodes, columns, nil
 }
 
 func (e *element) isLeaf() bool { return e.Type.Valid && e.NumChildren.V <= 0 }
@@ -101,36 +77,33 @@ func (e *element) is(t deprecated.ConvertedType) bool {
 
 // inside returns the place of a list's elements.
 func (n *node) inside() node {
-	brackets := "[]"
-	if n.shape == mapShape {
-		brackets = "{}"
-	}
-	return node{path: n.path + brackets, defined: n.defined + 1, depth: n.depth + 1}
+	return node{Node: n.Element(), defined: n.defined + 1, depth: n.depth + 1}
 }
 
-// asField returns the node of e, in the place that n has.
-func (e *element) asField(n node) *node {
+// addField adds the node of e, in the place that n has.
+func (t *tree) addField(e *element, n node) *columnar.Node {
 	switch e.RepetitionType.V {
 	case format.Optional:
-		n.nullable = true
+		n.Nullable = true
 		n.defined++
 	case format.Repeated:
-		n.shape = listShape
-		n.fields = []*node{e.asValue(n.inside())}
-		return &n
+		n.Shape = columnar.List
+		n.Fields = []*columnar.Node{t.addValue(e, n.inside())}
+		return t.add(n)
 	}
-	return e.asValue(n)
+	return t.addValue(e, n)
 }
 
-// asValue is asField without regard to e's repetition. It follows the rules for
+// addValue is addField without regard to e's repetition. It follows the rules for
 // backward compatibility in the format's LogicalTypes.md.
-func (e *element) asValue(n node) *node {
+func (t *tree) addValue(e *element, n node) *columnar.Node {
 	if e.isLeaf() {
-		n.scalar, n.column = scalarOf(&e.SchemaElement), e.column
-		return &n
+		s := scalarOf(&e.SchemaElement)
+		n.Scalar, n.physical, n.column = s.Scalar, s.physical, e.column
+		return t.add(n)
 	}
 	if len(e.children) != 1 || !e.children[0].isRepeated() {
-		return e.asStruct(n)
+		return t.addStruct(e, n)
 	}
 	_, isList := e.LogicalType.Value.(*format.ListType)
 	_, isMap := e.LogicalType.Value.(*format.MapType)
@@ -138,67 +111,25 @@ func (e *element) asValue(n node) *node {
 	repeated := e.children[0]
 	switch within := repeated.children; {
 	case !isList && !isMap:
-		return e.asStruct(n)
+		return t.addStruct(e, n)
 	case isMap && len(within) == 2:
 		within[0].Name, within[1].Name = "key", "value"
-		n.shape = mapShape
-		n.fields = []*node{repeated.asStruct(n.inside())}
+		n.Shape = columnar.Map
+		n.Fields = []*columnar.Node{t.addStruct(repeated, n.inside())}
 	case len(within) == 1 && !within[0].isRepeated() && repeated.Name != "array" && repeated.Name != e.Name+"_tuple":
-		n.shape = listShape
-		n.fields = []*node{within[0].asField(n.inside())}
+		n.Shape = columnar.List
+		n.Fields = []*columnar.Node{t.addField(within[0], n.inside())}
 	default:
-		n.shape = listShape
-		n.fields = []*node{repeated.asValue(n.inside())}
+		n.Shape = columnar.List
+		n.Fields = []*columnar.Node{t.addValue(repeated, n.inside())}
 	}
-	return &n
+	return t.add(n)
 }
 
-func (e *element) asStruct(n node) *node {
-	n.shape = structShape
+func (t *tree) addStruct(e *element, n node) *columnar.Node {
+	n.Shape = columnar.Struct
 	for _, child := range e.children {
-		path := child.Name
-		if n.path != "" {
-			path = n.path + "." + path
-		}
-		n.fields = append(n.fields, child.asField(node{name: child.Name, path: path, defined: n.defined, depth: n.depth}))
+		n.Fields = append(n.Fields, t.addField(child, node{Node: n.Field(child.Name), defined: n.defined, depth: n.depth}))
 	}
-	return &n
-}
-
-// field returns the field of a struct that has a name. If loosely is set and none
-// has, case and underscores do not matter.
-func (n *node) field(name string, loosely bool) (*node, error) {
-	fold := func(s string) string { return strings.ToLower(strings.ReplaceAll(s, "_", "")) }
-	alike := n.fieldsWith(func(own string) bool { return own == name })
-	if loosely && len(alike) == 0 {
-		alike = n.fieldsWith(func(own string) bool { return fold(own) == fold(name) })
-	}
-	switch len(alike) {
-	case 0:
-		return nil, fmt.Errorf("there is no column %q among %s", name, paths(n.fields))
-	case 1:
-		return alike[0], nil
-	}
-	return nil, fmt.Errorf("%q could mean any of %s", name, paths(alike))
-}
-
-func (n *node) fieldsWith(name func(string) bool) (fields []*node) {
-	for _, f := range n.fields {
-		if name(f.name) {
-			fields = append(fields, f)
-		}
-	}
-	return fields
-}
-
-func paths(nodes []*node) string {
-	const most = 40
-	var names []string
-	for _, n := range nodes[:min(len(nodes), most)] {
-		names = append(names, n.path)
-	}
-	if len(nodes) > most {
-		return fmt.Sprintf("%q and %d more", names, len(nodes)-most)
-	}
-	return fmt.Sprintf("%q", names)
+	return t.add(n)
 }

@@ -29,7 +29,8 @@ type ownBadge = owndata.Badge
 
 func newSet[T any](g *datafile.Group, files []*file) *Set[T] {
 	s := &Set[T]{group: g, files: files, ends: make([]int64, len(files))}
-	cache := newCache(g, len(files[0].plan.leaves))
+	widest := slices.MaxFunc(files, func(a, b *file) int { return len(a.plan.leaves) - len(b.plan.leaves) })
+	cache := newCache(g, len(widest.plan.leaves))
 	var rows, size int64
 	for i, f := range files {
 		f.cache, f.address = cache, size
@@ -51,7 +52,7 @@ func (s *Set[T]) Fingerprint() string {
 	for i, f := range s.files {
 		digests[i] = f.digest
 	}
-	return fmt.Sprintf("parquet, columns=%016x, %s", s.files[0].plan.digest(), datafile.Fingerprint(digests))
+	return fmt.Sprintf("parquet, columns=%016x, %s", s.files[0].plan.Digest(), datafile.Fingerprint(digests))
 }
 
 // Files returns the names of the files, in order.

@@ -262,14 +262,14 @@ func TestSchemasThatDiffer(t *testing.T) {
 	text := "b"
 	opts := holding(t, encode(t, documents(1, 2)), encode(t, []narrow{{&text, 2}}))
 	testkit.Equal(t, all[struct{ Text string }](t, "data", opts), []struct{ Text string }{{"b"}, {"b"}})
-	testkit.WantError(t, opening[struct{ ID int }](opts), `column "id" is int32 in data/b.parquet, but int64 in data/a.parquet`)
+	testkit.Equal(t, all[struct{ ID int }](t, "data", opts), []struct{ ID int }{{1}, {2}})
 	testkit.WantError(t, opening[struct{ Tokens []int }](opts), "data/b.parquet", `no column "Tokens"`)
 
 	opts = holding(t, column(t, "a"), encode(t, []struct {
 		X string `parquet:"x"`
 		Y bool   `parquet:"y"`
 	}{{}}))
-	testkit.WantError(t, opening[json.RawMessage](opts), `column "y" is bool in data/b.parquet, but missing in data/a.parquet`)
+	testkit.WantError(t, opening[json.RawMessage](opts), `column "y" is missing in data/a.parquet, but bool in data/b.parquet`)
 
 	// These differ in the names within their lists, and in how decimals are stored.
 	opts = parquet.Options{}

@@ -2,6 +2,7 @@
 
     write.py variants DIR ROWS   one table in many ways, and rows.jsonl
     write.py small DIR           the files that are kept in this folder
+    write.py pandas DIR          shards whose types pandas infers, and the rows that pyarrow reads
     write.py corpus FILE ROWS    text and tokens, about 5 kB a row, with the defaults
 """
 
@@ -114,27 +115,47 @@ ENCODINGS = {
     "f32": "BYTE_STREAM_SPLIT", "f64": "BYTE_STREAM_SPLIT", "u32": "BYTE_STREAM_SPLIT", "uuid": "BYTE_STREAM_SPLIT",
     "text": "DELTA_BYTE_ARRAY", "fixed": "DELTA_BYTE_ARRAY", "blob": "DELTA_LENGTH_BYTE_ARRAY",
 }
-TINY_PAGES = dict(data_page_size=64, write_batch_size=7)
+TINY_PAGES = {"data_page_size": 64, "write_batch_size": 7}
 VARIANTS = {
     "defaults": {},
-    **{codec: dict(compression=codec) for codec in ["zstd", "gzip", "brotli", "lz4", "none"]},
-    "groups": dict(row_group_size=1000, write_page_checksum=True),
+    **{codec: {"compression": codec} for codec in ["zstd", "gzip", "brotli", "lz4", "none"]},
+    "groups": {"row_group_size": 1000, "write_page_checksum": True},
     "tiny_pages": dict(TINY_PAGES, write_page_index=False, dictionary_pagesize_limit=64),
     "indexed": dict(TINY_PAGES, write_page_index=True),
-    "item": dict(use_compliant_nested_type=False, store_decimal_as_integer=True),
-    "v2": dict(data_page_version="2.0", use_dictionary=False, column_encoding=ENCODINGS, compression="zstd"),
+    "item": {"use_compliant_nested_type": False, "store_decimal_as_integer": True},
+    "v2": {"data_page_version": "2.0", "use_dictionary": False, "column_encoding": ENCODINGS, "compression": "zstd"},
     "v2_tiny_pages": dict(TINY_PAGES, data_page_version="2.0", write_page_index=False),
 }
 
 
+def random_table(rows):
+    return pa.table([[value(f.type, f.nullable) for _ in range(rows)] for f in SCHEMA], schema=SCHEMA)
+
+
 def variants(folder, rows, names):
-    columns = [[value(f.type, f.nullable) for _ in range(rows)] for f in SCHEMA]
-    table = pa.table(columns, schema=SCHEMA)
+    table = random_table(rows)
     for name in names:
         pq.write_table(table, f"{folder}/{name}.parquet", **{"store_schema": rows > 100, **VARIANTS[name]})
     with open(f"{folder}/rows.jsonl", "w") as out:
         for row in table.to_pylist():
             print(json.dumps(plain(row, pa.struct(SCHEMA)), separators=(",", ":")), file=out)
+
+
+def inferred(folder):
+    import pandas as pd
+
+    shards = [
+        {"n": [None, None], "score": [1, 2], "note": [math.nan] * 2, "tags": [[], []], "meta": [None, None], "chat": [[], None]},
+        {"n": [1, 2], "score": [0.5, None], "note": ["a", None], "tags": [["x"], []], "meta": [{"k": 1}, None], "chat": [[{"role": "user"}], []]},
+        {"n": [3, None], "score": [None, None], "note": [None, None], "tags": [None, [None]], "meta": [{"k": None}, {"k": 2.0}], "chat": [None, None]},
+    ]
+    paths = [f"{folder}/{i}.parquet" for i in range(len(shards))]
+    for path, shard in zip(paths, shards, strict=True):
+        pd.DataFrame(shard).to_parquet(path, index=False)
+    with open(f"{folder}/rows.jsonl", "w") as out:
+        for path in paths:
+            for row in pq.read_table(path).to_pylist():
+                print(json.dumps(row, separators=(",", ":")), file=out)
 
 
 def corpus(path, rows):
@@ -154,6 +175,8 @@ if __name__ == "__main__":
             variants(folder, int(rows), VARIANTS)
         case ["small", folder]:
             variants(folder, 16, ["tiny_pages", "item", "v2"])
+        case ["pandas", folder]:
+            inferred(folder)
         case ["corpus", path, rows]:
             corpus(path, int(rows))
         case _:

@@ -1,4 +1,4 @@
-package parquet
+package columnar
 
 import (
 	"encoding/base64"
@@ -12,60 +12,63 @@ import (
 	"github.com/cairn/cairn/internal/wire"
 )
 
-// An encoder consumes the next value of a node, and appends it as JSON.
-type encoder func(r row, dst []byte) ([]byte, error)
+// An encoder appends a value of a node as JSON.
+type encoder func(r Row, at int, dst []byte) ([]byte, error)
 
 // bindJSON returns the encoder of a node, and adds all its leaves to the plan.
-func (p *plan) bindJSON(n *node) (encoder, error) {
-	from := len(p.leaves)
+func (p *Plan) bindJSON(n *Node) (encoder, error) {
+	from := len(p.Leaves)
 	present, err := p.bindPresentJSON(n)
 	if err != nil {
 		return nil, err
 	}
-	leaves, err := p.since(from, n)
-	return func(r row, dst []byte) ([]byte, error) {
-		if null, err := r.null(n, leaves); null || err != nil {
-			return append(dst, "null"...), err
+	c, err := p.since(from, n)
+	if err != nil || !n.Nullable {
+		return present, err
+	}
+	return func(r Row, at int, dst []byte) ([]byte, error) {
+		if null, err := r.Null(c, at); null || err != nil {
+			return append(dst, "null"...), n.Fault(err)
 		}
-		return present(r, dst)
-	}, err
+		return present(r, at, dst)
+	}, nil
 }
 
-func (p *plan) bindPresentJSON(n *node) (encoder, error) {
-	switch n.shape {
-	case structShape:
-		labels, before := make([]string, len(n.fields)), "{"
-		for i, f := range n.fields {
-			if !utf8.ValidString(f.name) {
-				return nil, damaged("the name %.40q is not UTF-8", f.name)
+func (p *Plan) bindPresentJSON(n *Node) (encoder, error) {
+	switch n.Shape {
+	case Struct:
+		labels, before := make([]string, len(n.Fields)), "{"
+		for i, f := range n.Fields {
+			if !utf8.ValidString(f.Name) {
+				return nil, Damaged("the name %.40q is not UTF-8", f.Name)
 			}
-			labels[i], before = before+string(appendQuoted(nil, []byte(f.name)))+":", ","
+			labels[i], before = before+string(appendQuoted(nil, []byte(f.Name)))+":", ","
 		}
-		return p.bindFieldsJSON(n.fields, labels, "}")
-	case listShape, mapShape:
+		return p.bindFieldsJSON(n.Fields, labels, "}")
+	case List, Map:
 		return p.bindListJSON(n)
 	}
-	i, err := p.want(n)
-	return func(r row, dst []byte) ([]byte, error) {
-		value, err := r[i].take(n)
+	c, err := p.want(n)
+	return func(r Row, at int, dst []byte) ([]byte, error) {
+		value, err := r.Value(c, at)
 		if err == nil {
 			dst, err = n.appendJSON(dst, value)
 		}
-		return dst, n.fault(err)
+		return dst, n.Fault(err)
 	}, err
 }
 
 // bindFieldsJSON returns an encoder that puts each field after its label.
-func (p *plan) bindFieldsJSON(fields []*node, labels []string, end string) (_ encoder, err error) {
+func (p *Plan) bindFieldsJSON(fields []*Node, labels []string, end string) (_ encoder, err error) {
 	encoders := make([]encoder, len(fields))
 	for i, f := range fields {
 		if encoders[i], err = p.bindJSON(f); err != nil {
 			return nil, err
 		}
 	}
-	return func(r row, dst []byte) (_ []byte, err error) {
+	return func(r Row, at int, dst []byte) (_ []byte, err error) {
 		for i, encode := range encoders {
-			if dst, err = encode(r, append(dst, labels[i]...)); err != nil {
+			if dst, err = encode(r, at, append(dst, labels[i]...)); err != nil {
 				return nil, err
 			}
 		}
@@ -74,60 +77,61 @@ func (p *plan) bindFieldsJSON(fields []*node, labels []string, end string) (_ en
 }
 
 // bindListJSON makes an object of a map whose keys are strings, and else an array.
-func (p *plan) bindListJSON(n *node) (_ encoder, err error) {
+func (p *Plan) bindListJSON(n *Node) (_ encoder, err error) {
 	var encode encoder
-	from, element, brackets := len(p.leaves), n.fields[0], "[]"
-	if n.shape == mapShape && element.fields[0].meaning == text && !element.fields[0].nullable {
+	from, element, brackets := len(p.Leaves), n.Fields[0], "[]"
+	if n.Shape == Map && element.Fields[0].Meaning == Text && !element.Fields[0].Nullable {
 		brackets = "{}"
-		encode, err = p.bindFieldsJSON(element.fields, []string{"", ":"}, "")
+		encode, err = p.bindFieldsJSON(element.Fields, []string{"", ":"}, "")
 	} else {
 		encode, err = p.bindJSON(element)
 	}
-	leaves := span{from, len(p.leaves)}
-	return func(r row, dst []byte) ([]byte, error) {
-		length, err := r.length(n, leaves)
+	list := &Column{n, from, len(p.Leaves)}
+	return func(r Row, at int, dst []byte) ([]byte, error) {
+		first, length, err := r.Elements(list, at)
+		err = n.Fault(err)
 		dst = append(dst, brackets[0])
 		for i := 0; i < length && err == nil; i++ {
 			if i > 0 {
 				dst = append(dst, ',')
 			}
-			dst, err = encode(r, dst)
+			dst, err = encode(r, first+i, dst)
 		}
 		return append(dst, brackets[1]), err
 	}, err
 }
 
-func (s *scalar) appendJSON(dst, value []byte) (_ []byte, err error) {
+func (s *Scalar) appendJSON(dst, value []byte) (_ []byte, err error) {
 	var quoted string
-	switch s.meaning {
-	case boolean:
+	switch s.Meaning {
+	case Boolean:
 		return strconv.AppendBool(dst, value[0] != 0), nil
-	case signed:
+	case Signed, Span:
 		return strconv.AppendInt(dst, intOf(value), 10), nil
-	case unsigned:
+	case Unsigned:
 		return strconv.AppendUint(dst, wire.Uint(value), 10), nil
-	case float:
+	case Float:
 		return appendFloat(dst, wire.Float(value), max(8*len(value), 32)), nil
-	case text:
+	case Text:
 		return appendQuoted(dst, value), checkText(value)
-	case blob:
+	case Blob:
 		return append(base64.StdEncoding.AppendEncode(append(dst, '"'), value), '"'), nil
-	case uuid:
+	case UUID:
 		quoted = uuidOf(value)
-	case decimal:
+	case Decimal:
 		quoted, err = s.decimalOf(value)
-	case date:
+	case Date:
 		quoted = s.timeOf(value).Format(time.DateOnly)
-	case timeOfDay:
+	case TimeOfDay:
 		var d time.Duration
 		d, err = s.sinceMidnight(value)
 		quoted = fmt.Sprintf("%02d", int(d/time.Hour)) + time.Time{}.Add(d).Format(":04:05.999999999")
-	case timestamp:
-		if quoted = s.timeOf(value).Format(time.RFC3339Nano); !s.utc {
+	case Timestamp:
+		if quoted = s.timeOf(value).Format(time.RFC3339Nano); !s.UTC {
 			quoted = strings.TrimSuffix(quoted, "Z")
 		}
 	default:
-		return nil, errLevels
+		return nil, errNotNull
 	}
 	return strconv.AppendQuote(dst, quoted), err
 }

@@ -1,49 +1,50 @@
-package parquet
+package columnar
 
 import (
 	"fmt"
 	"math"
+	"math/bits"
 	"reflect"
 	"unicode/utf8"
 
 	"github.com/cairn/cairn/internal/wire"
 )
 
+var errNotNull = Damaged("a column of nulls holds a value")
+
 // A setter puts a value in v exactly, or fails. It keeps none of value's memory.
 type setter func(v reflect.Value, value []byte) error
 
 // setterOf returns nil if t is no type for the scalar.
-func setterOf(s *scalar, t reflect.Type) setter {
+func setterOf(s *Scalar, t reflect.Type) setter {
 	zero := reflect.Zero(t)
-	// A Duration is no integer: Arrow keeps the unit of one outside the Parquet schema.
-	isInteger := (zero.CanInt() || zero.CanUint()) && t != durationType
+	// A Duration is no number: Parquet's schema does not have the unit of one.
+	isNumber := (zero.CanInt() || zero.CanUint() || zero.CanFloat()) && t != durationType
 	isBytes := (t.Kind() == reflect.Slice || t.Kind() == reflect.Array) && t.Elem() == reflect.TypeFor[byte]()
-	switch m := s.meaning; {
-	case m == nothing:
-		return func(reflect.Value, []byte) error { return errLevels }
-	case m == boolean && t.Kind() == reflect.Bool:
+	switch m := s.Meaning; {
+	case m == Boolean && t.Kind() == reflect.Bool:
 		return func(v reflect.Value, value []byte) error { v.SetBool(value[0] != 0); return nil }
-	case m == signed && isInteger:
+	case m == Signed && isNumber, m == Span && isNumber && !zero.CanFloat():
 		return func(v reflect.Value, value []byte) error { return setInteger(v, intOf(value)) }
-	case m == unsigned && isInteger:
+	case m == Unsigned && isNumber:
 		return func(v reflect.Value, value []byte) error { return setInteger(v, wire.Uint(value)) }
-	case m == float && zero.CanFloat():
+	case m == Float && isNumber:
 		return setFloat
-	case (m == text || m == blob || m == uuid) && isBytes:
+	case (m == Text || m == Blob || m == UUID) && isBytes:
 		return setBytes
-	case (m == text || m == blob) && t.Kind() == reflect.String:
+	case (m == Text || m == Blob) && t.Kind() == reflect.String:
 		return func(v reflect.Value, value []byte) error { v.SetString(string(value)); return checkText(value) }
-	case m == uuid && t.Kind() == reflect.String:
+	case m == UUID && t.Kind() == reflect.String:
 		return func(v reflect.Value, value []byte) error { v.SetString(uuidOf(value)); return nil }
-	case m == decimal && t.Kind() == reflect.String:
+	case m == Decimal && t.Kind() == reflect.String:
 		return func(v reflect.Value, value []byte) error {
 			digits, err := s.decimalOf(value)
 			v.SetString(digits)
 			return err
 		}
-	case (m == date || m == timestamp) && t == timeType:
+	case (m == Date || m == Timestamp) && t == timeType:
 		return func(v reflect.Value, value []byte) error { v.Set(reflect.ValueOf(s.timeOf(value))); return nil }
-	case m == timeOfDay && t == durationType:
+	case m == TimeOfDay && t == durationType:
 		return func(v reflect.Value, value []byte) error {
 			d, err := s.sinceMidnight(value)
 			v.SetInt(int64(d))
@@ -59,14 +60,35 @@ func setInteger[N int64 | uint64](v reflect.Value, n N) error {
 		v.SetInt(int64(n))
 	case v.CanUint() && n >= 0 && !v.OverflowUint(uint64(n)):
 		v.SetUint(uint64(n))
+	case v.CanFloat() && isExact(n, v.Type().Bits()):
+		v.SetFloat(float64(n))
 	default:
 		return fmt.Errorf("%d does not fit %v", n, v.Type())
 	}
 	return nil
 }
 
+// isExact reports whether a float of so many bits holds n.
+func isExact[N int64 | uint64](n N, size int) bool {
+	magnitude, digits := uint64(n), 53
+	if n < 0 {
+		magnitude = -magnitude
+	}
+	if size == 32 {
+		digits = 24
+	}
+	return bits.Len64(magnitude)-bits.TrailingZeros64(magnitude) <= digits
+}
+
 func setFloat(v reflect.Value, value []byte) error {
 	x := wire.Float(value)
+	if !v.CanFloat() {
+		// From 2^53 on, it may be another integer that its writer has rounded.
+		if x != math.Trunc(x) || math.Abs(x) >= 1<<53 {
+			return fmt.Errorf("%v does not fit %v", x, v.Type())
+		}
+		return setInteger(v, int64(x))
+	}
 	if v.SetFloat(x); v.Float() != x && !math.IsNaN(x) {
 		return fmt.Errorf("%v would be rounded in %v: use float64", x, v.Type())
 	}

@@ -1,0 +1,124 @@
+package columnar
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/zeebo/xxh3"
+)
+
+var (
+	jsonType     = reflect.TypeFor[json.RawMessage]()
+	timeType     = reflect.TypeFor[time.Time]()
+	durationType = reflect.TypeFor[time.Duration]()
+)
+
+// A Choice is what the caller wants of each file.
+type Choice struct {
+	sample  reflect.Type
+	columns []string
+	tag     string
+}
+
+// NewChoice returns the choice that a type of samples and a list of top-level columns
+// make. tag is the key of the struct tags that name a column, besides json.
+func NewChoice(sample reflect.Type, columns []string, tag string) (*Choice, error) {
+	switch distinct := slices.Compact(slices.Sorted(slices.Values(columns))); {
+	case len(distinct) < len(columns):
+		return nil, fmt.Errorf("a column is named twice in %q", columns)
+	case isStruct(sample) && len(columns) > 0:
+		return nil, fmt.Errorf("the fields of %v choose the columns: leave Columns empty", sample)
+	case !isStruct(sample) && sample != jsonType && len(columns) != 1:
+		return nil, fmt.Errorf("%v holds one column: name that in Columns, or read a struct or json.RawMessage", sample)
+	}
+	return &Choice{sample, columns, tag}, nil
+}
+
+func isStruct(t reflect.Type) bool {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t.Kind() == reflect.Struct && t != timeType
+}
+
+// A Plan is how samples are made from the files of one schema.
+type Plan struct {
+	// Leaves are the columns to read.
+	Leaves []*Node
+
+	tag    string
+	decode decoder
+	// crossed holds the leaves of integers that go into floats, or the other way, with
+	// the error that this is unless other files have the other kind.
+	crossed []crossing
+}
+
+// Plan binds the choice to a schema.
+func (c *Choice) Plan(root *Node) (_ *Plan, err error) {
+	if root, err = c.narrow(root); err != nil {
+		return nil, err
+	}
+	p := &Plan{tag: c.tag}
+	if p.decode, err = p.bind(root, c.sample); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// narrow returns what a sample is made from.
+func (c *Choice) narrow(root *Node) (_ *Node, err error) {
+	if len(c.columns) == 0 {
+		return root, nil
+	}
+	chosen := &Node{Shape: Struct, Fields: make([]*Node, len(c.columns))}
+	for i, name := range c.columns {
+		if chosen.Fields[i], err = root.find(name, false); err != nil {
+			return nil, err
+		}
+	}
+	if c.sample != jsonType {
+		return chosen.Fields[0], nil
+	}
+	return chosen, nil
+}
+
+// Decode sets v, which is zero, to the row at an index.
+func (p *Plan) Decode(r Row, at int, v reflect.Value) error { return p.decode(r, at, v) }
+
+// want adds a leaf to those that are read.
+func (p *Plan) want(leaf *Node) (*Column, error) {
+	if leaf.Meaning == Unreadable {
+		return nil, leaf.Fault(fmt.Errorf("%v cannot be read: leave the column out", leaf))
+	}
+	p.Leaves = append(p.Leaves, leaf)
+	return p.since(len(p.Leaves)-1, leaf)
+}
+
+// since returns n with the leaves that were added for it, after there were so many.
+func (p *Plan) since(from int, n *Node) (*Column, error) {
+	if from == len(p.Leaves) {
+		return nil, n.Fault(errors.New("no column is chosen: a struct needs an exported field, and a file a column"))
+	}
+	return &Column{n, from, len(p.Leaves)}, nil
+}
+
+// Digest is that of the paths and types of the chosen columns. These say nothing of
+// order, of what may be null, or of how a writer spells lists.
+func (p *Plan) Digest() uint64 {
+	types, hash := make(map[string]string, len(p.Leaves)), xxh3.New()
+	for _, leaf := range p.Leaves {
+		if types[leaf.Path] != "" {
+			types[leaf.Path] += " and "
+		}
+		types[leaf.Path] += leaf.Type
+	}
+	for _, path := range slices.Sorted(maps.Keys(types)) {
+		_, _ = hash.WriteString(path + "\x00" + types[path] + "\x00")
+	}
+	return hash.Sum64()
+}
