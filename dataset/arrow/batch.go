@@ -1,0 +1,108 @@
+package arrow
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/apache/arrow-go/v18/arrow/ipc"
+	"github.com/apache/arrow-go/v18/arrow/memory"
+
+	"github.com/cairn/cairn/internal/columnar"
+)
+
+// A batch is a record batch: a run of a file's rows.
+type batch struct {
+	message
+	file         *file
+	first        int64 // in the file
+	dictionaries []message
+}
+
+func (b *batch) storedSize() int64 {
+	size := b.size()
+	for _, d := range b.dictionaries {
+		size += d.size()
+	}
+	return size
+}
+
+func (b *batch) tooLarge() error {
+	return columnar.TooLarge(fmt.Sprintf("the batch of %d rows at offset %d", b.rows, b.offset), b.file.limit)
+}
+
+// columnOverhead is about what the library's objects for an array take.
+const columnOverhead = 512
+
+// load returns the batch's columns by the IDs of their nodes, and the memory they take.
+// It gives the library a stream that has only this batch.
+func (b *batch) load(ctx context.Context) (columns []column, size int64, err error) {
+	s := b.file.schema
+	stream := messages{{header: s.header}}
+	for _, m := range append(slices.Clip(b.dictionaries), b.message) {
+		data := make([]byte, m.size())
+		if err := b.file.Fill(ctx, data, m.offset); err != nil {
+			return nil, 0, err
+		}
+		stream = append(stream, content{data[:m.headerSize:m.headerSize], data[m.headerSize:]})
+	}
+	allowance := &allowance{room: b.file.limit}
+	err = guarded(func() error {
+		// Neither reader nor record is released, which leaves their memory to the collector.
+		r, err := ipc.NewReaderFromMessageReader(&stream, ipc.WithAllocator(allowance))
+		if err != nil {
+			return columnar.Damaged("%w", err)
+		}
+		record, err := r.Read()
+		if err != nil {
+			return columnar.Damaged("the batch at offset %d: %w", b.offset, err)
+		}
+		columns, err = s.columnsOf(record)
+		return err
+	})
+	if allowance.exceeded {
+		err = b.tooLarge()
+	}
+	return columns, b.storedSize() + b.file.limit - allowance.room + columnOverhead*int64(s.nodes), err
+}
+
+// messages is an [ipc.MessageReader] of messages that have been read.
+type messages []content
+
+type content struct{ header, body []byte }
+
+func (m *messages) Message() (*ipc.Message, error) {
+	if len(*m) == 0 {
+		return nil, io.ErrUnexpectedEOF
+	}
+	next := (*m)[0]
+	*m = (*m)[1:]
+	return ipc.NewMessage(memory.NewBufferBytes(next.header), memory.NewBufferBytes(next.body)), nil
+}
+
+func (*messages) Retain()  {}
+func (*messages) Release() {}
+
+// An allowance is a [memory.Allocator] that bounds what decompression may ask for. The
+// interface has no errors, but the library's reader makes one of a panic.
+type allowance struct {
+	room     int64
+	exceeded bool
+}
+
+func (a *allowance) Allocate(size int) []byte {
+	if a.exceeded = a.exceeded || int64(size) > a.room; a.exceeded {
+		panic("too large")
+	}
+	a.room -= int64(size)
+	return make([]byte, size)
+}
+
+func (a *allowance) Reallocate(size int, old []byte) []byte {
+	data := a.Allocate(size)
+	copy(data, old)
+	return data
+}
+
+func (*allowance) Free([]byte) {}

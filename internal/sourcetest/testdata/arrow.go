@@ -1,0 +1,7 @@
+package docs
+
+import (
+	"context"
+)
+
+var ctx context.Context
