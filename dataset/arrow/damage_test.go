@@ -3,7 +3,6 @@ package arrow_test
 import (
 	"bytes"
 	"encoding/json"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -16,15 +15,6 @@ import (
 )
 
 var smallFiles = []string{"pandas.feather", "deltas.arrows", "saved/holdout/data-00000-of-00001.arrow"}
-
-// allocated returns the bytes that f allocates.
-func allocated(f func()) uint64 {
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	f()
-	runtime.ReadMemStats(&after)
-	return after.TotalAlloc - before.TotalAlloc
-}
 
 // tryDamaged reads a file that may be anything. An error has to name it.
 func tryDamaged(t *testing.T, file []byte) error {
@@ -52,7 +42,7 @@ func TestAFlippedBitDoesNoHarm(t *testing.T) {
 		file := fixture(t, name)
 		for i := range file {
 			file[i] ^= 0x40
-			if size := allocated(func() { _ = tryDamaged(t, file) }); size > 32<<20 {
+			if size := testkit.Allocated(func() { _ = tryDamaged(t, file) }); size > 32<<20 {
 				t.Fatalf("%s with byte %d changed takes %d bytes", name, i, size)
 			}
 			file[i] ^= 0x40
@@ -96,7 +86,7 @@ func TestWhatIsAboveMaxRecordIsRefusedUnread(t *testing.T) {
 		opts := inFolder(t, c.file)
 		opts.MaxRecord = limit
 		var err error
-		size := allocated(func() { _, err = read[json.RawMessage](t, "d", opts) })
+		size := testkit.Allocated(func() { _, err = read[json.RawMessage](t, "d", opts) })
 		testkit.WantError(t, err, "d/0.arrow", c.want, "more than MaxRecord")
 		if size > 4<<20 {
 			t.Errorf("refusing %s took %d bytes", c.want, size)

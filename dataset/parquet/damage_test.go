@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -17,15 +16,6 @@ import (
 	"github.com/cairn/cairn/internal/foreign"
 	"github.com/cairn/cairn/internal/testkit"
 )
-
-// allocated returns the bytes that f allocates.
-func allocated(f func()) uint64 {
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	f()
-	runtime.ReadMemStats(&after)
-	return after.TotalAlloc - before.TotalAlloc
-}
 
 func wantFault(t *testing.T, err error, phrases ...string) {
 	t.Helper()
@@ -102,7 +92,7 @@ func TestFootersThatLie(t *testing.T) {
 	} {
 		t.Run(phrase, func(t *testing.T) {
 			opts := holding(t, file)
-			size := allocated(func() {
+			size := testkit.Allocated(func() {
 				_, err := tryAll[document](t.Context(), "data", opts)
 				wantFault(t, err, phrase)
 			})
@@ -141,7 +131,7 @@ func TestMaxRecord(t *testing.T) {
 			testkit.Must(t, open[json.RawMessage](t, "data", opts).GetBatch(t.Context(), []int64{0}, make([]json.RawMessage, 1)))
 			opts.MaxRecord = 1 << 20
 			s := open[json.RawMessage](t, "data", opts)
-			size := allocated(func() {
+			size := testkit.Allocated(func() {
 				_, err := s.Get(t.Context(), 0)
 				wantFault(t, err, "row 0", c.phrase, "more than MaxRecord (1048576 bytes)")
 			})
