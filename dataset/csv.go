@@ -96,7 +96,8 @@ type table struct {
 	// title is the first of the rows above the header that nobody asked to skip.
 	title string
 	// mayNotQuote is set for TSV, which often has quotation marks as text.
-	mayNotQuote  bool
+	mayNotQuote bool
+	// quotedHeader shows that the writer quotes cells.
 	quotedHeader bool
 }
 

@@ -107,8 +107,8 @@ func (d dialect) unspace(text string) string {
 	return text
 }
 
-// unpad removes the spaces before or after the quoted cell that starts text, which
-// have had it read as misread.
+// unpad removes the spaces before or after the quoted cell that starts text. misread
+// is that cell as it was parsed and quoted again, so it departs from text at its end.
 func (d dialect) unpad(text, misread string) (string, error) {
 	if text[0] == ' ' {
 		return d.unspace(text), nil

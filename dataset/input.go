@@ -26,7 +26,11 @@ type input struct {
 
 // input returns the file's content from an offset on, which r gives.
 func (f *recordFile) input(r io.Reader, offset int64) *input {
-	return &input{Reader: bufio.NewReaderSize(f.text.decoding(r), int(min(16*f.Size, bufferSize))), text: f.text, limit: f.limit, offset: offset}
+	size := int(min(16*f.Size, bufferSize))
+	if f.text.isUTF16() { // Its decoder would read in small pieces.
+		r = f.text.decoding(bufio.NewReaderSize(r, size))
+	}
+	return &input{Reader: bufio.NewReaderSize(r, size), text: f.text, limit: f.limit, offset: offset}
 }
 
 // stream returns the file's content from its first record on.

@@ -11,11 +11,8 @@ import (
 
 func (c *charset) isUTF16() bool { return c != nil && (c.Encoding == UTF16LE || c.Encoding == UTF16BE) }
 
-// decoding returns any part of a UTF-16 file as UTF-8, and all else as it is.
+// decoding returns any part of a UTF-16 file as UTF-8.
 func (c *charset) decoding(r io.Reader) io.Reader {
-	if !c.isUTF16() {
-		return r
-	}
 	order, replacement := unicode.LittleEndian, "\xfd\xff"
 	if c.Encoding == UTF16BE {
 		order, replacement = unicode.BigEndian, "\xff\xfd"
@@ -23,7 +20,7 @@ func (c *charset) decoding(r io.Reader) io.Reader {
 	return transform.NewReader(r, strictUTF16{unicode.UTF16(order, unicode.IgnoreBOM).NewDecoder(), []byte(replacement)})
 }
 
-// fromUTF16 is decoding for a slice.
+// fromUTF16 is decoding for a slice. It returns all but UTF-16 as it is.
 func (c *charset) fromUTF16(text []byte) []byte {
 	if c.isUTF16() {
 		text, _ = io.ReadAll(c.decoding(bytes.NewReader(text)))
