@@ -17,7 +17,7 @@ import (
 
 // formatsOfFlag lists the formats that a flag is for, unless it is for all.
 var formatsOfFlag = map[string][]string{
-	"encoding": {"jsonl", "lines", "csv"}, "keep-blank": {"lines"}, "columns": {"csv", "parquet"},
+	"encoding": {"jsonl", "lines", "csv"}, "keep-blank": {"lines"}, "columns": {"csv", "parquet", "arrow"}, "extensions": {"files"},
 	"delimiter": {"csv"}, "quotes": {"csv"}, "header-line": {"csv"}, "header": {"csv"},
 	"seq-len": {"tokens"}, "no-target": {"tokens"}, "token-type": {"tokens", "documents"},
 	"end-token": {"documents"}, "start-token": {"documents"}, "metadata": {"webdataset"}, "field": {"jsonl"},
@@ -33,13 +33,14 @@ type dataFlags struct {
 func (d *dataFlags) define(cmd *cobra.Command) {
 	f := cmd.Flags()
 	f.StringVar(&d.Format, "format", "", "the `FORMAT`: "+strings.Join(corpus.Formats(), ", ")+" (default: told from the files)")
+	f.StringVar(&d.Split, "split", "", "the `NAME` of a folder's split, such as train, or all")
 	f.BoolVar(&d.Stream, "stream", false, "read uncompressed files as a stream too, without an index")
 	f.StringVar(&d.maxRecord, "max-record", "256MiB", "the `SIZE` of the largest sample")
 	f.StringVar(&d.CacheDir, "cache-dir", "", "keep indexes in the folder `DIR` (default: $CAIRN_CACHE_DIR, or the user's cache)")
 	f.StringVar((*string)(&d.Encoding), "encoding", "", "jsonl, lines, csv: the `ENCODING`, utf-8, utf-16le, utf-16be or windows-1252")
 	f.StringVar(&d.Field, "field", "", "jsonl: the `KEY` of the array of samples in a file's object; [] if the file is that array, . if its values are the samples")
 	f.BoolVar(&d.KeepBlank, "keep-blank", false, "lines: make samples of blank ones too")
-	f.StringSliceVar(&d.Columns, "columns", nil, "csv, parquet: keep only the columns with these `NAMES`")
+	f.StringSliceVar(&d.Columns, "columns", nil, "csv, parquet, arrow: keep only the columns with these `NAMES`")
 	f.StringVar(&d.delimiter, "delimiter", "", "csv: the `CHARACTER` between cells, or tab")
 	f.StringVar((*string)(&d.Quotes), "quotes", "", "csv: the `MEANING` of quotation marks where it is in doubt: enclose (cells) or text")
 	f.IntVar(&d.HeaderLine, "header-line", 0, "csv: the `LINE` of the header, from 1")
@@ -50,6 +51,7 @@ func (d *dataFlags) define(cmd *cobra.Command) {
 	f.IntVar(&d.endToken, "end-token", 0, "documents: the `TOKEN` that ends each")
 	f.IntVar(&d.startToken, "start-token", 0, "documents: the `TOKEN` that starts each")
 	f.StringVar((*string)(&d.Metadata), "metadata", "", "webdataset: the `ACTION` for members under names like __meta__, skip or keep")
+	f.StringSliceVar(&d.Extensions, "extensions", nil, "files: read only those with these `ENDINGS`, such as .jpg")
 	cmd.MarkFlagsMutuallyExclusive("seq-len", "end-token", "start-token")
 	cmd.MarkFlagsMutuallyExclusive("header", "header-line")
 	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(corpus.Formats(), cobra.ShellCompDirectiveNoFileComp))
@@ -103,7 +105,7 @@ func workOnData(cmd *cobra.Command, check func() error, body func(*corpus.Corpus
 }
 
 var (
-	optionName   = regexp.MustCompile(` (MaxRecord|Encoding|Columns|Delimiter|Quotes|HeaderLine|Header|Type|EndToken|StartToken|SeqLen|Metadata|Field)\b`)
+	optionName   = regexp.MustCompile(` (MaxRecord|Encoding|Columns|Delimiter|Quotes|HeaderLine|Header|Type|EndToken|StartToken|SeqLen|Metadata|Extensions|Field)\b`)
 	innerCapital = regexp.MustCompile(`\B[A-Z]`)
 )
 

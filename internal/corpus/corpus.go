@@ -23,10 +23,11 @@ type Options struct {
 	Format string
 	dataset.Options
 
-	Encoding  dataset.Encoding
-	KeepBlank bool
-	Field     string
-	Metadata  dataset.Metadata
+	Encoding   dataset.Encoding
+	KeepBlank  bool
+	Field      string
+	Metadata   dataset.Metadata
+	Extensions []string
 
 	Columns, Header []string
 	Delimiter       rune

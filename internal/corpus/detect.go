@@ -22,8 +22,12 @@ func detect(ctx context.Context, pattern string, opts Options) (string, error) {
 		return "tokens", nil
 	case opts.EndToken != nil || opts.StartToken != nil:
 		return "documents", nil
+	case len(opts.Extensions) > 0:
+		return "files", nil
 	}
-	g, err := datafile.NewGroup(datafile.Options(opts.Options))
+	whole := datafile.Options(opts.Options)
+	whole.Split = "all" // The format's reader chooses the split, or refuses.
+	g, err := datafile.NewGroup(whole)
 	if err != nil {
 		return "", err
 	}
@@ -36,6 +40,7 @@ func detect(ctx context.Context, pattern string, opts Options) (string, error) {
 	}
 
 	var name, example string
+	hasMedia := false
 	for _, m := range matches {
 		paths := []string{m.Path}
 		if m.IsDir {
@@ -44,7 +49,9 @@ func detect(ctx context.Context, pattern string, opts Options) (string, error) {
 			} else if paths, err = g.Walk(ctx, m.Path); err != nil {
 				return "", err
 			}
+			paths = withoutDescriptions(paths)
 		}
+		hasMedia = hasMedia || slices.ContainsFunc(paths, isMedia)
 		for _, p := range paths {
 			switch own := formatOf(p); {
 			case name == "":
@@ -61,6 +68,8 @@ func detect(ctx context.Context, pattern string, opts Options) (string, error) {
 		return "documents", nil
 	case name == "" && opts.TokenType != "":
 		return "tokens", nil
+	case name == "" && hasMedia: // Beside files of a format, a picture is likely one for its README.
+		return "files", nil
 	case name == "":
 		name, err = formatByContent(ctx, g, example)
 	}
@@ -106,6 +115,8 @@ func formatByContent(ctx context.Context, g *datafile.Group, name string) (strin
 		return "", err
 	case bytes.HasPrefix(head, []byte("PAR1")):
 		return "parquet", nil
+	case bytes.HasPrefix(head, []byte("ARROW1")):
+		return "arrow", nil
 	case bytes.HasPrefix(head, []byte(npy.Magic)):
 		return "tokens", nil
 	case len(head) == 512 && bytes.HasPrefix(head[257:], []byte("ustar")):

@@ -25,6 +25,8 @@ var formats = []format{
 	{"tfrecord", []string{".tfrecord", ".tfrecords", ".tfrec"}, openTFRecord},
 	{"mds", []string{".mds"}, openMDS},
 	{"parquet", []string{".parquet", ".parq", ".pq"}, openParquet},
+	{"arrow", []string{".arrow", ".arrows", ".feather", ".ipc"}, openArrow},
+	{"files", nil, openFiles},
 }
 
 // Formats returns the names of the formats.
