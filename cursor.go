@@ -86,7 +86,7 @@ func (l *launch) anchorCursors(ctx context.Context, fresh bool, plan cursorPlan)
 		// to check even so.
 	case plan.Merged != nil && (!l.alone() || r.output != nil):
 		// The ranks have a common base, which has the output of those that are gone.
-	case l.alone() && l.orders.replaced != nil:
+	case (l.alone() || !plan.Own) && l.orders.replaced != nil:
 		// The steps up to the cursor could not be repeated: their data is gone.
 	default:
 		return nil

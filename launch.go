@@ -38,6 +38,7 @@ type source interface {
 	State() iterstate.State
 	Restore(states ...iterstate.State) error
 	Skip(from, to int64) error
+	SkipSamples(samples ...iterstate.Sample) error
 }
 
 // A launch is a run from Start on. It decides what happens at step boundaries.

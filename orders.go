@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cairn/cairn/internal/hosting"
 	"github.com/cairn/cairn/internal/pipeline"
 	"github.com/cairn/cairn/internal/ranks"
 	"github.com/cairn/cairn/internal/rundir"
@@ -40,7 +41,8 @@ func newOrders(given rundir.Orders, start iterstate.State, base point) orders {
 	a := given.Accept
 	return orders{
 		Orders: given, start: start,
-		accepting: a != nil && a.Step == base.step && base.attempt <= a.After && slices.Equal(a.Pipeline, start.Pipeline),
+		accepting: a != nil && a.Step == base.step && base.attempt <= a.After &&
+			(slices.Equal(a.Pipeline, start.Pipeline) || pipeline.Fit(a.Pipeline, 0, start.Pipeline) == nil),
 	}
 }
 
@@ -54,7 +56,7 @@ func (o *orders) accepted() int {
 
 // changeSince returns how the loader differs from the one that an attempt had in a state.
 func (o *orders) changeSince(s iterstate.State, attempt int) error {
-	err := pipeline.Match(s.Pipeline, o.start.Pipeline)
+	err := pipeline.Fit(s.Pipeline, s.Rules, o.start.Pipeline)
 	if err == nil && o.change.Text != "" && (!o.accepting || attempt <= o.accepted()) {
 		err = errors.New("a function of the pipeline has changed, or is not repeatable: " + o.change.Text)
 	}
@@ -75,22 +77,11 @@ func (l *launch) restoreData(s iterstate.State, attempt int) error {
 		return fmt.Errorf("%w; if that is meant, run cairn accept", changed)
 	}
 	o.replaced = &s
-	if o.change.Text != "" && !o.change.Reordered && !o.Accept.FromStart {
-		return l.data.Restore(s)
+	err := hosting.Of(l.data).Accept(hosting.Acceptance{FromStart: o.Accept.FromStart, NewSplit: o.Accept.NewSplit, Reordered: o.change.Reordered}, s)
+	if _, leaks := errors.AsType[*pipeline.SplitError](err); leaks {
+		err = fmt.Errorf("%w; if the split is meant to change, run cairn accept --new-split", err)
 	}
-	// The lanes' states mean nothing in other data, so a stream is read up to the position.
-	like := o.start
-	like.Step = s.Step
-	if !o.Accept.FromStart {
-		next := s.Position
-		if like.Skips = s.Skips; len(s.Skips) > 0 && s.Skips[0].From == next {
-			next, like.Skips = s.Skips[0].To, s.Skips[1:]
-		}
-		if next > 0 {
-			like.Skips = slices.Concat([]iterstate.Range{{To: next}}, like.Skips)
-		}
-	}
-	return l.data.Restore(like)
+	return err
 }
 
 // obey gives the loader the skips that still lie ahead, once it has been restored.
@@ -123,7 +114,15 @@ func (l *launch) obey(ctx context.Context) error {
 			return fmt.Errorf("cairn: skipping %s: %w", skip.Asked, err)
 		}
 	}
-	return nil
+	var bans []iterstate.Sample
+	for _, ban := range o.Bans {
+		bans = append(bans, ban.Sample)
+	}
+	if bans == nil {
+		return nil
+	}
+	log.InfoContext(ctx, "leaving samples out of every epoch, as ordered", "samples", len(bans))
+	return l.data.SkipSamples(bans...)
 }
 
 // dropCursors is for a run whose ranks all go on from the checkpoint of a step, and keep

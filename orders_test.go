@@ -39,7 +39,9 @@ func (m team) rollBack(step int64) error {
 }
 
 func (m team) accept(fromStart bool) error {
-	return order(m, func(r *repair.Run, ctx context.Context) (repair.Acceptance, error) { return r.Accept(ctx, fromStart) })
+	return order(m, func(r *repair.Run, ctx context.Context) (repair.Acceptance, error) {
+		return r.Accept(ctx, fromStart, false)
+	})
 }
 
 // wantSamples launches the team until it breaks in a step, and checks the samples

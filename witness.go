@@ -8,6 +8,7 @@ import (
 
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/internal/hosting"
+	"github.com/cairn/cairn/internal/pipeline"
 	"github.com/cairn/cairn/internal/ranks"
 	"github.com/cairn/cairn/internal/rundir"
 )
@@ -63,7 +64,7 @@ func (l *launch) findChange(ctx context.Context, was hosting.Witness) (change, e
 			}
 			was, c.SinceAccepted = record.Witness, record.Attempt > l.orders.accepted()
 		}
-		if !slices.Equal(was.Before.Pipeline, l.data.State().Pipeline) {
+		if pipeline.Fit(was.Before.Pipeline, was.Before.Rules, l.data.State().Pipeline) != nil {
 			return c, nil
 		}
 		l.peers.busy.Store(true)

@@ -15,7 +15,7 @@ import (
 // of all that. Only the fields may change between versions.
 const (
 	magic   = "CIST"
-	version = 1
+	version = 2
 	sumSize = 8
 )
 
@@ -44,7 +44,62 @@ func (s State) AppendBinary(b []byte) ([]byte, error) {
 		b = wire.AppendInt(wire.AppendInt(b, skip.From), skip.To)
 	}
 	b = wire.AppendBytes(wire.AppendInt(b, s.LeftOut), s.Batching)
+	b = s.appendVersion2(b)
 	return wire.AppendWord(b, xxh3.Hash(b[start:])), nil
+}
+
+// appendVersion2 appends the fields that follow those of version 1.
+func (s State) appendVersion2(b []byte) []byte {
+	b = wire.AppendBytes(wire.AppendInt(b, s.Rules), s.Mixes)
+	b = appendList(b, s.Banned, func(b []byte, s Sample) []byte { return wire.AppendInt(wire.AppendBytes(b, s.Source), s.ID) })
+	b = appendList(b, s.Files, func(b []byte, f File) []byte {
+		return wire.AppendWord(wire.AppendWord(wire.AppendWord(b, f.Sum), f.Place), f.Stamp)
+	})
+	b = appendList(appendList(b, s.Parts, appendPart), s.Draws, appendDraws)
+	for _, lane := range s.Lanes {
+		b = appendList(appendList(wire.AppendInt(b, lane.Epoch), lane.Parts, appendPart), lane.Draws, appendDraws)
+	}
+	return b
+}
+
+func (s *State) readVersion2(r *wire.Reader) {
+	part := func() Part { return Part{string(r.Bytes()), r.Int(), r.Int(), r.Int()} }
+	draws := func() Draws {
+		return Draws{string(r.Bytes()), int(r.Int()), r.Int(), r.Int(), r.Int(), readList(r, r.Int)}
+	}
+	s.Rules, s.Mixes = int(r.Int()), string(r.Bytes())
+	s.Banned = readList(r, func() Sample { return Sample{string(r.Bytes()), r.Int()} })
+	s.Files = readList(r, func() File { return File{r.Word(), r.Word(), r.Word()} })
+	s.Parts, s.Draws = readList(r, part), readList(r, draws)
+	for i := range s.Lanes {
+		lane := &s.Lanes[i]
+		lane.Epoch, lane.Parts, lane.Draws = r.Int(), readList(r, part), readList(r, draws)
+	}
+}
+
+func appendPart(b []byte, p Part) []byte {
+	return wire.AppendInt(wire.AppendInt(wire.AppendInt(wire.AppendBytes(b, p.Source), p.Samples), p.Size), p.Epoch)
+}
+
+func appendDraws(b []byte, d Draws) []byte {
+	b = wire.AppendInt(wire.AppendBytes(b, d.Mix), d.Era)
+	b = wire.AppendInt(wire.AppendInt(wire.AppendInt(b, d.Epoch), d.Start), d.Count)
+	return appendList(b, d.Parts, wire.AppendInt)
+}
+
+func appendList[E any](b []byte, list []E, appendOne func([]byte, E) []byte) []byte {
+	b = wire.AppendInt(b, len(list))
+	for _, e := range list {
+		b = appendOne(b, e)
+	}
+	return b
+}
+
+func readList[E any](r *wire.Reader, readOne func() E) (list []E) {
+	for range r.Count() {
+		list = append(list, readOne())
+	}
+	return list
 }
 
 // MarshalBinary implements [encoding.BinaryMarshaler]. The result carries a
@@ -61,7 +116,8 @@ func (s *State) UnmarshalBinary(data []byte) error {
 	if xxh3.Hash(body) != binary.LittleEndian.Uint64(sum) {
 		return errors.New("iterstate: the state is damaged: its checksum does not match")
 	}
-	if v := body[len(magic)]; v != version {
+	v := body[len(magic)]
+	if v < 1 || v > version {
 		return fmt.Errorf("iterstate: the state has format version %d, but this cairn reads %d: upgrade cairn", v, version)
 	}
 
@@ -72,13 +128,16 @@ func (s *State) UnmarshalBinary(data []byte) error {
 	}
 	decoded.LaneCount = int(r.Int())
 	for range r.Count() {
-		decoded.Lanes = append(decoded.Lanes, Lane{int(r.Int()), r.Int(), bytes.Clone(r.Bytes())})
+		decoded.Lanes = append(decoded.Lanes, Lane{Index: int(r.Int()), Samples: r.Int(), State: bytes.Clone(r.Bytes())})
 	}
 	decoded.Uneven, decoded.Ended = r.Bool(), r.Bool()
 	for range r.Count() {
 		decoded.Skips = append(decoded.Skips, Range{r.Int(), r.Int()})
 	}
 	decoded.LeftOut, decoded.Batching = r.Int(), string(r.Bytes())
+	if v >= 2 {
+		decoded.readVersion2(r)
+	}
 	if err := errors.Join(r.Finish(), decoded.check()); err != nil {
 		return fmt.Errorf("iterstate: %w", err)
 	}

@@ -60,6 +60,8 @@ func (s State) agreesWith(lead State) error {
 	switch {
 	case s.World != lead.World:
 		return fmt.Errorf("the states come from worlds of %d and of %d ranks", lead.World, s.World)
+	case s.Rules != lead.Rules:
+		return fmt.Errorf("ranks %d and %d follow the rules of different formats", lead.Rank, s.Rank)
 	case s.LaneCount != lead.LaneCount:
 		return fmt.Errorf("rank %d has %d lanes, but rank %d has %d", lead.Rank, lead.LaneCount, s.Rank, s.LaneCount)
 	case s.Uneven && s.Ended:

@@ -10,6 +10,9 @@ type Entry struct {
 	IDs []int64 `json:"ids"`
 	// Sources names each sample's part of a mix or concatenation, or is empty.
 	Sources []string `json:"sources,omitempty"`
+	// Members lists what the samples are made of: each document of a packed row, and
+	// both halves of a pair.
+	Members []Member `json:"members,omitempty"`
 	// Digests holds the user's digest of each sample, or is empty.
 	Digests []uint64 `json:"-"`
 	// Contents holds a digest of each sample's plain data, or is empty. The loader of
@@ -17,6 +20,13 @@ type Entry struct {
 	Contents []uint64 `json:"-"`
 	// State is the state just after the batch.
 	State State `json:"state"`
+}
+
+// A Member is a sample within another.
+type Member struct {
+	// Of is the index of that other in [Entry.IDs].
+	Of int `json:"of"`
+	Sample
 }
 
 // A Recorder is told about each batch before a loader hands it out. Package

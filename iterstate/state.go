@@ -26,6 +26,9 @@ type State struct {
 	World int `json:"world"`
 	// Pipeline is the fingerprint of the order.
 	Pipeline Pipeline `json:"pipeline"`
+	// Rules is the format whose rules made that order, or 0 for format 1. A loader
+	// goes on under the rules of the state that it is given.
+	Rules int `json:"rules,omitempty"`
 	// Batching describes the batch size. It may change at a restore, and matters
 	// only to ranks that go on from different steps.
 	Batching string `json:"batching,omitempty"`
@@ -44,6 +47,18 @@ type State struct {
 	Skips []Range `json:"skips,omitempty"`
 	// LeftOut counts the bad samples that the rank has left out.
 	LeftOut int64 `json:"left_out,omitempty"`
+	// Banned holds the samples that are left out of every epoch, sorted.
+	Banned []Sample `json:"banned,omitempty"`
+
+	// Parts counts the samples of an indexed source by part; see [State.Progress].
+	Parts []Part `json:"parts,omitempty"`
+	// Mixes records the parts and weights that each mix has had, in a form of the
+	// loader's own. Draws says how far the mixes of an indexed source have come.
+	Mixes string  `json:"mixes,omitempty"`
+	Draws []Draws `json:"draws,omitempty"`
+
+	// Files identifies the content of each data file. A [Recorder] is not given it.
+	Files []File `json:"files,omitempty"`
 }
 
 // A Lane is the state of one of a stream's independent iterators.
@@ -53,6 +68,36 @@ type Lane struct {
 	Samples int64 `json:"samples"`
 	// State is that of the lane's stages. It is empty at the start.
 	State []byte `json:"state"`
+	// Epoch is that of its last sample.
+	Epoch int64 `json:"epoch,omitempty"`
+	// Parts and Draws are the lane's share of those in [State].
+	Parts []Part  `json:"parts,omitempty"`
+	Draws []Draws `json:"draws,omitempty"`
+}
+
+// Draws is how far a mix has come under one set of weights.
+type Draws struct {
+	// Mix is the source name of the mix, which is empty for the outermost.
+	Mix string `json:"mix"`
+	// Era counts the accepted changes of the mix before these draws.
+	Era int `json:"era"`
+	// Epoch is that of a mix that is itself repeated. If that is indexed, the
+	// epoch began at the position Start.
+	Epoch int64 `json:"epoch,omitempty"`
+	Start int64 `json:"start,omitempty"`
+	// Count is the samples or tokens drawn in the epoch, and Parts the samples of each part.
+	Count int64   `json:"count"`
+	Parts []int64 `json:"parts"`
+}
+
+// A File identifies a data file, without its name.
+type File struct {
+	// Sum is a hash of all its content, or 0 if that has not been read yet.
+	Sum uint64 `json:"sum"`
+	// Place is a hash of where it was, and Stamp of its size and its times or ETag.
+	// While both stay the same, so does the content. A Stamp of 0 promises nothing.
+	Place uint64 `json:"place"`
+	Stamp uint64 `json:"stamp"`
 }
 
 // A Range is the positions from From up to but excluding To.

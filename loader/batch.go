@@ -28,6 +28,14 @@ type Batch[D any] struct {
 	Step int64
 	// Last is set if no batch follows.
 	Last bool
+	// Epoch counts the epochs of [Source.Repeat] that were complete before the batch, and
+	// EpochEnds is set if it completes another. The parts of a [Mix] have epochs of their own,
+	// which [iterstate.State.Progress] gives.
+	//
+	// Both are the same on all ranks, unless the samples in an epoch cannot be counted, as after a
+	// filter. An epoch then ends once all lanes of this rank are past it.
+	Epoch     int64
+	EpochEnds bool
 	// State is where the loader stands once this batch is consumed.
 	State iterstate.State
 	// Lent is set if Data must be given back, as a GPU's memory must. A run
@@ -49,7 +57,7 @@ func (b Batch[D]) Release() {
 
 // MicroBatches splits a batch for gradient accumulation, into parts of b.Micro
 // samples that share its memory. A short batch has fewer, or a short last one.
-// Only the last part has the batch's Last and Bad.
+// Only the last part has the batch's Last, EpochEnds and Bad.
 func MicroBatches[T any](b Batch[[]T]) (parts []Batch[[]T]) {
 	size := b.Micro
 	if size == 0 {
@@ -57,10 +65,10 @@ func MicroBatches[T any](b Batch[[]T]) (parts []Batch[[]T]) {
 	}
 	for lo := 0; lo < len(b.Data); lo += size {
 		hi := min(lo+size, len(b.Data))
-		part := Batch[[]T]{Data: b.Data[lo:hi:hi], IDs: within(b.IDs, lo, hi), Sources: within(b.Sources, lo, hi), Step: b.Step, State: b.State}
+		part := Batch[[]T]{Data: b.Data[lo:hi:hi], IDs: within(b.IDs, lo, hi), Sources: within(b.Sources, lo, hi), Step: b.Step, Epoch: b.Epoch, State: b.State}
 		part.Pads = len(part.Data) - len(part.IDs)
 		if hi == len(b.Data) {
-			part.Last, part.Bad = b.Last, b.Bad
+			part.Last, part.EpochEnds, part.Bad = b.Last, b.EpochEnds, b.Bad
 		}
 		parts = append(parts, part)
 	}

@@ -21,63 +21,46 @@ type BlockOptions struct {
 // ShuffleBlocks returns a stream that reads an indexed source in whole blocks,
 // in an order that seed selects, and shuffles their samples in memory. It is for
 // data in which reading one sample costs about as much as reading its block. A
-// [BatchGetter] is asked for one block at a time. There are no more lanes than blocks.
+// [BatchGetter] is asked for one block at a time, or for the part of it that a lane needs
+// for an equal share. There are no more lanes than blocks.
 func (s Source[T]) ShuffleBlocks(seed uint64, opts BlockOptions) Source[T] {
-	if err := cmp.Or(
-		s.require(s.indexed() && s.length != unbounded, "only a finite, indexed source has blocks: call ShuffleBlocks earlier"),
-		s.require(opts.Size >= 0 && opts.Window >= 0, "a block's Size (%d) and Window (%d) cannot be negative", opts.Size, opts.Window),
-		s.require(opts.Size > 0 || s.blocks != nil, "the source has no blocks of its own: set BlockOptions.Size"),
-	); err != nil {
-		return invalid[T](err)
-	}
-	cut := blockCut{size: int64(opts.Size), length: s.length}
-	if opts.Size == 0 {
-		cut.ends = slices.Compact(append([]int64{0}, s.blocks...)) // without the empty blocks
-		if err := s.require(slices.IsSorted(cut.ends) && cut.ends[len(cut.ends)-1] == s.length,
-			"the ends of the data set's blocks do not rise to its length, %d", s.length); err != nil {
+	return stage(s, outOfTurn, func(s node[T], set setting) node[T] {
+		if err := cmp.Or(
+			require(s.indexed() && s.length != unbounded, "only a finite, indexed source has blocks: call ShuffleBlocks earlier"),
+			require(opts.Size >= 0 && opts.Window >= 0, "a block's Size (%d) and Window (%d) cannot be negative", opts.Size, opts.Window),
+			require(opts.Size > 0 || s.blocks != nil, "the source has no blocks of its own: set BlockOptions.Size"),
+		); err != nil {
 			return invalid[T](err)
 		}
-	}
-	window := max(opts.Window, 1)
-	r := s.pinned().then("shuffle_blocks(seed=%d, window=%d, blocks=%d, cut=%016x)", seed, window, cut.count(), cut.hash())
-	r = r.keyedBy(blockTag, seed).uncounted().limitedTo(cut.count())
-	return Source[T]{recipe: r, open: buffered(func(sh share, saved []byte) filler[T] {
-		return &blockReader[T]{s.read, cut, sh, r.key, window, wire.NewReader(saved).Int()}
-	})}
+		cut := units{size: int64(opts.Size), length: s.length}
+		if opts.Size == 0 {
+			cut.ends = slices.Compact(append([]int64{0}, s.blocks...)) // without the empty blocks
+			if err := require(slices.IsSorted(cut.ends) && cut.ends[len(cut.ends)-1] == s.length,
+				"the ends of the data set's blocks do not rise to its length, %d", s.length); err != nil {
+				return invalid[T](err)
+			}
+		}
+		window := max(opts.Window, 1)
+		r := s.pinned().then("shuffle_blocks(seed=%d, window=%d, blocks=%d, cut=%016x)", seed, window, cut.count(), cut.hash())
+		r = r.keyedBy(blockTag, seed).rearranged().limitedTo(cut.count())
+		if set.format1 {
+			r = r.uncounted()
+		}
+		return node[T]{recipe: r, open: buffered(func(sh share, saved []byte) filler[T] {
+			b := &blockReader[T]{s.read, cut, cut.dealWhole(sh, &r.key), sh, r.key, window, wire.NewReader(saved).Int()}
+			if !sh.format1 {
+				b.hand = cut.dealEvenly(sh, &r.key, sh.repeated && sh.thinned)
+			}
+			return b
+		})}
+	})
 }
 
-// A blockCut divides data into blocks of one size, or at the given ends.
-type blockCut struct {
-	size, length int64
-	ends         []int64 // after a 0
-}
-
-func (c blockCut) count() int64 {
-	if c.size == 0 {
-		return int64(len(c.ends) - 1)
-	}
-	return (c.length + c.size - 1) / c.size
-}
-
-func (c blockCut) bounds(block int64) (start, end int64) {
-	if c.size == 0 {
-		return c.ends[block], c.ends[block+1]
-	}
-	return block * c.size, min((block+1)*c.size, c.length)
-}
-
-func (c blockCut) hash() uint64 {
-	h := keyed.Hash(uint64(c.size), uint64(c.length))
-	for _, end := range c.ends {
-		h = keyed.Hash(h, uint64(end))
-	}
-	return h
-}
-
-// A blockReader takes every Lth block of the epoch's order.
+// A blockReader reads a lane's pieces of the blocks.
 type blockReader[T any] struct {
 	read   reader[T]
-	cut    blockCut
+	blocks units
+	hand   hand
 	share  share
 	key    uint64
 	window int
@@ -85,13 +68,13 @@ type blockReader[T any] struct {
 }
 
 func (b *blockReader[T]) fill(ctx context.Context) (items []item[T], err error) {
-	order, first := keyed.Hash(b.key, uint64(b.share.origin.epoch)), b.taken
+	first := b.taken
 	for range b.window {
-		turn := b.taken*int64(b.share.count) + int64(b.share.index)
-		if turn >= b.cut.count() {
+		p, ok := b.hand(b.taken)
+		if !ok {
 			break
 		}
-		if items, err = b.appendBlock(ctx, items, keyed.Permute(order, b.cut.count(), turn)); err != nil {
+		if items, err = b.appendPiece(ctx, items, p); err != nil {
 			return nil, err
 		}
 		b.taken++
@@ -103,12 +86,15 @@ func (b *blockReader[T]) fill(ctx context.Context) (items []item[T], err error) 
 	return items, nil
 }
 
-func (b *blockReader[T]) appendBlock(ctx context.Context, items []item[T], block int64) ([]item[T], error) {
-	start, end := b.cut.bounds(block)
-	refs, values := make([]ref, end-start), make([]T, end-start)
+func (b *blockReader[T]) appendPiece(ctx context.Context, items []item[T], p piece) ([]item[T], error) {
+	if p.size() == 0 {
+		return items, nil
+	}
+	start, _ := b.blocks.bounds(p.unit)
+	refs, values := make([]ref, p.size()), make([]T, p.size())
 	for i := range refs {
 		refs[i] = b.share.origin
-		refs[i].index = start + int64(i)
+		refs[i].index = start + p.from + int64(i)
 	}
 	err := b.read(ctx, refs, values)
 	for i := range refs {

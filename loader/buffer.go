@@ -3,6 +3,7 @@ package loader
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/cairn/cairn/internal/keyed"
 	"github.com/cairn/cairn/internal/wire"
@@ -65,6 +66,10 @@ func (b *buffer[T]) next(ctx context.Context) (it item[T], err error) {
 
 func (b *buffer[T]) refill(ctx context.Context) (err error) {
 	b.items, err = b.fill(ctx)
+	if err == nil && slices.ContainsFunc(b.items, func(it item[T]) bool { return it.bad == withdrawn }) {
+		b.offset = min(b.offset, len(b.items)-1) // A FlatMap has made one of the many that it did.
+		return nil
+	}
 	if errors.Is(err, errEnd) || err == nil && (sumOf(b.items) != b.sum || b.offset >= len(b.items)) {
 		return errReplayDiffers
 	}

@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,48 +15,82 @@ import (
 // Concat returns the samples of the sources, one source after another. Only the
 // last may be endless. [Batch.Sources] names them "0", "1" and so on.
 //
-// If any is a stream, each lane moves on to the next source when its own share
-// has ended, so the sources overlap where they meet, unless there is one lane.
+// If the length of a stream is unknown, each lane moves on to the next source when its
+// own share has ended, so the sources overlap where they meet, unless there is one lane.
+//
+// A [Mix] that follows the first samples of another goes on with the parts that they
+// have in common. To change weights, [Part.Schedule] is simpler, and works for streams.
 func Concat[T any](sources ...Source[T]) Source[T] {
+	sources = slices.Clone(sources)
+	return Source[T]{func(set setting) node[T] {
+		var taken map[partID]int64
+		nodes, indexed := inputsOf(set, sources, func(i int, src Source[T], set setting) node[T] {
+			if i > 0 && !set.format1 {
+				set.taken = taken
+			}
+			s := src.node(set.within(strconv.Itoa(i)))
+			taken = s.takenAfter(set.taken)
+			return s
+		})
+		return concat(nodes, indexed, set.format1)
+	}}
+}
+
+func concat[T any](sources []node[T], indexed, format1 bool) node[T] {
 	if len(sources) == 0 {
 		return invalid[T](errors.New("there are no sources to concatenate"))
 	}
-	sources = slices.Clone(sources)
 	r := recipe{traits: named}
-	indexed := true
-	var starts []int64
+	var starts []int64 // as far as they are known
 	for i, s := range sources {
 		last := i == len(sources)-1
-		if err := s.require(last || s.length != unbounded, "source %d of a Concat is endless, so those after it would never come", i); err != nil {
+		if err := cmp.Or(
+			s.err,
+			require(last || s.length != unbounded, "source %d of a Concat is endless, so those after it would never come", i),
+			require(s.length <= math.MaxInt64-max(r.length, 0), "a Concat has too many samples"),
+		); err != nil {
 			return invalid[T](err)
-		}
-		if s.length > math.MaxInt64-max(r.length, 0) {
-			return invalid[T](errors.New("a Concat has too many samples"))
 		}
 		if r = r.with(strconv.Itoa(i), s.recipe); !last {
 			r = r.pinned()
 		}
-		starts = append(starts, r.length)
-		switch indexed = indexed && s.indexed(); {
+		inStep := r.length >= 0 && (indexed || !format1 && !s.has(rankLanes))
+		if inStep {
+			starts = append(starts, r.length)
+		}
+		switch {
 		case s.length == unbounded:
 			r.length = unbounded
-		case indexed:
+		case inStep && s.length >= 0:
 			r.length += s.length
 		default:
 			r.length = unknown
 		}
 	}
 	r = r.then("concat(sources=%d)", len(sources))
+	if len(r.mixes) > 0 {
+		r.traits |= sequenced
+	}
 
 	if !indexed {
-		return Source[T]{recipe: r, open: func(sh share, saved []byte) lane[T] {
+		return node[T]{recipe: r, open: func(sh share, saved []byte) lane[T] {
 			r := wire.NewReader(saved)
-			l := &concatLane[T]{counted[T]{n: r.Int()}, sources, sh}
+			l := &concatLane[T]{counted[T]{n: r.Int()}, sources, starts, sh}
 			l.openSource(r.Rest())
 			return l
 		}}
 	}
-	return Source[T]{recipe: r, read: func(ctx context.Context, refs []ref, out []T) error {
+	r.tally = func(n int64) (t tally) {
+		for i, s := range sources {
+			count := max(n-starts[i], 0)
+			if s.length != unbounded {
+				count = min(count, s.length)
+			}
+			t.add(strconv.Itoa(i), s.recipe, count)
+		}
+		return t
+	}
+	return node[T]{recipe: r, read: func(ctx context.Context, refs []ref, out []T) error {
 		return readRouted(ctx, readers(sources), refs, out, func(r *ref) int {
 			after, _ := slices.BinarySearch(starts, r.index+1)
 			r.index -= starts[after-1]
@@ -65,7 +100,7 @@ func Concat[T any](sources ...Source[T]) Source[T] {
 	}}
 }
 
-func readers[T any](sources []Source[T]) []reader[T] {
+func readers[T any](sources []node[T]) []reader[T] {
 	reads := make([]reader[T], len(sources))
 	for i, s := range sources {
 		reads[i] = s.read
@@ -76,12 +111,17 @@ func readers[T any](sources []Source[T]) []reader[T] {
 // A concatLane counts the sources that it has finished.
 type concatLane[T any] struct {
 	counted[T]
-	sources []Source[T]
+	sources []node[T]
+	starts  []int64
 	share   share
 }
 
 func (l *concatLane[T]) openSource(saved []byte) {
 	sh := l.share.scattered()
+	sh.fresh = false
+	if int(l.n) < len(l.starts) {
+		sh = sh.after(l.starts[l.n])
+	}
 	sh.origin.enter(fmt.Sprint(l.n), uint64(l.n))
 	l.input = l.sources[l.n].lane(sh, saved)
 }

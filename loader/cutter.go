@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -23,6 +24,8 @@ type draft[T any] struct {
 	start int64
 	after iterstate.State
 	last  bool
+	// epoch is that of its first sample, and nextEpoch that of the one after its last.
+	epoch, nextEpoch int64
 	// full is the rank's share of a full batch, and short is set if the data
 	// has ended within this one.
 	full  int
@@ -38,13 +41,23 @@ type draft[T any] struct {
 }
 
 func newDraft[T any](l layout, before iterstate.State, s span) *draft[T] {
-	return &draft[T]{start: before.Position, full: int(s.size / l.world), short: s.short}
+	d := &draft[T]{start: before.Position, full: int(s.size / l.world), short: s.short}
+	if l.period > 0 {
+		// A loader that has accepted other data skips from 0 to where it was.
+		d.epoch, d.nextEpoch = cmp.Or(before.Position, s.runs[0].From)/l.period, s.end()/l.period
+	}
+	return d
 }
 
-func newCutter[T any](src Source[T], l layout, from iterstate.State) cutter[T] {
+// endsEpoch also holds for a last batch whose tail is dropped, but not for one that Take has cut short.
+func (d *draft[T]) endsEpoch(l layout) bool {
+	return d.nextEpoch > d.epoch || d.last && (l.period == 0 || l.length%l.period == 0)
+}
+
+func newCutter[T any](src node[T], l layout, from iterstate.State) cutter[T] {
 	switch {
 	case src.indexed():
-		return &indexedCutter[T]{src.read, l, from}
+		return &indexedCutter[T]{src.read, l, from, newBookkeeper(src.recipe, from), len(src.mixes) > 0}
 	case l.length == unknown:
 		return &lookahead[T]{cutter: newStreamCutter(src, l, from)}
 	default:
@@ -56,6 +69,9 @@ type indexedCutter[T any] struct {
 	read reader[T]
 	layout
 	state iterstate.State
+	books *bookkeeper // nil unless the source has parts
+	// mixed is set if its epochs may differ in length.
+	mixed bool
 }
 
 func (c *indexedCutter[T]) cut(context.Context, runner) (*draft[T], error) {
@@ -65,6 +81,12 @@ func (c *indexedCutter[T]) cut(context.Context, runner) (*draft[T], error) {
 	}
 	d := newDraft[T](c.layout, c.state, s)
 	c.state = advanced(c.state, s.end())
+	if c.books != nil {
+		before := c.books.epoch
+		if c.books.update(&c.state); c.mixed {
+			d.epoch, d.nextEpoch = before, c.books.epoch
+		}
+	}
 	d.after, d.last = c.state, len(c.next(c.state).runs) == 0
 
 	d.refs = make([]ref, 0, min(s.size, s.end()-d.start)/c.world+1)

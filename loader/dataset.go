@@ -7,6 +7,8 @@ import (
 
 	"github.com/cairn/cairn/internal/digest"
 	"github.com/cairn/cairn/internal/owndata"
+	"github.com/cairn/cairn/internal/pipeline"
+	"github.com/cairn/cairn/iterstate"
 
 	"github.com/cairn/cairn/internal/foreign"
 )
@@ -50,7 +52,7 @@ type Blocked interface {
 // does not know its length.
 func From[T any](data Dataset[T]) Source[T] {
 	if data == nil {
-		return invalid[T](errors.New("the data set is nil"))
+		return fixed(invalid[T](errors.New("the data set is nil")))
 	}
 	facts, own := owndata.Of(data)
 	r := recipe{length: data.Len(), sampleBytes: facts.SampleBytes}
@@ -60,18 +62,18 @@ func From[T any](data Dataset[T]) Source[T] {
 	if r.sampleBytes == 0 {
 		r.traits |= unsized
 	}
+	var fingerprint string
+	if f, ok := data.(Fingerprinter); ok {
+		fingerprint = ", " + f.Fingerprint()
+	}
 	if sharded, ok := data.(Sharded[T]); ok && r.length < 0 {
-		return fromShards(sharded, r.traits)
+		return fromShards(sharded, r, fingerprint, facts.Bulky)
 	}
 	r.pool = r.length
 	if r.length < 0 {
-		return invalid[T](fmt.Errorf("the data set's length is %d", r.length))
+		return fixed(invalid[T](fmt.Errorf("the data set's length is %d", r.length)))
 	}
-	if f, ok := data.(Fingerprinter); ok {
-		r = r.then("data(samples=%d, %s)", r.length, f.Fingerprint())
-	} else {
-		r = r.then("data(samples=%d)", r.length)
-	}
+	r = r.then("data(samples=%d%s)", r.length, fingerprint)
 	if b, ok := data.(Blocked); ok {
 		r.blocks = b.BlockEnds()
 	}
@@ -80,21 +82,29 @@ func From[T any](data Dataset[T]) Source[T] {
 	if batched {
 		r.traits |= batchReads
 	}
-	return Source[T]{recipe: r, read: func(ctx context.Context, refs []ref, out []T) error {
+	read := func(ctx context.Context, refs []ref, out []T, bans []iterstate.Sample) error {
+		whole := true
 		for i := range refs {
-			refs[i].id = refs[i].index
+			r := &refs[i]
+			// A lane bans a sample only as that leaves it, so that its buffers stay as they were.
+			if r.id = r.index; len(bans) > 0 && r.position != unplaced && isBanned(bans, r.name()) {
+				r.bad, whole = banned, false
+			}
 		}
 		// The samples of a lane go separate ways, so one must not keep the others alive.
 		if reserve != nil && len(refs) > 0 && refs[0].position != unplaced {
 			reserve(out)
 		}
-		if batched && getBatch(ctx, batches, refs, out) == nil {
+		if batched && whole && getBatch(ctx, batches, refs, out) == nil {
 			return nil
 		}
 		return each(ctx, refs, func(i int) (err error) {
 			out[i], err = data.Get(ctx, refs[i].id)
 			return err
 		})
+	}
+	return Source[T]{func(set setting) node[T] {
+		return node[T]{recipe: r, read: func(ctx context.Context, refs []ref, out []T) error { return read(ctx, refs, out, set.banned) }}
 	}}
 }
 
@@ -110,7 +120,7 @@ func getBatch[T any](ctx context.Context, data BatchGetter[T], refs []ref, out [
 }
 
 // FromSlice returns the elements of rows, in order. It does not copy them, and
-// takes its fingerprint from the content of up to 4,096.
+// takes its fingerprint from the content of all.
 func FromSlice[T any](rows []T) Source[T] { return From[T](slice[T](rows)) }
 
 type slice[T any] []T
@@ -119,4 +129,6 @@ func (s slice[T]) Len() int64 { return int64(len(s)) }
 
 func (s slice[T]) Get(_ context.Context, i int64) (T, error) { return s[i], nil }
 
-func (s slice[T]) Fingerprint() string { return fmt.Sprintf("content=%016x", digest.Of(s)) }
+func (s slice[T]) Fingerprint() string {
+	return fmt.Sprintf("content=%016x", digest.Of(s)) + pipeline.All(digest.All(s))
+}

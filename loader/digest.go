@@ -6,25 +6,27 @@ import "context"
 // a run replays steps after a resume it compares them, as it does by
 // itself with plain data. It is for samples whose content lies behind pointers.
 func (s Source[T]) Digest(digest func(T) uint64) Source[T] {
-	if err := s.require(digest != nil, "the function for Digest is nil"); err != nil {
-		return invalid[T](err)
-	}
-	r := s.callingUser()
-	r.traits |= digested
-	if !s.indexed() {
-		return Source[T]{recipe: r, open: func(sh share, saved []byte) lane[T] {
-			return digestLane[T]{s.open(sh, saved), digest}
-		}}
-	}
-	return Source[T]{recipe: r, read: func(ctx context.Context, refs []ref, out []T) error {
-		if err := s.read(ctx, refs, out); err != nil {
-			return err
+	return stage(s, asIs, func(s node[T], _ setting) node[T] {
+		if err := require(digest != nil, "the function for Digest is nil"); err != nil {
+			return invalid[T](err)
 		}
-		return each(ctx, refs, func(i int) error {
-			refs[i].digest = digest(out[i])
-			return nil
-		})
-	}}
+		r := s.callingUser()
+		r.traits |= digested
+		if !s.indexed() {
+			return node[T]{recipe: r, open: func(sh share, saved []byte) lane[T] {
+				return digestLane[T]{s.open(sh, saved), digest}
+			}}
+		}
+		return node[T]{recipe: r, read: func(ctx context.Context, refs []ref, out []T) error {
+			if err := s.read(ctx, refs, out); err != nil {
+				return err
+			}
+			return each(ctx, refs, func(i int) error {
+				refs[i].digest = digest(out[i])
+				return nil
+			})
+		}}
+	})
 }
 
 // A digestLane adds nothing to the state, so Digest may come and go.

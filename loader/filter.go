@@ -9,25 +9,28 @@ import (
 // Filter returns a stream of the samples that keep accepts. With several workers
 // keep is called concurrently.
 func (s Source[T]) Filter(keep func(T) bool) Source[T] {
-	if err := s.require(keep != nil, "the function for Filter is nil"); err != nil {
-		return invalid[T](err)
-	}
-	return filtered(s, s.then("filter").callingUser(), func(ctx context.Context, it *item[T], _ share) (kept bool, err error) {
-		if err = it.force(ctx); err == nil {
-			err = it.try(ctx, func() error { kept = keep(it.value); return nil })
+	return stage(s, inLanes, func(s node[T], _ setting) node[T] {
+		if err := require(keep != nil, "the function for Filter is nil"); err != nil {
+			return invalid[T](err)
 		}
-		return kept || it.bad != nil, err
+		return filtered(s, s.then("filter").callingUser(), func(ctx context.Context, it *item[T], _ share) (kept bool, err error) {
+			if err = it.force(ctx); err == nil {
+				err = it.try(ctx, func() error { kept = keep(it.value); return nil })
+			}
+			return kept || it.bad != nil, err
+		})
 	})
 }
 
-func filtered[T any](src Source[T], r recipe, keep func(context.Context, *item[T], share) (bool, error)) Source[T] {
+func filtered[T any](src node[T], r recipe, keep func(context.Context, *item[T], share) (bool, error)) node[T] {
 	// Data that is repeated forever has been seen often enough at some point.
 	patience := int64(math.MaxInt64)
 	if r.length == unbounded && !r.has(userStream) {
 		patience = max(32*min(r.pool, math.MaxInt32), 1<<20)
 	}
-	return Source[T]{recipe: r.uncounted(), open: func(sh share, saved []byte) lane[T] {
-		return filterLane[T]{src.lane(sh, saved), sh, keep, patience}
+	r.sizes = nil
+	return node[T]{recipe: r.uncounted(), open: func(sh share, saved []byte) lane[T] {
+		return filterLane[T]{src.lane(sh.thinning(noReplay), saved), sh, keep, patience}
 	}}
 }
 

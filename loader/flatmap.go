@@ -10,13 +10,16 @@ import (
 // have the id of their sample. All that [Map] says of f holds; in particular, a
 // resume calls it again for a sample whose results were only partly consumed.
 func FlatMap[T, U any](src Source[T], f func(Sample, T) ([]U, error)) Source[U] {
-	if err := src.require(f != nil, "the function for FlatMap is nil"); err != nil {
-		return invalid[U](err)
-	}
-	r := src.then("flat_map").keyedBy(flatMapTag, 0).uncounted().callingUser()
-	return Source[U]{recipe: r, open: buffered(func(sh share, saved []byte) filler[U] {
-		return &flatMapper[T, U]{openCounted(src, sh, saved), sh.key(r.key), f}
-	})}
+	return stage(src, inLanes, func(src node[T], _ setting) node[U] {
+		if err := require(f != nil, "the function for FlatMap is nil"); err != nil {
+			return invalid[U](err)
+		}
+		r := src.then("flat_map").keyedBy(flatMapTag, 0).uncounted().callingUser()
+		r.sizes = nil
+		return node[U]{recipe: r, open: buffered(func(sh share, saved []byte) filler[U] {
+			return &flatMapper[T, U]{openCounted(src, sh.thinning(replayOne), saved), sh.key(r.key), f}
+		})}
+	})
 }
 
 type flatMapper[T, U any] struct {

@@ -70,24 +70,24 @@ type StreamOptions struct {
 // within its share, times Count, plus Index.
 func FromIterator[T any](open func(ctx context.Context, share Share, state []byte) (Iterator[T], error), opts StreamOptions) Source[T] {
 	if open == nil {
-		return invalid[T](errors.New("the function for FromIterator is nil"))
+		return fixed(invalid[T](errors.New("the function for FromIterator is nil")))
 	}
 	return fromIterator("iterator", open, opts)
 }
 
 func fromIterator[T any](kind string, open func(context.Context, Share, []byte) (Iterator[T], error), opts StreamOptions) Source[T] {
 	if opts.Sharing < Unshared || opts.Sharing > ByRank {
-		return invalid[T](fmt.Errorf("%d is not a Sharing", opts.Sharing))
+		return fixed(invalid[T](fmt.Errorf("%d is not a Sharing", opts.Sharing)))
 	}
 	r := recipe{length: unknown, traits: userStream | callsUser | anonymous | [...]traits{oneLane, 0, rankLanes}[opts.Sharing]}.limitedTo(int64(opts.Shards))
 	r = r.then("%s(%q, %s)", kind, opts.Fingerprint, [...]string{"unshared", "by lane", "by rank"}[opts.Sharing])
 	if opts.Endless {
 		r.length = unbounded
 	}
-	return Source[T]{recipe: r, open: func(sh share, saved []byte) lane[T] {
+	return fixed(node[T]{recipe: r, open: func(sh share, saved []byte) lane[T] {
 		r := wire.NewReader(saved)
 		return &iteratorLane[T]{open: open, share: sh, endless: opts.Endless, n: r.Int(), state: r.Rest()}
-	}}
+	}})
 }
 
 type iteratorLane[T any] struct {

@@ -51,17 +51,19 @@ type assembler[T, D any] struct {
 }
 
 func (a *assembler[T, D]) begin(l layout, from iterstate.State) pass[D] {
-	c := newCutter(a.src, l, from)
+	set, _ := settingOf(from) // The loader has checked it.
+	src := a.src.node(set)
+	c := newCutter(src, l, from)
 	return pass[D]{close: c.close, next: func(ctx context.Context, run runner) (*job[D], error) {
 		d, err := c.cut(ctx, run)
 		if err != nil {
 			return nil, err
 		}
-		return a.job(l, d), nil
+		return a.job(l, src.traits, d), nil
 	}}
 }
 
-func (a *assembler[T, D]) job(l layout, d *draft[T]) *job[D] {
+func (a *assembler[T, D]) job(l layout, t traits, d *draft[T]) *job[D] {
 	var released D
 	var reused bool
 	select {
@@ -80,13 +82,14 @@ func (a *assembler[T, D]) job(l layout, d *draft[T]) *job[D] {
 	j.finish = func() error {
 		b := &j.batch
 		var kept []T
-		kept, b.Bad, j.entry = a.sift(d, samples)
+		kept, b.Bad, j.entry = sift(t, d, samples)
 		if l.witnessed {
 			j.entry.Contents = contents(kept)
 		}
 		b.IDs, b.Sources = slices.Clone(j.entry.IDs), slices.Clone(j.entry.Sources)
 		b.Step, b.Last, b.Micro = d.after.Step, d.last, l.schedule.Micro
-		if l.tail == PadTail && (d.short || d.thinned || len(b.Bad) > 0) {
+		b.Epoch, b.EpochEnds = d.epoch, d.endsEpoch(l)
+		if l.tail == PadTail && (d.short || d.thinned || len(kept) < len(samples)) {
 			b.Pads = max(d.full-len(kept), 0)
 			kept = append(kept, slices.Repeat([]T{filling(d, samples, kept)}, b.Pads)...)
 		}
@@ -117,7 +120,7 @@ func contents[T any](samples []T) []uint64 {
 }
 
 // sift moves the good samples to the front, and describes them.
-func (a *assembler[T, D]) sift(d *draft[T], samples []T) (kept []T, bad []*SampleError, e iterstate.Entry) {
+func sift[T any](t traits, d *draft[T], samples []T) (kept []T, bad []*SampleError, e iterstate.Entry) {
 	n := len(samples)
 	e = iterstate.Entry{Start: d.start, State: d.after, Positions: make([]int64, 0, n), IDs: make([]int64, 0, n)}
 	if kept = samples[:0]; d.spare {
@@ -125,16 +128,24 @@ func (a *assembler[T, D]) sift(d *draft[T], samples []T) (kept []T, bad []*Sampl
 	}
 	for i := range d.refs {
 		r := &d.refs[i]
+		if r.bad == banned {
+			continue
+		}
 		if r.bad != nil {
 			r.bad.Position = r.position
 			bad = append(bad, r.bad)
 			continue
 		}
+		if r.members != nil {
+			for _, m := range *r.members {
+				e.Members = append(e.Members, iterstate.Member{Of: len(kept), Sample: m.Sample})
+			}
+		}
 		kept, e.Positions, e.IDs = append(kept, samples[i]), append(e.Positions, r.position), append(e.IDs, r.id)
-		if a.src.has(named) {
+		if t.has(named) {
 			e.Sources = append(e.Sources, r.source)
 		}
-		if a.src.has(digested) {
+		if t.has(digested) {
 			e.Digests = append(e.Digests, r.digest)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/cairn/cairn/internal/keyed"
 	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/iterstate"
 )
 
 // errEnd is the end of a lane or of the batches. It never reaches a user.
@@ -30,12 +31,56 @@ type share struct {
 	// scatter asks indexed data to vary which lane gets which sample. Under a
 	// plain i mod L, a pattern in the data can starve a lane of what it needs.
 	scatter bool
+	// format1 is set if the state was made under the rules of that format.
+	format1 bool
 	// repeated is set if an empty share would be drawn again and again.
 	repeated bool
+	// thinned is set if a later stage changes the number of samples, so that shares
+	// should be alike rather than equally long.
+	thinned bool
+	replay  replay
+	// draws is where the lane's mixes note how far they have come.
+	draws *drawLog
+	// fresh has mixes begin at those draws, since the lane has no state of its own.
+	fresh bool
+	// seam, unless it is 0, is where an indexed source was left for lanes.
+	seam int64
 	// shardOrder, if set, is the key by which shards are shuffled.
 	shardOrder *uint64
 	// origin is what the refs of its samples start from.
 	origin ref
+}
+
+// A replay says what the later stages of a lane read again after a restore.
+type replay int
+
+const (
+	noReplay   replay = iota
+	replayOne         // one sample
+	replayMany        // a known number
+	replayAny         // as many as it takes, which depends on their content
+)
+
+// thinning returns the share for the input of a stage that changes the number of samples.
+func (sh share) thinning(own replay) share {
+	if sh.replay != noReplay {
+		own = replayAny
+	}
+	sh.thinned, sh.replay = true, own
+	return sh
+}
+
+// quota returns how many of the first n positions are the share's.
+func (sh share) quota(n int64) int64 {
+	_, count := residues(iterstate.Range{To: n}, int64(sh.index), int64(sh.count))
+	return count
+}
+
+// after returns the lane's share of a source that begins at a position.
+func (sh share) after(position int64) share {
+	sh.index = (sh.index + sh.count - int(position%int64(sh.count))) % sh.count
+	sh.seam = max(sh.seam-position, 0)
+	return sh
 }
 
 // key returns a key of the share's own for a stage, in this epoch.
@@ -78,7 +123,7 @@ func nextValue[T any](ctx context.Context, l lane[T]) (item[T], error) {
 }
 
 // lane opens a share of the source, whether it is a stream or not.
-func (s Source[T]) lane(sh share, saved []byte) lane[T] {
+func (s node[T]) lane(sh share, saved []byte) lane[T] {
 	if !s.indexed() {
 		return s.open(sh, saved)
 	}
@@ -91,7 +136,7 @@ const readAhead = 32
 
 // An indexedLane takes one sample from each round of L consecutive ones.
 type indexedLane[T any] struct {
-	src Source[T]
+	src node[T]
 	share
 	round  int64
 	refs   []ref // read but not yet yielded
@@ -117,7 +162,7 @@ func (l *indexedLane[T]) fill(ctx context.Context) error {
 	l.refs = make([]ref, 0, rounds)
 	for round := l.round; round < l.round+rounds; round++ {
 		turn := uint64(l.index)
-		if l.scatter {
+		if l.scatter && !l.straddles(round) {
 			turn += keyed.Hash(shareTag, uint64(l.origin.epoch), uint64(round)) % uint64(l.count)
 		}
 		r := l.origin
@@ -132,9 +177,34 @@ func (l *indexedLane[T]) fill(ctx context.Context) error {
 	return l.src.read(ctx, l.refs, l.values)
 }
 
+// straddles reports whether an epoch ends within a round, or a seam lies there. Its
+// samples must then keep their positions.
+func (l *indexedLane[T]) straddles(round int64) bool {
+	first, last := round*int64(l.count), (round+1)*int64(l.count)-1
+	if first < l.seam && l.seam <= last {
+		return true
+	}
+	size := l.src.epochSize()
+	return !l.format1 && !l.thinned && (size > 0 && first/size != last/size || l.src.length >= 0 && last >= l.src.length)
+}
+
 func (l *indexedLane[T]) save(b []byte) ([]byte, error) { return wire.AppendInt(b, l.round), nil }
 
 func (l *indexedLane[T]) close() error { return nil }
+
+// discard passes over the next n samples of a lane.
+func discard[T any](ctx context.Context, l lane[T], n int64) error {
+	if indexed, ok := l.(*indexedLane[T]); ok && n > 0 {
+		indexed.round, indexed.refs = indexed.round+n, nil
+		return nil
+	}
+	for range n {
+		if _, err := l.next(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // counted is the part of a stage that has one input and one counter.
 type counted[T any] struct {
@@ -142,7 +212,7 @@ type counted[T any] struct {
 	n     int64
 }
 
-func openCounted[T any](src Source[T], sh share, saved []byte) counted[T] {
+func openCounted[T any](src node[T], sh share, saved []byte) counted[T] {
 	r := wire.NewReader(saved)
 	n := r.Int()
 	return counted[T]{src.lane(sh, r.Rest()), n}

@@ -24,7 +24,8 @@ type layout struct {
 	rank, world int64
 	tail        Tail
 	length      int64
-	lanes       int // 0 for an indexed source
+	period      int64 // the samples in an epoch, or 0
+	lanes       int   // 0 for an indexed source
 	uneven      bool
 	origin      ref // of every sample
 	// In a run, witnessed has the content of each sample digested, and omitted holds
@@ -33,7 +34,7 @@ type layout struct {
 	omitted   finished.Set
 }
 
-func newLayout(o Options, r recipe, stream bool) (layout, error) {
+func newLayout(o Options, r recipe) (layout, error) {
 	world := cmp.Or(o.World, 1)
 	l := layout{
 		schedule: cmp.Or(o.Schedule, batching.Schedule{Final: cmp.Or(o.Batch, world)}),
@@ -41,6 +42,7 @@ func newLayout(o Options, r recipe, stream bool) (layout, error) {
 		world:    int64(world),
 		tail:     o.Tail,
 		length:   r.length,
+		period:   r.epochSize(),
 		uneven:   r.length == unknown && world > 1,
 		origin:   ref{position: unplaced, salt: o.Seed, lenient: o.MaxBad > 0},
 	}
@@ -56,7 +58,7 @@ func newLayout(o Options, r recipe, stream bool) (layout, error) {
 		}
 	}
 	switch {
-	case !stream:
+	case !r.has(streamed):
 	case r.has(rankLanes) && r.has(oneLane) && world > 1:
 		return l, errors.New("a stream that is split by rank cannot be combined with an unshared one, or pass a Take or Zip that needs one lane")
 	case r.has(rankLanes):

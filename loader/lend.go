@@ -52,8 +52,8 @@ func successor[A, B any](l *Loader[A], lend func(context.Context, Batch[A]) (Loa
 		return nil, errors.New("loader: its batches are lent already")
 	}
 	out := &Loader[B]{
-		recipe: l.recipe, stream: l.stream, batched: l.batched, lends: true, testify: l.testify,
-		opts: l.opts, layout: l.layout, start: l.start, skips: l.skips, handedOut: l.handedOut,
+		recipe: l.recipe, describe: l.describe, batched: l.batched, lends: true, testify: l.testify,
+		opts: l.opts, layout: l.layout, start: l.start, skips: l.skips, bans: l.bans, handedOut: l.handedOut,
 	}
 	out.opts.Prefetch = max(out.opts.Prefetch, 1)
 	out.activate()
@@ -89,7 +89,7 @@ func lentJob[A, B any](ctx context.Context, inner *job[A], lend func(context.Con
 		j.entry, j.collated = inner.entry, inner.collated
 		j.batch = Batch[B]{
 			Data: lent.Data, IDs: b.IDs, Sources: b.Sources, Pads: b.Pads, Bad: b.Bad, Micro: b.Micro,
-			Step: b.Step, Last: b.Last, Lent: true,
+			Step: b.Step, Last: b.Last, Epoch: b.Epoch, EpochEnds: b.EpochEnds, Lent: true,
 		}
 		j.debt = &debt{deliver: lent.Deliver, release: sync.OnceFunc(func() {
 			if lent.Release != nil {

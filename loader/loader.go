@@ -11,7 +11,7 @@
 // A source begins with [From], [FromSlice], [FromIterator] or [FromSeq]. A stage
 // that keeps the type of the samples is a method, such as [Source.Shuffle],
 // [Source.Repeat] or [Source.Filter]. One that changes it, or takes several sources,
-// is a function: [Map], [FlatMap], [Pack], [Mix], [Concat] and [Zip]. Then [New]
+// is a function: [Map], [FlatMap], [Pack], [Mix], [MixTokens], [Concat] and [Zip]. Then [New]
 // makes batches that are slices, [NewCollated] batches of a type of your own, and
 // [NewBatched] passes on those that a source has made itself.
 //
@@ -39,27 +39,28 @@ import (
 // that Stats never waits, and that Close interrupts a Next that is waiting.
 type Loader[D any] struct {
 	hostSocket
-	recipe          recipe
-	stream, batched bool
-	lends           bool
-	begin           beginner[D]
-	testify         func(context.Context, layout, iterstate.State) (testimony, error)
-	lent            ledger // of the batches handed out
-	counters        counters
+	batched, lends bool
+	describe       func(setting) recipe
+	begin          beginner[D]
+	testify        func(context.Context, layout, iterstate.State) (testimony, error)
+	lent           ledger // of the batches handed out
+	counters       counters
 	// life ends with Close.
 	life context.Context
 	kill context.CancelFunc
 
 	mu         sync.Mutex
 	opts       Options
+	recipe     recipe // under the state
 	layout     layout
 	start      iterstate.State
 	state      iterstate.State
-	skips      []iterstate.Range // that the user asked this loader for
-	handedOut  iterstate.Entry   // the batch that led to state; zero if none did
-	testimony  testimony         // of the last batch with contents
-	fetcher    fetcher[D]        // nil unless a pass is under way
-	prefetched *ledger           // of that pass
+	skips      []iterstate.Range  // that the user asked this loader for
+	bans       []iterstate.Sample // likewise
+	handedOut  iterstate.Entry    // the batch that led to state; zero if none did
+	testimony  testimony          // of the last batch with contents
+	fetcher    fetcher[D]         // nil unless a pass is under way
+	prefetched *ledger            // of that pass
 
 	// exiting counts the goroutines of all fetchers, also of those stopped.
 	// closeErr, which they write, may be read once it is zero.

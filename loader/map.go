@@ -50,30 +50,32 @@ func (s Sample) Rand() *rand.Rand {
 // A run refuses to resume if f has come to give other results. For a loader that
 // works alone, change [Options.Version] when f changes.
 func Map[T, U any](src Source[T], f func(Sample, T) (U, error)) Source[U] {
-	if err := src.require(f != nil, "the function for Map is nil"); err != nil {
-		return invalid[U](err)
-	}
-	r := src.then("map").keyedBy(mapTag, 0).callingUser()
-	r.blocks = src.blocks
-	if !src.indexed() {
-		return Source[U]{recipe: r, open: func(sh share, saved []byte) lane[U] {
-			return &mapLane[T, U]{openCounted(src, sh, saved), sh.key(r.key), f}
+	return stage(src, asIs, func(src node[T], _ setting) node[U] {
+		if err := require(f != nil, "the function for Map is nil"); err != nil {
+			return invalid[U](err)
+		}
+		r := src.then("map").keyedBy(mapTag, 0).callingUser()
+		r.blocks = src.blocks
+		if !src.indexed() {
+			return node[U]{recipe: r, open: func(sh share, saved []byte) lane[U] {
+				return &mapLane[T, U]{openCounted(src, sh, saved), sh.key(r.key), f}
+			}}
+		}
+		return node[U]{recipe: r, read: func(ctx context.Context, refs []ref, out []U) error {
+			generators := make([]generator, len(refs))
+			for i := range refs {
+				generators[i].seed = keyed.Hash(r.key, refs[i].salt, uint64(refs[i].epoch), uint64(refs[i].index))
+			}
+			in := make([]T, len(refs))
+			if err := src.read(ctx, refs, in); err != nil {
+				return err
+			}
+			return each(ctx, refs, func(i int) (err error) {
+				out[i], err = f(refs[i].sample(&generators[i]), in[i])
+				return err
+			})
 		}}
-	}
-	return Source[U]{recipe: r, read: func(ctx context.Context, refs []ref, out []U) error {
-		generators := make([]generator, len(refs))
-		for i := range refs {
-			generators[i].seed = keyed.Hash(r.key, refs[i].salt, uint64(refs[i].epoch), uint64(refs[i].index))
-		}
-		in := make([]T, len(refs))
-		if err := src.read(ctx, refs, in); err != nil {
-			return err
-		}
-		return each(ctx, refs, func(i int) (err error) {
-			out[i], err = f(refs[i].sample(&generators[i]), in[i])
-			return err
-		})
-	}}
+	})
 }
 
 type mapLane[T, U any] struct {

@@ -2,7 +2,6 @@ package loader
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/cairn/cairn/batching"
 )
@@ -30,7 +29,6 @@ func NewCollated[T, D any](src Source[T], opts Options, collate func(released D,
 	if collate == nil {
 		return nil, errors.New("loader: the function for NewCollated is nil")
 	}
-	src.recipe = src.callingUser()
 	return newLoader(opts, false, &assembler[T, D]{src: src, buffer: fresh[T, D], collate: collate, collatesByUser: true})
 }
 
@@ -55,12 +53,17 @@ func NewBatched[D any](src Source[D], opts Options) (*Loader[D], error) {
 func fresh[T, D any](_ D, n int) []T { return make([]T, n) }
 
 func newLoader[T, D any](opts Options, batched bool, a *assembler[T, D]) (*Loader[D], error) {
-	if err := a.src.check(); err != nil {
-		return nil, fmt.Errorf("loader: %w", err)
-	}
-	l := &Loader[D]{recipe: a.src.recipe, stream: !a.src.indexed(), batched: batched, begin: a.begin, testify: a.testify}
-	if opts.Recorder != nil || opts.OnFetch != nil {
-		l.recipe = l.recipe.callingUser()
+	l := &Loader[D]{batched: batched, begin: a.begin, testify: a.testify}
+	byUser := a.collatesByUser || opts.Recorder != nil || opts.OnFetch != nil
+	l.describe = func(set setting) recipe {
+		s := a.src.node(set)
+		if !s.indexed() {
+			s.traits |= streamed
+		}
+		if byUser {
+			return s.callingUser()
+		}
+		return s.recipe
 	}
 	if err := l.configure(opts); err != nil {
 		return nil, err

@@ -41,7 +41,7 @@ func (l *Loader[D]) pace() pace {
 		return pace{workers: 1, depth: 2, stride: 1}
 	}
 	p := pace{workers: min(runtime.GOMAXPROCS(0), maxOwnWorkers), depth: 2, stride: 1}
-	if l.stream {
+	if l.recipe.has(streamed) {
 		return p
 	}
 	samples := max(int64(l.layout.schedule.Final)/l.layout.world, 1)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cairn/cairn/internal/keyed"
 	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/iterstate"
 )
 
 // PackOptions configure [Pack].
@@ -28,6 +29,8 @@ type Row[E any] struct {
 	Bounds []int
 	// IDs holds the id of each document. The first is the row's own.
 	IDs []int64
+	// Sources holds the source of each, as in [Batch.Sources].
+	Sources []string
 	// Offset is how many tokens of the first document are in earlier rows.
 	Offset int
 }
@@ -36,17 +39,19 @@ type Row[E any] struct {
 // Empty documents are passed over, and no separator is added. Each lane packs
 // its own share, and pads its last row.
 func Pack[E any](src Source[[]E], opts PackOptions) Source[Row[E]] {
-	if err := src.require(opts.Length > 0, "cannot pack rows of %d tokens", opts.Length); err != nil {
-		return invalid[Row[E]](err)
-	}
-	r := src.pinned().then("pack(length=%d, whole=%t)", opts.Length, opts.Whole).uncounted()
-	r.traits |= anonymous
-	return Source[Row[E]]{recipe: r, open: buffered(func(sh share, saved []byte) filler[Row[E]] {
-		r := wire.NewReader(saved)
-		p := &packer[E]{PackOptions: opts, used: int(r.Int()), before: r.Rest()}
-		p.input = src.lane(sh, p.before)
-		return p
-	})}
+	return stage(src, inLanes, func(src node[[]E], set setting) node[Row[E]] {
+		if err := require(opts.Length > 0, "cannot pack rows of %d tokens", opts.Length); err != nil {
+			return invalid[Row[E]](err)
+		}
+		r := src.pinned().then("pack(length=%d, whole=%t)", opts.Length, opts.Whole).uncounted()
+		r.traits |= anonymous
+		return node[Row[E]]{recipe: r, open: buffered(func(sh share, saved []byte) filler[Row[E]] {
+			r := wire.NewReader(saved)
+			p := &packer[E]{PackOptions: opts, used: int(r.Int()), before: r.Rest(), named: src.has(named), banned: set.banned}
+			p.replayed, p.input = sh.replay != noReplay, src.lane(sh.thinning(replayOne), p.before)
+			return p
+		})}
+	})
 }
 
 // A packer may hold a document that the last row had no room for. Its state is
@@ -57,12 +62,17 @@ type packer[E any] struct {
 	held   *item[[]E] // nil after a restore, until it is read again
 	before []byte
 	used   int
+	named  bool
+	// Banned documents are passed over. If a later buffer may ask for the same rows as
+	// before the ban, they are packed as they were, and leave padding.
+	banned   []iterstate.Sample
+	replayed bool
 }
 
 // fill returns the bad samples that it meets, and then one row.
 func (p *packer[E]) fill(ctx context.Context) (items []item[Row[E]], err error) {
-	out := item[Row[E]]{value: Row[E]{Tokens: make([]E, p.Length), Bounds: []int{0}, Offset: p.used}}
-	row := &out.value
+	out := item[Row[E]]{value: Row[E]{Tokens: make([]E, p.Length), Bounds: []int{0}}}
+	row, members := &out.value, new([]member)
 	for filled := 0; filled < p.Length; {
 		doc, err := p.document(ctx)
 		if errors.Is(err, errEnd) && filled > 0 {
@@ -82,19 +92,41 @@ func (p *packer[E]) fill(ctx context.Context) (items []item[Row[E]], err error) 
 			break
 		}
 
-		if n := copy(row.Tokens[filled:], doc.value[p.used:]); n > 0 {
+		if tokens := doc.value[p.used:min(len(doc.value), p.used+p.Length-filled)]; len(tokens) > 0 {
 			if filled == 0 {
 				out.ref = doc.ref
 			}
-			filled, p.used = filled+n, p.used+n
-			row.Bounds, row.IDs = append(row.Bounds, filled), append(row.IDs, doc.id)
-			out.digest = keyed.Hash(out.digest, doc.digest)
+			if !isBanned(p.banned, doc.name()) {
+				p.add(&out, members, doc, tokens)
+			}
+			filled, p.used = filled+len(tokens), p.used+len(tokens)
 		}
 		if p.used == len(doc.value) {
 			p.held, p.used = nil, 0
 		}
 	}
+	if out.members = members; len(row.IDs) == 0 {
+		out.bad = banned
+	}
 	return append(items, out), nil
+}
+
+// add appends tokens of a document to a row.
+func (p *packer[E]) add(out *item[Row[E]], members *[]member, doc *item[[]E], tokens []E) {
+	row := &out.value
+	if len(row.IDs) == 0 {
+		row.Offset = p.used
+	}
+	end := row.Bounds[len(row.IDs)]
+	row.Bounds, row.IDs = append(row.Bounds, end+copy(row.Tokens[end:], tokens)), append(row.IDs, doc.id)
+	if p.named {
+		row.Sources = append(row.Sources, doc.source)
+	}
+	for _, m := range doc.all() {
+		m.continued = m.continued || p.used > 0
+		*members = append(*members, m)
+	}
+	out.digest = keyed.Hash(out.digest, doc.digest)
 }
 
 // document returns the document in hand, or takes the next.
@@ -102,10 +134,7 @@ func (p *packer[E]) document(ctx context.Context) (_ *item[[]E], err error) {
 	if p.held != nil {
 		return p.held, nil
 	}
-	if p.before, err = p.input.save(nil); err != nil {
-		return nil, err
-	}
-	doc, err := nextValue(ctx, p.input)
+	doc, err := p.nextDocument(ctx)
 	switch {
 	case p.used > 0 && (errors.Is(err, errEnd) || err == nil && (doc.bad != nil || len(doc.value) <= p.used)):
 		err = errReplayDiffers
@@ -116,6 +145,21 @@ func (p *packer[E]) document(ctx context.Context) (_ *item[[]E], err error) {
 		p.held = &doc
 	}
 	return p.held, err
+}
+
+func (p *packer[E]) nextDocument(ctx context.Context) (doc item[[]E], err error) {
+	for ; ; p.used = 0 {
+		if p.before, err = p.input.save(nil); err != nil {
+			return doc, err
+		}
+		if doc, err = p.input.next(ctx); err != nil {
+			return doc, err
+		}
+		if doc.bad != withdrawn && (p.replayed || !isBanned(p.banned, doc.name())) {
+			err = doc.force(ctx)
+			return doc, err
+		}
+	}
 }
 
 func (p *packer[E]) save(b []byte) ([]byte, error) {

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -175,8 +176,8 @@ func TestResumeEqualsAnUnbrokenRun(t *testing.T) {
 			steps = toTheEnd
 		}
 		want, _, err := tryLaunch(t, src, reference, steps)
-		if err != nil && strings.Contains(err.Error(), "has had no sample") {
-			t.Skip("an empty stream is repeated forever")
+		if err != nil && strings.Contains(err.Error(), " no sample") {
+			t.Skip("an empty stream is mixed, or repeated forever")
 		}
 		testkit.Must(t, err)
 
@@ -236,6 +237,22 @@ func TestSkipsLeaveOutJustTheirPositions(t *testing.T) {
 
 // The lane rule, the mixing rule and each stage's state are part of the stored format.
 func TestGoldenStreams(t *testing.T) {
+	testkit.Golden(t, "order/streams.txt", streamsUnder(t, 0))
+	testkit.Golden(t, "order/streams-2.txt", streamsUnder(t, 2))
+}
+
+var sinceFormat1 = regexp.MustCompile(`, (all|counts)=\w+`)
+
+// startUnder returns the first state of a source as a format has it.
+func startUnder(t *testing.T, rules int, src source, opts loader.Options) iterstate.State {
+	s := open(t, src, opts).State()
+	if s.Rules = rules; rules == 0 {
+		s.Mixes, s.Pipeline = "", strings.Split(sinceFormat1.ReplaceAllString(strings.Join(s.Pipeline, "\n"), ""), "\n")
+	}
+	return s
+}
+
+func streamsUnder(t *testing.T, rules int) string {
 	train, _ := ids(40).Split(0.25, 1)
 	held, _ := ids(9).Repeat(2).Split(0.25, 1)
 	mixed := loader.Mix(3, part("a", 0.7, train.Repeat(loader.Forever)), part("b", 0.3, ids(5).Repeat(9)))
@@ -246,21 +263,35 @@ func TestGoldenStreams(t *testing.T) {
 		func(_ loader.Sample, p loader.Pair[int64, int64]) (int64, error) { return 100*p.First + p.Second, nil })
 
 	var got strings.Builder
-	for _, src := range []source{
+	sources := []source{
 		mixed,
 		ids(30).ShuffleWindow(4, 7).Repeat(2),
 		ids(30).ShuffleBlocks(7, loader.BlockOptions{Size: 4, Window: 2}),
 		loader.Mix(3, part("a", 1, held), part("b", 2, twice)),
 		loader.Concat(rows, ids(9).Repeat(loader.Forever).Filter(keepAll).Take(30)),
 		pairs,
-	} {
-		order, _ := launch(t, src, loader.Options{Lanes: 3, Batch: 50}, 1)
-		_, states := launch(t, src, loader.Options{Lanes: 3, Batch: 7}, 1)
+	}
+	if rules > 0 {
+		counts, scheduled := []int64{4, 9, 1, 6}, partOf(0, 1, false)
+		scheduled.Schedule = []loader.Reweight{{At: 20, Weight: 5}}
+		sources = append(sources,
+			loader.From(inFiles{counts: counts}).Repeat(2),
+			loader.From(inFiles{counts: counts}).ShuffleShards(1).Filter(keepAll).Repeat(2),
+			loader.From(inFiles{counts, []int64{40, 70, 20, 50}}).ShuffleShards(1).Repeat(2),
+			loader.Mix(1, scheduled, partOf(1, 1, false)),
+			asDocuments(false, 3, []loader.Part[int64]{scheduled, partOf(1, 1, false)}),
+			asDocuments(true, 3, []loader.Part[int64]{scheduled, partOf(1, 1, false)}),
+		)
+	}
+	for _, src := range sources {
+		start := startUnder(t, rules, src, loader.Options{Lanes: 3})
+		order, _ := launch(t, src, loader.Options{Lanes: 3, Batch: 50}, 1, start)
+		_, states := launch(t, src, loader.Options{Lanes: 3, Batch: 7}, 1, start)
 		fmt.Fprintf(&got, "%s\n%v\n", strings.Join(states[0].Pipeline, "\n"), order)
 		for _, lane := range states[0].Lanes {
 			fmt.Fprintf(&got, "lane %d after %d: %x\n", lane.Index, lane.Samples, lane.State)
 		}
 		got.WriteString("\n")
 	}
-	testkit.Golden(t, "order/streams.txt", got.String())
+	return got.String()
 }

@@ -21,11 +21,11 @@ import (
 // all else that it says holds here.
 func FromSeq[T any](seq func(ctx context.Context, share Share) iter.Seq2[T, error], opts StreamOptions) Source[T] {
 	if seq == nil {
-		return invalid[T](errors.New("the function for FromSeq is nil"))
+		return fixed(invalid[T](errors.New("the function for FromSeq is nil")))
 	}
 	return fromIterator("seq", func(ctx context.Context, share Share, state []byte) (Iterator[T], error) {
 		r := wire.NewReader(state)
-		p := &replay[T]{n: r.Int(), ended: r.Bool()}
+		p := &seqIterator[T]{n: r.Int(), ended: r.Bool()}
 		if !p.ended {
 			p.start(ctx, func(ctx context.Context) iter.Seq2[T, error] { return seq(ctx, share) })
 		}
@@ -33,10 +33,10 @@ func FromSeq[T any](seq func(ctx context.Context, share Share) iter.Seq2[T, erro
 	}, opts)
 }
 
-// A replay runs a sequence on a goroutine of its own, a sample for each request.
+// A seqIterator runs a sequence on a goroutine of its own, a sample for each request.
 // iter.Pull2 would end the process if a trainer that is locked to its thread
 // were one of several goroutines to call it.
-type replay[T any] struct {
+type seqIterator[T any] struct {
 	n     int64
 	ended bool
 
@@ -52,7 +52,7 @@ type result[T any] struct {
 	err   error
 }
 
-func (p *replay[T]) start(ctx context.Context, seq func(context.Context) iter.Seq2[T, error]) {
+func (p *seqIterator[T]) start(ctx context.Context, seq func(context.Context) iter.Seq2[T, error]) {
 	ctx, p.cancel = context.WithCancel(ctx)
 	p.requests, p.results, p.exited = make(chan struct{}, 1), make(chan result[T]), make(chan struct{})
 	skip := p.n
@@ -63,7 +63,7 @@ func (p *replay[T]) start(ctx context.Context, seq func(context.Context) iter.Se
 	}()
 }
 
-func (p *replay[T]) serve(ctx context.Context, seq iter.Seq2[T, error], skip int64) error {
+func (p *seqIterator[T]) serve(ctx context.Context, seq iter.Seq2[T, error], skip int64) error {
 	wanted := func() bool {
 		select {
 		case <-p.requests:
@@ -98,7 +98,7 @@ func (p *replay[T]) serve(ctx context.Context, seq iter.Seq2[T, error], skip int
 	return ctx.Err()
 }
 
-func (p *replay[T]) Next(ctx context.Context) (value T, err error) {
+func (p *seqIterator[T]) Next(ctx context.Context) (value T, err error) {
 	if p.ended {
 		return value, io.EOF
 	}
@@ -117,11 +117,11 @@ func (p *replay[T]) Next(ctx context.Context) (value T, err error) {
 	}
 }
 
-func (p *replay[T]) State() ([]byte, error) {
+func (p *seqIterator[T]) State() ([]byte, error) {
 	return wire.AppendBool(wire.AppendInt(nil, p.n), p.ended), nil
 }
 
-func (p *replay[T]) Close() error {
+func (p *seqIterator[T]) Close() error {
 	if p.cancel != nil {
 		p.cancel()
 		<-p.exited

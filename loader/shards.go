@@ -6,15 +6,18 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 
 	"github.com/cairn/cairn/internal/foreign"
 	"github.com/cairn/cairn/internal/keyed"
+	"github.com/cairn/cairn/internal/pipeline"
 	"github.com/cairn/cairn/internal/wire"
 )
 
 // Sharded is a [Dataset] whose parts can each be read from start to end, such as
 // compressed files. If its Len is negative, [From] makes a stream of it: each lane
-// reads every Lth shard, and a resume opens the one in hand again.
+// reads some of the shards, and a resume opens the one in hand again. It may also be
+// [Measured].
 type Sharded[T any] interface {
 	// Shards is the number of shards. There are no more lanes than that.
 	Shards() int
@@ -32,60 +35,108 @@ type ShardReader[T any] interface {
 	Close() error
 }
 
-func fromShards[T any](data Sharded[T], t traits) Source[T] {
-	shards := int64(data.Shards())
-	if shards < 1 {
-		return invalid[T](fmt.Errorf("the data set has %d shards", shards))
+// Measured is [Sharded] data that knows how large its shards are, so that lanes can get
+// equal shares. Other shards are taken to be alike.
+type Measured interface {
+	// ShardSizes returns the number of samples in each shard. If exact is false, they
+	// are only in proportion to those, as the sizes of files are.
+	ShardSizes() (sizes []int64, exact bool)
+}
+
+// shardSet is what lanes know of Sharded data.
+type shardSet[T any] struct {
+	Sharded[T]
+	units
+	exact bool
+	// bulky is set if it costs much to read samples only to pass them.
+	bulky bool
+}
+
+func fromShards[T any](data Sharded[T], r recipe, fingerprint string, bulky bool) Source[T] {
+	set := &shardSet[T]{Sharded: data, bulky: bulky}
+	sizes := slices.Repeat([]int64{1 << 20}, max(data.Shards(), 0))
+	if m, ok := data.(Measured); ok {
+		sizes, set.exact = m.ShardSizes()
 	}
-	r := recipe{length: unknown, traits: t | inShards, pool: math.MaxInt32}.limitedTo(shards)
-	if f, ok := data.(Fingerprinter); ok {
-		r = r.then("data(shards=%d, %s)", shards, f.Fingerprint())
-	} else {
-		r = r.then("data(shards=%d)", shards)
+	if n := data.Shards(); n < 1 || len(sizes) != n || slices.Min(sizes) < 0 {
+		return fixed(invalid[T](fmt.Errorf("the data set has %d shards, with the sizes %d", n, sizes)))
 	}
-	return Source[T]{recipe: r, open: func(sh share, saved []byte) lane[T] {
-		r := wire.NewReader(saved)
-		return &shardLane[T]{data: data, shards: shards, share: sh, done: r.Int(), n: r.Int()}
+	if !set.exact { // Even the smallest may hold samples, and is cut into equal pieces.
+		sizes = slices.Clone(sizes)
+		for i := range sizes {
+			sizes[i] = max(sizes[i], 1) * anyPieces
+		}
+	}
+	set.units = unitsOf(sizes)
+	if set.exact {
+		fingerprint += pipeline.Counts(set.hash())
+	}
+	r.length, r.pool, r.traits = unknown, math.MaxInt32, r.traits|inShards
+	r = r.limitedTo(set.count()).then("data(shards=%d%s)", set.count(), fingerprint)
+	return Source[T]{func(in setting) node[T] {
+		s := node[T]{recipe: r, open: set.open}
+		if set.exact && !in.format1 {
+			s.length, s.pool = set.length, set.length
+		}
+		return s
 	}}
+}
+
+func (set *shardSet[T]) open(sh share, saved []byte) lane[T] {
+	r := wire.NewReader(saved)
+	l := &shardLane[T]{data: set, origin: sh.origin, done: r.Int(), n: r.Int()}
+	// Only epochs need equal shares so much that it is worth guessing at them.
+	if l.whole = sh.format1 || !set.exact && !sh.repeated; l.whole {
+		l.hand = set.dealWhole(sh, sh.shardOrder)
+	} else {
+		l.hand = set.dealEvenly(sh, sh.shardOrder, sh.repeated && (sh.thinned || !set.exact) && !set.bulky)
+	}
+	return l
 }
 
 // ShuffleShards has the shards of a [Sharded] stream read in a random order, which
 // under a later [Source.Repeat] is new for each epoch. Follow it with
 // [Source.ShuffleWindow] to shuffle their samples too.
 func (s Source[T]) ShuffleShards(seed uint64) Source[T] {
-	if err := s.require(s.has(inShards), "only compressed or streamed files are read in shards: use Shuffle"); err != nil {
-		return invalid[T](err)
-	}
-	r := s.then("shuffle_shards(seed=%d)", seed).keyedBy(shardTag, seed)
-	return Source[T]{recipe: r, open: func(sh share, saved []byte) lane[T] {
-		sh.shardOrder = &r.key
-		return s.open(sh, saved)
-	}}
+	return stage(s, asIs, func(s node[T], _ setting) node[T] {
+		if err := require(s.has(inShards), "only compressed or streamed files are read in shards: use Shuffle"); err != nil {
+			return invalid[T](err)
+		}
+		r := s.then("shuffle_shards(seed=%d)", seed).keyedBy(shardTag, seed)
+		return node[T]{recipe: r, open: func(sh share, saved []byte) lane[T] {
+			sh.shardOrder = &r.key
+			return s.open(sh, saved)
+		}}
+	})
 }
 
-// A shardLane reads every Lth shard of the epoch's order.
+// A shardLane reads a lane's pieces of the shards.
 type shardLane[T any] struct {
-	data   Sharded[T]
-	shards int64
-	share  share
-	// done counts the lane's shards that have ended, and n the samples of the next.
+	data   *shardSet[T]
+	origin ref
+	hand   hand
+	whole  bool // each piece is a whole shard
+	// done counts the pieces that have ended, and n the samples read of the next.
 	done, n int64
-	reader  ShardReader[T] // nil between shards
+	reader  ShardReader[T] // nil between pieces
+	piece   piece          // that it reads
 }
 
 func (l *shardLane[T]) next(ctx context.Context) (it item[T], err error) {
 	for {
-		turn := l.done*int64(l.share.count) + int64(l.share.index)
-		if turn >= l.shards {
-			return it, errEnd
+		if l.reader == nil {
+			var ok bool
+			if l.piece, ok = l.hand(l.done); !ok {
+				return it, errEnd
+			}
 		}
 		if err := ctx.Err(); err != nil {
 			return it, err
 		}
 		var decode func() (T, error)
-		it.ref = l.share.origin
+		it.ref = l.origin
 		err := foreign.Call(func() (err error) {
-			it.id, decode, err = l.read(ctx, turn)
+			it.id, decode, err = l.read(ctx)
 			return err
 		})
 		if err != nil {
@@ -102,27 +153,44 @@ func (l *shardLane[T]) next(ctx context.Context) (it item[T], err error) {
 	}
 }
 
-// read returns the next sample of the shard whose turn it is, or else no function.
-func (l *shardLane[T]) read(ctx context.Context, turn int64) (id int64, decode func() (T, error), err error) {
+// read returns the next sample of the piece, or else no function.
+func (l *shardLane[T]) read(ctx context.Context) (id int64, decode func() (T, error), err error) {
+	p, counted, skip := l.piece, l.data.exact && !l.whole, l.n
+	if counted {
+		skip += p.from
+	}
+	if counted && skip == p.to || !l.whole && p.size() == 0 {
+		return 0, nil, l.endPiece()
+	}
 	if l.reader == nil {
-		if order := l.share.shardOrder; order != nil {
-			turn = keyed.Permute(keyed.Hash(*order, uint64(l.share.origin.epoch)), l.shards, turn)
-		}
-		reader, err := l.data.OpenShard(ctx, int(turn), l.n)
+		reader, err := l.data.OpenShard(ctx, int(p.unit), skip)
 		if err != nil {
 			return 0, nil, err
 		}
 		l.reader = reader
 	}
-	switch id, decode, err = l.reader.Next(); {
-	case err == io.EOF && ctx.Err() == nil: //nolint:errorlint // as io.Reader has it
-		l.done, l.n = l.done+1, 0
-		return 0, nil, l.close()
+	id, decode, err = l.reader.Next()
+	switch ended := err == io.EOF && ctx.Err() == nil; { //nolint:errorlint // as io.Reader has it
+	case ended && counted:
+		return 0, nil, fmt.Errorf("shard %d ends after %d of its %d samples", p.unit, skip, l.data.whole(p.unit).size())
+	case ended:
+		return 0, nil, l.endPiece()
 	case err == nil && decode == nil:
 		return 0, nil, errors.New("a shard's reader has returned no function")
 	}
 	l.n++
+	if !counted && !l.whole {
+		// Without a count, a piece is a fraction of the samples, from all over the shard.
+		if at := keyed.Spread(skip, l.data.whole(p.unit).size()); at < p.from || at >= p.to {
+			decode = nil
+		}
+	}
 	return id, decode, err
+}
+
+func (l *shardLane[T]) endPiece() error {
+	l.done, l.n = l.done+1, 0
+	return l.close()
 }
 
 func (l *shardLane[T]) save(b []byte) ([]byte, error) {

@@ -12,24 +12,26 @@ import (
 // computed rather than stored, so the size of the data costs neither memory nor
 // time.
 func (s Source[T]) Shuffle(seed uint64) Source[T] {
-	if err := cmp.Or(
-		s.require(!s.has(inShards), "compressed or streamed files cannot be shuffled whole: use ShuffleShards and ShuffleWindow"),
-		s.require(s.indexed(), "a stream cannot be shuffled whole: call Shuffle earlier, or use ShuffleWindow"),
-		s.require(s.length != unbounded, "an endless source cannot be shuffled: call Shuffle before Repeat"),
-	); err != nil {
-		return invalid[T](err)
-	}
-	r := s.then("shuffle(seed=%d, samples=%d)", seed, s.length).keyedBy(shuffleTag, seed)
-	r.traits |= shuffled
-	return Source[T]{recipe: r, read: func(ctx context.Context, refs []ref, out []T) error {
-		for i := range refs {
-			r := &refs[i]
-			epoch := uint64(r.epoch)
-			if r.fixed {
-				epoch = 0
-			}
-			r.index = keyed.Permute(keyed.Hash(seed, epoch), s.length, r.index)
+	return stage(s, outOfTurn, func(s node[T], _ setting) node[T] {
+		if err := cmp.Or(
+			require(!s.has(inShards), "compressed or streamed files cannot be shuffled whole: use ShuffleShards and ShuffleWindow"),
+			require(s.indexed(), "a stream cannot be shuffled whole: call Shuffle earlier, or use ShuffleWindow"),
+			require(s.length != unbounded, "an endless source cannot be shuffled: call Shuffle before Repeat"),
+		); err != nil {
+			return invalid[T](err)
 		}
-		return s.read(ctx, refs, out)
-	}}
+		r := s.then("shuffle(seed=%d, samples=%d)", seed, s.length).keyedBy(shuffleTag, seed).rearranged()
+		r.traits |= shuffled
+		return node[T]{recipe: r, read: func(ctx context.Context, refs []ref, out []T) error {
+			for i := range refs {
+				r := &refs[i]
+				epoch := uint64(r.epoch)
+				if r.fixed {
+					epoch = 0
+				}
+				r.index = keyed.Permute(keyed.Hash(seed, epoch), s.length, r.index)
+			}
+			return s.read(ctx, refs, out)
+		}}
+	})
 }

@@ -44,10 +44,33 @@ func (l *Loader[D]) SkipBatches(n int) error {
 }
 
 func (l *Loader[D]) skip(r iterstate.Range) error {
+	l.skips = joinSkips(l.skips, []iterstate.Range{r})
+	return l.applySkips()
+}
+
+// SkipSamples leaves samples out from now on, in every epoch. As with a bad sample, its
+// batch is shorter or padded, and no other moves. [Pack] fills its rows with the documents
+// that follow. All ranks must skip the same, after the same step.
+//
+// This too is part of the state, and outlasts a later Restore or Reset.
+func (l *Loader[D]) SkipSamples(samples ...iterstate.Sample) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.bans = joinBans(l.bans, samples)
+	return l.applySkips()
+}
+
+func joinBans(a, b []iterstate.Sample) []iterstate.Sample {
+	if len(b) == 0 {
+		return a
+	}
+	return slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(a, b)), iterstate.Sample.Compare))
+}
+
+func (l *Loader[D]) applySkips() error {
 	if l.life.Err() != nil {
 		return errClosed
 	}
-	l.skips = joinSkips(l.skips, []iterstate.Range{r})
 	l.moveTo(l.state)
 	if l.handedOut.State.Step == 0 {
 		return nil

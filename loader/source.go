@@ -1,14 +1,8 @@
 package loader
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"math"
-	"slices"
-	"strings"
 
-	"github.com/cairn/cairn/internal/keyed"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -20,210 +14,98 @@ import (
 // Otherwise it is a stream, and runs as several independent lanes, each over its
 // own share of the input, which take turns to fill the positions.
 type Source[T any] struct {
+	build func(setting) node[T]
+}
+
+// A node is a source as it is in one setting.
+type node[T any] struct {
 	recipe
 	read reader[T] // if it is indexed
 	open opener[T] // if it is a stream
 }
 
-// The lengths of sources that cannot count their samples.
-const (
-	unbounded = -1 // it never ends
-	unknown   = -2 // it is a stream that ends when it does
-)
+func (s node[T]) indexed() bool { return s.open == nil }
 
-// A recipe is the part of a Source that does not depend on its type.
-type recipe struct {
-	length   int64
-	pipeline iterstate.Pipeline
-	// loose holds the counts of Repeats that are not in the pipeline, since
-	// nothing depends on them but where the data ends.
-	loose []string
-	// key sums up the random stages so far. Generators derive from it.
-	key uint64
-	// blocks holds the ends of the data set's blocks, while they still apply.
-	blocks []int64
-	// shards, if positive, is the most lanes that all get a share of the data.
-	shards int64
-	// pool is the number of samples in the data sets, which may be repeated.
-	pool int64
-	// sampleBytes is about the most memory that an average sample takes, unless
-	// the recipe is unsized.
-	sampleBytes int64
-	// splits counts the Splits so far.
-	splits uint64
-	traits
-	err error
+func invalid[T any](err error) node[T] { return node[T]{recipe: recipe{err: err}} }
+
+// A setting is what a stage depends on besides its input: the state that the loader
+// goes on from, and the stages after it.
+type setting struct {
+	// format1 is set if the state was made under the rules of that format.
+	format1 bool
+	banned  []iterstate.Sample
+	past    *mixHistory
+
+	// path is the name of the source, as in [Batch.Sources].
+	path string
+	// lanes is set if a later stage runs in lanes. A mix then does so too, since the
+	// lanes come to a change of its weights each at another position.
+	lanes bool
+	// reordered is set if a later stage takes the samples out of turn, so that the
+	// parts of a mix have no place that they could go on from.
+	reordered bool
+	// repeated is set under a Repeat. An indexed mix is then built for one epoch.
+	repeated bool
+	epoch    int64
+	// taken holds what the earlier mixes of a Concat have taken from each part.
+	taken map[partID]int64
 }
 
-// traits are what a stage passes on to all that follow it.
-type traits uint16
-
-const (
-	digested   traits = 1 << iota // samples have digests
-	named                         // samples have the names of their sources
-	repeated                      // ids come more than once
-	anonymous                     // an id does not stand for the same content, or all of it, each time
-	shuffled                      // a Shuffle has been applied
-	batchReads                    // the data set is a BatchGetter
-	userStream                    // some samples come from an iterator of the user's
-	oneLane                       // the stream cannot be split
-	rankLanes                     // the stream has a lane for each rank
-	inShards                      // some samples come from shards that are read from their start
-	callsUser                     // the loader has to call some code of the user's
-	unsized                       // the size of some samples is unknown
-)
-
-func (t traits) has(trait traits) bool { return t&trait != 0 }
-
-// Each kind of random stage has a tag of its own in a recipe's key.
-const (
-	shuffleTag = iota + 1
-	mapTag
-	flatMapTag
-	windowTag
-	blockTag
-	splitTag
-	mixTag
-	shareTag
-	shardTag
-)
-
-// then returns the recipe with a further stage in its fingerprint.
-func (r recipe) then(format string, args ...any) recipe {
-	r.pipeline = append(slices.Clip(r.pipeline), fmt.Sprintf(format, args...))
-	r.blocks = nil
-	return r
+// settingOf returns that of a whole source, when it goes on from a state.
+func settingOf(s iterstate.State) (setting, error) {
+	past, err := historyOf(s)
+	return setting{format1: s.Rules == 0, banned: s.Banned, past: past, lanes: s.LaneCount > 0 && s.Rules > 0}, err
 }
 
-// pinned returns the recipe with its loose counts in its fingerprint. It is for
-// stages whose output before the end depends on where their input ends.
-func (r recipe) pinned() recipe {
-	if len(r.loose) > 0 {
-		r = r.then("epochs(%s)", strings.Join(r.loose, ", "))
-		r.loose = nil
+// These give the setting of a stage's input.
+func asIs(set setting) setting { return set }
+
+func inLanes(set setting) setting {
+	set.lanes, set.reordered = !set.format1, set.reordered || set.format1
+	return set
+}
+
+func outOfTurn(set setting) setting {
+	set.lanes, set.reordered = false, true
+	return set
+}
+
+func (set setting) within(name string) setting {
+	set.path = joinNames(set.path, name)
+	return set
+}
+
+func (s Source[T]) node(set setting) node[T] {
+	if s.build == nil {
+		return invalid[T](errors.New("the source is a zero value: start with From, FromSlice, FromIterator or FromSeq"))
 	}
-	return r
+	return s.build(set)
 }
 
-// keyedBy returns the recipe with a random stage mixed into its key.
-func (r recipe) keyedBy(tag, seed uint64) recipe {
-	r.key = keyed.Hash(r.key, tag, seed)
-	return r
-}
-
-// callingUser returns the recipe with a function of the user's in it.
-func (r recipe) callingUser() recipe {
-	r.traits |= callsUser
-	return r
-}
-
-// uncounted returns the recipe of a stream that changes the number of samples.
-func (r recipe) uncounted() recipe {
-	if r.length != unbounded {
-		r.length = unknown
-	}
-	return r
-}
-
-// with returns the recipe with another as one of its named inputs.
-func (r recipe) with(name string, input recipe) recipe {
-	for _, line := range input.pipeline {
-		r = r.then("%s: %s", name, line)
-	}
-	r.loose = slices.Concat(r.loose, input.loose)
-	r.key = keyed.Hash(r.key, input.key)
-	r.traits |= input.traits
-	r.sampleBytes += input.sampleBytes
-	r.pool, r.splits = min(r.pool, math.MaxInt32)+min(input.pool, math.MaxInt32), r.splits+input.splits
-	return r.limitedTo(input.shards)
-}
-
-// limitedTo returns the recipe with at most that many lanes, if it is positive.
-func (r recipe) limitedTo(shards int64) recipe {
-	if shards > 0 && (r.shards == 0 || shards < r.shards) {
-		r.shards = shards
-	}
-	return r
-}
-
-// check returns the first mistake in the recipe.
-func (r recipe) check() error {
-	if r.err == nil && r.pipeline == nil {
-		return errors.New("the source is a zero value: start with From, FromSlice, FromIterator or FromSeq")
-	}
-	return r.err
-}
-
-// require returns the first mistake in the recipe, or else a new one unless ok.
-func (r recipe) require(ok bool, format string, args ...any) error {
-	if err := r.check(); err != nil || ok {
-		return err
-	}
-	return fmt.Errorf(format, args...)
-}
-
-func invalid[T any](err error) Source[T] { return Source[T]{recipe: recipe{err: err}} }
-
-func (s Source[T]) indexed() bool { return s.open == nil }
-
-// A reader sets out[i] to the sample at refs[i]. On the way down to the data,
-// each stage rewrites the refs in terms of the stage before it.
-type reader[T any] func(ctx context.Context, refs []ref, out []T) error
-
-// A ref follows one sample through the stages.
-type ref struct {
-	position     int64  // in the global order, or unplaced
-	epoch, index int64  // within the stage at hand
-	salt         uint64 // for generators
-	source       string // the path through mixes and concatenations
-	id           int64  // in the data set, known once that is reached
-	digest       uint64
-	// If lenient is set, a failure makes the sample bad and the work goes on.
-	// A bad sample keeps its place, so that no other moves.
-	bad     *SampleError
-	lenient bool
-	// fixed has shuffles use their first epoch's order.
-	fixed bool
-}
-
-// unplaced is the position of a sample that is still within a lane.
-const unplaced = -1
-
-// enter moves the ref into a named input of a stage.
-func (r *ref) enter(name string, salt uint64) {
-	r.source, r.salt = joinNames(r.source, name), keyed.Hash(r.salt, salt)
-}
-
-func joinNames(outer, inner string) string {
-	if outer == "" || inner == "" {
-		return outer + inner
-	}
-	return outer + "/" + inner
-}
-
-// readRouted has each sample read by the input that route returns for its ref,
-// which route rewrites. An input of -1 leaves the sample zero.
-func readRouted[T any](ctx context.Context, inputs []reader[T], refs []ref, out []T, route func(*ref) int) error {
-	chosen := make([][]int, len(inputs))
-	for i := range refs {
-		if k := route(&refs[i]); k >= 0 {
-			chosen[k] = append(chosen[k], i)
+// stage returns the source that build makes of src, unless that has a mistake.
+func stage[T, U any](src Source[T], input func(setting) setting, build func(node[T], setting) node[U]) Source[U] {
+	return Source[U]{func(set setting) node[U] {
+		s := src.node(input(set))
+		if s.err != nil {
+			return invalid[U](s.err)
 		}
+		return build(s, set)
+	}}
+}
+
+// fixed returns a source that is the same in any setting.
+func fixed[T any](s node[T]) Source[T] { return Source[T]{func(setting) node[T] { return s }} }
+
+// inputsOf builds the named inputs of a stage, and reports whether they are all indexed.
+// If only some are, the stage is a stream, so all are built for lanes.
+func inputsOf[T any](set setting, sources []Source[T], build func(i int, src Source[T], set setting) node[T]) (nodes []node[T], indexed bool) {
+	indexed = true
+	for i, src := range sources {
+		nodes = append(nodes, build(i, src, set))
+		indexed = indexed && nodes[i].indexed()
 	}
-	for k, places := range chosen {
-		if len(places) == 0 {
-			continue
-		}
-		part, values := make([]ref, len(places)), make([]T, len(places))
-		for j, i := range places {
-			part[j] = refs[i]
-		}
-		if err := inputs[k](ctx, part, values); err != nil {
-			return err
-		}
-		for j, i := range places {
-			refs[i], out[i] = part[j], values[j]
-		}
+	if streaming := inLanes(set); !indexed && (streaming.lanes != set.lanes || streaming.reordered != set.reordered) {
+		return inputsOf(streaming, sources, build)
 	}
-	return nil
+	return nodes, indexed
 }

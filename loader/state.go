@@ -1,9 +1,11 @@
 package loader
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/cairn/cairn/internal/finished"
 	"github.com/cairn/cairn/internal/hosting"
@@ -11,13 +13,17 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
+// rules is the format whose rules of order a new state has.
+const rules = 2
+
 // configure applies options and puts the loader at its start.
 func (l *Loader[D]) configure(opts Options) error {
-	layout, err := newLayout(opts, l.recipe, l.stream)
-	if err != nil {
+	r := l.describe(setting{})
+	layout, err := newLayout(opts, r)
+	if err = cmp.Or(r.err, err); err != nil {
 		return fmt.Errorf("loader: %w", err)
 	}
-	r := l.recipe
+	mixes := firstHistory(r, opts.Seed).String()
 	if opts.Seed != 0 || opts.Version != "" {
 		r = r.then("options(seed=%d, version=%q)", opts.Seed, opts.Version)
 	}
@@ -25,20 +31,33 @@ func (l *Loader[D]) configure(opts Options) error {
 		r = r.then("batched or split by the source itself(world=%d)", layout.world)
 	}
 	lanes, _ := layout.ownLanes(nil)
-	l.opts, l.layout = opts, layout
+	l.opts, l.recipe, l.layout = opts, r, layout
 	l.start = iterstate.State{
-		Rank: int(layout.rank), World: int(layout.world), Pipeline: r.pipeline, Batching: layout.batching(),
-		LaneCount: layout.lanes, Lanes: lanes, Uneven: layout.uneven,
+		Rank: int(layout.rank), World: int(layout.world), Pipeline: r.pipeline, Rules: rules, Batching: layout.batching(),
+		LaneCount: layout.lanes, Lanes: lanes, Uneven: layout.uneven, Mixes: mixes,
 	}
 	l.moveTo(l.start)
 	return nil
 }
 
+// plan returns the source and the layout as they are under a state. Its rules and the
+// changes of its mixes decide where the data ends, and whether it is a stream.
+func (l *Loader[D]) plan(s iterstate.State) (recipe, layout, error) {
+	set, err := settingOf(s)
+	r := l.describe(set)
+	if err = cmp.Or(err, r.err); err != nil {
+		return r, layout{}, err
+	}
+	planned, err := newLayout(l.opts, r)
+	planned.witnessed, planned.omitted = l.layout.witnessed, l.layout.omitted
+	return r, planned, err
+}
+
 // moveTo drops what was prefetched, and has the loader go on from a state of its
-// own rank.
+// own rank, which its layout is for.
 func (l *Loader[D]) moveTo(s iterstate.State) {
 	l.stopFetching()
-	s.Skips, s.Ended = skipsFrom(joinSkips(s.Skips, l.skips), s.Position), false
+	s.Skips, s.Banned, s.Ended = skipsFrom(joinSkips(s.Skips, l.skips), s.Position), joinBans(s.Banned, l.bans), false
 	l.state, l.layout.lanes = s, s.LaneCount
 	l.counters.done.Store(false)
 	l.counters.leftOut.Store(s.LeftOut)
@@ -51,7 +70,7 @@ type hostSocket = hosting.Socket
 func (l *Loader[D]) activate() {
 	l.life, l.kill = context.WithCancel(context.Background())
 	l.hostSocket = hosting.NewSocket(hosting.Controls{
-		Attach: l.attach, Ready: l.ready, Omit: l.omit,
+		Attach: l.attach, Ready: l.ready, Omit: l.omit, Accept: l.accept,
 		Deterministic: func() bool { return !l.opts.Nondeterministic }, Witness: l.lastWitness, Remake: l.remake,
 	})
 }
@@ -110,22 +129,32 @@ func (l *Loader[D]) State() iterstate.State {
 // A state of other data or another pipeline is refused, and the error gives
 // both values of what differs.
 func (l *Loader[D]) Restore(states ...iterstate.State) error {
+	return l.restore(states, func(s iterstate.State) (iterstate.State, error) {
+		return s, pipeline.Fit(s.Pipeline, s.Rules, l.start.Pipeline)
+	})
+}
+
+// restore moves the loader to what adapt makes of the place that the states describe.
+func (l *Loader[D]) restore(states []iterstate.State, adapt func(iterstate.State) (iterstate.State, error)) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.life.Err() != nil {
 		return errClosed
 	}
-	s, err := l.fit(states)
+	s, err := l.merge(states)
+	if err == nil {
+		s, err = adapt(s)
+	}
+	if err == nil {
+		err = l.enter(s)
+	}
 	if err != nil {
 		return fmt.Errorf("loader: %w", err)
 	}
-	l.handedOut = iterstate.Entry{}
-	l.moveTo(s)
 	return nil
 }
 
-// fit returns the rank's own state for the place that the states describe.
-func (l *Loader[D]) fit(states []iterstate.State) (s iterstate.State, err error) {
+func (l *Loader[D]) merge(states []iterstate.State) (s iterstate.State, err error) {
 	own := l.start
 	if len(states) == 1 && states[0].Rank == own.Rank && states[0].World == own.World {
 		s = states[0]
@@ -134,24 +163,30 @@ func (l *Loader[D]) fit(states []iterstate.State) (s iterstate.State, err error)
 		// The ranks share the count of bad samples, so that its sum stays true.
 		s.LeftOut = (s.LeftOut + int64(own.World-1-own.Rank)) / int64(own.World)
 	}
-	if err == nil {
-		err = pipeline.Match(s.Pipeline, own.Pipeline)
-	}
-	if err != nil {
-		return s, err
-	}
+	return s, cmp.Or(err, require(s.Rules <= rules, "the state follows the rules of format %d: upgrade cairn", s.Rules))
+}
 
-	layout := l.layout
+// enter moves the loader to its own part of a state whose pipeline fits.
+func (l *Loader[D]) enter(s iterstate.State) error {
+	r, layout, err := l.plan(s)
+	if err != nil {
+		return err
+	}
+	// A part that has come or gone may have changed the most lanes that there can be.
+	changed := slices.ContainsFunc(r.mixes, func(m *mixPlan) bool { return len(m.eras) > 1 })
+	free := r.has(streamed) && (l.opts.Lanes == 0 || changed) && !r.has(oneLane|rankLanes)
+	if s.LaneCount != layout.lanes && (!free || s.LaneCount == 0) {
+		return fmt.Errorf("the saved state has %d lanes, but the loader has %d", s.LaneCount, layout.lanes)
+	}
+	if r.has(streamed) && len(s.Lanes) == 0 {
+		return errors.New("the state holds no lane")
+	}
 	layout.lanes = s.LaneCount
-	free := l.stream && l.opts.Lanes == 0 && !l.recipe.has(oneLane|rankLanes)
-	if s.LaneCount != own.LaneCount && (!free || s.LaneCount == 0) {
-		return s, fmt.Errorf("the saved state has %d lanes, but the loader has %d", s.LaneCount, own.LaneCount)
+	s.Rank, s.World, s.Uneven, s.Batching = l.start.Rank, l.start.World, layout.uneven, l.start.Batching
+	s.Mixes = cmp.Or(s.Mixes, firstHistory(r, l.opts.Seed).String())
+	if s.Lanes, err = layout.ownLanes(s.Lanes); err != nil {
+		return err
 	}
-	if l.stream && len(s.Lanes) == 0 {
-		return s, errors.New("the state holds no lane")
-	}
-	s.Rank, s.World, s.Pipeline, s.Uneven, s.Batching = own.Rank, own.World, own.Pipeline, own.Uneven, own.Batching
-	s.Lanes, err = layout.ownLanes(s.Lanes)
 	if layout.length != unknown {
 		// A stream that had begun to drain before it was extended takes up the
 		// turns of p mod L again, which are the same in any world.
@@ -159,7 +194,9 @@ func (l *Loader[D]) fit(states []iterstate.State) (s iterstate.State, err error)
 			_, s.Lanes[i].Samples = residues(iterstate.Range{To: s.Position}, int64(lane.Index), int64(s.LaneCount))
 		}
 	}
-	return s, err
+	l.recipe, l.layout, l.handedOut = r, layout, iterstate.Entry{}
+	l.moveTo(s)
+	return nil
 }
 
 // Reset stops the workers, closes the user's iterators, clears the Stats, and
@@ -170,9 +207,8 @@ func (l *Loader[D]) Reset() error {
 	if l.life.Err() != nil {
 		return errClosed
 	}
-	l.handedOut = iterstate.Entry{}
-	l.moveTo(l.start)
+	err := l.enter(l.start)
 	l.exiting.Wait()
 	l.counters.reset()
-	return nil
+	return err
 }

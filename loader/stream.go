@@ -3,6 +3,7 @@ package loader
 import (
 	"context"
 	"errors"
+	"maps"
 	"math"
 	"slices"
 
@@ -27,17 +28,35 @@ type streamCutter[T any] struct {
 type runningLane[T any] struct {
 	lane[T]
 	now   iterstate.Lane
-	ended bool
+	draws drawLog
+	// sizes is nil unless the lane counts the samples of its parts.
+	sizes  map[string]int64
+	banned []iterstate.Sample
+	ended  bool
 	// In a round of pulling, the lane is asked for want samples and has got some.
 	want int
 	got  []item[T]
 }
 
-func newStreamCutter[T any](src Source[T], l layout, from iterstate.State) *streamCutter[T] {
+func newStreamCutter[T any](src node[T], l layout, from iterstate.State) *streamCutter[T] {
 	c := &streamCutter[T]{layout: l, state: from}
 	for _, saved := range from.Lanes {
-		sh := share{index: saved.Index, count: from.LaneCount, origin: l.origin}
-		c.lanes = append(c.lanes, &runningLane[T]{lane: src.open(sh, saved.State), now: saved})
+		lane := &runningLane[T]{now: saved, draws: drawLog{slices.Clone(saved.Draws)}, banned: from.Banned}
+		if src.has(named) && from.Rules > 0 { // Format 1 has no counts to go on from.
+			lane.sizes = make(map[string]int64)
+			maps.Copy(lane.sizes, src.sizes)
+			lane.now.Parts = slices.Clone(saved.Parts)
+			for i, p := range saved.Parts {
+				if size, ok := src.sizes[p.Source]; ok { // Its data may have grown.
+					lane.now.Parts[i].Size = size
+				}
+			}
+		}
+		lane.lane = src.open(share{
+			index: saved.Index, count: from.LaneCount, origin: l.origin,
+			format1: from.Rules == 0, draws: &lane.draws, fresh: len(saved.State) == 0,
+		}, saved.State)
+		c.lanes = append(c.lanes, lane)
 	}
 	return c
 }
@@ -59,14 +78,33 @@ func (c *streamCutter[T]) cut(ctx context.Context, run runner) (*draft[T], error
 		d.short, end = true, items[len(items)-1].position+1
 	}
 
+	before := slowestEpoch(c.state.Lanes)
 	c.state = advanced(c.state, end)
 	c.state.Lanes = make([]iterstate.Lane, len(c.lanes))
 	for i, l := range c.lanes {
 		c.state.Lanes[i] = l.now
 	}
+	if c.period == 0 {
+		d.epoch, d.nextEpoch = before, slowestEpoch(c.state.Lanes)
+	}
 	d.after, d.last = c.state, len(c.next(c.state).runs) == 0
 	c.keepOwn(d, items)
 	return d, nil
+}
+
+// slowestEpoch leaves out the lanes that have ended, and so fallen behind.
+func slowestEpoch(lanes []iterstate.Lane) int64 {
+	var most int64
+	for _, l := range lanes {
+		most = max(most, l.Samples)
+	}
+	epoch := int64(math.MaxInt64)
+	for _, l := range lanes {
+		if l.Samples >= most-1 {
+			epoch = min(epoch, l.Epoch)
+		}
+	}
+	return epoch
 }
 
 // gather returns the samples at the group's positions of a batch, and whether
@@ -166,19 +204,38 @@ func (c *streamCutter[T]) deal(n int) (turns []*runningLane[T]) {
 }
 
 func (l *runningLane[T]) pull(ctx context.Context) (err error) {
-	l.got = make([]item[T], 0, l.want)
-	for ; l.want > 0 && !l.ended; l.want-- {
+	l.got, l.now.Parts = make([]item[T], 0, l.want), slices.Clone(l.now.Parts)
+	for len(l.got) < l.want && !l.ended {
 		it, err := l.next(ctx)
 		if l.ended = errors.Is(err, errEnd); err != nil && !l.ended {
 			return err
 		}
-		if !l.ended {
-			l.got = append(l.got, it)
+		if !l.ended && it.bad != withdrawn {
+			l.take(it)
 		}
 	}
-	l.want, l.now.Samples = 0, l.now.Samples+int64(len(l.got))
+	l.want, l.now.Samples, l.now.Draws = 0, l.now.Samples+int64(len(l.got)), l.draws.snapshot()
 	l.now.State, err = l.save(make([]byte, 0, len(l.now.State)+8))
 	return err
+}
+
+// take counts a sample that leaves the lane, and sees whether it is banned.
+func (l *runningLane[T]) take(it item[T]) {
+	l.now.Epoch = int64(it.pass)
+	if l.sizes != nil || len(l.banned) > 0 {
+		for _, m := range it.all() {
+			if l.sizes != nil {
+				l.now.Parts = countSample(l.now.Parts, l.sizes, m)
+			}
+			if isBanned(l.banned, m.Sample) {
+				it.bad = banned
+			}
+		}
+	}
+	if it.members != nil && len(*it.members) > 0 { // The document that a row began with may be banned.
+		it.id, it.source = (*it.members)[0].ID, (*it.members)[0].Source
+	}
+	l.got = append(l.got, it)
 }
 
 func (c *streamCutter[T]) close() (err error) {

@@ -7,35 +7,33 @@ import "context"
 // the data use [Source.Split].
 //
 // An endless stream becomes one whose end all ranks know. A finite stream is
-// run as one lane, since no lane could tell how many the others have.
+// run as one lane, so that they are the first of its input.
 func (s Source[T]) Take(n int64) Source[T] {
-	if err := s.require(n >= 0, "cannot take %d samples", n); err != nil {
-		return invalid[T](err)
-	}
-	r := s.then("take(%d)", n)
-	switch s.length {
-	case unknown:
-		r.traits |= oneLane
-	case unbounded:
-		r.length = n
-	default:
-		r.length = min(n, s.length)
-	}
-	if s.indexed() {
-		return Source[T]{recipe: r, read: s.read}
-	}
-	return Source[T]{recipe: r, open: func(sh share, saved []byte) lane[T] {
-		quota := n / int64(sh.count)
-		if int64(sh.index) < n%int64(sh.count) {
-			quota++
+	return stage(s, asIs, func(s node[T], set setting) node[T] {
+		if err := require(n >= 0, "cannot take %d samples", n); err != nil {
+			return invalid[T](err)
 		}
-		return &takeLane[T]{openCounted(s, sh, saved), quota}
-	}}
+		r := s.then("take(%d)", n)
+		if s.length == unknown || s.length >= 0 && !s.indexed() && !s.has(userStream) && !set.format1 {
+			r.traits |= oneLane
+		}
+		if s.length == unbounded || s.length > n {
+			r.length = n
+		}
+		if s.indexed() {
+			return node[T]{recipe: r, read: s.read}
+		}
+		return node[T]{recipe: r, open: func(sh share, saved []byte) lane[T] {
+			sh.thinned = false // Each lane has to fill its quota.
+			return &takeLane[T]{openCounted(s, sh, saved), sh.quota(n), sh.replay != noReplay}
+		}}
+	})
 }
 
 type takeLane[T any] struct {
 	counted[T]
-	quota int64
+	quota    int64
+	replayed bool // by a later buffer
 }
 
 func (l *takeLane[T]) next(ctx context.Context) (item[T], error) {
@@ -43,7 +41,7 @@ func (l *takeLane[T]) next(ctx context.Context) (item[T], error) {
 		return item[T]{}, errEnd
 	}
 	it, err := l.input.next(ctx)
-	if err == nil {
+	if err == nil && (it.bad != withdrawn || l.replayed) {
 		l.n++
 	}
 	return it, err

@@ -40,9 +40,9 @@ func (l *Loader[D]) lastWitness() *hosting.Witness {
 func (l *Loader[D]) remake(ctx context.Context, w hosting.Witness) (*hosting.Witness, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	then := l.layout
-	if !then.witnessed {
-		return nil, nil
+	_, then, err := l.plan(w.Before)
+	if err != nil || !then.witnessed {
+		return nil, err
 	}
 	then.rank, then.world, then.lanes, then.uneven = int64(w.Before.Rank), int64(w.Before.World), w.Before.LaneCount, w.Before.Uneven
 	then.schedule, then.tail, then.omitted = batching.Schedule{Final: w.Size}, KeepTail, nil

@@ -46,13 +46,21 @@ type Pair[A, B any] struct {
 // samples, and end at different places. Endless streams that are split by rank
 // are zipped within each rank.
 func Zip[A, B any](mode ZipMode, first Source[A], second Source[B]) Source[Pair[A, B]] {
+	return Source[Pair[A, B]]{func(set setting) node[Pair[A, B]] {
+		return zip(mode, first.node(outOfTurn(set)), second.node(outOfTurn(set)))
+	}}
+}
+
+func zip[A, B any](mode ZipMode, first node[A], second node[B]) node[Pair[A, B]] {
 	if err := cmp.Or(
-		first.require(mode >= Shortest && mode <= Longest, "%v is not a mode of Zip", mode),
-		second.require(mode != Cycle || first.length != 0 && second.length != 0, "a source without samples cannot be cycled"),
+		first.err, second.err,
+		require(mode >= Shortest && mode <= Longest, "%v is not a mode of Zip", mode),
+		require(mode != Cycle || first.length != 0 && second.length != 0, "a source without samples cannot be cycled"),
 	); err != nil {
 		return invalid[Pair[A, B]](err)
 	}
 	r := recipe{}.with("first", first.recipe).with("second", second.recipe).pinned().then("zip(%v)", mode)
+	r.sizes = nil
 	if mode == Cycle {
 		r.traits |= repeated
 	}
@@ -74,18 +82,18 @@ func Zip[A, B any](mode ZipMode, first Source[A], second Source[B]) Source[Pair[
 		r.length = slices.Max(finite)
 	}
 	if indexed {
-		return Source[Pair[A, B]]{recipe: r, read: z.read}
+		return node[Pair[A, B]]{recipe: r, read: z.read}
 	}
 	if len(finite) > 0 || !r.has(rankLanes) {
 		r.traits |= oneLane
 	}
-	return Source[Pair[A, B]]{recipe: r, open: z.open}
+	return node[Pair[A, B]]{recipe: r, open: z.open}
 }
 
 type zipper[A, B any] struct {
 	mode   ZipMode
-	first  Source[A]
-	second Source[B]
+	first  node[A]
+	second node[B]
 }
 
 // pair joins two samples, either of which may be absent.
@@ -95,6 +103,9 @@ func pair[A, B any](a item[A], hasA bool, b item[B], hasB bool) item[Pair[A, B]]
 		r = b.ref
 	}
 	r.digest, r.bad = keyed.Hash(a.digest, b.digest), cmp.Or(a.bad, b.bad)
+	if hasA && hasB && (a.members != nil || b.members != nil || a.name() != b.name()) {
+		r.members = new(slices.Concat(a.all(), b.all()))
+	}
 	return item[Pair[A, B]]{ref: r, value: Pair[A, B]{a.value, b.value, hasA, hasB}}
 }
 
@@ -115,11 +126,11 @@ func (z zipper[A, B]) read(ctx context.Context, refs []ref, out []Pair[A, B]) er
 	return nil
 }
 
-func reaches[T any](s Source[T], mode ZipMode, index int64) bool {
+func reaches[T any](s node[T], mode ZipMode, index int64) bool {
 	return mode == Cycle || s.length == unbounded || index < s.length
 }
 
-func readSide[T any](ctx context.Context, s Source[T], mode ZipMode, side uint64, refs []ref) ([]T, []ref, error) {
+func readSide[T any](ctx context.Context, s node[T], mode ZipMode, side uint64, refs []ref) ([]T, []ref, error) {
 	refs, values := slices.Clone(refs), make([]T, len(refs))
 	return values, refs, readRouted(ctx, []reader[T]{s.read}, refs, values, func(r *ref) int {
 		if !reaches(s, mode, r.index) {
@@ -139,7 +150,7 @@ type zipSide[T any] struct {
 	cycle *repeatLane[T] // the same lane, under Cycle
 }
 
-func openSide[T any](s Source[T], mode ZipMode, side uint64, sh share, saved []byte) zipSide[T] {
+func openSide[T any](s node[T], mode ZipMode, side uint64, sh share, saved []byte) zipSide[T] {
 	sh.origin.enter("", side)
 	if mode != Cycle {
 		return zipSide[T]{lane: s.lane(sh, saved)}

@@ -75,7 +75,8 @@ func dataCatCommand() *cobra.Command {
 		Use:   "cat PATH...",
 		Short: "Print samples as JSON Lines",
 		Long: `Print samples as JSON Lines: all, a range, or those with the ids that
-'cairn dump --batches' shows.
+'cairn dump --batches' shows. For an id with a source, such as web:4093, PATH is the
+data of that part.
 
 Ids count from 0. In compressed files, sample n of file f has the id
 f × 10,000,000,000 + n. Bytes that are not text come as {"base64": "..."}.`,
@@ -83,17 +84,17 @@ f × 10,000,000,000 + n. Bytes that are not text come as {"base64": "..."}.`,
 		Args:    cobra.MinimumNArgs(1),
 	}
 	flags := cmd.Flags()
-	ids := flags.Int64Slice("ids", nil, "print the samples with these `IDS`, in this order")
+	var samples sampleList
+	flags.Var(&samples, "ids", "print the samples with these `IDS`, in this order")
 	span := flags.String("range", ":", "print the samples with ids `FROM:TO`, without TO itself")
 	withIDs := flags.Bool("with-ids", false, `print each as {"id": ..., "sample": ...}`)
 	flags.Bool("json", true, "print JSON, as this command always does")
 	cmd.MarkFlagsMutuallyExclusive("ids", "range")
 
 	var from, to int64
+	var ids []int64
 	check := func() (err error) {
-		for _, id := range *ids {
-			err = cmp.Or(err, atLeast("ids", id, 0))
-		}
+		ids, err = samples.idsInOneSet()
 		if err == nil {
 			from, to, err = parseRange(*span)
 		}
@@ -102,7 +103,7 @@ f × 10,000,000,000 + n. Bytes that are not text come as {"base64": "..."}.`,
 	workOnData(cmd, check, func(c *corpus.Corpus) (err error) {
 		w := &sampleWriter{Writer: bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10), withIDs: *withIDs}
 		if flags.Changed("ids") {
-			err = c.IDs(cmd.Context(), *ids, w.print)
+			err = c.IDs(cmd.Context(), ids, w.print)
 		} else {
 			err = c.Range(cmd.Context(), from, to, w.print)
 		}

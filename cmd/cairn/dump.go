@@ -162,6 +162,9 @@ func printState(t *table, s *inspect.Iterator) {
 	for _, stage := range s.Pipeline {
 		t.row("  " + stage)
 	}
+	for _, p := range s.Parts {
+		t.row("  part "+p.Source, inspect.PartText(p))
+	}
 	for _, lane := range s.Lanes {
 		t.row(fmt.Sprintf("  lane %d of %d: has given %d samples", lane.Index, s.LaneCount, lane.Samples))
 		for _, place := range lane.Stages {
@@ -173,6 +176,9 @@ func printState(t *table, s *inspect.Iterator) {
 	}
 	for _, skip := range s.Skips {
 		t.row(fmt.Sprintf("  will skip positions %d to %d", skip.From, skip.To-1))
+	}
+	for _, sample := range s.Banned {
+		t.row(fmt.Sprintf("  leaves sample %v out of every epoch", sample))
 	}
 	if s.LeftOut > 0 {
 		t.row(fmt.Sprintf("  has left out %d bad samples", s.LeftOut))

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/cairn/cairn/internal/inspect"
@@ -25,22 +24,6 @@ func (f batchFilter) passes(b inspect.Batch) bool {
 	return (f.step == inspect.AnyStep || b.Step == f.step) &&
 		(!f.inHand || b.Fate == inspect.InHand) &&
 		(len(f.samples) == 0 || slices.ContainsFunc(f.samples, b.Holds))
-}
-
-// A sampleList is the value of a flag that may be repeated.
-type sampleList []inspect.Sample
-
-func (l *sampleList) String() string { return "" }
-func (l *sampleList) Type() string   { return "sample" }
-
-func (l *sampleList) Set(text string) error {
-	colon := strings.LastIndex(text, ":")
-	id, err := strconv.ParseInt(text[colon+1:], 10, 64)
-	if err != nil || id < 0 {
-		return errors.New("give an id such as 4093, or a source and an id such as web:4093")
-	}
-	*l = append(*l, inspect.Sample{Source: text[:max(colon, 0)], ID: id})
-	return nil
 }
 
 // dumpBatches prints as it reads, since a journal can hold a million batches.
@@ -108,11 +91,9 @@ func (t *batchTable) begin(j *inspect.Journals) {
 }
 
 func (t *batchTable) print(b inspect.Batch) {
-	ids := make([]string, len(b.IDs))
-	for i, id := range b.IDs {
-		if ids[i] = fmt.Sprint(id); len(b.Sources) > 0 {
-			ids[i] = inspect.Escape(b.Sources[i], "") + ":" + ids[i]
-		}
+	var ids []string
+	for _, members := range b.Samples() {
+		ids = append(ids, inspect.Escape(joinSamples(members, "+"), ""))
 	}
 	t.row(fmt.Sprint(b.Rank), fmt.Sprint(b.Attempt), fmt.Sprint(b.Number), fmt.Sprint(b.Start), string(b.Fate), strings.Join(ids, " "))
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cairn/cairn/internal/repair"
+	"github.com/cairn/cairn/iterstate"
 )
 
 const repeatsFromCheckpoint = "the ranks may stand at different steps, so all go on from the last checkpoint"
@@ -61,27 +62,34 @@ until 'cairn prune --abandoned', so that --undo can return to them.`,
 
 type skipResult struct {
 	*repair.Skipped
-	Cancelled bool     `json:"cancelled,omitempty"`
-	Withdrawn []string `json:"withdrawn,omitempty"`
+	Samples   []iterstate.Sample `json:"samples,omitempty"`
+	Cancelled bool               `json:"cancelled,omitempty"`
+	Withdrawn []string           `json:"withdrawn,omitempty"`
 }
 
 func skipCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "skip RUN (--steps A-B | --batches A-B | --cancel)",
-		Short: "Have a run leave out the samples of some steps",
+		Use:   "skip RUN (--steps A-B | --batches A-B | --sample ID | --cancel)",
+		Short: "Have a run leave out some steps' samples, or one for good",
 		Long: `Have a run leave out the samples that some steps had, or would have had. The steps
 must lie past the place where the run goes on: if not, roll back first. The
-samples that follow take their step numbers.`,
-		Example: "  cairn skip runs/lm --steps 1203\n  cairn rollback runs/lm --step 1000 && cairn skip runs/lm --steps 1180-1240",
+samples that follow take their step numbers.
+
+With --sample, that sample is left out of every later epoch. Its batch is then
+shorter, or padded, and no other sample moves. A packed row is filled with the
+documents that follow.`,
+		Example: "  cairn skip runs/lm --steps 1203\n  cairn skip runs/lm --sample web:4093\n  cairn rollback runs/lm --step 1000 && cairn skip runs/lm --steps 1180-1240",
 	}
 	steps := cmd.Flags().String("steps", "", "leave out step `A`, or the steps A-B with both ends")
 	batches := cmd.Flags().String("batches", "", "the same by the batch numbers `A-B` of 'cairn dump --batches', for steps that take several")
+	var samples sampleList
+	cmd.Flags().Var(&samples, "sample", "leave the sample with this `ID`, as 'cairn dump --batches' prints it, out of every epoch")
 	cancel := cmd.Flags().Bool("cancel", false, "withdraw the skips that no launch has seen")
-	cmd.MarkFlagsOneRequired("steps", "batches", "cancel")
-	cmd.MarkFlagsMutuallyExclusive("steps", "batches", "cancel")
+	cmd.MarkFlagsOneRequired("steps", "batches", "sample", "cancel")
+	cmd.MarkFlagsMutuallyExclusive("steps", "batches", "sample", "cancel")
 	var span repair.Span
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if err = cmd.ValidateFlagGroups(); err == nil && !*cancel {
+		if err = cmd.ValidateFlagGroups(); err == nil && !*cancel && samples == nil {
 			span, err = parseSpan(*steps+*batches, *batches != "")
 		}
 		return err
@@ -90,6 +98,9 @@ samples that follow take their step numbers.`,
 		if *cancel {
 			withdrawn, err := run.CancelSkips(ctx)
 			return skipResult{Cancelled: true, Withdrawn: withdrawn}, err
+		}
+		if samples != nil {
+			return skipResult{Samples: samples}, run.Ban(ctx, samples)
 		}
 		skipped, err := run.Skip(ctx, span)
 		return skipResult{Skipped: &skipped}, err
@@ -100,6 +111,10 @@ samples that follow take their step numbers.`,
 func printSkip(t *table, r skipResult) {
 	if r.Cancelled {
 		t.row("no longer skipping " + strings.Join(r.Withdrawn, ", "))
+		return
+	}
+	if r.Samples != nil {
+		t.row(fmt.Sprintf("the run will leave %s out of every epoch", joinSamples(r.Samples, ", ")))
 		return
 	}
 	p := r.Positions
@@ -130,21 +145,24 @@ type acceptResult struct {
 
 func acceptCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "accept RUN [--from-start | --cancel]",
+		Use:   "accept RUN [--from-start] [--new-split] [--cancel]",
 		Short: "Let a run go on with changed data",
 		Long: `Let a run go on although its data or its pipeline has changed. It keeps its weights
 and its step, and takes the new data from the same position, or from its start.
-Only the data that the next launch has is accepted.`,
+Each part of a mix goes on where it was, whatever its weight is now. Only the data
+that the next launch has is accepted.`,
 		Example: "  cairn accept runs/lm\n  cairn accept runs/lm --from-start",
 	}
 	fromStart := cmd.Flags().Bool("from-start", false, "begin the new data at its first sample")
+	newSplit := cmd.Flags().Bool("new-split", false, "let a validation split change, though it may then hold samples that were trained on")
 	cancel := cmd.Flags().Bool("cancel", false, "withdraw the order, if no launch has taken it")
 	cmd.MarkFlagsMutuallyExclusive("from-start", "cancel")
+	cmd.MarkFlagsMutuallyExclusive("new-split", "cancel")
 	order(cmd, func(ctx context.Context, run *repair.Run) (acceptResult, error) {
 		if *cancel {
 			return acceptResult{Cancelled: true}, run.CancelAccept(ctx)
 		}
-		a, err := run.Accept(ctx, *fromStart)
+		a, err := run.Accept(ctx, *fromStart, *newSplit)
 		return acceptResult{Acceptance: &a}, err
 	}, printAcceptance)
 	return cmd
@@ -157,7 +175,7 @@ func printAcceptance(t *table, r acceptResult) {
 	case r.FromStart:
 		t.row("if the next launch has other data, it takes that from its start")
 	default:
-		t.row("if the next launch has other data, it takes that from the same position")
+		t.row("if the next launch has other data, it takes that from the same position, and each part of a mix from where it was")
 	}
 	if !r.Cancelled && r.FromCheckpoint {
 		t.row(repeatsFromCheckpoint)

@@ -30,7 +30,11 @@ type pipeline struct {
 // printed gives each sample a draw from its generator, which is part of the format.
 func printed[T any](src loader.Source[T]) pipeline {
 	return pipeline{loader.Map(src, func(s loader.Sample, v T) (string, error) {
-		return fmt.Sprintf("%v/%02x", v, byte(s.Rand().Uint64())), nil
+		text := fmt.Sprint(v)
+		if row, ok := any(v).(loader.Row[int64]); ok { // A later release may add fields.
+			text = fmt.Sprintf("{%v %v %v %v}", row.Tokens, row.Bounds, row.IDs, row.Offset)
+		}
+		return fmt.Sprintf("%s/%02x", text, byte(s.Rand().Uint64())), nil
 	}), loader.Options{Batch: 5, Lanes: 2}}
 }
 

@@ -35,7 +35,7 @@ func content(v reflect.Value, s scope) (h uint64) {
 	case isScalar(v.Type()):
 		return hash(v, s)
 	case kind == reflect.Slice && isFlat(v.Type().Elem()):
-		return hashBytes(unsafe.Slice((*byte)(v.UnsafePointer()), v.Len()*int(v.Type().Elem().Size())))
+		return s.hashBytes(unsafe.Slice((*byte)(v.UnsafePointer()), v.Len()*int(v.Type().Elem().Size())))
 	case s.depth == 0 || s.budget == 0:
 	case kind == reflect.Slice, kind == reflect.Array:
 		n := v.Len()

@@ -34,6 +34,16 @@ type Witness struct {
 	Collated uint64 `json:"collated"`
 }
 
+// An Acceptance says how a loader is to go on with changed data.
+type Acceptance struct {
+	// FromStart takes the data from its first sample.
+	FromStart bool
+	// NewSplit lets samples change sides between training and validation.
+	NewSplit bool
+	// Reordered is set if a function of the pipeline now gives other samples.
+	Reordered bool
+}
+
 // Controls are the calls that only a run makes of a loader.
 type Controls struct {
 	// Attach gives a loader at its start the rank, world and recorder of a job. It
@@ -43,6 +53,8 @@ type Controls struct {
 	Ready func() bool
 	// Omit leaves samples out of their batches. No other sample moves.
 	Omit func(finished.Set)
+	// Accept is the loader's method of that name, with choices.
+	Accept func(Acceptance, ...iterstate.State) error
 	// Deterministic is false if the user has said that the pipeline is not.
 	Deterministic func() bool
 	// Witness returns that of the last batch with any samples. It is empty if there was

@@ -34,20 +34,30 @@ type Batch struct {
 	iterstate.Entry
 }
 
-// A Sample is an id in a data set. An empty Source stands for any part of a mix.
-type Sample struct {
-	Source string
-	ID     int64
-}
-
-// Holds reports whether the sample is in the batch.
-func (b Batch) Holds(s Sample) bool {
+// Samples returns, for each sample of the batch, those of the data sets that it holds: one,
+// or all the documents of a packed row.
+func (b Batch) Samples() [][]iterstate.Sample {
+	all := make([][]iterstate.Sample, len(b.IDs))
+	for _, m := range b.Members {
+		all[m.Of] = append(all[m.Of], m.Sample)
+	}
 	for i, id := range b.IDs {
-		if id == s.ID && (s.Source == "" || len(b.Sources) > 0 && b.Sources[i] == s.Source) {
-			return true
+		own := iterstate.Sample{ID: id}
+		if len(b.Sources) > 0 {
+			own.Source = b.Sources[i]
+		}
+		if all[i] == nil {
+			all[i] = []iterstate.Sample{own}
 		}
 	}
-	return false
+	return all
+}
+
+// Holds reports whether a sample is in the batch. An empty Source stands for any part of a mix.
+func (b Batch) Holds(s iterstate.Sample) bool {
+	return slices.ContainsFunc(slices.Concat(b.Samples()...), func(own iterstate.Sample) bool {
+		return own.ID == s.ID && (s.Source == "" || s.Source == own.Source)
+	})
 }
 
 // Journals are those of a run's ranks that lie in its folder.

@@ -6,6 +6,7 @@ import (
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -50,17 +51,17 @@ func TestBatchesHaveTheirFates(t *testing.T) {
 	dir := t.TempDir()
 	breakOff(t, dir, 3, 1)
 	breakOff(t, dir, 0, 1)
-	got, notes := find(t, dir, Sample{ID: 1})
+	got, notes := find(t, dir, iterstate.Sample{ID: 1})
 	testkit.Equal(t, got, []sighting{{1, 1, 1, Consumed}, {1, 3, 3, Consumed}, {2, 3, 3, InHand}})
 	testkit.Equal(t, notes, nil)
-	got, _ = find(t, dir, Sample{"1", 3})
+	got, _ = find(t, dir, iterstate.Sample{"1", 3})
 	testkit.Equal(t, got, []sighting{{1, 4, 4, InHand}, {2, 4, 4, Prefetched}})
 }
 
 func TestBatchesAreNotPassedOffAsSteps(t *testing.T) {
 	dir := t.TempDir()
 	breakOff(t, dir, 2, 3)
-	got, notes := find(t, dir, Sample{"1", 8})
+	got, notes := find(t, dir, iterstate.Sample{"1", 8})
 	testkit.Equal(t, got, []sighting{{1, 7, 0, InHand}})
 	testkit.WantText(t, notes[0], "step 2 ended with batch 6")
 }

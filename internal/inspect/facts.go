@@ -42,6 +42,9 @@ func (s *Status) Facts() []Fact {
 	} else {
 		add("checkpoint", "step %d, %s, saved %v ago", c.Step, humanize.IBytes(uint64(c.Bytes)), between(c.Created, s.Time))
 	}
+	for _, p := range s.Parts {
+		add("part", "%s: %s, by step %d", p.Source, PartText(p), s.Checkpoint.Step)
+	}
 	if s.State != Unknown {
 		add("at risk", "%s", s.riskText())
 	}

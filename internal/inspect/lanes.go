@@ -1,7 +1,9 @@
 package inspect
 
 import (
+	"encoding/json"
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +16,8 @@ import (
 type Iterator struct {
 	iterstate.State
 	Lanes []Lane `json:"lanes,omitempty"`
+	// Parts are those of the state and of its lanes together.
+	Parts []iterstate.Part `json:"parts,omitempty"`
 }
 
 // A Lane of a stream has the place of each stage, from the source on. It has no
@@ -31,8 +35,22 @@ type Place struct {
 }
 
 func explain(s iterstate.State) *Iterator {
-	it := &Iterator{State: s}
+	it := &Iterator{State: s, Parts: s.Progress()}
 	last, parsed := parseStages("", s.Pipeline)
+	if parsed && s.Rules > 0 {
+		var history struct {
+			Eras map[string][][]struct{ Name string }
+		}
+		_ = json.Unmarshal([]byte(s.Mixes), &history)
+		last.placeMixes("", true, func(mix string) (names []string) {
+			if eras := history.Eras[mix]; len(eras) > 0 {
+				for _, part := range eras[len(eras)-1] {
+					names = append(names, part.Name)
+				}
+			}
+			return names
+		})
+	}
 	for _, lane := range s.Lanes {
 		var r placeReader
 		if parsed {
@@ -51,6 +69,34 @@ type stage struct {
 	path       string // through mixes, concatenations and zips
 	kind, args string
 	inputs     []*stage
+	names      []string // of the inputs, if it has several
+	// slots is set for a mix of format 2 that runs in lanes. It has the names of all parts
+	// that the mix has had, in the order of its state.
+	slots []string
+}
+
+// placeMixes sets the slots of the mixes that run in lanes. source is the stage's name in a batch.
+func (s *stage) placeMixes(source string, lanes bool, slotsOf func(mix string) []string) {
+	switch s.kind {
+	case "shuffle", "split", "shuffle_blocks", "zip":
+		lanes = false
+	case "mix", "concat":
+		lanes = lanes || s.upstream((*stage).beginsStream)
+	default:
+		lanes = lanes || s.beginsStream()
+	}
+	if s.kind == "mix" && lanes {
+		if s.slots = slotsOf(source); s.slots == nil {
+			s.slots = s.names
+		}
+	}
+	for i, input := range s.inputs {
+		if s.kind == "mix" || s.kind == "concat" {
+			input.placeMixes(path.Join(source, s.names[i]), lanes, slotsOf)
+		} else {
+			input.placeMixes(source, lanes, slotsOf)
+		}
+	}
 }
 
 // parseStages returns the last stage of a pipeline.
@@ -79,6 +125,7 @@ func parseStages(path string, lines []string) (s *stage, ok bool) {
 		s.inputs = []*stage{input}
 		return s, ok
 	}
+	s.names = names
 	for _, name := range names {
 		var own []string
 		for ; len(lines) > 0 && strings.HasPrefix(lines[0], name+": "); lines = lines[1:] {
@@ -105,6 +152,8 @@ func (s *stage) beginsStream() bool {
 	switch s.kind {
 	case "data":
 		return strings.HasPrefix(s.args, "shards=")
+	case "mix":
+		return s.slots != nil || strings.HasPrefix(s.args, "of tokens")
 	case "split":
 		return s.upstream((*stage).repeats)
 	}
@@ -135,7 +184,7 @@ func (p *placeReader) read(s *stage, r *wire.Reader) {
 	var at string
 	switch s.kind {
 	case "data":
-		at = fmt.Sprintf("has read %d shards, and %d samples of the next", r.Int(), r.Int())
+		at = fmt.Sprintf("has read %d shards or pieces of them, and %d samples of the next", r.Int(), r.Int())
 	case "iterator", "seq":
 		at = fmt.Sprintf("has read %d samples", r.Int())
 		if own := r.Rest(); s.kind == "iterator" {
@@ -155,10 +204,7 @@ func (p *placeReader) read(s *stage, r *wire.Reader) {
 		bufferOffset(r)
 		at = fmt.Sprintf("%d tokens into a document", r.Int())
 	case "mix":
-		at = fmt.Sprintf("has drawn %d samples", r.Int())
-		for _, input := range s.inputs {
-			p.nested(input, r.Bytes())
-		}
+		at = p.readMix(s, r)
 	case "concat":
 		i := r.Int()
 		if at = fmt.Sprintf("in source %d", i); i >= 0 && i < int64(len(s.inputs)) {
@@ -187,6 +233,27 @@ func (p *placeReader) read(s *stage, r *wire.Reader) {
 	if at != "" {
 		p.places = append(p.places, Place{s.path + s.kind, at})
 	}
+}
+
+func (p *placeReader) readMix(s *stage, r *wire.Reader) string {
+	at := fmt.Sprintf("has drawn %d samples", r.Int())
+	if strings.HasPrefix(s.args, "of tokens") {
+		at = strings.Replace(at, "samples", "tokens", 1)
+	}
+	if s.slots == nil {
+		for _, input := range s.inputs {
+			p.nested(input, r.Bytes())
+		}
+		return at
+	}
+	r.Int() // where the phase began
+	for _, name := range s.slots[:min(r.Count(), len(s.slots))] {
+		_, _, _, _, state := r.Int(), r.Int(), r.Int(), r.Word(), r.Bytes()
+		if i := slices.Index(s.names, name); i >= 0 {
+			p.nested(s.inputs[i], state)
+		}
+	}
+	return at
 }
 
 // bufferOffset also passes over the hash that a buffer in use has.

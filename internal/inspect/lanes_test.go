@@ -53,6 +53,10 @@ func TestLanesAreSpelledOut(t *testing.T) {
 		{placesAfter(t, loader.FlatMap(count(10), triple).Take(9), 7), "[data has read 2 samples][flat_map 1 samples into the result of input 2][take has passed 7 samples]"},
 		{placesAfter(t, loader.Pack(loader.Map(all, triple), loader.PackOptions{Length: 4}), 2), "[data has read 2 samples][map has passed 2 samples][pack 2 tokens into a document]"},
 		{placesAfter(t, loader.Concat(even, count(10)), 8), "[1: data has read 3 samples][concat in source 1]"},
+		{
+			placesAfter(t, loader.Mix(1, loader.Part[int]{Name: "a", Weight: 1, Source: count(50)}).Filter(func(int) bool { return true }), 3),
+			"[a: data has read 3 samples][mix has drawn 3 samples]",
+		},
 		{placesAfter(t, held, 4), "[data has read 4 samples]"},
 		{
 			placesAfter(t, loader.Zip(loader.Cycle, all, count(3).Repeat(2)), 8),
@@ -72,7 +76,7 @@ func TestALaneThatDoesNotFitItsPipelineIsNotExplained(t *testing.T) {
 	places := func(p iterstate.Pipeline, state ...byte) []Place {
 		return explain(iterstate.State{Pipeline: p, Lanes: []iterstate.Lane{{State: state}}}).Lanes[0].Stages
 	}
-	testkit.Equal(t, places(shards, 2, 6), []Place{{"data", "has read 1 shards, and 3 samples of the next"}})
+	testkit.Equal(t, places(shards, 2, 6), []Place{{"data", "has read 1 shards or pieces of them, and 3 samples of the next"}})
 	testkit.Equal(t, places(shards, 2), nil)
 	testkit.Equal(t, places(shards, 2, 6, 8), nil)
 	testkit.Equal(t, places(append(shards, "stage_to_come"), 2, 6), nil)

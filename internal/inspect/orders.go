@@ -38,6 +38,9 @@ func (e *evidence) listOrders() []Order {
 		text := fmt.Sprintf("%s (positions %d to %d)", s.Asked, s.Positions.From, s.Positions.To-1)
 		list = append(list, Order{SkipOrder, text, e.head.Attempt <= s.After})
 	}
+	for _, b := range e.orders.Bans {
+		list = append(list, Order{SkipOrder, fmt.Sprint("sample ", b.Sample), e.head.Attempt <= b.After})
+	}
 	if a := e.orders.Accept; a != nil {
 		from := "the same position"
 		if a.FromStart {

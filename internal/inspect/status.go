@@ -11,6 +11,7 @@ import (
 
 	"github.com/cairn/cairn/internal/catalog"
 	"github.com/cairn/cairn/internal/rundir"
+	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/iterstate/journal"
 )
 
@@ -31,7 +32,9 @@ type Status struct {
 	// ByCursor is set if the run resumes after its last step, not its last checkpoint.
 	ByCursor   bool     `json:"by_cursor"`
 	Checkpoint *Summary `json:"checkpoint,omitempty"`
-	AtRisk     Work     `json:"at_risk"`
+	// Parts are those of a mix or a concatenation, as of that checkpoint.
+	Parts  []iterstate.Part `json:"parts,omitempty"`
+	AtRisk Work             `json:"at_risk"`
 	// Outage is a fault of the store that the job is sitting out, or has ended in.
 	Outage *rundir.Outage `json:"outage,omitempty"`
 	// DeadRanks are those that a running job has lost.
@@ -85,6 +88,9 @@ func (r *Run) status(ctx context.Context) (*Status, error) {
 	s := &Status{ByCursor: e.byCursor(), newest: survey.LastAttempt}
 	if s.Checkpoint, err = r.readSaves(ctx, survey, e); err != nil {
 		return nil, err
+	}
+	if s.Checkpoint != nil {
+		s.Parts = r.partsAt(ctx, e.head)
 	}
 	if s.Cursors = r.readCursors(e.records); len(s.Cursors) > 0 {
 		e.cursor = s.Cursors[0].Mark

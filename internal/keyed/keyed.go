@@ -54,3 +54,10 @@ func feistel(key uint64, width int, x uint64) uint64 {
 	}
 	return high<<lowBits | low
 }
+
+// Spread returns the ith of a sequence of numbers in [0, n), any start of which covers
+// that range evenly.
+func Spread(i, n int64) int64 {
+	at, _ := bits.Mul64(uint64(i)*golden, uint64(n))
+	return int64(at)
+}

@@ -8,6 +8,8 @@ type Facts struct {
 	// SampleBytes is the size of an average sample, in the file where that is largest.
 	// It is 0 if that is unknown.
 	SampleBytes int64
+	// Bulky is set if the samples are likely large, as images are.
+	Bulky bool
 	// Reserve, which only a set of tokens has, gives those samples of a batch that have
 	// no memory to reuse their shares of one allocation. Each keeps all of it alive.
 	Reserve func(batch [][]int32)

@@ -18,14 +18,21 @@ type Acceptance struct {
 
 // Accept lets the next launch go on with whatever data it has: from the same
 // position, or from the start of that data.
-func (r *Run) Accept(ctx context.Context, fromStart bool) (Acceptance, error) {
+func (r *Run) Accept(ctx context.Context, fromStart, newSplit bool) (Acceptance, error) {
 	if len(r.survey.Lineage) == 0 {
 		return Acceptance{}, fmt.Errorf("%s has no checkpoint, so it takes any data as it is", r)
 	}
 	a := Acceptance{Step: r.survey.Head().Step, FromStart: fromStart}
-	r.orders.Accept = &rundir.Accept{After: r.survey.LastAttempt, Step: a.Step, FromStart: fromStart}
-	// Ranks that stand at different steps would each begin the data at another.
-	if a.FromCheckpoint = r.cursor && fromStart && r.widestWorld() > 1; a.FromCheckpoint {
+	r.orders.Accept = &rundir.Accept{After: r.survey.LastAttempt, Step: a.Step, FromStart: fromStart, NewSplit: newSplit}
+	// Ranks that stand at different steps would each begin the data, or new weights, at another.
+	if r.cursor && r.widestWorld() > 1 {
+		saved, _, err := r.savedState(ctx)
+		if err != nil {
+			return a, err
+		}
+		a.FromCheckpoint = fromStart || saved.Mixes != ""
+	}
+	if a.FromCheckpoint {
 		r.dropCursors()
 	}
 	return a, r.writeOrders(ctx)

@@ -101,6 +101,12 @@ func (r *Run) CancelSkips(ctx context.Context) (cancelled []string, err error) {
 		}
 		return s.After >= launched
 	})
+	r.orders.Bans = slices.DeleteFunc(r.orders.Bans, func(b rundir.Ban) bool {
+		if b.After >= launched {
+			cancelled = append(cancelled, fmt.Sprint("sample ", b.Sample))
+		}
+		return b.After >= launched
+	})
 	if cancelled == nil {
 		return nil, errors.New("no skip is waiting for a launch")
 	}

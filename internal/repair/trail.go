@@ -31,24 +31,29 @@ type trail struct {
 	orders  []rundir.Skip
 }
 
+// savedState returns the loader's state in the newest checkpoint. That is nil if there is none.
+func (r *Run) savedState(ctx context.Context) (s iterstate.State, c *catalog.Checkpoint, err error) {
+	if c, err = r.Checkpoint(ctx, inspect.AnyStep); err != nil || c == nil {
+		return s, nil, err
+	}
+	item, ok := c.Item(rundir.DataItem)
+	if !ok {
+		return s, nil, fmt.Errorf("%s holds checkpoints, but is no run with a loader", r)
+	}
+	data, err := c.ReadAll(ctx, item.File)
+	if err == nil {
+		err = s.UnmarshalBinary(data)
+	}
+	return s, c, err
+}
+
 func (r *Run) readTrail(ctx context.Context) (*trail, error) {
-	t := &trail{orders: r.orders.Skips}
-	c, err := r.Checkpoint(ctx, inspect.AnyStep)
+	saved, c, err := r.savedState(ctx)
 	if err != nil {
 		return nil, err
 	}
+	t := &trail{saved: saved, orders: r.orders.Skips}
 	if c != nil {
-		item, ok := c.Item(rundir.DataItem)
-		if !ok {
-			return nil, fmt.Errorf("%s holds checkpoints, but is no run with a loader", r)
-		}
-		data, err := c.ReadAll(ctx, item.File)
-		if err == nil {
-			err = t.saved.UnmarshalBinary(data)
-		}
-		if err != nil {
-			return nil, err
-		}
 		t.savedStep, t.saved.World = c.Step, c.World
 		launched, err := r.lastLaunch(ctx)
 		if err != nil {

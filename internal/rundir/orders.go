@@ -19,6 +19,7 @@ const OrdersName = "orders.json"
 // them: it is an attempt's record.
 type Orders struct {
 	Skips  []Skip  `json:"skips,omitempty"`
+	Bans   []Ban   `json:"bans,omitempty"`
 	Accept *Accept `json:"accept,omitempty"`
 	// CursorsFrom is the first attempt whose cursors count.
 	CursorsFrom int `json:"cursors_from"`
@@ -80,6 +81,13 @@ type Skip struct {
 	Uneven bool `json:"uneven,omitempty"`
 }
 
+// A Ban leaves a sample out of every epoch.
+type Ban struct {
+	// After is the last attempt before the order.
+	After int `json:"after"`
+	iterstate.Sample
+}
+
 // An Accept lets a run go on from one checkpoint with other data.
 type Accept struct {
 	After int `json:"after"`
@@ -87,6 +95,8 @@ type Accept struct {
 	// and then the one that this went on from.
 	Step      int64 `json:"step"`
 	FromStart bool  `json:"from_start"`
+	// NewSplit lets samples change sides between training and validation.
+	NewSplit bool `json:"new_split,omitempty"`
 	// Pipeline is nil until a launch has taken the order, and then that launch's.
 	// No other is accepted.
 	Pipeline iterstate.Pipeline `json:"pipeline,omitempty"`

@@ -9,21 +9,45 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
-// contentsFollow stands where format 1 has the number of digests.
-const contentsFollow = -1
+// These stand where format 1 has the number of digests.
+const (
+	contentsFollow = -1
+	membersFollow  = -2
+)
 
 func checkEntry(e iterstate.Entry) error {
 	n := len(e.IDs)
 	if len(e.Positions) != n || len(e.Sources) != 0 && len(e.Sources) != n || len(e.Digests) != 0 && len(e.Digests) != n || len(e.Contents) != 0 && len(e.Contents) != n {
 		return fmt.Errorf("a batch has %d ids, but %d positions, %d sources and %d digests", n, len(e.Positions), len(e.Sources), max(len(e.Digests), len(e.Contents)))
 	}
+	if slices.ContainsFunc(e.Members, func(m iterstate.Member) bool { return m.Of < 0 || m.Of >= n }) {
+		return fmt.Errorf("a batch of %d samples has a member of another", n)
+	}
 	return nil
 }
 
+// sourceNames codes each name as its number in order of first use and, on that use, its text.
+type sourceNames []string
+
+func (names *sourceNames) append(b []byte, name string) []byte {
+	if i := slices.Index(*names, name); i >= 0 {
+		return wire.AppendInt(b, i)
+	}
+	*names = append(*names, name)
+	return wire.AppendBytes(wire.AppendInt(b, len(*names)-1), name)
+}
+
+func (names *sourceNames) read(r *wire.Reader) string {
+	if i := uint64(r.Int()); i < uint64(len(*names)) {
+		return (*names)[i]
+	}
+	*names = append(*names, string(r.Bytes()))
+	return (*names)[len(*names)-1]
+}
+
 // appendEntry encodes the start; the samples, each as its distance from the
-// position before and its id; the sources, each as its number in order of first
-// use and, on that use, its name; if there are contents, -1 and those; the digests;
-// and the state.
+// position before and its id; the sources; if there are members, -2 and those; if
+// there are contents, -1 and those; the digests; and the state.
 func appendEntry(b []byte, e iterstate.Entry) ([]byte, error) {
 	b = wire.AppendInt(wire.AppendInt(b, e.Start), len(e.IDs))
 	last := e.Start
@@ -32,12 +56,14 @@ func appendEntry(b []byte, e iterstate.Entry) ([]byte, error) {
 		last = e.Positions[i]
 	}
 	b = wire.AppendInt(b, len(e.Sources))
-	var names []string
+	var names sourceNames
 	for _, name := range e.Sources {
-		if i := slices.Index(names, name); i >= 0 {
-			b = wire.AppendInt(b, i)
-		} else {
-			b, names = wire.AppendBytes(wire.AppendInt(b, len(names)), name), append(names, name)
+		b = names.append(b, name)
+	}
+	if len(e.Members) > 0 {
+		b = wire.AppendInt(wire.AppendInt(b, membersFollow), len(e.Members))
+		for _, m := range e.Members {
+			b = wire.AppendInt(names.append(wire.AppendInt(b, m.Of), m.Source), m.ID)
 		}
 	}
 	if len(e.Contents) > 0 {
@@ -62,15 +88,17 @@ func decodeEntry(value []byte) (e iterstate.Entry, err error) {
 		last += r.Int()
 		e.Positions[i], e.IDs[i] = last, r.Int()
 	}
-	var names []string
+	var names sourceNames
 	for range r.Count() {
-		i := uint64(r.Int())
-		if i >= uint64(len(names)) {
-			i, names = uint64(len(names)), append(names, string(r.Bytes()))
-		}
-		e.Sources = append(e.Sources, names[i])
+		e.Sources = append(e.Sources, names.read(r))
 	}
 	digests := r.Int()
+	if digests == membersFollow {
+		for range r.Count() {
+			e.Members = append(e.Members, iterstate.Member{Of: int(r.Int()), Sample: iterstate.Sample{Source: names.read(r), ID: r.Int()}})
+		}
+		digests = r.Int()
+	}
 	if digests == contentsFollow {
 		for range n {
 			e.Contents = append(e.Contents, r.Word())

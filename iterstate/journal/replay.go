@@ -40,7 +40,7 @@ func (j *Journal) checkReplay(entries []iterstate.Entry) error {
 			if err != nil {
 				return err
 			}
-			if old.Start >= end || !slices.Equal(old.State.Pipeline, entries[0].State.Pipeline) {
+			if old.Start >= end || !sameOrder(old.State, entries[0].State) {
 				break
 			}
 			if last.attempt < j.opts.CompareContentsFrom {
@@ -54,6 +54,12 @@ func (j *Journal) checkReplay(entries []iterstate.Entry) error {
 		}
 	}
 	return nil
+}
+
+// sameOrder reports whether two loaders have the same sample at each position. A ban
+// moves the documents of packed rows.
+func sameOrder(a, b iterstate.State) bool {
+	return slices.Equal(a.Pipeline, b.Pipeline) && a.Rules == b.Rules && (a.Mixes == b.Mixes || a.Rules == 0) && slices.Equal(a.Banned, b.Banned)
 }
 
 func compare(old, now iterstate.Entry) error {

@@ -1,0 +1,78 @@
+package pipeline
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A split is the training side of one.
+type split struct {
+	prefix, kind, seed string
+	fraction           float64
+	// input has the lines that decide which sample is where, and data those of the data sets.
+	input, data []string
+}
+
+func splitsOf(lines []string) (splits []split) {
+	for i, line := range lines {
+		m := splitLine.FindStringSubmatch(line)
+		if m == nil {
+			continue
+		}
+		s := split{prefix: m[1], kind: m[2], seed: m[4]}
+		s.fraction, _ = strconv.ParseFloat(m[3], 64)
+		for _, earlier := range lines[:i] {
+			own, ok := strings.CutPrefix(earlier, s.prefix)
+			// A hash of keys depends on nothing but the splits before it.
+			if ok && own != "map" && (s.kind == "split" || splitLine.MatchString(own)) {
+				s.input = append(s.input, own)
+			}
+			if leaf := leafLine.FindStringSubmatch(own); ok && leaf != nil {
+				s.data = append(s.data, own[len(leaf[1]):])
+			}
+		}
+		splits = append(splits, s)
+	}
+	return splits
+}
+
+// holdsOutNoMoreThan reports whether all that s holds out, old did too.
+func (s split) holdsOutNoMoreThan(old split) bool {
+	return s.kind == old.kind && s.seed == old.seed && s.fraction <= old.fraction && slices.Equal(s.input, old.input)
+}
+
+// meets reports whether another pipeline has the split's data, or other data in its place.
+func (s split) meets(lines []string) bool {
+	return slices.ContainsFunc(lines, func(line string) bool {
+		leaf := leafLine.FindStringSubmatch(line)
+		return leaf != nil && (strings.HasPrefix(line, s.prefix) || slices.Contains(s.data, line[len(leaf[1]):]))
+	})
+}
+
+// CheckSplits refuses a change of pipeline after which a sample could be both trained on
+// and held out. The rules are those of the saved one, as for [Fit].
+func CheckSplits(saved []string, rules int, current []string) error {
+	current = asIn(rules, current, saved)
+	before, after := splitsOf(saved), splitsOf(current)
+	for _, s := range after {
+		if !slices.ContainsFunc(before, s.holdsOutNoMoreThan) && s.meets(saved) {
+			return &SplitError{fmt.Sprintf("%s%s would hold out samples that may have been trained on", s.prefix, s.kind)}
+		}
+	}
+	for _, old := range before {
+		if !slices.ContainsFunc(after, func(s split) bool { return s.holdsOutNoMoreThan(old) }) && old.meets(current) {
+			return &SplitError{fmt.Sprintf("the samples that %s%s held out would be trained on", old.prefix, old.kind)}
+		}
+	}
+	return nil
+}
+
+// A SplitError is the refusal of [CheckSplits].
+type SplitError struct{ what string }
+
+func (e *SplitError) Error() string {
+	return "the validation set would not stay unseen: " + e.what +
+		". Split the old data as before, and add new data to the training side with Concat or Mix"
+}

@@ -1,0 +1,47 @@
+package loader
+
+import (
+	"github.com/cairn/cairn/internal/hosting"
+	"github.com/cairn/cairn/internal/pipeline"
+	"github.com/cairn/cairn/iterstate"
+)
+
+// Accept is [Loader.Restore] for states of other data or another pipeline. In a run,
+// cairn accept does the same.
+//
+// Each part of a [Mix] goes on where it was, whatever its weight is now, and a new part
+// from its start. Any other source goes on from the same position, up to which a stream
+// has to be read. A change after which samples that were trained on could be on the
+// validation side of a [Source.Split], or the reverse, is refused.
+func (l *Loader[D]) Accept(states ...iterstate.State) error {
+	return l.accept(hosting.Acceptance{}, states...)
+}
+
+func (l *Loader[D]) accept(how hosting.Acceptance, states ...iterstate.State) error {
+	return l.restore(states, func(s iterstate.State) (iterstate.State, error) {
+		same := pipeline.Fit(s.Pipeline, s.Rules, l.start.Pipeline) == nil
+		if !same && !how.NewSplit {
+			if err := pipeline.CheckSplits(s.Pipeline, s.Rules, l.start.Pipeline); err != nil {
+				return s, err
+			}
+		}
+		if how.FromStart {
+			return l.startAt(s, nil), nil
+		}
+		if same && !how.Reordered {
+			return s, nil
+		}
+		if turned, ok, err := l.turnMixes(s, how.Reordered); ok || err != nil {
+			return turned, err
+		}
+		// The lanes' states mean nothing in other data.
+		return l.startAt(s, joinSkips(s.Skips, []iterstate.Range{{To: s.Position}})), nil
+	})
+}
+
+// startAt returns the loader's first state, with the step and the bans of another.
+func (l *Loader[D]) startAt(s iterstate.State, skips []iterstate.Range) iterstate.State {
+	start := l.start
+	start.Step, start.Banned, start.Skips = s.Step, s.Banned, skips
+	return start
+}

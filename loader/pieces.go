@@ -1,0 +1,170 @@
+package loader
+
+import "github.com/cairn/cairn/internal/keyed"
+
+// Files and blocks are units that are cheap to read only from start to end, and differ in
+// size. Yet each lane fills every Lth position, so an epoch holds each sample once only if
+// all lanes get equal shares. The units are therefore laid end to end, and that strip is
+// cut into L equal lengths. At most L-1 units are read by two lanes.
+//
+// A filter, or a size that is only a guess, makes equal lengths hold unequal numbers of
+// samples. With many units to a lane that evens out. With few, the strip goes over all
+// units several times and takes another piece of each, so that every lane gets some of
+// every kind of data.
+const (
+	// enoughUnits for each lane even out any likely difference between them.
+	enoughUnits = 256
+	maxPieces   = 8
+	anyPieces   = 840 // is a multiple of each number up to that
+)
+
+// units are the sizes of files or blocks: all of one size but the last, or with the given ends.
+type units struct {
+	size, length int64
+	ends         []int64 // after a 0
+}
+
+func unitsOf(sizes []int64) units {
+	u := units{ends: make([]int64, 1, len(sizes)+1)}
+	for _, size := range sizes {
+		u.length += size
+		u.ends = append(u.ends, u.length)
+	}
+	return u
+}
+
+func (u units) count() int64 {
+	if u.size == 0 {
+		return int64(len(u.ends) - 1)
+	}
+	return (u.length + u.size - 1) / u.size
+}
+
+func (u units) bounds(unit int64) (start, end int64) {
+	if u.size == 0 {
+		return u.ends[unit], u.ends[unit+1]
+	}
+	return unit * u.size, min((unit+1)*u.size, u.length)
+}
+
+func (u units) whole(unit int64) piece {
+	start, end := u.bounds(unit)
+	return piece{unit, 0, end - start}
+}
+
+func (u units) hash() uint64 {
+	h := keyed.Hash(uint64(u.size), uint64(u.length))
+	for _, end := range u.ends {
+		h = keyed.Hash(h, uint64(end))
+	}
+	return h
+}
+
+// A piece is a range within a unit.
+type piece struct{ unit, from, to int64 }
+
+func (p piece) size() int64 { return p.to - p.from }
+
+// A hand returns the ith piece of a lane's share, or false after the last.
+type hand func(i int64) (piece, bool)
+
+// dealWhole gives a lane every Lth unit. order, if set, is the key that shuffles them.
+func (u units) dealWhole(sh share, order *uint64) hand {
+	return func(i int64) (piece, bool) {
+		turn := i*int64(sh.count) + int64(sh.index)
+		if turn >= u.count() {
+			return piece{}, false
+		}
+		if order != nil {
+			turn = keyed.Permute(keyed.Hash(*order, uint64(sh.origin.epoch)), u.count(), turn)
+		}
+		return u.whole(turn), true
+	}
+}
+
+// dealEvenly gives a lane its length of the strip. spread allows several pieces of each unit.
+func (u units) dealEvenly(sh share, order *uint64, spread bool) hand {
+	lanes, quota := int64(sh.count), sh.quota(u.length)
+	if quota == 0 {
+		return func(int64) (piece, bool) { return piece{}, false }
+	}
+	s := strip{units: u, lanes: lanes, pieces: 1, shuffled: order != nil, key: keyed.Hash(shareTag, uint64(sh.origin.epoch))}
+	if s.shuffled {
+		s.key = keyed.Hash(*order, s.key)
+	}
+	if spread {
+		s.pieces = max(min(enoughUnits*lanes/u.count(), lanes, maxPieces), 1)
+	}
+	start := int64(sh.index)*(u.length/lanes) + min(int64(sh.index), u.length%lanes)
+	first, head := s.find(start)
+	last, tail := s.find(start + quota - 1)
+	return func(i int64) (piece, bool) {
+		if first+i > last {
+			return piece{}, false
+		}
+		p := s.at(first + i)
+		if first+i == last {
+			p.to = p.from + tail + 1
+		}
+		if i == 0 {
+			p.from += head
+		}
+		return p, true
+	}
+}
+
+// A strip is the pieces of all units, in the order of one epoch.
+type strip struct {
+	units
+	lanes, pieces int64
+	shuffled      bool
+	key           uint64
+}
+
+func (s strip) at(slot int64) piece {
+	round := slot / s.count()
+	p := s.whole(s.unitAt(round, slot%s.count()))
+	k := (round + int64(keyed.Hash(s.key, uint64(p.unit))%uint64(s.pieces))) % s.pieces
+	return piece{p.unit, p.to * k / s.pieces, p.to * (k + 1) / s.pieces}
+}
+
+func (s strip) unitAt(round, turn int64) int64 {
+	n := s.count()
+	if !s.shuffled {
+		// Each lane gets about every Lth unit, so that together they go through them in order.
+		stride := min((s.lanes+s.pieces-1)/s.pieces, n)
+		if long := n % stride * (n/stride + 1); turn >= long {
+			return (turn-long)%(n/stride)*stride + n%stride + (turn-long)/(n/stride)
+		}
+		return turn%(n/stride+1)*stride + turn/(n/stride+1)
+	}
+	switch last := s.turnOfLast(round); {
+	case turn == last:
+		return n - 1
+	case turn > last:
+		turn--
+	}
+	return keyed.Permute(keyed.Hash(s.key, uint64(round)), n-1, turn)
+}
+
+// turnOfLast places the last unit, which is the only one of another size if they have one.
+func (s strip) turnOfLast(round int64) int64 {
+	return int64(keyed.Hash(s.key, uint64(round), 0) % uint64(s.count()))
+}
+
+// find returns the slot at an offset of the strip, and how far into its piece that is.
+func (s strip) find(offset int64) (slot, within int64) {
+	if s.size > 0 && s.shuffled && s.pieces == 1 { // There may be billions.
+		if short := s.whole(s.count() - 1).size(); offset >= s.turnOfLast(0)*s.size+short {
+			offset += s.size - short
+		}
+		return offset / s.size, offset % s.size
+	}
+	for ; ; slot++ {
+		size := s.at(slot).size()
+		if offset < size {
+			return slot, offset
+		}
+		offset -= size
+	}
+}
