@@ -62,6 +62,8 @@ type launch struct {
 	began     int64
 	training  bool
 	unchanged unchanged
+	// savedUnhashed is set if it has saved before its first batch, and before the data was hashed.
+	savedUnhashed bool
 	// These are from the checkpoint that it resumed at, for those that it saves.
 	witness       hosting.Witness
 	finished      finished.Set
@@ -106,7 +108,7 @@ func (l *launch) wish() ranks.Wish {
 		return ranks.Stop
 	case l.signals.requested():
 		return ranks.Preempt
-	case r.saveWanted.Swap(false):
+	case r.saveWanted.Swap(false), l.hashesAreDue():
 		return ranks.Save
 	case l.saves.failure != nil:
 		return ranks.Report

@@ -24,6 +24,8 @@ type orders struct {
 	replaced  *iterstate.State
 	// change is that in the pipeline's functions since the checkpoint.
 	change change
+	// changedFile names a data file that has changed since then, or is empty.
+	changedFile string
 }
 
 // takeOrders reads the orders on rank 0. An acceptance that is waiting becomes one
@@ -57,8 +59,12 @@ func (o *orders) accepted() int {
 // changeSince returns how the loader differs from the one that an attempt had in a state.
 func (o *orders) changeSince(s iterstate.State, attempt int) error {
 	err := pipeline.Fit(s.Pipeline, s.Rules, o.start.Pipeline)
-	if err == nil && o.change.Text != "" && (!o.accepting || attempt <= o.accepted()) {
-		err = errors.New("a function of the pipeline has changed, or is not repeatable: " + o.change.Text)
+	switch {
+	case o.accepting && attempt > o.accepted():
+	case o.changedFile != "":
+		return errors.New(o.changedFile)
+	case err == nil && o.change.Text != "":
+		return errors.New("a function of the pipeline has changed, or is not repeatable: " + o.change.Text)
 	}
 	return err
 }
@@ -71,7 +77,7 @@ func (l *launch) restoreData(s iterstate.State, attempt int) error {
 	switch {
 	case changed == nil:
 		return l.data.Restore(s)
-	case !o.accepting && o.change.Text != "":
+	case !o.accepting && o.change.Text != "" && o.changedFile == "":
 		return fmt.Errorf("%w; if that is meant, %s", changed, acceptRemedy(l.run.home.dir))
 	case !o.accepting:
 		return fmt.Errorf("%w; if that is meant, run cairn accept", changed)

@@ -250,7 +250,9 @@ func (l *launch) prepareSave(ctx context.Context, req saveRequest) (*ownItems, e
 	if err := l.checkChanged(ctx, req); err != nil {
 		return nil, err
 	}
-	return l.ownItems(output), nil
+	own := l.ownItems(output)
+	own.data.Files, err = l.filesToSave(ctx, req)
+	return own, err
 }
 
 // saveAsync begins a save that outlives ctx. Only the wait for its copy, which a

@@ -36,7 +36,7 @@ func (j job) acceptChange(t *testing.T, fromStart bool) {
 	t.Helper()
 	run, err := repair.Open(t.Context(), j.dir)
 	testkit.Must(t, err)
-	_, err = run.Accept(t.Context(), fromStart)
+	_, err = run.Accept(t.Context(), fromStart, false)
 	testkit.Must(t, errors.Join(err, run.Close()))
 }
 

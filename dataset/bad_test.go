@@ -173,9 +173,6 @@ func TestHugeRecordsAndBombsAreRefusedInBoundedMemory(t *testing.T) {
 func TestABombOfTinySamplesIsRefusedLongBeforeTheirEnd(t *testing.T) {
 	opts := files{"a.txt": bomb("", "1\n")}.inMemory(t)
 	opts.MaxRecord = 8 << 20
-	s, err := dataset.Lines(t.Context(), "a.txt", dataset.LineOptions{Options: opts})
-	testkit.Must(t, err)
-	defer s.Close()
-	_, err = s.Get(t.Context(), 200_000)
+	_, err := dataset.Lines(t.Context(), "a.txt", dataset.LineOptions{Options: opts})
 	testkit.WantError(t, err, "a.txt", "as a decompression bomb does")
 }

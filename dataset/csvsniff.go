@@ -52,7 +52,7 @@ func (t *table) textHead(ctx context.Context, head []byte, opts CSVOptions) (tex
 		if text = text[:bytes.LastIndexByte(text, t.eol)+1]; size >= maxTableHead || t.hasEnoughRows(text) {
 			return text, false, nil
 		}
-		if head, err = f.Head(ctx, f.compression, 8*size); err != nil {
+		if head, err = f.Head(ctx, f.Packing, 8*size); err != nil {
 			return nil, false, err
 		}
 	}

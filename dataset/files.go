@@ -48,7 +48,7 @@ func (s *FileSet) Classes() []string { return slices.Clone(s.classes) }
 // Files opens a set in which each file is a sample, such as documents, or images with a
 // folder for each class. Only the names of folders tell a split.
 //
-// Opening reads no content. The fingerprint covers each file's Path, size and Label.
+// Opening reads no content. The fingerprint covers each file's Path and Label too.
 func Files(ctx context.Context, pattern string, opts FileOptions) (_ *FileSet, err error) {
 	s := new(FileSet)
 	s.Set, err = newSet(opts.Options, func(g *datafile.Group) ([]shard[File], string, error) {
@@ -69,9 +69,8 @@ func Files(ctx context.Context, pattern string, opts FileOptions) (_ *FileSet, e
 	if err != nil {
 		return nil, err
 	}
-	if facts, ok := owndata.Of(s.Set); ok {
-		s.ownBadge = owndata.NewBadge(s, facts)
-	}
+	facts, _ := owndata.Of(s.Set)
+	s.ownBadge = owndata.NewBadge(s, facts)
 	return s, nil
 }
 
@@ -123,6 +122,7 @@ func labelled(found []datafile.Found, classes []string) ([]File, error) {
 // openSamples returns a shard for each file, and their fingerprint.
 func openSamples(ctx context.Context, g *datafile.Group, found []datafile.Found, samples []File) ([]shard[File], string, error) {
 	shards, digests := make([]shard[File], len(found)), make([]uint64, len(found))
+	files := make([]*datafile.File, len(found))
 	err := datafile.Each(len(found), func(i int) error {
 		f, err := g.Stat(ctx, found[i].Path)
 		if err != nil {
@@ -132,6 +132,7 @@ func openSamples(ctx context.Context, g *datafile.Group, found []datafile.Found,
 			return fmt.Errorf("%s has %d bytes, more than MaxRecord (%d): raise that, or leave the file out with Extensions", f.Name, f.Size, g.MaxRecord)
 		}
 		sample := &samples[i]
+		files[i] = f
 		digests[i] = xxh3.HashString(fmt.Sprintf("%d %d %s", f.Size, sample.Label, norm.NFC.String(sample.Path)))
 		shards[i] = shard[File]{name: f.Name, samples: 1, bytes: f.Size, open: atHand(func(ctx context.Context, _ int64, _ File) (_ File, err error) {
 			whole := *sample
@@ -140,5 +141,6 @@ func openSamples(ctx context.Context, g *datafile.Group, found []datafile.Found,
 		})}
 		return nil
 	})
+	g.Include(files...)
 	return shards, "files, " + datafile.Fingerprint(digests), err
 }

@@ -55,8 +55,9 @@ func TestEachFileIsASample(t *testing.T) {
 			{Path: "train.txt", Data: []byte{}, Label: -1},
 		})
 		testkit.WantText(t, log.String(), "d/README.md")
-		_, own := owndata.Of(s)
-		testkit.Equal(t, own, opts.FS == nil)
+		facts, _ := owndata.Of(s)
+		testkit.Equal(t, facts.CallsUser, opts.FS != nil)
+		testkit.Equal(t, len(facts.Files.Files()), int(s.Len()))
 	}
 }
 

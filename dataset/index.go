@@ -4,118 +4,122 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"io"
-	"runtime"
-	"sync"
-	"time"
+	"fmt"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/wire"
 )
 
 // partSize is how much of a splittable file one goroutine indexes. Tests lower it.
 var partSize int64 = 32 << 20
 
-// An indexer finds the records of a set's files.
-type indexer struct {
-	group *datafile.Group
-	cache *indexCache
-	// turns bounds the parts that are read at once.
-	turns chan struct{}
-
-	mu          sync.Mutex
-	done, total int64
-	logged      time.Time
+// A survey is what one pass over a file of records finds.
+type survey struct {
+	// sum is the hash of its content, or 0 if it was read in parts.
+	sum     uint64
+	records int64
+	index   *offsets // empty for a stream
 }
 
-// indexAll returns the offsets of each file's records, from the cache if they are there.
-//
-// Ranks that start together share the work: each first indexes the files that no
-// other has begun, and only then waits for the rest.
-func indexAll(ctx context.Context, g *datafile.Group, files []*recordFile) ([]*offsets, error) {
-	x := &indexer{group: g, cache: &indexCache{group: g}, turns: make(chan struct{}, max(runtime.GOMAXPROCS(0), 4)), logged: time.Now()}
-	indexes := make([]*offsets, len(files))
-	for _, index := range []func(context.Context, *recordFile) (*offsets, error){
-		x.fromCache,
-		func(ctx context.Context, f *recordFile) (*offsets, error) { return x.index(ctx, f, 0) },
-		func(ctx context.Context, f *recordFile) (*offsets, error) { return x.index(ctx, f, maxLockWait) },
-	} {
-		work, ctx := errgroup.WithContext(ctx)
-		work.SetLimit(cap(x.turns))
-		for i, f := range files {
-			if indexes[i] == nil {
-				work.Go(func() (err error) {
-					indexes[i], err = index(ctx, f)
-					return err
-				})
-			}
-		}
-		if err := work.Wait(); err != nil {
-			return nil, err
-		}
-	}
-	return indexes, nil
+func (s survey) note() []byte {
+	return s.index.append(wire.AppendInt(wire.AppendWord(nil, s.sum), s.records))
 }
 
-func (x *indexer) fromCache(ctx context.Context, f *recordFile) (*offsets, error) {
-	if err := f.settled(ctx); err != nil {
+func surveyFrom(note []byte) survey {
+	r := wire.NewReader(note)
+	return survey{r.Word(), r.Int(), readOffsets(r)}
+}
+
+// surveyAll counts the records of files, and verifies the checksums of those that are compressed.
+// If indexed is set, it also finds where each record is.
+func surveyAll(ctx context.Context, g *datafile.Group, files []*recordFile, indexed bool) ([]survey, error) {
+	plain := make([]*datafile.File, len(files))
+	err := datafile.Each(len(files), func(i int) error {
+		plain[i] = files[i].File
+		return files[i].settled(ctx)
+	})
+	if err != nil {
 		return nil, err
 	}
-	index := x.cache.entry(f).load()
-	if index == nil {
-		x.mu.Lock()
-		defer x.mu.Unlock()
-		x.total += f.Size - f.start
-	}
-	return index, ctx.Err()
+	// turns bounds the parts that are read at once.
+	surveys, turns := make([]survey, len(files)), make(chan struct{}, datafile.Readers())
+	return surveys, g.Run(ctx, datafile.Pass{
+		Doing: "indexing the data", Files: plain,
+		Rule: func(i int) string { return files[i].ruleOf(fmt.Sprint("survey ", indexed)) },
+		Read: func(ctx context.Context, i int, count func(int64)) (_ []byte, err error) {
+			var s survey
+			// To hash a remote file later would fetch it twice.
+			if f := files[i]; indexed && f.splittable && f.Size-f.start > partSize && g.Storage == nil {
+				s, err = f.surveyInParts(ctx, turns, count)
+			} else {
+				s, err = f.survey(ctx, indexed, count)
+			}
+			if err != nil {
+				return nil, err
+			}
+			return s.note(), nil
+		},
+		Take: func(i int, note []byte) error {
+			if surveys[i] = surveyFrom(note); surveys[i].sum != 0 {
+				files[i].SetSum(surveys[i].sum)
+			}
+			return nil
+		},
+	})
 }
 
-// index returns nil if another process is indexing the file, and there is no patience.
-func (x *indexer) index(ctx context.Context, f *recordFile, patience time.Duration) (*offsets, error) {
-	entry := x.cache.entry(f)
-	unlock, locked := entry.lock(ctx, patience)
-	defer unlock()
-	if !locked && patience == 0 {
-		return nil, ctx.Err()
-	}
-	if index := entry.load(); index != nil {
-		x.advance(f.Size - f.start)
-		return index, nil
-	}
+// ruleOf names all that the answer to a question about the file's records depends on.
+func (f *recordFile) ruleOf(question string) string {
+	return fmt.Sprintln(question, f.rule, f.text, f.start, f.limit, f.headDigest)
+}
 
-	size := max(f.Size-f.start, 1)
-	if f.splittable {
-		size = min(size, partSize)
+func (f *recordFile) survey(ctx context.Context, indexed bool, count func(int64)) (s survey, err error) {
+	content, err := f.Summing(ctx, count)
+	if err != nil {
+		return s, err
 	}
-	parts := make([]offsets, (f.Size-f.start+size-1)/size)
-	work, partCtx := errgroup.WithContext(ctx)
+	defer content.Close()
+	in, err := f.firstRecord(content)
+	if err != nil {
+		return s, err
+	}
+	s.index = new(offsets)
+	for records := f.records(ctx, in); err == nil; {
+		if _, err = records.next(); err == nil && indexed {
+			s.index.add(in.at.offset)
+		}
+		s.records = records.n
+	}
+	if isEnd(err) {
+		s.sum, err = content.Sum()
+	}
+	return s, err
+}
+
+func (f *recordFile) surveyInParts(ctx context.Context, turns chan struct{}, count func(int64)) (survey, error) {
+	parts := make([]offsets, (f.Size-f.start+partSize-1)/partSize)
+	work, ctx := errgroup.WithContext(ctx)
 	for i := range parts {
-		x.turns <- struct{}{}
+		turns <- struct{}{}
 		work.Go(func() error {
-			defer func() { <-x.turns }()
-			from := f.start + int64(i)*size
-			return x.scan(partCtx, f, from, min(from+size, f.Size), &parts[i])
+			defer func() { <-turns }()
+			from := f.start + int64(i)*partSize
+			return f.scan(ctx, from, min(from+partSize, f.Size), &parts[i], count)
 		})
 	}
 	if err := work.Wait(); err != nil {
-		return nil, err
+		return survey{}, err
 	}
 	index := joinOffsets(parts)
-	entry.store(index)
-	return index, nil
+	return survey{records: index.len(), index: index}, nil
 }
 
 // scan finds the records that start from one offset up to another.
-func (x *indexer) scan(ctx context.Context, f *recordFile, from, to int64, found *offsets) error {
+func (f *recordFile) scan(ctx context.Context, from, to int64, found *offsets, count func(int64)) error {
 	base := max(from-1, f.start) // A record starts at from if a line ends just before.
-	unreported := to - from
-	in := f.input(countingReader{f.Reader(ctx, base), func(n int64) {
-		n = min(n, unreported)
-		unreported -= n
-		x.advance(n)
-	}}, base)
-	defer func() { x.advance(unreported) }()
+	in := f.input(datafile.Counting(f.Reader(ctx, base), count), base)
 	for err := bufio.ErrBufferFull; base < from && errors.Is(err, bufio.ErrBufferFull); {
 		var part []byte
 		part, err = in.ReadSlice(f.text.eol)
@@ -138,29 +142,5 @@ func (x *indexer) scan(ctx context.Context, f *recordFile, from, to int64, found
 			return f.blame(place{offset: offset}, err)
 		}
 		found.add(offset)
-	}
-}
-
-type countingReader struct {
-	io.Reader
-	count func(int64)
-}
-
-func (r countingReader) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	r.count(int64(n))
-	return n, err
-}
-
-func (x *indexer) advance(n int64) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	switch x.done += n; {
-	case n == 0:
-	case x.group.Progress != nil:
-		x.group.Progress(x.done, x.total)
-	case time.Since(x.logged) > 10*time.Second:
-		x.logged = time.Now()
-		x.group.Logger.Info("indexing the data, which is needed only once", "percent", 100*x.done/x.total, "bytes", x.total)
 	}
 }

@@ -35,14 +35,22 @@ func (f *recordFile) input(r io.Reader, offset int64) *input {
 
 // stream returns the file's content from its first record on.
 func (f *recordFile) stream(ctx context.Context) (*input, io.Closer, error) {
-	content, err := f.Content(ctx, f.compression)
+	content, err := f.Content(ctx, f.Packing)
 	if err != nil {
 		return nil, nil, err
 	}
-	if _, err := io.CopyN(io.Discard, content, f.start); err != nil {
-		return nil, nil, errors.Join(f.blame(place{}, err), content.Close())
+	in, err := f.firstRecord(content)
+	if err != nil {
+		return nil, nil, errors.Join(err, content.Close())
 	}
-	return f.input(content, f.start), content, nil
+	return in, content, nil
+}
+
+func (f *recordFile) firstRecord(content io.Reader) (*input, error) {
+	if _, err := io.CopyN(io.Discard, content, f.start); err != nil {
+		return nil, f.blame(place{}, err)
+	}
+	return f.input(content, f.start), nil
 }
 
 // count notes that some bytes have been read.

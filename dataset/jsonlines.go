@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"reflect"
 	"sync"
+
+	"github.com/cairn/cairn/internal/owndata"
 )
 
 // JSONOptions configure [JSONLines].
@@ -66,7 +68,7 @@ func JSONLines[T any](ctx context.Context, pattern string, opts JSONOptions) (*S
 		agree: func() error { return compareOutlines(outlines, keys) },
 	})
 	if err == nil && decodesItself(reflect.TypeFor[T](), make(map[reflect.Type]bool)) {
-		s.ownBadge = ownBadge{}
+		s.amendBadge(func(facts *owndata.Facts) { facts.CallsUser = true })
 	}
 	return s, err
 }

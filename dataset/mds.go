@@ -8,8 +8,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"path"
+	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/goccy/go-json"
 	"github.com/zeebo/xxh3"
@@ -40,6 +44,9 @@ func MDS(ctx context.Context, pattern string, opts MDSOptions) (*Set[map[string]
 			}
 			return err
 		})
+		for _, s := range listed {
+			g.Include(s.file)
+		}
 		return shards, "mds, " + datafile.Fingerprint(digests), err
 	})
 }
@@ -55,15 +62,19 @@ type mdsShard struct {
 	Raw       mdsFile  `json:"raw_data"`
 	Zipped    *mdsFile `json:"zip_data"`
 
-	index       *datafile.File
-	file        *datafile.File
-	compression datafile.Compression
-	limit       int64
+	index     *datafile.File
+	file      *datafile.File
+	first     bool // in its index
+	verifying sync.Mutex
+	verified  atomic.Bool
+	limit     int64
 }
 
 type mdsFile struct {
 	Name  string `json:"basename"`
 	Bytes int64  `json:"bytes"`
+	// Hashes holds its hashes in hexadecimal, by the names of their algorithms.
+	Hashes map[string]string `json:"hashes"`
 }
 
 func readMDSIndexes(ctx context.Context, g *datafile.Group, pattern string) (shards []*mdsShard, err error) {
@@ -113,7 +124,7 @@ func readMDSIndex(ctx context.Context, f *datafile.File, limit int64) ([]*mdsSha
 		if err := s.check(); err != nil {
 			return nil, fmt.Errorf("shard %d: %w", i, err)
 		}
-		s.index, s.limit = f, limit
+		s.index, s.limit, s.first = f, limit, i == 0
 	}
 	return index.Shards, nil
 }
@@ -157,10 +168,13 @@ func (s *mdsShard) open(ctx context.Context, g *datafile.Group, among int) (dige
 	if err != nil {
 		return 0, err
 	}
+	if name, _ := s.checksum(); name == "" && len(s.Raw.Hashes) > 0 && s.first {
+		g.Logger.WarnContext(ctx, "cannot check the hashes of a data set, whose algorithms are unknown", "index", s.index.Name, "hashes", slices.Sorted(maps.Keys(s.Raw.Hashes)))
+	}
 	if s.file.Size != size {
 		return 0, s.mismatch(s.file.Size, "the file ends, but should have %d bytes", size)
 	}
-	head, err := s.file.Head(ctx, s.compression, int(min(4*s.Samples, maxMDSOffsets))+headSize)
+	head, err := s.file.Head(ctx, s.file.Packing, int(min(4*s.Samples, maxMDSOffsets))+headSize)
 	if err != nil {
 		return 0, err
 	}
@@ -177,10 +191,10 @@ func (s *mdsShard) openZipped(ctx context.Context, g *datafile.Group, among int)
 	if s.file, err = g.Open(ctx, s.pathOf(*s.Zipped), among); err != nil {
 		return err
 	}
-	switch s.compression, _, err = s.file.Compression(ctx); {
+	switch s.file.Packing, _, err = s.file.Compression(ctx); {
 	case err != nil:
 		return err
-	case s.compression == "":
+	case s.file.Packing == "":
 		return fmt.Errorf("%s is neither gzip nor zstd data: unpack it to %s", s.file.Name, s.Raw.Name)
 	case s.Raw.Bytes > s.limit:
 		return fmt.Errorf("%s has to be decompressed whole, to %d bytes: raise MaxRecord, or unpack it", s.file.Name, s.Raw.Bytes)
@@ -192,8 +206,10 @@ func (s *mdsShard) openZipped(ctx context.Context, g *datafile.Group, among int)
 type mdsReader func(ctx context.Context, p []byte, offset int64) error
 
 func (s *mdsShard) shard(memo *datafile.Memo[[]byte], key int) shard[map[string]MDSField] {
-	sh := shard[map[string]MDSField]{name: s.file.Name, samples: s.Samples, open: atHand(s.getter(s.file.Fill))}
-	if s.compression != "" {
+	sh := shard[map[string]MDSField]{name: s.file.Name, samples: s.Samples}
+	get := s.getter(s.file.Fill)
+	sh.open = func(ctx context.Context, _ int) (getter[map[string]MDSField], error) { return get, s.verifyRaw(ctx) }
+	if s.file.Packing != "" {
 		sh.open = func(ctx context.Context, samples int) (getter[map[string]MDSField], error) {
 			raw, err := memo.Get(ctx, key, samples, func() ([]byte, int64, error) { return s.decompress(ctx) })
 			return s.getter(func(_ context.Context, p []byte, offset int64) error {
@@ -206,7 +222,7 @@ func (s *mdsShard) shard(memo *datafile.Memo[[]byte], key int) shard[map[string]
 }
 
 func (s *mdsShard) decompress(ctx context.Context) (raw []byte, size int64, err error) {
-	r, err := s.file.Content(ctx, s.compression)
+	r, err := s.file.Content(ctx, s.file.Packing)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -220,7 +236,7 @@ func (s *mdsShard) decompress(ctx context.Context) (raw []byte, size int64, err 
 	if int64(n) != s.Raw.Bytes {
 		return nil, 0, s.mismatch(int64(n), "its content does not end at %d bytes", s.Raw.Bytes)
 	}
-	return raw[:n], int64(n), nil
+	return raw[:n], int64(n), s.verify(bytes.NewReader(raw[:n]))
 }
 
 func (s *mdsShard) getter(read mdsReader) getter[map[string]MDSField] {

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/cairn/cairn/internal/wire"
 )
 
 // offsets is a rising list of offsets in a file, at four bytes each.
@@ -53,4 +55,25 @@ func (o *offsets) digest() uint64 {
 		_, _ = hash.Write(buf)
 	}
 	return hash.Sum64()
+}
+
+// append encodes the offsets for the cache.
+func (o *offsets) append(b []byte) []byte {
+	b = wire.AppendInt(b, len(o.wraps))
+	for _, n := range o.wraps {
+		b = wire.AppendInt(b, n)
+	}
+	b, _ = binary.Append(b, binary.LittleEndian, o.low)
+	return b
+}
+
+func readOffsets(r *wire.Reader) *offsets {
+	o := new(offsets)
+	for range r.Count() {
+		o.wraps = append(o.wraps, r.Int())
+	}
+	low := r.Rest()
+	o.low = make([]uint32, len(low)/4)
+	_, _ = binary.Decode(low, binary.LittleEndian, o.low)
+	return o
 }

@@ -40,11 +40,10 @@ type decoder[T any] func(record []byte) (T, error)
 // A recordFile is a file and the way to find its records, which inspect fills in.
 type recordFile struct {
 	*datafile.File
-	number      int
-	compression datafile.Compression
-	limit       int64
-	headDigest  uint64
-	empty       bool
+	number     int
+	limit      int64
+	headDigest uint64
+	empty      bool
 
 	// start is the number of bytes of content before the first record.
 	start int64
@@ -58,7 +57,6 @@ type recordFile struct {
 	// settle, if set, completes frame and rule by what only the whole file can tell. It
 	// is called before each use of them.
 	settle func(context.Context) error
-	cache  *indexCache
 }
 
 func (f *recordFile) settled(ctx context.Context) error {
@@ -83,9 +81,8 @@ func openRecords[T any](ctx context.Context, pattern string, opts Options, forma
 
 func (format recordFormat[T]) open(ctx context.Context, g *datafile.Group, paths []string) ([]shard[T], string, error) {
 	files, decoders := make([]*recordFile, len(paths)), make([]decoder[T], len(paths))
-	cache := &indexCache{group: g}
 	err := g.OpenAll(ctx, paths, func(i int, f *datafile.File) (err error) {
-		files[i] = &recordFile{File: f, number: i, limit: g.MaxRecord, cache: cache}
+		files[i] = &recordFile{File: f, number: i, limit: g.MaxRecord}
 		decoders[i], err = format.prepare(ctx, files[i])
 		return err
 	})
@@ -102,25 +99,27 @@ func (format recordFormat[T]) open(ctx context.Context, g *datafile.Group, paths
 	return shards, format.name + ", " + content, err
 }
 
-// shardsOf indexes files, unless they are to be streamed. It also returns their fingerprint.
+// shardsOf indexes files, or counts their records if any is compressed, unless they are to be
+// streamed. It also returns their fingerprint.
 func shardsOf[T any](ctx context.Context, g *datafile.Group, files []*recordFile, decoders []decoder[T]) (_ []shard[T], _ string, err error) {
-	var indexes []*offsets
-	if !g.Stream && !slices.ContainsFunc(files, func(f *recordFile) bool { return f.compression != "" }) {
-		if indexes, err = indexAll(ctx, g, files); err != nil {
+	indexed := !g.Stream && !slices.ContainsFunc(files, func(f *recordFile) bool { return f.Packing != "" })
+	surveys := make([]survey, len(files))
+	if !g.Stream {
+		if surveys, err = surveyAll(ctx, g, files, indexed); err != nil {
 			return nil, "", err
 		}
 	}
 	shards, digests := make([]shard[T], len(files)), make([]uint64, len(files))
 	for i, f := range files {
-		shards[i].name, digests[i] = f.Name, f.Digest
-		if indexes == nil {
+		index := surveys[i].index
+		shards[i], digests[i] = shard[T]{name: f.Name, samples: surveys[i].records, stored: f.Size, bulky: f.text == nil}, f.Digest
+		if !indexed {
 			shards[i].scan = func(ctx context.Context) (*stream[T], error) { return openStream(ctx, f, decoders[i]) }
 			continue
 		}
-		shards[i].samples, shards[i].open = indexes[i].len(), atHand(byIndex(f, indexes[i], decoders[i]))
-		shards[i].bytes = f.Size
-		shards[i].expect = func(n int64) { f.Expect(f.extent(indexes[i], n)) }
-		digests[i] = keyed.Hash(f.Digest, indexes[i].digest())
+		shards[i].open, shards[i].bytes = atHand(byIndex(f, index, decoders[i])), f.Size
+		shards[i].expect = func(n int64) { f.Expect(f.extent(index, n)) }
+		digests[i] = keyed.Hash(f.Digest, index.digest())
 	}
 	return shards, datafile.Fingerprint(digests), nil
 }
@@ -133,8 +132,8 @@ func (format recordFormat[T]) prepare(ctx context.Context, f *recordFile) (decod
 	if format.compression != nil {
 		c = format.compression(start, c)
 	}
-	f.compression = c
-	head, err := f.Head(ctx, f.compression, headSize)
+	f.Packing = c
+	head, err := f.Head(ctx, f.Packing, headSize)
 	if err != nil {
 		return nil, err
 	}
@@ -219,7 +218,7 @@ func (f *recordFile) blame(at place, err error) error {
 	switch {
 	case f.lined && at.line > 0:
 		return fmt.Errorf("%s: line %d: %w", f.Name, at.line, err)
-	case f.compression != "":
+	case f.Packing != "":
 		return fmt.Errorf("%s: at offset %d of its content: %w", f.Name, at.offset, err)
 	}
 	return fmt.Errorf("%s: at offset %d: %w", f.Name, at.offset, err)

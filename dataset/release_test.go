@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/dataset"
+	"github.com/cairn/cairn/internal/owndata"
 	"github.com/cairn/cairn/internal/testkit"
 )
 
@@ -23,7 +24,8 @@ func describeSet[T any](t *testing.T) func(*dataset.Set[T], error) string {
 	return func(s *dataset.Set[T], err error) string {
 		samples, err := readAll(s, err)
 		testkit.Must(t, err)
-		return fmt.Sprintf("%s\n\t%+q", s.Fingerprint(), any(samples))
+		facts, _ := owndata.Of(s)
+		return fmt.Sprintf("%s\n\t%+q", facts.Fingerprint, any(samples))
 	}
 }
 

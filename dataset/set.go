@@ -29,10 +29,13 @@ type Set[T any] struct {
 // ownBadge is the name under which a set embeds its badge, unexported.
 type ownBadge = owndata.Badge
 
-// A shard is the samples of one file. It has either samples and open, or scan.
+// A shard is the samples of one file. It has either open or scan.
 type shard[T any] struct {
-	name    string
-	samples int64
+	name string
+	// samples is 0 under Options.Stream, which leaves only the size of the file to go by.
+	samples, stored int64
+	// bulky is set if the file is no text, so that its samples are likely large.
+	bulky bool
 	// bytes is about the memory that they all take, or 0 if that is unknown.
 	bytes int64
 	// open returns a getter, for about so many samples.
@@ -72,19 +75,24 @@ func newSet[T any](opts Options, find func(*datafile.Group) ([]shard[T], string,
 		samples += sh.samples
 		s.ends = append(s.ends, samples)
 	}
-	s.grantBadge(nil)
+	s.grantBadge()
 	return s, nil
 }
 
-// grantBadge lets loaders prefetch the set unasked, unless it is read through a user's FS.
-func (s *Set[T]) grantBadge(reserve func(batch [][]int32)) {
-	facts := owndata.Facts{Reserve: reserve}
+// grantBadge lets loaders know the set. They prefetch it unasked, unless it is read through a user's FS.
+func (s *Set[T]) grantBadge() {
+	facts := owndata.Facts{Files: s.group, Fingerprint: s.fingerprint, CallsUser: s.group.FS != nil}
 	for _, sh := range s.shards {
-		facts.SampleBytes = max(facts.SampleBytes, sh.bytes/max(sh.samples, 1))
+		facts.SampleBytes, facts.Bulky = max(facts.SampleBytes, sh.bytes/max(sh.samples, 1)), sh.bulky
 	}
-	if s.group.FS == nil {
-		s.ownBadge = owndata.NewBadge(s, facts)
-	}
+	s.ownBadge = owndata.NewBadge(s, facts)
+}
+
+// amendBadge changes what loaders know of the set.
+func (s *Set[T]) amendBadge(amend func(*owndata.Facts)) {
+	facts, _ := owndata.Of(s)
+	amend(&facts)
+	s.ownBadge = owndata.NewBadge(s, facts)
 }
 
 func wrap(err error) error {
@@ -114,8 +122,9 @@ func (s *Set[T]) start(shard int) int64 {
 	return s.ends[shard-1]
 }
 
-// Fingerprint describes the format and samples the content, but names no path.
-func (s *Set[T]) Fingerprint() string { return s.fingerprint }
+// Fingerprint describes the format and all of the content, but names no path. It reads the
+// files that have no hash in the cache, which a loader does not wait for.
+func (s *Set[T]) Fingerprint() string { return s.fingerprint + s.group.FullFingerprint() }
 
 // Files returns the names of the files, in order. Each is a shard and a block.
 func (s *Set[T]) Files() []string {
@@ -196,6 +205,19 @@ func (sh *shard[T]) read(ctx context.Context, ids []int64, first int64, out []T)
 
 // Shards implements [loader.Sharded].
 func (s *Set[T]) Shards() int { return len(s.shards) }
+
+// ShardSizes implements [loader.Measured].
+func (s *Set[T]) ShardSizes() (sizes []int64, exact bool) {
+	exact = s.ends != nil || !s.group.Stream
+	for _, sh := range s.shards {
+		if exact {
+			sizes = append(sizes, sh.samples)
+		} else {
+			sizes = append(sizes, sh.stored)
+		}
+	}
+	return sizes, exact
+}
 
 // OpenShard implements [loader.Sharded], for any set.
 func (s *Set[T]) OpenShard(ctx context.Context, shard int, skip int64) (loader.ShardReader[T], error) {

@@ -2,6 +2,7 @@ package dataset
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,45 +12,54 @@ import (
 // vetAfter is the number of records after which a stream makes sure it is no bomb.
 const vetAfter = 100_000
 
-// A stream reads the records of a file in turn. It is a loader.ShardReader.
+// A recordReader reads the records of a file in turn.
+type recordReader struct {
+	file  *recordFile
+	in    *input
+	frame framer
+	vet   func() error
+	n     int64 // records so far
+}
+
+func (f *recordFile) records(ctx context.Context, in *input) *recordReader {
+	return &recordReader{file: f, in: in, frame: f.frame(in), vet: func() error { return f.CheckExpansion(ctx, f.Packing) }}
+}
+
+func (r *recordReader) next() ([]byte, error) {
+	record, err := r.frame()
+	if err == nil && r.n == vetAfter {
+		err = r.vet()
+	}
+	if err == nil && r.n == ShardStride {
+		err = fmt.Errorf("a file can have only %d samples: split it", ShardStride)
+	}
+	if err != nil && !isEnd(err) {
+		err = r.file.blame(r.in.at, err)
+	}
+	if err == nil {
+		r.n++
+	}
+	return record, err
+}
+
+// A stream decodes the records of a file in turn. It is a loader.ShardReader.
 type stream[T any] struct {
 	io.Closer
-	file    *recordFile
-	in      *input
-	frame   framer
+	*recordReader
 	decode  decoder[T]
-	vet     func() error
 	firstID int64
-	n       int64 // records so far
 }
 
 func openStream[T any](ctx context.Context, f *recordFile, decode decoder[T]) (*stream[T], error) {
-	if err := f.settled(ctx); err != nil {
+	// The checksum of compressed data is at its end, too late for the samples before it.
+	if err := cmp.Or(f.settled(ctx), f.Verify(ctx)); err != nil {
 		return nil, err
 	}
 	in, content, err := f.stream(ctx)
 	if err != nil {
 		return nil, err
 	}
-	vet := func() error { return f.CheckExpansion(ctx, f.compression) }
-	return &stream[T]{Closer: content, file: f, in: in, frame: f.frame(in), decode: decode, vet: vet}, nil
-}
-
-func (s *stream[T]) next() ([]byte, error) {
-	record, err := s.frame()
-	if err == nil && s.n == vetAfter {
-		err = s.vet()
-	}
-	if err == nil && s.n == ShardStride {
-		err = fmt.Errorf("a file of a stream can have only %d samples: split it", ShardStride)
-	}
-	if err != nil && !isEnd(err) {
-		err = s.file.blame(s.in.at, err)
-	}
-	if err == nil {
-		s.n++
-	}
-	return record, err
+	return &stream[T]{Closer: content, recordReader: f.records(ctx, in), decode: decode}, nil
 }
 
 func (s *stream[T]) Next() (id int64, decode func() (T, error), err error) {

@@ -97,6 +97,9 @@ func openTokenFiles(ctx context.Context, g *datafile.Group, pattern string, aske
 		return nil, err
 	}
 	for _, f := range files {
+		if f.index != nil {
+			g.Include(f.index.File)
+		}
 		if (f.kind == Bytes) != (files[0].kind == Bytes) {
 			return nil, fmt.Errorf("%s holds %s, but %s holds %s", files[0].Name, files[0].kind, f.Name, f.kind)
 		}

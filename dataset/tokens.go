@@ -8,6 +8,7 @@ import (
 
 	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/keyed"
+	"github.com/cairn/cairn/internal/owndata"
 )
 
 // TokenOptions configure [Tokens].
@@ -72,7 +73,9 @@ func TokensContext(ctx context.Context, pattern string, opts TokenOptions) (*Set
 		return shards, fmt.Sprintf("tokens=%s, seq_len=%d+%d, %s", files[0].kind, seqLen, extra, fingerprintOf(files)), nil
 	})
 	if err == nil {
-		s.grantBadge(func(batch [][]int32) { reserve(batch, int(seqLen+extra)) })
+		s.amendBadge(func(facts *owndata.Facts) {
+			facts.Reserve = func(batch [][]int32) { reserve(batch, int(seqLen+extra)) }
+		})
 	}
 	return s, err
 }

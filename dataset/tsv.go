@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/wire"
 )
 
 // Some writers of TSV quote cells as in CSV, and others leave quotation marks as
@@ -25,40 +26,33 @@ func (t *table) checkJoined(row []byte) error {
 }
 
 // quoteSettler returns a [recordFile.settle] that turns quoting off if the file needs
-// that. The answer is cached as an index, of the row that proves it.
+// that.
 func (t *table) quoteSettler() func(context.Context) error {
 	var mu sync.Mutex
-	var proof *offsets
-	question := *t.file
-	question.rule += " stray quote"
-	return func(ctx context.Context) (err error) {
+	var settled bool
+	return func(ctx context.Context) error {
 		mu.Lock()
 		defer mu.Unlock()
-		if proof != nil {
+		if settled {
 			return nil
 		}
-		entry := question.cache.entry(&question)
-		unlock, _ := entry.lock(ctx, maxLockWait)
-		defer unlock()
-		if proof = entry.load(); proof == nil {
-			if proof, err = t.findStrayQuote(ctx); err != nil {
-				return err
-			}
-			entry.store(proof)
-		}
-		if proof.len() > 0 {
+		note, err := t.file.Note(ctx, "looking for quotation marks", t.file.ruleOf("stray quote"), func(ctx context.Context) ([]byte, error) {
+			found, err := t.hasStrayQuote(ctx)
+			return wire.AppendBool(nil, found), err
+		})
+		if settled = err == nil; wire.NewReader(note).Bool() {
 			t.quotes, t.file.rule = false, t.file.rule+" unquoted"
 		}
-		return nil
+		return err
 	}
 }
 
-// findStrayQuote returns the first row that quoting cannot read, if each line has the
-// header's width. Otherwise it returns none.
-func (t *table) findStrayQuote(ctx context.Context) (*offsets, error) {
+// hasStrayQuote reports whether quoting cannot read some row, while each line has the
+// header's width.
+func (t *table) hasStrayQuote(ctx context.Context) (bool, error) {
 	in, content, err := t.file.stream(ctx)
 	if err != nil {
-		return nil, err
+		return false, err
 	}
 	defer content.Close()
 	next := func() ([]byte, error) {
@@ -68,23 +62,23 @@ func (t *table) findStrayQuote(ctx context.Context) (*offsets, error) {
 		}
 		return line, err
 	}
-	for found := new(offsets); ; {
+	for found := false; ; {
 		in.begin()
 		row, err := next()
-		if err == nil && in.lines > t.skip && found.len() == 0 {
+		if err == nil && in.lines > t.skip && !found {
 			row, err = t.join(row, in.limit, next)
 		}
 		_, unread := errors.AsType[*datafile.ReadError](err)
 		cutOff := in.lines == in.at.line && !bytes.HasSuffix(row, []byte{t.eol})
 		switch {
 		case errors.Is(err, errAfterQuote), errors.Is(err, errOpenQuote) && !cutOff:
-			found.add(in.at.offset)
+			found = true
 		case isEnd(err):
 			return found, nil
 		case unread:
-			return nil, err
+			return false, err
 		case err != nil:
-			return new(offsets), nil
+			return false, nil
 		}
 	}
 }

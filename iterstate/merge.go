@@ -39,6 +39,9 @@ func merge(states []State) (State, error) {
 			return State{}, fmt.Errorf("the state of rank %d is given twice", s.Rank)
 		}
 		seen[s.Rank] = true
+		if s.Rank == 0 {
+			merged.Files = s.Files
+		}
 		merged.LeftOut += s.LeftOut
 		merged.Ended = merged.Ended && s.Ended
 	}

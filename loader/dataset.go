@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/digest"
 	"github.com/cairn/cairn/internal/owndata"
 	"github.com/cairn/cairn/internal/pipeline"
@@ -56,18 +57,23 @@ func From[T any](data Dataset[T]) Source[T] {
 	}
 	facts, own := owndata.Of(data)
 	r := recipe{length: data.Len(), sampleBytes: facts.SampleBytes}
-	if !own {
+	if facts.CallsUser {
 		r.traits |= callsUser
+	}
+	if facts.Files != nil {
+		r.files = []*datafile.Group{facts.Files}
 	}
 	if r.sampleBytes == 0 {
 		r.traits |= unsized
 	}
 	var fingerprint string
-	if f, ok := data.(Fingerprinter); ok {
+	if f, ok := data.(Fingerprinter); facts.Fingerprint != "" {
+		fingerprint = ", " + facts.Fingerprint
+	} else if ok {
 		fingerprint = ", " + f.Fingerprint()
 	}
 	if sharded, ok := data.(Sharded[T]); ok && r.length < 0 {
-		return fromShards(sharded, r, fingerprint, facts.Bulky)
+		return fromShards(&shardSet[T]{Sharded: sharded, bulky: facts.Bulky}, r, fingerprint, facts.Files != nil && !own)
 	}
 	r.pool = r.length
 	if r.length < 0 {

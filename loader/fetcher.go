@@ -40,6 +40,9 @@ type fetching[D any] struct {
 func (l *Loader[D]) fetch(ctx context.Context) (*job[D], error) {
 	if l.fetcher == nil {
 		l.exiting.Wait() // Calls of a user's function must not overlap with those of old workers.
+		if job := l.job; len(l.identity.sets) > 0 && (job == nil || !job.Evaluation) {
+			l.identity.prepare(ctx, l.life, job != nil && job.Rank == 0)
+		}
 		l.fetcher = l.startFetching(ctx)
 	}
 	j, alive, err := l.fetcher.take(ctx)

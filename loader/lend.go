@@ -53,7 +53,7 @@ func successor[A, B any](l *Loader[A], lend func(context.Context, Batch[A]) (Loa
 	}
 	out := &Loader[B]{
 		recipe: l.recipe, describe: l.describe, batched: l.batched, lends: true, testify: l.testify,
-		opts: l.opts, layout: l.layout, start: l.start, skips: l.skips, bans: l.bans, handedOut: l.handedOut,
+		opts: l.opts, layout: l.layout, start: l.start, skips: l.skips, bans: l.bans, job: l.job, handedOut: l.handedOut,
 	}
 	out.opts.Prefetch = max(out.opts.Prefetch, 1)
 	out.activate()

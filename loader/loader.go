@@ -30,6 +30,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cairn/cairn/internal/hosting"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -45,6 +46,7 @@ type Loader[D any] struct {
 	testify        func(context.Context, layout, iterstate.State) (testimony, error)
 	lent           ledger // of the batches handed out
 	counters       counters
+	identity       identity
 	// life ends with Close.
 	life context.Context
 	kill context.CancelFunc
@@ -53,6 +55,7 @@ type Loader[D any] struct {
 	opts       Options
 	recipe     recipe // under the state
 	layout     layout
+	job        *hosting.Job // nil unless it is in a run
 	start      iterstate.State
 	state      iterstate.State
 	skips      []iterstate.Range  // that the user asked this loader for
@@ -96,6 +99,9 @@ func (l *Loader[D]) Next(ctx context.Context) (Batch[D], error) {
 		}
 		l.state, l.handedOut = j.entry.State, j.entry
 		l.counters.handOut(j.batch.Last, l.state.LeftOut)
+		if files := l.identity.latest.Load(); files != nil && l.job == nil {
+			j.batch.State.Files = *files
+		}
 		return j.batch, nil
 	case l.life.Err() != nil:
 		return Batch[D]{}, errClosed
@@ -138,6 +144,7 @@ func (l *Loader[D]) Close() error {
 	defer l.mu.Unlock()
 	l.stopFetching()
 	l.exiting.Wait()
+	l.identity.stop()
 	l.lent.settle()
 	err := l.closeErr
 	if l.closeErr = nil; err != nil {

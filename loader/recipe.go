@@ -10,6 +10,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/keyed"
 	"github.com/cairn/cairn/iterstate"
 )
@@ -34,6 +35,8 @@ type recipe struct {
 	period int64
 	// mixes holds those whose parts can keep their places through a change.
 	mixes []*mixPlan
+	// files are those of the data sets of package dataset.
+	files []*datafile.Group
 	// tally, if set, says what the first n samples of an indexed source take from its parts.
 	tally func(n int64) tally
 	// sizes holds the samples in an epoch of each part, by its name, where that is known.
@@ -154,7 +157,7 @@ func (r recipe) with(name string, input recipe) recipe {
 		r = r.noting(name + ": " + line)
 	}
 	r.shape, r.mixes = keyed.Hash(r.shape, input.shape), slices.Concat(r.mixes, input.mixes)
-	r.sizes = withSizes(r.sizes, name, input)
+	r.sizes, r.files = withSizes(r.sizes, name, input), slices.Concat(r.files, input.files)
 	r.loose = slices.Concat(r.loose, input.loose)
 	r.key = keyed.Hash(r.key, input.key)
 	r.traits |= input.traits

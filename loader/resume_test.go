@@ -180,3 +180,11 @@ func TestResumingAHugeShuffleReadsNothingTwice(t *testing.T) {
 		t.Errorf("resuming allocated %d bytes for 10^12 samples, and %d for 10^3", huge, small)
 	}
 }
+
+func TestTheFingerprintOfASliceCoversEveryByte(t *testing.T) {
+	rows := make([]struct{ Text []byte }, 10_000)
+	rows[4999].Text = make([]byte, 1<<20)
+	state := open(t, loader.FromSlice(rows), loader.Options{}).State()
+	rows[4999].Text[5000] = 1
+	testkit.WantError(t, open(t, loader.FromSlice(rows), loader.Options{}).Restore(state), "has changed")
+}

@@ -52,11 +52,14 @@ type shardSet[T any] struct {
 	bulky bool
 }
 
-func fromShards[T any](data Sharded[T], r recipe, fingerprint string, bulky bool) Source[T] {
-	set := &shardSet[T]{Sharded: data, bulky: bulky}
+// fromShards returns the stream of a set. If that is wrapped, it is a user's type that embeds one
+// of cairn's, whose sizes need not be those of the shards that it opens.
+func fromShards[T any](set *shardSet[T], r recipe, fingerprint string, wrapped bool) Source[T] {
+	data := set.Sharded
 	sizes := slices.Repeat([]int64{1 << 20}, max(data.Shards(), 0))
 	if m, ok := data.(Measured); ok {
 		sizes, set.exact = m.ShardSizes()
+		set.exact = set.exact && !wrapped
 	}
 	if n := data.Shards(); n < 1 || len(sizes) != n || slices.Min(sizes) < 0 {
 		return fixed(invalid[T](fmt.Errorf("the data set has %d shards, with the sizes %d", n, sizes)))

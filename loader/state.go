@@ -9,7 +9,6 @@ import (
 
 	"github.com/cairn/cairn/internal/finished"
 	"github.com/cairn/cairn/internal/hosting"
-	"github.com/cairn/cairn/internal/pipeline"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -69,8 +68,11 @@ type hostSocket = hosting.Socket
 // activate readies a new loader for use.
 func (l *Loader[D]) activate() {
 	l.life, l.kill = context.WithCancel(context.Background())
+	l.identity.sets = l.recipe.files
 	l.hostSocket = hosting.NewSocket(hosting.Controls{
 		Attach: l.attach, Ready: l.ready, Omit: l.omit, Accept: l.accept,
+		Files:  func(ctx context.Context) []iterstate.File { return l.identity.await(ctx, l.life) },
+		Hashed: l.identity.ended, Unchanged: l.identity.unchanged, CheckData: l.checkData,
 		Deterministic: func() bool { return !l.opts.Nondeterministic }, Witness: l.lastWitness, Remake: l.remake,
 	})
 }
@@ -97,6 +99,7 @@ func (l *Loader[D]) attach(h hosting.Job) error {
 	if err := l.configure(opts); err != nil {
 		return err
 	}
+	l.job = &h
 	l.layout.witnessed = !h.Evaluation && !opts.Nondeterministic && l.recipe.has(callsUser)
 	return nil
 }
@@ -116,21 +119,29 @@ func (l *Loader[D]) ready() bool {
 
 // State returns the state just after the last batch that Next handed out,
 // however many have been prefetched.
+//
+// It holds a hash of each data file. Large ones are hashed beside the first batches, and
+// calls of State wait for that, for 10 seconds in all. In a run, the checkpoints have those.
 func (l *Loader[D]) State() iterstate.State {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.state
+	s, alone := l.state, l.job == nil
+	l.mu.Unlock()
+	if alone && len(l.identity.sets) > 0 {
+		s.Files = l.identity.await(l.life, l.life)
+	}
+	return s
 }
 
 // Restore moves the loader to a saved state and drops what it has prefetched.
 // It takes the states of all the old ranks, their [iterstate.Merge], or, if
-// rank and world are unchanged, this rank's own. It reads no data.
+// rank and world are unchanged, this rank's own. It reads no data but
+// the files that have been touched or copied since, to see that they are the same.
 //
 // A state of other data or another pipeline is refused, and the error gives
-// both values of what differs.
+// both values of what differs, or the name of the file.
 func (l *Loader[D]) Restore(states ...iterstate.State) error {
 	return l.restore(states, func(s iterstate.State) (iterstate.State, error) {
-		return s, pipeline.Fit(s.Pipeline, s.Rules, l.start.Pipeline)
+		return s, l.checkData(l.life, s)
 	})
 }
 
@@ -183,7 +194,7 @@ func (l *Loader[D]) enter(s iterstate.State) error {
 	}
 	layout.lanes = s.LaneCount
 	s.Rank, s.World, s.Uneven, s.Batching = l.start.Rank, l.start.World, layout.uneven, l.start.Batching
-	s.Mixes = cmp.Or(s.Mixes, firstHistory(r, l.opts.Seed).String())
+	s.Mixes, s.Files = cmp.Or(s.Mixes, firstHistory(r, l.opts.Seed).String()), nil
 	if s.Lanes, err = layout.ownLanes(s.Lanes); err != nil {
 		return err
 	}

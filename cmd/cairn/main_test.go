@@ -22,7 +22,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"cairn": main, "reader": reader, "faulty": faultyMain})
+	testscript.Main(m, map[string]func(){"cairn": main, "reader": reader, "faulty": faultyMain, "mixer": mixerMain})
 }
 
 func TestScripts(t *testing.T) {

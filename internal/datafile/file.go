@@ -21,6 +21,8 @@ type File struct {
 	Size       int64
 	// Digest is that of the size and of samples of the content.
 	Digest uint64
+	// Packing is how the file is compressed, if its format has found that it is.
+	Packing Compression
 
 	group            *Group
 	version, touched string
@@ -31,14 +33,18 @@ type File struct {
 	handle *handle
 	known  bool // it has been opened before
 	used   atomic.Bool
+	// unchecked is set if it has been read since it was last seen to be unchanged.
+	unchecked atomic.Bool
+	// sum is the hash of its content, or 0.
+	sum atomic.Uint64
 	// mapped is the address of the file's memory map, while it has one.
 	mapped atomic.Uintptr
 }
 
-// Identity returns a text that names the file in any process, and one that
-// changes whenever the file does. ok is false if there is no such guarantee.
-func (f *File) Identity() (location, version string, ok bool) {
-	return f.group.tree.locate(f.Path), fmt.Sprint(f.Size, " ", f.version, " ", f.touched), f.version != ""
+func (f *File) stamp() stamp {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return stamp{f.Size, f.version, f.touched}
 }
 
 // Fill reads len(p) bytes, which must lie within the file.
@@ -88,6 +94,9 @@ func (f *File) View(offsets []int64, size int64, use func(i int, raw []byte)) bo
 func (f *File) markUsed() {
 	if !f.used.Load() {
 		f.used.Store(true)
+	}
+	if !f.unchecked.Load() {
+		f.unchecked.Store(true)
 	}
 }
 

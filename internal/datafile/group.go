@@ -48,6 +48,10 @@ type Group struct {
 	kill    context.CancelFunc
 	reading sync.WaitGroup
 
+	// included makes up the set's identity. It does not change once the set is open.
+	included    []*File
+	warnOfCache sync.Once
+
 	mu    sync.Mutex
 	files []*File
 }
@@ -105,16 +109,20 @@ func Each(n int, open func(i int) error) error {
 	return cmp.Or(errs...)
 }
 
-// OpenAll opens files as [Each] does. It passes each to inspect while it is likely
-// still open.
+// OpenAll opens files as [Each] does, and includes them in the identity. It passes each to
+// inspect while it is likely still open.
 func (g *Group) OpenAll(ctx context.Context, paths []string, inspect func(i int, f *File) error) error {
-	return Each(len(paths), func(i int) error {
-		f, err := g.Open(ctx, paths[i], len(paths))
-		if err != nil {
+	files := make([]*File, len(paths))
+	err := Each(len(paths), func(i int) (err error) {
+		if files[i], err = g.Open(ctx, paths[i], len(paths)); err != nil {
 			return err
 		}
-		return inspect(i, f)
+		return inspect(i, files[i])
 	})
+	if err == nil {
+		g.Include(files...)
+	}
+	return err
 }
 
 // Open opens a file and takes its digest, as one of so many.

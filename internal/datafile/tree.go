@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/afero"
+	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
 
 	"github.com/cairn/cairn/storage"
@@ -43,6 +44,14 @@ type stamp struct {
 	// version changes when the file is written. touched may change without that,
 	// but cannot be set back. Either is empty if the tree does not say.
 	version, touched string
+}
+
+// hash returns 0 if the stamp may stay the same when the file does not.
+func (s stamp) hash() uint64 {
+	if s.version == "" {
+		return 0
+	}
+	return max(xxh3.HashString(fmt.Sprintln(s.size, s.version, s.touched)), 1)
 }
 
 type aferoTree struct{ fs afero.Fs }

@@ -55,6 +55,14 @@ type Controls struct {
 	Omit func(finished.Set)
 	// Accept is the loader's method of that name, with choices.
 	Accept func(Acceptance, ...iterstate.State) error
+	// Files returns the identity of the data files. Until ctx ends it waits for their hashes,
+	// for a few seconds in all. Hashed reports whether they have been made.
+	Files  func(context.Context) []iterstate.File
+	Hashed func() bool
+	// Unchanged fails if a data file has been written since it was opened.
+	Unchanged func(context.Context) error
+	// CheckData is the check of a state's data and pipeline that Restore makes.
+	CheckData func(context.Context, iterstate.State) error
 	// Deterministic is false if the user has said that the pipeline is not.
 	Deterministic func() bool
 	// Witness returns that of the last batch with any samples. It is empty if there was

@@ -36,7 +36,7 @@ type sighting struct {
 	Fate        Fate
 }
 
-func find(t *testing.T, dir string, s Sample) (found []sighting, notes []string) {
+func find(t *testing.T, dir string, s iterstate.Sample) (found []sighting, notes []string) {
 	j, err := openRun(t, dir).Journals(t.Context(), AnyRank)
 	testkit.Must(t, err)
 	for b, err := range j.Batches() {
@@ -54,14 +54,14 @@ func TestBatchesHaveTheirFates(t *testing.T) {
 	got, notes := find(t, dir, iterstate.Sample{ID: 1})
 	testkit.Equal(t, got, []sighting{{1, 1, 1, Consumed}, {1, 3, 3, Consumed}, {2, 3, 3, InHand}})
 	testkit.Equal(t, notes, nil)
-	got, _ = find(t, dir, iterstate.Sample{"1", 3})
+	got, _ = find(t, dir, iterstate.Sample{Source: "1", ID: 3})
 	testkit.Equal(t, got, []sighting{{1, 4, 4, InHand}, {2, 4, 4, Prefetched}})
 }
 
 func TestBatchesAreNotPassedOffAsSteps(t *testing.T) {
 	dir := t.TempDir()
 	breakOff(t, dir, 2, 3)
-	got, notes := find(t, dir, iterstate.Sample{"1", 8})
+	got, notes := find(t, dir, iterstate.Sample{Source: "1", ID: 8})
 	testkit.Equal(t, got, []sighting{{1, 7, 0, InHand}})
 	testkit.WantText(t, notes[0], "step 2 ended with batch 6")
 }

@@ -35,6 +35,7 @@ type Place struct {
 }
 
 func explain(s iterstate.State) *Iterator {
+	s.Files = nil // Hashes without names tell a reader nothing.
 	it := &Iterator{State: s, Parts: s.Progress()}
 	last, parsed := parseStages("", s.Pipeline)
 	if parsed && s.Rules > 0 {

@@ -3,8 +3,15 @@
 // in the background without being asked to.
 package owndata
 
+import "github.com/cairn/cairn/internal/datafile"
+
 // Facts are what a loader may know of such a set.
 type Facts struct {
+	// Files are the set's own. Fingerprint takes only samples of them, so it needs no wait.
+	Files       *datafile.Group
+	Fingerprint string
+	// CallsUser is set if reading the set runs code of the user's after all.
+	CallsUser bool
 	// SampleBytes is the size of an average sample, in the file where that is largest.
 	// It is 0 if that is unknown.
 	SampleBytes int64
@@ -29,11 +36,15 @@ func (b *Badge) badge() *Badge { return b }
 // NewBadge returns the badge for a set to embed.
 func NewBadge(set wearer, facts Facts) Badge { return Badge{set, facts} }
 
-// Of returns the facts of a set with a badge of its own. That of an embedded set
-// does not count, since a user's type may do anything in its other methods.
-func Of(set interface{ Len() int64 }) (_ Facts, ok bool) {
-	if w, ok := set.(wearer); ok && w.badge().owner == w {
-		return w.badge().facts, true
+// Of returns the facts of a set with a badge of its own. A user's type that embeds one may do
+// anything in its other methods, so of that only the files are known.
+func Of(set interface{ Len() int64 }) (_ Facts, own bool) {
+	w, ok := set.(wearer)
+	switch {
+	case !ok:
+		return Facts{CallsUser: true}, false
+	case w.badge().owner != w:
+		return Facts{CallsUser: true, Files: w.badge().facts.Files, Bulky: w.badge().facts.Bulky}, false
 	}
-	return Facts{}, false
+	return w.badge().facts, true
 }

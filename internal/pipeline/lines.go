@@ -107,3 +107,9 @@ func Leaves(lines []string) (leaves []Leaf) {
 	}
 	return leaves
 }
+
+// SameStages reports whether two pipelines have the same kinds of stage, within the same inputs.
+func SameStages(a, b []string) bool {
+	kind := func(line string) string { text, _, _ := strings.Cut(line, "("); return text }
+	return slices.EqualFunc(a, b, func(x, y string) bool { return kind(x) == kind(y) })
+}

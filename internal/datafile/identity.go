@@ -1,0 +1,258 @@
+package datafile
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/cairn/cairn/internal/keyed"
+	"github.com/cairn/cairn/internal/pipeline"
+	"github.com/cairn/cairn/iterstate"
+)
+
+// A data set is known in two ways. Its fingerprint takes samples of each file, so it is there
+// at once, and tells other data from ours. Its identity is a hash of every byte of each file,
+// which may take hours and so is made beside the first steps. With each hash goes the stamp that
+// the file had: while that stays the same the file is not read again, neither at a resume nor
+// to see that it has not changed under a running job.
+
+// Include adds files to those that make up the set's identity, in order.
+func (g *Group) Include(files ...*File) { g.included = append(g.included, files...) }
+
+// SetSum records the hash of a file's content, for a pass that has read it for another end.
+func (f *File) SetSum(sum uint64) { f.sum.Store(max(sum, 1)) }
+
+// Files returns what is known of the identity.
+func (g *Group) Files() []iterstate.File {
+	files := make([]iterstate.File, len(g.included))
+	for i, f := range g.included {
+		files[i] = f.identity()
+	}
+	return files
+}
+
+func (f *File) identity() iterstate.File {
+	return iterstate.File{Sum: f.sum.Load(), Place: xxh3.HashString(f.group.tree.locate(f.Path)), Stamp: f.stamp().hash()}
+}
+
+// Unhashed returns the bytes that [Group.Hash] would read unless it finds them cached, and
+// whether they are in a store.
+func (g *Group) Unhashed() (bytes int64, remote bool) {
+	for _, f := range g.unhashed(false) {
+		bytes += max(f.Size, 1)
+	}
+	return bytes, g.cache != nil
+}
+
+// unhashed returns the files without a sum. Unless all are asked for, the ETags of a store stand
+// in for more than its cache holds: a hash would double what a job has to fetch.
+func (g *Group) unhashed(all bool) []*File {
+	standIn := !all && g.cache != nil && g.cache.blocks.Load() > int64(len(g.cache.slots))
+	return slices.DeleteFunc(slices.Clone(g.included), func(f *File) bool { return f.sum.Load() != 0 || standIn && f.version != "" })
+}
+
+// Hash completes the identity.
+func (g *Group) Hash(ctx context.Context) error { return g.hash(ctx, g.unhashed(false), true, nil) }
+
+// FullFingerprint returns the end of a fingerprint that covers every byte. If some cannot
+// be read, no other fingerprint equals it.
+func (g *Group) FullFingerprint() string {
+	if err := g.hash(g.life, g.unhashed(true), false, nil); err != nil {
+		g.Logger.Warn("cannot take the fingerprint of a data set", "error", err)
+		return pipeline.All(0)
+	}
+	var all uint64
+	for _, f := range g.included {
+		all = keyed.Hash(all, f.sum.Load())
+	}
+	return pipeline.All(all)
+}
+
+// HashAll reads what FullFingerprint would, for a caller that has a context and wants the error.
+func (g *Group) HashAll(ctx context.Context) error { return g.hash(ctx, g.unhashed(true), false, nil) }
+
+// Verify makes sure that a compressed file has been read to its end once, checksums and all.
+func (f *File) Verify(ctx context.Context) error {
+	if f.Packing == "" || f.sum.Load() != 0 {
+		return nil
+	}
+	return f.group.hash(ctx, []*File{f}, true, nil)
+}
+
+// manyFiles is so many that a note for each small one would burden the cache.
+const manyFiles = 10_000
+
+// hash gives files their sums, and passes each to check, if that is set.
+func (g *Group) hash(ctx context.Context, files []*File, unasked bool, check func(i int) error) error {
+	return g.Run(ctx, Pass{
+		Doing: "hashing the data", Files: files, Unasked: unasked,
+		Rule: func(i int) string {
+			if len(g.included) > manyFiles && files[i].Size < 4<<20 {
+				return ""
+			}
+			return "sum " + string(files[i].Packing)
+		},
+		Read: func(ctx context.Context, i int, count func(int64)) ([]byte, error) {
+			sum, err := files[i].readSum(ctx, count)
+			return binary.LittleEndian.AppendUint64(nil, sum), err
+		},
+		Take: func(i int, note []byte) error {
+			if files[i].SetSum(binary.LittleEndian.Uint64(note)); check != nil {
+				return check(i)
+			}
+			return nil
+		},
+	})
+}
+
+func (f *File) readSum(ctx context.Context, count func(int64)) (uint64, error) {
+	content, err := f.Summing(ctx, count)
+	if err != nil {
+		return 0, err
+	}
+	defer content.Close()
+	return content.Sum()
+}
+
+// A SummingReader gives a file's content, and hashes it on the way.
+type SummingReader struct {
+	io.Reader
+	io.Closer
+	hash *xxh3.Hasher
+	size int64
+}
+
+// Summing returns the file's content, unpacked. It tells count of the file's own bytes.
+func (f *File) Summing(ctx context.Context, count func(int64)) (*SummingReader, error) {
+	content, err := f.Content(ctx, f.Packing)
+	if err != nil {
+		return nil, err
+	}
+	if d, ok := content.(*decompressor); ok {
+		report, reported := count, int64(0)
+		count = func(int64) {
+			taken := d.taken()
+			report(taken - reported)
+			reported = taken
+		}
+	}
+	hash := xxh3.New()
+	return &SummingReader{io.TeeReader(Counting(content, count), hash), content, hash, f.Size}, nil
+}
+
+// Sum reads what is left, and so has the checksums of compressed data verified.
+func (r *SummingReader) Sum() (uint64, error) {
+	// Discard would bring a buffer of its own, which is too small.
+	_, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, r.Reader, make([]byte, min(r.size+512, 1<<20)))
+	return max(r.hash.Sum64(), 1), err
+}
+
+// A ChangeError names a file that is not what it was, or may not be.
+type ChangeError struct {
+	text string
+	// Unsure is set if the file had not been hashed, so that only its stamp is known to differ.
+	Unsure bool
+}
+
+func (e *ChangeError) Error() string { return e.text }
+
+// Compare returns a [*ChangeError] unless the files have the content that they had. It reads
+// only those whose stamps have changed.
+func (g *Group) Compare(ctx context.Context, saved []iterstate.File) error {
+	var touched []*File
+	var sums []uint64
+	var unsure error
+	for i, f := range g.included {
+		was, is := saved[i], f.identity()
+		// An ETag goes with the content, wherever that is.
+		switch same := is.Stamp != 0 && is.Stamp == was.Stamp && (is.Place == was.Place || g.cache != nil); {
+		case is.Sum != 0 && was.Sum != 0:
+			if is.Sum != was.Sum {
+				return f.differs()
+			}
+		case same:
+			f.sum.CompareAndSwap(0, was.Sum)
+		case was.Sum != 0:
+			touched, sums = append(touched, f), append(sums, was.Sum)
+		case unsure == nil:
+			unsure = &ChangeError{f.Name + " has been written or copied, and had not been read in full before, so nothing shows that it is the same", true}
+		}
+	}
+	err := g.hash(ctx, touched, true, func(i int) error {
+		if touched[i].sum.Load() != sums[i] {
+			return touched[i].differs()
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return unsure
+}
+
+func (f *File) differs() error {
+	return &ChangeError{text: f.Name + " has another content than it had"}
+}
+
+const (
+	// Up to so many local files are all checked. Of others, only those that have been read are.
+	maxAlwaysChecked = 4096
+	statTimeout      = 10 * time.Second
+)
+
+// Unchanged returns an error if a file has been written since it was opened. What a store
+// does not answer in time is left for the next call.
+func (g *Group) Unchanged(ctx context.Context) error {
+	statCtx, cancel := context.WithTimeout(ctx, statTimeout)
+	defer cancel()
+	all := g.cache == nil && len(g.included) <= maxAlwaysChecked
+	return Each(len(g.included), func(i int) error {
+		f := g.included[i]
+		if !f.unchecked.Swap(false) && !all {
+			return nil
+		}
+		now, err := g.tree.stat(statCtx, f.Path)
+		if err != nil { // A file that is gone is still what it was, for as long as it can be read.
+			f.unchecked.Store(true)
+			return nil //nolint:nilerr // as the comment says
+		}
+		if err = f.checkStamp(ctx, now); err != nil {
+			f.unchecked.Store(true)
+		}
+		return err
+	})
+}
+
+func (f *File) checkStamp(ctx context.Context, now stamp) error {
+	was := f.stamp()
+	changed := fmt.Errorf("%s has been changed since it was opened, so some samples may be from each version of it", f.Name)
+	switch {
+	case now.size != was.size || now.version != was.version:
+		return changed
+	case now.touched == was.touched || now.touched == "" || was.touched == "":
+		return nil
+	}
+	// A new link or mode does that, and so does a write whose time was then set back.
+	if known := f.sum.Load(); known != 0 {
+		f.mu.Lock()
+		err := f.closeHandle() // The name may be another file's now.
+		f.mu.Unlock()
+		sum, readErr := f.readSum(ctx, func(int64) {})
+		if err = errors.Join(err, readErr); err != nil {
+			return err
+		}
+		if sum != known {
+			return changed
+		}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.touched = now.touched
+	return nil
+}
