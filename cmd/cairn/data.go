@@ -41,8 +41,8 @@ func dataInfoCommand() *cobra.Command {
 		Short: "Print a data set's format, shards, samples and fingerprint",
 		Long: `Print a data set's format, shards, samples and fingerprint.
 
-This builds and caches the index that a trainer would. Compressed files are read
-through to count their samples.`,
+This reads all of the data once, and caches the index, counts and hashes that a
+trainer would.`,
 		Example: "  cairn data info 'c4/train-{00000..01023}.json.gz'\n  cairn data info train.bin --seq-len 1024 --json",
 		Args:    cobra.MinimumNArgs(1),
 	}

@@ -24,7 +24,8 @@ func dumpCommand() *cobra.Command {
 		Use:   "dump PATH",
 		Short: "Show what a run, a checkpoint or a safetensors file holds",
 		Long: `Show the tensors, values and iterator state of a checkpoint. PATH is a run, whose
-newest checkpoint is shown, a checkpoint's folder, or a safetensors file.
+newest checkpoint is shown, a checkpoint's folder, or a model: a safetensors file,
+the index of a sharded one, or a folder with either.
 
 With --batches, --in-hand or --sample, show batches from a run's journal instead.`,
 		Example: `  cairn dump runs/lm --step 1200 --stats

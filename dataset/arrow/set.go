@@ -68,17 +68,16 @@ func (s *Set[T]) open(ctx context.Context, pattern string, columns []string) err
 		}
 	}
 	s.fingerprint = fmt.Sprintf("arrow, columns=%016x, %s", plans[0].Digest(), datafile.Fingerprint(digests))
-	if s.group.FS == nil { // which would be code of the user's
-		s.ownBadge = owndata.NewBadge(s, owndata.Facts{})
-	}
+	s.ownBadge = owndata.NewBadge(s, owndata.Facts{Files: s.group, Fingerprint: s.fingerprint, CallsUser: s.group.FS != nil})
 	return columnar.CheckAgreement(plans, s.names)
 }
 
 // Len returns the number of rows.
 func (s *Set[T]) Len() int64 { return s.starts[len(s.batches)] }
 
-// Fingerprint describes the chosen columns and the content, but names no path.
-func (s *Set[T]) Fingerprint() string { return s.fingerprint }
+// Fingerprint describes the chosen columns and all of the content, but names no path. It
+// reads the files that have no hash in the cache, which a loader does not wait for.
+func (s *Set[T]) Fingerprint() string { return s.fingerprint + s.group.FullFingerprint() }
 
 // Files returns the names of the files, in order.
 func (s *Set[T]) Files() []string { return slices.Clone(s.names) }

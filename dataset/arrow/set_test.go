@@ -124,7 +124,7 @@ func TestTheFingerprintIsThatOfTheContent(t *testing.T) {
 		t.Error("another value has the same fingerprint")
 	}
 
-	_, throughFS := owndata.Of(here)
-	_, own := owndata.Of(moved)
-	testkit.Equal(t, []bool{throughFS, own}, []bool{false, true})
+	throughFS, _ := owndata.Of(here)
+	own, _ := owndata.Of(moved)
+	testkit.Equal(t, []bool{throughFS.CallsUser, own.CallsUser, own.Files.Files()[0].Sum != 0}, []bool{true, false, true})
 }

@@ -37,17 +37,18 @@ func newSet[T any](g *datafile.Group, files []*file) *Set[T] {
 		rows, size = rows+f.rows(), size+f.Size
 		s.ends[i] = rows
 	}
-	if g.FS == nil { // which would be code of the user's
-		s.ownBadge = owndata.NewBadge(s, owndata.Facts{})
-	}
+	s.ownBadge = owndata.NewBadge(s, owndata.Facts{Files: g, Fingerprint: s.sampled(), CallsUser: g.FS != nil})
 	return s
 }
 
 // Len returns the number of rows.
 func (s *Set[T]) Len() int64 { return s.ends[len(s.ends)-1] }
 
-// Fingerprint describes the chosen columns and the content, but names no path.
-func (s *Set[T]) Fingerprint() string {
+// Fingerprint describes the chosen columns and all of the content, but names no path. It
+// reads the files that have no hash in the cache, which a loader does not wait for.
+func (s *Set[T]) Fingerprint() string { return s.sampled() + s.group.FullFingerprint() }
+
+func (s *Set[T]) sampled() string {
 	digests := make([]uint64, len(s.files))
 	for i, f := range s.files {
 		digests[i] = f.digest

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/owndata"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage/s3"
 )
@@ -108,11 +109,25 @@ type Info struct {
 	Fingerprint string `json:"fingerprint"`
 }
 
-// Info has to read all of a stream. It tells progress of each file that is done.
+// Info reads all that has no hash in the cache. If it has to count a stream, it tells
+// progress of each file that is done.
 func (c *Corpus) Info(ctx context.Context, progress func(done, total int64)) (Info, error) {
+	if facts, _ := owndata.Of(c.samples); facts.Files != nil {
+		if err := facts.Files.HashAll(ctx); err != nil {
+			return Info{}, err
+		}
+	}
 	info := Info{Format: c.Format, Shards: len(c.Files()), Samples: max(c.Len(), 0), Indexed: c.Len() >= 0, Fingerprint: c.Fingerprint()}
 	if info.Indexed {
 		return info, nil
+	}
+	if m, ok := c.samples.(loader.Measured); ok {
+		if counts, exact := m.ShardSizes(); exact {
+			for _, n := range counts {
+				info.Samples += n
+			}
+			return info, nil
+		}
 	}
 	var mu sync.Mutex
 	var done int64

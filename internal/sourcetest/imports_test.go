@@ -83,6 +83,7 @@ func TestImportsPointDownTheTable(t *testing.T) {
 var linkers = map[string][]string{
 	"github.com/ebitengine/purego":   {"device/cuda", "cmd/cairn-gpu-check"},
 	"github.com/parquet-go/":         {"dataset/parquet", "cmd/cairn"},
+	"github.com/apache/arrow-go/":    {"dataset/arrow", "cmd/cairn"},
 	"github.com/aws/":                {"storage/s3", "cmd/cairn"},
 	"github.com/cockroachdb/pebble/": {"iterstate/journal", "cairn", "gomlx", "cmd/cairn", "cmd/cairn-gpu-check"},
 	"github.com/gomlx/":              {"gomlx"},
