@@ -1,6 +1,7 @@
 package dataset
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -103,7 +104,7 @@ type table struct {
 
 func readTable(ctx context.Context, f *recordFile, head []byte, opts CSVOptions) (*table, error) {
 	t := &table{file: f}
-	if err := t.sniff(ctx, head, opts); err != nil {
+	if err := t.sniff(ctx, head, headSize, opts); err != nil {
 		return nil, err
 	}
 	t.mayNotQuote = t.delimiter == '\t' && opts.Quotes == ""
@@ -164,29 +165,23 @@ func compareTables(tables map[int]*table, log *slog.Logger) error {
 func (t *table) framer(in *input) framer {
 	// Each cell takes dozens of bytes, so a row may fit MaxRecord only until it is split.
 	widest := len(t.header) + int(max(in.limit/64, 1<<14))
-	check := func(line []byte, err error) ([]byte, error) {
-		if len(line) >= widest && t.width(line) > widest {
-			return nil, fmt.Errorf("%w; if its delimiters are within quoted cells, raise MaxRecord", t.wrongWidth(t.width(line)))
-		}
-		return line, err
-	}
-	nextLine := func() ([]byte, error) { return check(in.line()) }
-	isFiller := func(line []byte) bool { return t.isBlank(line) && t.width(line) <= widest }
+	tooWide := func(row []byte) bool { return len(row) >= widest && t.width(row) > widest }
+	var joined []byte
 	return func() ([]byte, error) {
-		for in.lines < t.skip {
-			in.begin()
-			if _, err := in.line(); err != nil {
-				return nil, err
-			}
+		row, err := in.lineUnless(func(line []byte) bool { return in.lines <= t.skip || t.isBlank(line) && !tooWide(line) })
+		if err == nil && t.quotes && bytes.IndexByte(row, '"') >= 0 && !tooWide(row) {
+			joined, err = t.join(joined, row, in.limit, in.line)
+			row = joined
 		}
-		row, err := check(in.lineUnless(isFiller))
-		if err == nil {
-			row, err = t.join(row, in.limit, nextLine)
+		switch {
+		case err != nil:
+			return nil, err
+		case tooWide(row):
+			return nil, fmt.Errorf("%w; if its delimiters are within quoted cells, raise MaxRecord", t.wrongWidth(t.width(row)))
+		case in.lines > in.at.line:
+			return row, t.checkJoined(row)
 		}
-		if err == nil && in.lines > in.at.line {
-			row, err = check(row, t.checkJoined(row))
-		}
-		return row, err
+		return row, nil
 	}
 }
 
@@ -196,15 +191,16 @@ func (t *table) wrongWidth(cells int) error {
 
 func (t *table) decode(span []byte) (map[string]string, error) {
 	span, err := t.file.text.toUTF8(span)
+	if err == nil {
+		span, err = t.tidy(make([]byte, 0, len(span)), span, false)
+	}
 	if err != nil {
 		return nil, err
 	}
-	cells, rest, err := t.cells(span)
+	cells, err := t.cells(span)
 	switch {
 	case err != nil:
 		return nil, err
-	case !t.isBlank([]byte(rest)):
-		return nil, errStaleIndex
 	case len(cells) < filled(t.header) || filled(cells) > len(t.header):
 		return nil, t.wrongWidth(len(cells))
 	case len(t.header) > 1 && strings.TrimPrefix(cells[0], byteOrderMark) == t.header[0] && slices.Equal(cells[1:], t.header[1:]):

@@ -1,15 +1,11 @@
 package dataset
 
 import (
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 )
-
-// maxTitleRows is how many rows may be passed over in search of the header.
-const maxTitleRows = 20
 
 // findHeader returns the number of rows above the header, which is the first row that
 // spans the table. No row is left out, or taken for names, if it could be a sample.
@@ -25,69 +21,42 @@ func (d dialect) findHeader(rows []row, columns []string) (int, error) {
 			used = max(used, filled(r.cells))
 		}
 	}
-	h := max(slices.IndexFunc(top, func(r row) bool { return filled(r.cells) >= used }), 0)
+	h := max(slices.IndexFunc(top, func(r row) bool { return used <= filled(r.cells) && filled(r.cells) <= width }), 0)
 	unclear := func(a, b int) error {
 		return fmt.Errorf("line %d or line %d could be its header: set HeaderLine, or Columns", rows[a].line, rows[b].line)
 	}
-
-	// Words above a column of numbers give a header away.
-	for i := h; i < len(top); i++ {
-		r := rows[i]
-		if filled(r.cells) < used || slices.ContainsFunc(r.cells, isNumber) || !r.namesNumbers(columnsOf(rows[i+1:], width), isFilled) {
-			continue
-		}
-		plain := !slices.ContainsFunc(r.cells, isMissing)
-		switch {
-		case i == h && plain, len(rows[h].cells) != len(r.cells) && filled(rows[h].cells) != filled(r.cells):
-			return i, nil
-		case i > h && (gapAbove(rows, i) || plain && len(rows) > i+3):
-			return 0, unclear(h, i)
-		}
-		break
+	// Words above a column of numbers give a header away, and a blank line a title.
+	heads := func(i int) bool {
+		return !slices.ContainsFunc(rows[i].cells, isValue) && rows[i].namesNumbers(rows[i+1:])
+	}
+	gapAbove := func(i int) bool {
+		return rows[i].line > rows[i-1].end+1 && (i+1 == len(rows) || rows[i+1].line == rows[i].end+1)
+	}
+	if heads(h) {
+		return h, nil
 	}
 	for i, r := range rows[:h] {
-		if filled(r.cells) != 1 || !gapAbove(rows, h) && !d.isCaption(r, rows[h]) {
+		// A phrase could only head a column whose cells all have as many delimiters, unquoted.
+		caption := len(r.cells) == 1 && isPhrase(r.cells[0]) && used > 2 && strings.IndexByte(",\t", d.delimiter) >= 0 && !isSpaced(rows[h].cells)
+		if filled(r.cells) != 1 || !caption && !gapAbove(h) {
 			return 0, unclear(i, h)
 		}
 	}
-	if i := afterTitle(top); width == 1 && i > 0 {
-		return 0, unclear(0, i)
+	// A title may be as wide as the table, as in any of one column.
+	for i := h + 1; i < len(top)-1; i++ {
+		setApart := i == 1 && gapAbove(i) || i == 2 && rows[1].text() == "" || isComment(rows[0].text()) && !isComment(rows[i].text())
+		second := heads(i) && (gapAbove(i) || len(rows) > i+3) && !slices.Equal(rows[i].cells, rows[h].cells)
+		if second || width == 1 && isPhrase(rows[0].text()) && setApart {
+			return 0, unclear(h, i)
+		}
 	}
-	if err := rows[h].checkNames(rows[h+1:], width); err != nil {
-		return 0, fmt.Errorf("line %d %w, so it may not be a header: name the columns with Header, or set HeaderLine", rows[h].line, err)
+	if likeness := rows[h].resembles(rows[h+1:]); likeness != "" {
+		return 0, fmt.Errorf("line %d has %s, so it may not be a header: name the columns with Header, or set HeaderLine", rows[h].line, likeness)
 	}
 	return h, nil
 }
 
-// afterTitle is for a table of one column, whose title is as wide as its header. It
-// returns the number of rows that are comments, or a phrase with a gap below it.
-func afterTitle(rows []row) int {
-	text := func(r row) string { return strings.Join(r.cells, "") }
-	switch {
-	case strings.HasPrefix(text(rows[0]), "# "):
-		return slices.IndexFunc(rows, func(r row) bool { return !strings.HasPrefix(text(r), "# ") })
-	case len(rows) < 3 || !strings.Contains(text(rows[0]), " "):
-		return 0
-	case text(rows[1]) == "" && !gapAbove(rows, 2):
-		return 2
-	case gapAbove(rows, 1):
-		return 1
-	}
-	return 0
-}
-
-// gapAbove reports whether blank lines set a row apart from the one above, and not
-// also from the one below.
-func gapAbove(rows []row, i int) bool {
-	return rows[i].line > rows[i-1].end+1 && (i+1 == len(rows) || rows[i+1].line == rows[i].end+1)
-}
-
-// isCaption recognises a phrase without delimiters. It could only be the header of a
-// column whose cells all have as many delimiters, unquoted, as is unlikely from two on.
-func (d dialect) isCaption(r, header row) bool {
-	return len(r.cells) == 1 && strings.Contains(strings.TrimSpace(r.cells[0]), " ") &&
-		(d.delimiter == ',' || d.delimiter == '\t') && filled(header.cells) > 2 && !isSpaced(header.cells)
-}
+func (r row) text() string { return strings.Join(r.cells, "") }
 
 func (r row) hasAll(columns []string) bool {
 	return !slices.ContainsFunc(columns, func(name string) bool {
@@ -95,82 +64,67 @@ func (r row) hasAll(columns []string) bool {
 	})
 }
 
-// columnsOf returns the cells that are not blank, of the rows of a width.
-func columnsOf(rows []row, width int) [][]string {
-	columns := make([][]string, width)
+// column returns the cells in one that are not blank.
+func column(rows []row, i int) (cells []string) {
 	for _, r := range rows {
-		for i, cell := range r.cells {
-			if len(r.cells) == width && isFilled(cell) {
-				columns[i] = append(columns[i], strings.TrimSpace(cell))
-			}
+		if i < len(r.cells) && strings.TrimSpace(r.cells[i]) != "" {
+			cells = append(cells, strings.TrimSpace(r.cells[i]))
 		}
 	}
-	return columns
+	return cells
 }
 
-// namesNumbers reports whether the row has a name above a column of numbers.
-func (r row) namesNumbers(columns [][]string, isName func(string) bool) bool {
-	for i, cell := range r.cells[:min(len(r.cells), len(columns))] {
-		if isName(cell) && areNumbers(columns[i]) {
+func all(cells []string, are func(string) bool) bool {
+	return len(cells) > 0 && !slices.ContainsFunc(cells, func(cell string) bool { return !are(cell) })
+}
+
+// namesNumbers reports whether the row has a word above a column of numbers. pandas leaves its
+// index without a name.
+func (r row) namesNumbers(below []row) bool {
+	for i, cell := range r.cells {
+		if !isValue(cell) && (i == 0 || strings.TrimSpace(cell) != "") && all(column(below, i), isNumber) {
 			return true
 		}
 	}
 	return false
 }
 
-// checkNames says how the row resembles those below, if it does.
-func (r row) checkNames(below []row, width int) error {
-	if len(below) == 0 {
-		return nil
-	}
-	if width > 1 { // The header of a joined file is an error of its own.
+// resembles says how the row is like those below, if it is.
+func (r row) resembles(below []row) string {
+	if len(r.cells) > 1 { // The header of a joined file is an error of its own.
 		below = slices.DeleteFunc(slices.Clone(below), func(b row) bool { return slices.Equal(b.cells, r.cells) })
 	}
-	columns := columnsOf(below, width)
-	isWord := func(cell string) bool { return isFilled(cell) && !isNumber(cell) && !isMissing(cell) }
-	// pandas leaves its index without a name.
-	if r.namesNumbers(columns, isWord) || len(r.cells) > 1 && r.cells[0] == "" && areNumbers(columns[0]) {
-		return nil
+	if len(below) == 0 || r.namesNumbers(below) {
+		return ""
 	}
-	several := count(r.cells, isPeriod) > 1
-	for i, cell := range r.cells[:min(len(r.cells), width)] {
-		cell, column := strings.TrimSpace(cell), columns[i]
+	for i, cell := range r.cells {
+		cell, cells := strings.TrimSpace(cell), column(below, i)
 		asLong := func(other string) bool { return len(other) == len(cell) }
 		switch {
-		// A year names other numbers, but a lone 2000 above 1500 may be one of them.
-		case isPeriod(cell) && len(column) > 0 && 2*count(column, isPeriod) <= len(column) && (several || count(column, asLong) == 0):
-		case isNumber(cell) && count(column, isNumber) == len(column):
-			return errors.New("has numbers where the rows below do")
-		case slices.Contains(column, cell):
-			return fmt.Errorf("has %q where a row below does", cell)
+		// Years name other numbers, but a lone 2000 above 1500 may be one of them.
+		case isPeriod(cell) && cells != nil && !all(cells, asLong) && (r.hasPeriods() || !slices.ContainsFunc(cells, asLong)):
+		case isNumber(cell) && (cells == nil || all(cells, isNumber)):
+			return "numbers where the rows below do"
+		case slices.Contains(cells, cell):
+			return fmt.Sprintf("%q where a row below does", cell)
 		}
 	}
-	return nil
+	return ""
 }
 
-func count(cells []string, are func(string) bool) (n int) {
-	for _, cell := range cells {
-		if are(cell) {
-			n++
-		}
-	}
-	return n
+func (r row) hasPeriods() bool {
+	return len(slices.DeleteFunc(slices.Clone(r.cells), func(cell string) bool { return !isPeriod(cell) })) > 1
 }
 
-func areNumbers(cells []string) bool { return len(cells) > 0 && count(cells, isNumber) == len(cells) }
+var (
+	// isNumber takes dates and times for numbers too.
+	isNumber  = regexp.MustCompile(`^\s*([-+.,:/% ][-+.,eE:/% ]*)?\d[-+.,eE:/% \d]*\s*$`).MatchString
+	isMissing = regexp.MustCompile(`(?i)^\s*(na|#?n/a|nan|null|none|\?|\\n)\s*$`).MatchString
+	isPeriod  = regexp.MustCompile(`^\s*((19|20)\d\d([-/]\d\d?){0,2}|\d\d?[-/.]\d\d?[-/.](\d\d){1,2})\s*$`).MatchString
+)
 
-func isFilled(cell string) bool { return strings.TrimSpace(cell) != "" }
+func isValue(cell string) bool { return isNumber(cell) || isMissing(cell) }
 
-// isNumber takes dates and times for numbers too.
-func isNumber(cell string) bool {
-	cell = strings.TrimSpace(cell)
-	return strings.ContainsAny(cell, "0123456789") && strings.IndexAny(cell, "eE") != 0 && strings.Trim(cell, "0123456789+-.,eE:/% ") == ""
-}
+func isPhrase(cell string) bool { return strings.Contains(strings.TrimSpace(cell), " ") }
 
-// isPeriod recognises a year, a month or a date.
-var isPeriod = regexp.MustCompile(`^\s*((19|20)\d\d([-/]\d\d?){0,2}|\d\d?[-/.]\d\d?[-/.](\d\d){1,2})\s*$`).MatchString
-
-// isMissing recognises what stands in for a number, and so names no column.
-func isMissing(cell string) bool {
-	return slices.Contains([]string{"na", "n/a", "#n/a", "nan", "null", "none", "?", `\n`}, strings.ToLower(strings.TrimSpace(cell)))
-}
+func isComment(cell string) bool { return strings.HasPrefix(cell, "# ") }

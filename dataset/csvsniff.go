@@ -1,28 +1,30 @@
 package dataset
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/cairn/cairn/internal/datafile"
 )
 
-// What is decided here and in csvheader.go decides the samples. A later version may
-// read a file that this one refuses, but never read one in another way.
+// What is decided here decides the samples. A later version may read a file that
+// this one refuses, but never read one in another way.
 
 const (
 	// delimiters are those that are found without being named.
 	delimiters = "\t,;|"
-	// A head with fewer rows than enoughRows grows, up to maxTableHead bytes.
+	// A head with fewer rows than enoughRows grows to maxTableHead bytes.
 	enoughRows   = 8
 	maxTableHead = 4 << 20
+	maxTitleRows = 20
 )
 
 // A row is one from the head of a file.
@@ -34,67 +36,37 @@ type row struct {
 	quoted    bool
 }
 
-// textHead sets how the file's text is written. It returns whole lines from its
-// start, more than head has if its rows are long, and whether those are all.
-func (t *table) textHead(ctx context.Context, head []byte, opts CSVOptions) (text []byte, whole bool, err error) {
-	f := t.file
-	for size := headSize; ; size *= 8 {
-		if text, err = f.asText(head, opts.Encoding); err != nil {
-			return nil, false, err
-		}
-		if breaksWithCR(text) { // however many LFs its quoted cells hold
-			f.text.eol = '\r'
-		}
-		t.dialect = dialect{delimiter: byte(opts.Delimiter), eol: f.text.eol, quotes: opts.Quotes != QuotesAreText}
-		if len(head) < size {
-			return text, true, nil
-		}
-		if text = text[:bytes.LastIndexByte(text, t.eol)+1]; size >= maxTableHead || t.hasEnoughRows(text) {
-			return text, false, nil
-		}
-		if head, err = f.Head(ctx, f.Packing, 8*size); err != nil {
-			return nil, false, err
-		}
-	}
-}
-
-// hasEnoughRows reports whether a head has them whichever the delimiter is.
-func (d dialect) hasEnoughRows(head []byte) bool {
-	for _, d.delimiter = range []byte(delimiters) {
-		if len(d.rows(head, 0)) < enoughRows {
-			return false
-		}
-	}
-	return true
-}
-
 // sniff sets the dialect, the header and the lines to skip.
-func (t *table) sniff(ctx context.Context, head []byte, opts CSVOptions) error {
-	head, whole, err := t.textHead(ctx, head, opts)
+func (t *table) sniff(ctx context.Context, head []byte, size int, opts CSVOptions) error {
+	f, whole := t.file, len(head) < size
+	head, err := f.asText(head, opts.Encoding)
 	if err != nil {
 		return err
 	}
-	// Excel reads the delimiter from such a line.
-	if hint, rest, _ := bytes.Cut(head, []byte{t.eol}); bytes.HasPrefix(hint, []byte("sep=")) && len(bytes.TrimRight(hint, "\r")) == 5 {
-		if head, t.skip = rest, 1; t.delimiter == 0 {
-			t.delimiter = hint[4]
-		}
+	if breaksWithCR(head) { // however many LFs its quoted cells hold
+		f.text.eol = '\r'
 	}
-	for ; t.skip < int64(opts.HeaderLine-1) && len(head) > 0; t.skip++ {
-		_, head, _ = bytes.Cut(head, []byte{t.eol})
+	t.dialect, t.skip = dialect{delimiter: byte(opts.Delimiter), eol: f.text.eol, quotes: opts.Quotes != QuotesAreText}, int64(max(opts.HeaderLine-1, 0))
+	if !whole {
+		head = head[:bytes.LastIndexByte(head, t.eol)+1]
 	}
-	if t.delimiter == 0 {
-		if t.delimiter, err = t.chooseDelimiter(head, datafile.Extension(t.file.Name)); err != nil {
+	if !whole && size < maxTableHead && !t.hasEnoughRows(head) {
+		if head, err = f.Head(ctx, f.Packing, maxTableHead); err != nil {
 			return err
 		}
+		return t.sniff(ctx, head, maxTableHead, opts)
+	}
+	if hint := excelHint.FindSubmatch(head); hint != nil {
+		t.delimiter, t.skip = cmp.Or(t.delimiter, hint[1][0]), max(t.skip, 1)
+	}
+	if t.delimiter == 0 {
+		t.delimiter, err = t.chooseDelimiter(head, t.skip, datafile.Extension(f.Name))
 	}
 	rows := t.rows(head, t.skip)
 	switch {
-	case opts.Header != nil:
+	case err != nil, opts.Header != nil, len(rows) == 0 && whole && opts.HeaderLine <= 1:
 		t.header = opts.Header
-		return nil
-	case len(rows) == 0 && whole && opts.HeaderLine <= 1:
-		return nil
+		return err
 	case len(rows) == 0:
 		return fmt.Errorf("there is no header after line %d near its start", t.skip)
 	}
@@ -104,27 +76,35 @@ func (t *table) sniff(ctx context.Context, head []byte, opts CSVOptions) error {
 			return err
 		}
 	}
-	t.skip = rows[h].end
-	return t.takeHeader(rows[:h], rows[h])
+	if h > 0 {
+		t.title = strings.Join(rows[0].cells[:filled(rows[0].cells)], string(rune(t.delimiter)))
+	}
+	return t.takeHeader(rows[h])
 }
 
-func (t *table) takeHeader(above []row, header row) error {
-	if header.err != nil {
-		return fmt.Errorf("line %d: %w", header.line, header.err)
-	}
-	if len(above) > 0 {
-		t.title = strings.Join(above[0].cells[:filled(above[0].cells)], string(rune(t.delimiter)))
-	}
-	t.spaced, t.quotedHeader = isSpaced(header.cells), header.quoted
+// hasEnoughRows reports whether a head has them whichever the delimiter is.
+func (d dialect) hasEnoughRows(head []byte) bool {
+	return !slices.ContainsFunc([]byte(delimiters), func(delimiter byte) bool {
+		d.delimiter = delimiter
+		return len(d.rows(head, 0)) < enoughRows
+	})
+}
+
+// Excel reads the delimiter from such a first line.
+var excelHint = regexp.MustCompile(`^sep=([^\r\n])(\r|\n|$)`)
+
+func (t *table) takeHeader(header row) error {
+	t.skip, t.spaced, t.quotedHeader = header.end, isSpaced(header.cells), header.quoted
+	err := header.err
 	for _, cell := range header.cells {
-		name, err := t.file.text.toUTF8([]byte(strings.TrimSpace(cell)))
-		if err != nil {
-			return fmt.Errorf("line %d: %w", header.line, err)
-		}
-		if t.spaced && t.quotes {
+		name, invalid := t.file.text.toUTF8([]byte(strings.TrimSpace(cell)))
+		if err = cmp.Or(err, invalid); t.spaced && t.quotes {
 			name = bytes.Trim(name, `"`)
 		}
 		t.header = append(t.header, string(name))
+	}
+	if err != nil {
+		return fmt.Errorf("line %d: %w", header.line, err)
 	}
 	return nil
 }
@@ -133,33 +113,23 @@ func isSpaced(cells []string) bool {
 	return len(cells) > 1 && !slices.ContainsFunc(cells[1:], func(cell string) bool { return !strings.HasPrefix(cell, " ") })
 }
 
-// rows returns those of a head that comes after some lines, without the blank ones.
-func (d dialect) rows(head []byte, lines int64) (rows []row) {
-	next := func() (line []byte, err error) {
-		if len(head) == 0 {
-			return nil, io.EOF
+// rows returns those of a head after some lines, without the blank ones.
+func (d dialect) rows(head []byte, skip int64) (rows []row) {
+	in := &input{Reader: bufio.NewReader(bytes.NewReader(head)), text: &charset{eol: d.eol}, limit: math.MaxInt64}
+	for {
+		line, err := in.lineUnless(func(line []byte) bool { return in.lines <= skip || d.isBlank(line) })
+		if err != nil {
+			return rows
 		}
-		n := cmp.Or(bytes.IndexByte(head, d.eol)+1, len(head))
-		line, head, lines = head[:n], head[n:], lines+1
-		return line, nil
-	}
-	for line, err := next(); err == nil; line, err = next() {
-		if d.isBlank(line) {
-			continue
-		}
-		r, below := row{line: lines, quoted: d.mayQuote(line)}, head
-		switch line, r.err = d.join(line, math.MaxInt64, next); {
-		case r.err == nil:
-			r.cells, _, _ = d.cells(line)
-		case errors.Is(r.err, errOpenQuote) && len(rows) > 0:
+		r := row{line: in.lines, quoted: d.quotes && bytes.IndexByte(line, '"') >= 0}
+		if line, r.err = d.join(nil, line, in.limit, in.line); r.err == nil {
+			r.cells, r.err = d.cells(line)
+		} else if errors.Is(r.err, errOpenQuote) && len(rows) > 0 {
 			return rows // The head may end within it.
-		default:
-			head, lines = below, r.line
 		}
-		r.end = lines
+		r.end = in.lines
 		rows = append(rows, r)
 	}
-	return rows
 }
 
 // usualWidth returns the most common number of cells, the larger of two, and how
@@ -179,28 +149,22 @@ func usualWidth(rows []row) (width, count int) {
 // chooseDelimiter returns the one that cuts rows into the same number of cells, more
 // than one, with the fewest exceptions. To count the rows that fit would favour a
 // wrong one, which makes a row of each line of a quoted cell.
-func (d dialect) chooseDelimiter(head []byte, extension string) (byte, error) {
-	var best []byte
-	fewest := math.MaxInt
+func (d dialect) chooseDelimiter(head []byte, skip int64, extension string) (best byte, err error) {
+	best, fewest := byte(','), math.MaxInt
+	if extension == ".tsv" {
+		best = '\t'
+	}
 	for _, d.delimiter = range []byte(delimiters) {
-		rows := d.rows(head, 0)
-		width, count := usualWidth(rows)
-		switch exceptions := len(rows) - count; {
-		case width > 1 && d.delimiter == '\t' && extension == ".tsv":
+		rows := d.rows(head, skip)
+		switch width, count := usualWidth(rows); {
+		case width < 2:
+		case d.delimiter == '\t' && extension == ".tsv":
 			return '\t', nil
-		case width > 1 && exceptions < fewest:
-			best, fewest = []byte{d.delimiter}, exceptions
-		case width > 1 && exceptions == fewest:
-			best = append(best, d.delimiter)
+		case len(rows)-count < fewest:
+			best, fewest, err = d.delimiter, len(rows)-count, nil
+		case len(rows)-count == fewest:
+			err = fmt.Errorf("both %q and %q could separate its cells: set Delimiter", best, d.delimiter)
 		}
 	}
-	switch {
-	case len(best) > 1:
-		return 0, fmt.Errorf("both %q and %q could separate its cells: set Delimiter", best[0], best[1])
-	case len(best) == 1:
-		return best[0], nil
-	case extension == ".tsv":
-		return '\t', nil
-	}
-	return ',', nil
+	return best, err
 }

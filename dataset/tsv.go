@@ -17,7 +17,7 @@ import (
 // checkJoined refuses a row whose lines would each be a row without its quotation marks.
 func (t *table) checkJoined(row []byte) error {
 	lines := 0
-	for line := range bytes.SplitSeq(bytes.TrimSuffix(row, []byte{t.eol}), []byte{t.eol}) {
+	for line := range bytes.SplitSeq(row, []byte{t.eol}) {
 		if lines++; !t.mayNotQuote || t.width(line) != len(t.header) {
 			return nil
 		}
@@ -62,14 +62,15 @@ func (t *table) hasStrayQuote(ctx context.Context) (bool, error) {
 		}
 		return line, err
 	}
+	var row []byte
 	for found := false; ; {
 		in.begin()
-		row, err := next()
-		if err == nil && in.lines > t.skip && !found {
-			row, err = t.join(row, in.limit, next)
+		line, err := next()
+		cutOff := !bytes.HasSuffix(line, []byte{t.eol})
+		if err == nil && in.lines > t.skip && !found && bytes.IndexByte(line, '"') >= 0 {
+			row, err = t.join(row, line, in.limit, next)
 		}
 		_, unread := errors.AsType[*datafile.ReadError](err)
-		cutOff := in.lines == in.at.line && !bytes.HasSuffix(row, []byte{t.eol})
 		switch {
 		case errors.Is(err, errAfterQuote), errors.Is(err, errOpenQuote) && !cutOff:
 			found = true

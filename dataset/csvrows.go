@@ -1,0 +1,124 @@
+package dataset
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/csv"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+)
+
+var (
+	errOpenQuote  = errors.New(`a quoted cell does not end: the file is cut off, or its quotation marks are text and need Quotes set to "text"`)
+	errAfterQuote = errors.New(`text follows the end of a quoted cell: if quotation marks are text in this file, set Quotes to "text"`)
+)
+
+// A dialect is how a file separates and quotes its cells.
+type dialect struct {
+	delimiter, eol byte
+	quotes         bool
+	// spaced is set if spaces follow the delimiters.
+	spaced bool
+}
+
+func (d dialect) isBlank(line []byte) bool {
+	return len(bytes.TrimLeft(line, blanks+string(rune(d.delimiter)))) == 0
+}
+
+// width returns the number of cells that a line has if none is quoted.
+func (d dialect) width(line []byte) int { return bytes.Count(line, []byte{d.delimiter}) + 1 }
+
+// tidy appends the row that text starts, without any spaces around its cells' quotation marks.
+// If open is set, text starts within a quoted cell, and errOpenQuote says that it ends in one.
+//
+// This finds where rows end, for which encoding/csv will not do. It allows 5" in a plain cell
+// only together with quoted cells that swallow the rows after them, and has no limit on a row.
+func (d dialect) tidy(row, text []byte, open bool) (_ []byte, err error) {
+	padding := " \r"
+	if d.eol == '\r' {
+		padding = " "
+	}
+	for {
+		if !open && d.spaced {
+			text = bytes.TrimLeft(text, " ")
+		}
+		if !open && d.quotes && bytes.HasPrefix(text, []byte{'"'}) {
+			row, text, open = append(row, '"'), text[1:], true
+		}
+		if open {
+			end := closingQuote(text)
+			if end < 0 {
+				return append(row, text...), errOpenQuote
+			}
+			row, text = append(row, text[:end+1]...), bytes.TrimLeft(text[end+1:], padding)
+		}
+		end := slices.IndexFunc(text, func(b byte) bool { return b == d.delimiter || b == d.eol })
+		switch {
+		case open && len(text) > 0 && end != 0:
+			return row, errAfterQuote
+		case end < 0:
+			return append(row, bytes.TrimRight(text, "\r")...), nil
+		case text[end] == d.eol:
+			return append(row, bytes.TrimRight(text[:end], "\r")...), nil
+		}
+		row, text, open = append(row, text[:end+1]...), text[end+1:], false
+	}
+}
+
+// closingQuote returns the index of the first quotation mark that is not doubled, or -1.
+func closingQuote(text []byte) int {
+	for at := 0; ; at += 2 {
+		i := bytes.IndexByte(text[at:], '"')
+		if at += i; i < 0 {
+			return -1
+		}
+		if !bytes.HasPrefix(text[at+1:], []byte{'"'}) {
+			return at
+		}
+	}
+}
+
+// join returns the row that starts with a line, and takes further lines from next for as
+// long as a quoted cell is open. It reuses the memory of row.
+func (d dialect) join(row, line []byte, limit int64, next func() ([]byte, error)) (_ []byte, err error) {
+	row, err = d.tidy(row[:0], line, false)
+	for errors.Is(err, errOpenQuote) {
+		switch line, err = next(); {
+		case isEnd(err):
+			return row, errOpenQuote
+		case err == nil && int64(len(row)+len(line)) > limit:
+			return row, errors.Join(tooLarge(limit), errOpenQuote)
+		case err == nil:
+			if len(row)+len(line) > cap(row) {
+				row = slices.Grow(row, len(row)) // append would grow a large row in small steps.
+			}
+			row, err = d.tidy(row, line, true)
+		}
+	}
+	return row, err
+}
+
+// csvBuffers spare each row the buffer of its reader.
+var csvBuffers = sync.Pool{New: func() any { return bufio.NewReader(nil) }}
+
+// cells returns those of a row that is tidy.
+func (d dialect) cells(row []byte) ([]string, error) {
+	if !d.quotes || bytes.IndexByte(row, '"') < 0 {
+		return strings.Split(string(row), string(rune(d.delimiter))), nil
+	}
+	if d.eol == '\r' {
+		row = bytes.ReplaceAll(bytes.ReplaceAll(row, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	}
+	buffer, _ := csvBuffers.Get().(*bufio.Reader)
+	defer csvBuffers.Put(buffer)
+	buffer.Reset(bytes.NewReader(row))
+	r := csv.NewReader(buffer)
+	r.Comma, r.LazyQuotes = rune(d.delimiter), true
+	cells, err := r.Read()
+	if r.InputOffset() < int64(len(row)) {
+		return nil, errors.New("a cell that is not quoted holds a line break")
+	}
+	return cells, err
+}
