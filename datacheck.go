@@ -13,6 +13,23 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
+// checkFiles notes a data file that differs from the checkpoint's, and takes the files out of its
+// state. An acceptance is void if one differs from those of the launch that took it.
+func (l *launch) checkFiles(ctx context.Context, saved *iterstate.State) (err error) {
+	o := &l.orders
+	if o.accepting {
+		accepted := o.start
+		accepted.Files = o.Accept.Files
+		o.changedFile, err = l.findChangedFile(ctx, accepted)
+		o.accepting = o.changedFile == ""
+	}
+	if err == nil && o.changedFile == "" {
+		o.changedFile, err = l.findChangedFile(ctx, *saved)
+	}
+	o.savedFiles, saved.Files = saved.Files, nil
+	return err
+}
+
 // findChangedFile has each rank compare its data files with those of a checkpoint, since each
 // machine may have a copy of its own. All get the same text, which is empty if none differs.
 func (l *launch) findChangedFile(ctx context.Context, saved iterstate.State) (string, error) {
@@ -50,17 +67,26 @@ func (l *launch) filesToSave(ctx context.Context, req saveRequest) ([]iterstate.
 	if l.run.Rank() != 0 || req.rehearsal {
 		return nil, nil
 	}
-	// Neither a preemption nor the first batch can wait for a hash.
-	patient, done := l.signals.expose(ctx)
-	defer done()
-	if !l.training || l.granted == ranks.Preempt || l.signals.requested() {
-		var cancel func()
-		patient, cancel = context.WithCancel(patient)
-		cancel()
+	// Neither the first batch nor a preemption can wait for a hash.
+	if !l.training {
+		files := l.filesNow(ctx)
+		l.savedUnhashed = slices.ContainsFunc(files, func(f iterstate.File) bool { return f.Sum == 0 })
+		return files, nil
 	}
-	files := data.Files(patient)
-	l.savedUnhashed = !l.training && slices.ContainsFunc(files, func(f iterstate.File) bool { return f.Sum == 0 })
-	return files, nil
+	l.savedUnhashed = false
+	if l.granted == ranks.Preempt || l.signals.requested() {
+		return l.filesNow(ctx), nil
+	}
+	exposed, done := l.signals.expose(ctx)
+	defer done()
+	return data.Files(exposed), nil
+}
+
+// filesNow returns the identity of the data files, without a wait for the hashes of large ones.
+func (l *launch) filesNow(ctx context.Context) []iterstate.File {
+	ctx, cancel := context.WithCancel(ctx)
+	cancel()
+	return hosting.Of(l.data).Files(ctx)
 }
 
 // hashesAreDue reports whether a run that resumes from its cursor should save the hashes that its

@@ -26,6 +26,7 @@ type orders struct {
 	change change
 	// changedFile names a data file that has changed since then, or is empty.
 	changedFile string
+	savedFiles  []iterstate.File
 }
 
 // takeOrders reads the orders on rank 0. An acceptance that is waiting becomes one
@@ -34,6 +35,7 @@ func (l *launch) takeOrders(ctx context.Context, base point) (rundir.Orders, err
 	o, err := rundir.ReadOrders(ctx, l.run.home.store)
 	if a := o.Accept; a != nil && a.Pipeline == nil {
 		a.Pipeline, a.Step, a.After = l.data.State().Pipeline, base.step, max(a.After, base.attempt)
+		a.Files = l.filesNow(ctx)
 		err = rundir.Write(ctx, l.run.home.store, rundir.OrdersName, o)
 	}
 	return o, err
@@ -82,7 +84,7 @@ func (l *launch) restoreData(s iterstate.State, attempt int) error {
 	case !o.accepting:
 		return fmt.Errorf("%w; if that is meant, run cairn accept", changed)
 	}
-	o.replaced = &s
+	o.replaced, s.Files = &s, o.savedFiles
 	err := hosting.Of(l.data).Accept(hosting.Acceptance{FromStart: o.Accept.FromStart, NewSplit: o.Accept.NewSplit, Reordered: o.change.Reordered}, s)
 	if _, leaks := errors.AsType[*pipeline.SplitError](err); leaks {
 		err = fmt.Errorf("%w; if the split is meant to change, run cairn accept --new-split", err)
@@ -120,15 +122,31 @@ func (l *launch) obey(ctx context.Context) error {
 			return fmt.Errorf("cairn: skipping %s: %w", skip.Asked, err)
 		}
 	}
-	var bans []iterstate.Sample
-	for _, ban := range o.Bans {
-		bans = append(bans, ban.Sample)
-	}
-	if bans == nil {
+	return l.applyBans(ctx)
+}
+
+// applyBans leaves each banned sample out wherever its data set now is.
+func (l *launch) applyBans(ctx context.Context) error {
+	if len(l.orders.Bans) == 0 {
 		return nil
 	}
-	log.InfoContext(ctx, "leaving samples out of every epoch, as ordered", "samples", len(bans))
-	return l.data.SkipSamples(bans...)
+	var samples []iterstate.Sample
+	leaves, log := pipeline.Leaves(l.data.State().Pipeline), l.run.opts.Logger
+	for _, ban := range l.orders.Bans {
+		samples = append(samples, ban.Sample)
+		found := false
+		for _, leaf := range leaves {
+			if leaf.Data == ban.Data && (leaf.IsIdentified() || leaf.Source == ban.Source) {
+				samples, found = append(samples, iterstate.Sample{Source: leaf.Source, ID: ban.ID}), true
+			}
+		}
+		if !found {
+			log.WarnContext(ctx, "the data of a skipped sample has changed or is gone. Its id is still left out, but names the same sample only if data was appended: "+
+				"otherwise find the sample and skip it again", "sample", ban.Sample.String())
+		}
+	}
+	log.InfoContext(ctx, "leaving samples out of every epoch, as ordered", "samples", len(l.orders.Bans))
+	return l.data.SkipSamples(samples...)
 }
 
 // dropCursors is for a run whose ranks all go on from the checkpoint of a step, and keep

@@ -3,6 +3,7 @@ package cairn_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
+	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/internal/repair"
 	"github.com/cairn/cairn/internal/testkit"
 	"github.com/cairn/cairn/iterstate"
@@ -280,4 +282,31 @@ func TestASkipReachesTheStepsAfterRankZeroHasEnded(t *testing.T) {
 	testkit.Must(t, m.skip(4, 4))
 	_, rest := m.want(2, nil)
 	testkit.Equal(t, rest[1].samples, whole[1].samples[24:])
+}
+
+func TestAnAcceptanceCoversNoLaterChangeOfAFile(t *testing.T) {
+	dir := t.TempDir()
+	for i := range 64 { // A fingerprint then takes only the start, the middle and the end of each.
+		testkit.Must(t, os.WriteFile(filepath.Join(dir, fmt.Sprint(i, ".bin")), make([]byte, 32<<10), 0o666))
+	}
+	j := newJob(nil, cairn.Options{MaxSteps: 3})
+	j.dir = t.TempDir()
+	after := func(change string) job {
+		if change != "" {
+			testkit.Edit(t, afero.NewOsFs(), filepath.Join(dir, change), func(data []byte) []byte { data[6000]++; return data })
+		}
+		set, err := dataset.Tokens(dir, dataset.TokenOptions{SeqLen: 8})
+		testkit.Must(t, err)
+		t.Cleanup(func() { testkit.Must(t, set.Close()) })
+		j.src = loader.Map(loader.From(set), func(s loader.Sample, _ []int32) (int64, error) { return s.ID, nil })
+		return j
+	}
+	testkit.Must(t, after("").launch(t.Context()).err)
+	j.opts.MaxSteps = 9
+	testkit.WantError(t, after("1.bin").launch(t.Context()).err, "/1.bin has another content", "cairn accept")
+	j.acceptChange(t, false)
+	for range 2 {
+		testkit.Equal(t, after("").breakingAt(5).launch(t.Context()).steps, []int64{4, 5})
+	}
+	testkit.WantError(t, after("2.bin").launch(t.Context()).err, "/2.bin has another content", "cairn accept")
 }

@@ -141,10 +141,9 @@ func (l *launch) load(ctx context.Context) (f found, err error) {
 	if f.stop, l.orders = records.Stop, newOrders(records.Orders, l.data.State(), f.base); !loaded {
 		return f, nil
 	}
-	if l.orders.changedFile, err = l.findChangedFile(ctx, f.data); err != nil {
+	if err := l.checkFiles(ctx, &f.data); err != nil {
 		return f, err
 	}
-	f.data.Files = nil
 	if l.orders.change, err = l.findChange(ctx, *f.witness); err != nil {
 		return f, err
 	}

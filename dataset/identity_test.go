@@ -235,3 +235,20 @@ func TestAnMDSShardIsCheckedAgainstItsHash(t *testing.T) {
 		testkit.WantError(t, read([]int{1, 2, 7}), "shard.0.mds", "is damaged: its sha1")
 	}
 }
+
+func TestAChangeThatOnlyAHashShowsIsNotAcceptedUnderASplit(t *testing.T) {
+	dir := t.TempDir()
+	tokenFiles().writeTo(t, afero.NewOsFs(), dir)
+	training := func() *loader.Loader[[][]int32] {
+		set, err := dataset.Tokens(dir, dataset.TokenOptions{SeqLen: 8, Type: dataset.Uint16, Options: dataset.Options{CacheDir: t.TempDir()}})
+		testkit.Must(t, err)
+		train, _ := loader.From(set).Split(0.1, 1)
+		l, err := loader.New(train, loader.Options{})
+		testkit.Must(t, err)
+		t.Cleanup(func() { testkit.Must(t, errors.Join(l.Close(), set.Close())) })
+		return l
+	}
+	state := training().State()
+	flipByte(t, filepath.Join(dir, "d/41.bin"), 20_000)
+	testkit.WantError(t, training().Accept(state), "would not stay unseen")
+}

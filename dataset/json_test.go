@@ -46,6 +46,7 @@ func TestJSONIsReadAsMeantOrRefused(t *testing.T) {
 		{files{"a.json": `{"v": 1}`}, "v", `at offset 6: invalid JSON: it has '1' in place of ["["]`},
 		{files{"a.json": "{\"data\": [\n{},\n{}\n]}"}, "", `with arrays in ["data"]`},
 		{files{"a.jsonl": `{"data": [1]}` + "\n\n", "b.jsonl": `{"data": [2]}`}, "", `a.jsonl: it is one JSON object`},
+		{files{"a.json": `{"text":{"0":"x","1":"y"},"n":{"0":1,"1":2}}`}, "", `save it with orient="records"`},
 		{files{"a.jsonl": `{"data": [1]}`}, ".", `[{"data": [1]}]`},
 		{files{"a.jsonl": long + "\n \n"}, "", `with arrays in ["rows"]`},
 		{files{"a.jsonl": long + "\n \n1"}, "", "[" + long + " 1]"},

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 
 	"github.com/goccy/go-json"
@@ -22,6 +23,8 @@ const maxKeys = 32
 type outline struct {
 	file *recordFile
 	lone bool
+	// byColumns is set if it starts as pandas writes a table by default.
+	byColumns bool
 	// keys are those of an object, or WholeArray, and lists those that may hold samples.
 	keys, lists []string
 }
@@ -114,6 +117,9 @@ func (o *outline) read(in *input) {
 		if len(o.keys) < maxKeys {
 			o.keys = append(o.keys, key)
 		}
+		if ahead, _ := r.Peek(min(r.Size(), 64)); len(o.keys) == 1 && extension == ".json" && columnStart.Match(ahead) {
+			o.byColumns = true
+		}
 		if b, _ := r.peek(); b != '[' || len(o.lists) == maxKeys {
 			return false
 		}
@@ -137,6 +143,8 @@ func (o *outline) read(in *input) {
 	}
 }
 
+var columnStart = regexp.MustCompile(`^\s*\{\s*"\d+"\s*:`)
+
 // isTurn recognises a message of a conversation, which is a part of one sample.
 func isTurn(text []byte) bool {
 	var turn struct{ Role, From string }
@@ -148,6 +156,8 @@ func (o *outline) doubt() error {
 	switch {
 	case slices.Contains(o.keys, WholeArray):
 		return fmt.Errorf("it is one JSON array: set Field to %q if that holds the samples, or to %q if it is one", WholeArray, WholeValues)
+	case o.byColumns:
+		return fmt.Errorf(`it looks like a table by columns, as pandas writes it: save it with orient="records", or set Field to %q if it is one sample`, WholeValues)
 	case o.lists != nil:
 		return fmt.Errorf("it is one JSON object, with arrays in %q: set Field to the key that holds the samples, or to %q if the object is one", o.lists, WholeValues)
 	}
@@ -166,7 +176,7 @@ func compareOutlines(outlines []*outline, structKeys []string) error {
 	slices.SortFunc(outlines, func(a, b *outline) int { return a.file.number - b.file.number })
 	for _, o := range outlines {
 		isRow := slices.ContainsFunc(o.keys, func(key string) bool { return rowKeys[key] })
-		mayHold := slices.ContainsFunc(o.lists, func(key string) bool { return !hasKey(structKeys, key) })
+		mayHold := o.byColumns || slices.ContainsFunc(o.lists, func(key string) bool { return !hasKey(structKeys, key) })
 		// A file that is to be read as an array is in doubt for the opposite reason.
 		if o.lone && (o.file.lined && mayHold && !isRow || !o.file.lined && isRow) {
 			return fmt.Errorf("%s: %w", o.file.Name, o.doubt())

@@ -1,6 +1,9 @@
 package loader
 
 import (
+	"errors"
+
+	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/hosting"
 	"github.com/cairn/cairn/internal/pipeline"
 	"github.com/cairn/cairn/iterstate"
@@ -20,8 +23,8 @@ func (l *Loader[D]) Accept(states ...iterstate.State) error {
 func (l *Loader[D]) accept(how hosting.Acceptance, states ...iterstate.State) error {
 	return l.restore(states, func(s iterstate.State) (iterstate.State, error) {
 		same := pipeline.Fit(s.Pipeline, s.Rules, l.start.Pipeline) == nil
-		if !same && !how.NewSplit {
-			if err := pipeline.CheckSplits(s.Pipeline, s.Rules, l.start.Pipeline); err != nil {
+		if !how.NewSplit {
+			if err := l.checkSplits(s); err != nil {
 				return s, err
 			}
 		}
@@ -44,4 +47,20 @@ func (l *Loader[D]) startAt(s iterstate.State, skips []iterstate.Range) iterstat
 	start := l.start
 	start.Step, start.Banned, start.Skips = s.Step, s.Banned, skips
 	return start
+}
+
+func (l *Loader[D]) checkSplits(s iterstate.State) error {
+	past, err := historyOf(s)
+	if err != nil {
+		return err
+	}
+	change, changed := errors.AsType[*datafile.ChangeError](l.identity.compare(l.life, s.Files))
+	var retired []string
+	if past != nil {
+		retired = past.Retired
+	}
+	current := pipeline.AsIn(s.Rules, l.start.Pipeline, s.Pipeline)
+	// If a fingerprint shows a change, it also shows whether that is under a split.
+	hidden := changed && !change.Unsure && pipeline.SameData(s.Pipeline, current)
+	return pipeline.CheckSplits(s.Pipeline, retired, current, hidden)
 }

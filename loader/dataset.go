@@ -73,7 +73,11 @@ func From[T any](data Dataset[T]) Source[T] {
 		fingerprint = ", " + f.Fingerprint()
 	}
 	if sharded, ok := data.(Sharded[T]); ok && r.length < 0 {
-		return fromShards(&shardSet[T]{Sharded: sharded, bulky: facts.Bulky}, r, fingerprint, facts.Files != nil && !own)
+		set := &shardSet[T]{Sharded: sharded, enough: enoughUnits}
+		if facts.Bulky {
+			set.enough = enoughBulkyUnits
+		}
+		return fromShards(set, r, fingerprint, facts.Files != nil && !own)
 	}
 	r.pool = r.length
 	if r.length < 0 {

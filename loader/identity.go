@@ -170,7 +170,7 @@ func (l *Loader[D]) checkData(ctx context.Context, s iterstate.State) error {
 	switch {
 	case mismatch != nil && changed && !change.Unsure:
 		return fmt.Errorf("%w: %w", change, mismatch)
-	case mismatch != nil:
+	case mismatch != nil && (err == nil || changed):
 		return mismatch
 	case changed:
 		return fmt.Errorf("the data has changed: %w", change)

@@ -55,6 +55,9 @@ func (a *assembler[T, D]) begin(l layout, from iterstate.State) pass[D] {
 	src := a.src.node(set)
 	c := newCutter(src, l, from)
 	return pass[D]{close: c.close, next: func(ctx context.Context, run runner) (*job[D], error) {
+		if src.refusal != nil {
+			return nil, src.refusal
+		}
 		d, err := c.cut(ctx, run)
 		if err != nil {
 			return nil, err

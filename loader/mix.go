@@ -13,6 +13,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/cairn/cairn/internal/keyed"
+	"github.com/cairn/cairn/internal/pipeline"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -102,8 +103,7 @@ func mix[T any](set setting, seed uint64, parts []Part[T], tokens func(T) int) n
 	}
 	for _, p := range wanted {
 		if _, again := set.taken[p.id()]; again {
-			return node[T]{recipe: r, open: failing[T](fmt.Errorf(
-				"the part %q would begin again in the second mix of a Concat: give one Mix a Part.Schedule", p.Name))}
+			r.refusal = fmt.Errorf("the part %q would begin again in the second mix of a Concat: give one Mix a Part.Schedule", p.Name)
 		}
 	}
 	return node[T]{recipe: r, open: m.open}
@@ -119,6 +119,7 @@ func eraOf[T any](parts []Part[T], inputs []node[T], format1 bool) (e era, _ err
 			return nil, fmt.Errorf("%q cannot name a part of a mix: it is empty, is taken, or holds a slash", p.Name)
 		}
 		own := eraPart{Name: p.Name, Shape: inputs[i].shape, Period: inputs[i].epochSize(), Weights: append([]Reweight{{0, p.Weight}}, p.Schedule...)}
+		own.identified = len(inputs[i].mixes) == 0 && pipeline.IsIdentified(inputs[i].pipeline)
 		if inputs[i].has(named) {
 			own.Period = 1 // An epoch of one of its own parts may end anywhere.
 		}
@@ -175,8 +176,11 @@ func (m *mixer[T]) recipe(seed uint64, wanted era, inputs []node[T], keyedByPart
 }
 
 func (m *mixer[T]) enter(r *ref, slot int) {
-	name := m.latest()[slot].Name
-	r.enter(name, xxh3.HashString(name))
+	if p := &m.latest()[slot]; p.Salt == noSalt {
+		r.source = joinNames(r.source, p.Name)
+	} else {
+		r.enter(p.Name, xxh3.HashString(cmp.Or(p.Salt, p.Name)))
+	}
 }
 
 // index returns the mix as an indexed source.

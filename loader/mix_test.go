@@ -156,7 +156,7 @@ func TestAMixThatFollowsAnotherInAConcatGoesOnWithItsParts(t *testing.T) {
 	}
 	got, _ := launch(t, phases(false), loader.Options{Batch: 1200}, 1)
 	testkit.Equal(t, byPart(got), map[int][]int64{0: seq(0, 749), 1: seq(0, 449)})
-	_, _, err := tryLaunch(t, phases(true), loader.Options{Batch: 1200}, 1)
+	_, _, err := tryLaunch(t, phases(true), loader.Options{}, 1)
 	testkit.WantError(t, err, "would begin again", "Part.Schedule")
 }
 
@@ -308,4 +308,42 @@ func TestAMixOfFormat1CanChange(t *testing.T) {
 	for _, p := range had {
 		testkit.Equal(t, b.IDs[slices.Index(b.Sources, p.Source)], p.Samples)
 	}
+}
+
+func TestASourceKeepsItsPlaceUnderANewName(t *testing.T) {
+	other := partOf(1, 1, false)
+	for _, own := range []source{
+		ids(500).Shuffle(1).Repeat(loader.Forever),
+		loader.From(inFiles{counts: []int64{90, 260, 150}}).ShuffleShards(1).ShuffleWindow(20, 1).Repeat(loader.Forever),
+	} {
+		got, states := launch(t, own, loader.Options{Batch: 101}, 1)
+		mixed := loader.Mix(1, other, part("own", 1, own))
+		some, states := launch(t, mixed, loader.Options{Batch: 200}, 1, accepted(t, mixed, loader.Options{}, states...))
+		got = append(got, some...)
+		testkit.Equal(t, states[0].Progress()[0].Samples, int64(len(byPart(got)[0])))
+		if states[0].LaneCount > 0 {
+			testkit.WantError(t, open(t, own, loader.Options{}).Accept(states...), "keep it in a Mix")
+		} else {
+			for _, src := range []source{loader.Mix(1, part("renamed", 1, own)), loader.Mix(1, part("own", 1, own)), own} {
+				some, states = launch(t, src, loader.Options{Batch: 50}, 1, accepted(t, src, loader.Options{}, states...))
+				got = append(got, some...)
+			}
+		}
+		parts := byPart(got)
+		testkit.Equal(t, len(count(parts[0])), len(parts[0]))
+		testkit.Equal(t, slices.Min(parts[1]), 0)
+	}
+}
+
+func TestASplitPartCannotGrowUnderAnotherNameOrWhileItIsAway(t *testing.T) {
+	split := func(name string, n int64) loader.Part[int64] {
+		train, _ := ids(n).Split(0.1, 1)
+		return part(name, 1, train)
+	}
+	other := partOf(1, 1, false)
+	_, states := launch(t, loader.Mix(1, split("a", 700), other), loader.Options{Batch: 8}, 1)
+	testkit.WantError(t, open(t, loader.Mix(1, split("b", 800), other), loader.Options{}).Accept(states...), "would not stay unseen")
+	away := accepted(t, loader.Mix(1, other), loader.Options{}, states...)
+	testkit.WantError(t, open(t, loader.Mix(1, split("a", 800), other), loader.Options{}).Accept(away), "would not stay unseen")
+	accepted(t, loader.Mix(1, split("a", 700), other), loader.Options{}, away)
 }

@@ -32,7 +32,15 @@ type eraPart struct {
 	Weights []Reweight `json:"weights,omitempty"`
 	// Seam is how many samples it had given when the mix turned from indexed to a stream.
 	Seam int64 `json:"seam,omitempty"`
+	// Salt, if set, is the name that it had first, by which its random stages go on.
+	Salt string `json:"salt,omitempty"`
+
+	// identified is set if its shape tells it from any other part, since it covers content.
+	identified bool
 }
+
+// noSalt is that of a part which was the whole source.
+const noSalt = "/"
 
 func (p eraPart) id() partID { return partID{p.Name, p.Shape} }
 

@@ -245,14 +245,3 @@ func (g *drawLog) snapshot() []iterstate.Draws {
 	}
 	return all
 }
-
-// failing returns the opener of a stream with a mistake that only some states make one.
-func failing[T any](err error) opener[T] {
-	return func(share, []byte) lane[T] { return failedLane[T]{err} }
-}
-
-type failedLane[T any] struct{ err error }
-
-func (l failedLane[T]) next(context.Context) (item[T], error) { return item[T]{}, l.err }
-func (failedLane[T]) save(b []byte) ([]byte, error)           { return b, nil }
-func (failedLane[T]) close() error                            { return nil }

@@ -13,9 +13,10 @@ import "github.com/cairn/cairn/internal/keyed"
 // every kind of data.
 const (
 	// enoughUnits for each lane even out any likely difference between them.
-	enoughUnits = 256
-	maxPieces   = 8
-	anyPieces   = 840 // is a multiple of each number up to that
+	// Fewer have to do if they are bulky, since every piece costs a read of its unit.
+	enoughUnits, enoughBulkyUnits = 256, 32
+	maxPieces                     = 8
+	anyPieces                     = 840 // is a multiple of each number up to that
 )
 
 // units are the sizes of files or blocks: all of one size but the last, or with the given ends.
@@ -82,19 +83,18 @@ func (u units) dealWhole(sh share, order *uint64) hand {
 	}
 }
 
-// dealEvenly gives a lane its length of the strip. spread allows several pieces of each unit.
-func (u units) dealEvenly(sh share, order *uint64, spread bool) hand {
+// dealEvenly gives a lane its length of the strip. It cuts the units so that each lane gets
+// about enough pieces, which is 0 if their lengths are all that matters.
+func (u units) dealEvenly(sh share, order *uint64, enough int64) hand {
 	lanes, quota := int64(sh.count), sh.quota(u.length)
 	if quota == 0 {
 		return func(int64) (piece, bool) { return piece{}, false }
 	}
-	s := strip{units: u, lanes: lanes, pieces: 1, shuffled: order != nil, key: keyed.Hash(shareTag, uint64(sh.origin.epoch))}
+	s := strip{units: u, lanes: lanes, shuffled: order != nil, key: keyed.Hash(shareTag, uint64(sh.origin.epoch))}
 	if s.shuffled {
 		s.key = keyed.Hash(*order, s.key)
 	}
-	if spread {
-		s.pieces = max(min(enoughUnits*lanes/u.count(), lanes, maxPieces), 1)
-	}
+	s.pieces = max(min(enough*lanes/u.count(), lanes, maxPieces), 1)
 	start := int64(sh.index)*(u.length/lanes) + min(int64(sh.index), u.length%lanes)
 	first, head := s.find(start)
 	last, tail := s.find(start + quota - 1)
@@ -111,6 +111,14 @@ func (u units) dealEvenly(sh share, order *uint64, spread bool) hand {
 		}
 		return p, true
 	}
+}
+
+// piecesWanted returns enough if the lane's epochs have no known length, and otherwise 0.
+func (sh share) piecesWanted(counted bool, enough int64) int64 {
+	if sh.repeated && (sh.thinned || !counted) {
+		return enough
+	}
+	return 0
 }
 
 // A strip is the pieces of all units, in the order of one epoch.

@@ -55,7 +55,8 @@ type recipe struct {
 	// splits counts the Splits so far.
 	splits uint64
 	traits
-	err error
+	// refusal is a mistake that only the first batch reports, since a state of format 1 makes it none.
+	err, refusal error
 }
 
 // traits are what a stage passes on to all that follow it.
@@ -160,7 +161,7 @@ func (r recipe) with(name string, input recipe) recipe {
 	r.sizes, r.files = withSizes(r.sizes, name, input), slices.Concat(r.files, input.files)
 	r.loose = slices.Concat(r.loose, input.loose)
 	r.key = keyed.Hash(r.key, input.key)
-	r.traits |= input.traits
+	r.traits, r.refusal = r.traits|input.traits, cmp.Or(r.refusal, input.refusal)
 	r.sampleBytes += input.sampleBytes
 	r.pool, r.splits = min(r.pool, math.MaxInt32)+min(input.pool, math.MaxInt32), r.splits+input.splits
 	return r.limitedTo(input.shards)

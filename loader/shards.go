@@ -48,8 +48,8 @@ type shardSet[T any] struct {
 	Sharded[T]
 	units
 	exact bool
-	// bulky is set if it costs much to read samples only to pass them.
-	bulky bool
+	// enough shards for each lane even out their differences.
+	enough int64
 }
 
 // fromShards returns the stream of a set. If that is wrapped, it is a user's type that embeds one
@@ -92,7 +92,7 @@ func (set *shardSet[T]) open(sh share, saved []byte) lane[T] {
 	if l.whole = sh.format1 || !set.exact && !sh.repeated; l.whole {
 		l.hand = set.dealWhole(sh, sh.shardOrder)
 	} else {
-		l.hand = set.dealEvenly(sh, sh.shardOrder, sh.repeated && (sh.thinned || !set.exact) && !set.bulky)
+		l.hand = set.dealEvenly(sh, sh.shardOrder, sh.piecesWanted(set.exact, set.enough))
 	}
 	return l
 }

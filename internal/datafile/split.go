@@ -14,7 +14,7 @@ import (
 const allSplits = "all"
 
 // The rules and the words here are those of data_files.py in Hugging Face's datasets,
-// but in any letter case.
+// but in any letter case, and with the holdouts and the likes of "testset" that people add.
 const train, validation, test = "train", "validation", "test"
 
 var (
@@ -22,6 +22,7 @@ var (
 		"train": train, "training": train,
 		"validation": validation, "valid": validation, "dev": validation, "val": validation,
 		"test": test, "testing": test, "eval": test, "evaluation": test,
+		"holdout": "holdout", "heldout": "holdout", "devtest": "devtest",
 	}
 	shardedName = regexp.MustCompile(`^(data/)?(\w+(?:\.\w+)*)-\d{5}-of-\d{5}[^/]*$`)
 )
@@ -37,7 +38,7 @@ func splitName(name string) string {
 func splitIn(name string) string {
 	var splits []string
 	for word := range strings.FieldsFuncSeq(strings.ToLower(name), func(r rune) bool { return strings.ContainsRune("-._ 0123456789", r) }) {
-		if split, ok := splitWords[word]; ok {
+		if split, ok := splitWords[strings.TrimSuffix(strings.TrimSuffix(word, "set"), "data")]; ok {
 			splits = append(splits, split)
 		}
 	}

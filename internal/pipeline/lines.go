@@ -28,11 +28,11 @@ var (
 
 // Fit is [Match] for a state that was made under the rules of some format, 0 for format 1.
 func Fit(saved []string, rules int, current []string) error {
-	return Match(saved, asIn(rules, current, saved))
+	return Match(saved, AsIn(rules, current, saved))
 }
 
-// asIn returns the lines as a format would have written them, given some that it did write.
-func asIn(rules int, lines, written []string) []string {
+// AsIn returns the lines as a format would have written them, given some that it did write.
+func AsIn(rules int, lines, written []string) []string {
 	if rules > 0 {
 		return lines
 	}
@@ -50,7 +50,7 @@ func asIn(rules int, lines, written []string) []string {
 }
 
 var (
-	leafLine  = regexp.MustCompile(`^(.*?)\b(data|iterator|seq)\((?:samples=(\d+)|shards=|")`)
+	leafLine  = regexp.MustCompile(`^(.*?)\b(data|iterator|seq)\((?:samples=(\d+)|shards=(\d+)|")`)
 	splitLine = regexp.MustCompile(`^(.*?)\b(split|split_by)\(train, fraction=(\S+), seed=(\d+)\)$`)
 	mixLine   = regexp.MustCompile(`^mix\(seed=(\d+), (.*)\)$`)
 	// These stages leave each sample in its place.
@@ -78,34 +78,23 @@ func OutermostMix(lines []string) (seed uint64, names []string, weights []float6
 	return seed, names, weights, true
 }
 
-// A Leaf is a data set or a user's stream in a pipeline.
-type Leaf struct {
-	// Source is as in a batch.
-	Source string
-	// Samples is -1 if ids do not count up to it.
-	Samples int64
-	// Anonymous is set if its ids only count the samples as they come.
-	Anonymous bool
+// HasMix reports whether a pipeline has one anywhere.
+func HasMix(lines []string) bool {
+	return slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, "mix(seed=") })
 }
 
-// Leaves returns those of a pipeline.
-func Leaves(lines []string) (leaves []Leaf) {
-	zipped := slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, "zip(") })
-	for _, line := range lines {
-		m := leafLine.FindStringSubmatch(line)
-		if m == nil {
-			continue
+// IsPart reports whether a source has, position by position, the samples of a named part of another.
+func IsPart(source []string, name string, other []string) bool {
+	var part []string
+	for _, line := range other {
+		if own, ok := strings.CutPrefix(line, name+": "); ok {
+			part = append(part, own)
 		}
-		names := slices.DeleteFunc(strings.Split(m[1], ": "), func(name string) bool {
-			return name == "" || zipped && (name == "first" || name == "second")
-		})
-		samples, err := strconv.ParseInt(m[3], 10, 64)
-		if err != nil {
-			samples = -1
-		}
-		leaves = append(leaves, Leaf{strings.Join(names, "/"), samples, m[2] != "data"})
 	}
-	return leaves
+	for len(source) > len(part) && inPlace.MatchString(source[len(source)-1]) {
+		source = source[:len(source)-1]
+	}
+	return slices.Equal(source, part)
 }
 
 // SameStages reports whether two pipelines have the same kinds of stage, within the same inputs.

@@ -51,13 +51,16 @@ func (s split) meets(lines []string) bool {
 	})
 }
 
-// CheckSplits refuses a change of pipeline after which a sample could be both trained on
-// and held out. The rules are those of the saved one, as for [Fit].
-func CheckSplits(saved []string, rules int, current []string) error {
-	current = asIn(rules, current, saved)
+// CheckSplits refuses a change of pipeline after which a sample could be both trained on and
+// held out. retired has the lines of parts that left before the saved one, and rewritten is set
+// if a file has changed although no line shows it.
+func CheckSplits(saved, retired, current []string, rewritten bool) error {
+	// Data that is gone may be the new data, grown and under another name.
+	gone := slices.ContainsFunc(Leaves(Retired(saved, current)), func(l Leaf) bool { return !slices.Contains(dataOf(current), l.Data) })
+	saved = slices.Concat(saved, retired)
 	before, after := splitsOf(saved), splitsOf(current)
 	for _, s := range after {
-		if !slices.ContainsFunc(before, s.holdsOutNoMoreThan) && s.meets(saved) {
+		if !slices.ContainsFunc(before, s.holdsOutNoMoreThan) && (gone || s.meets(saved)) || rewritten && s.kind == "split" {
 			return &SplitError{fmt.Sprintf("%s%s would hold out samples that may have been trained on", s.prefix, s.kind)}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/internal/pipeline"
 	"github.com/cairn/cairn/internal/rundir"
 	"github.com/cairn/cairn/iterstate"
@@ -27,11 +28,12 @@ func (r *Run) Ban(ctx context.Context, samples []iterstate.Sample) error {
 	}
 	leaves := pipeline.Leaves(lines)
 	for _, s := range samples {
-		if err := checkSample(leaves, s); err != nil {
+		leaf, err := leafOf(leaves, s)
+		if err != nil {
 			return fmt.Errorf("cannot skip sample %v: %w", s, err)
 		}
-		if !slices.ContainsFunc(r.orders.Bans, func(b rundir.Ban) bool { return b.Sample == s }) {
-			r.orders.Bans = append(r.orders.Bans, rundir.Ban{After: r.survey.LastAttempt, Sample: s})
+		if !slices.ContainsFunc(r.orders.Bans, func(b rundir.Ban) bool { return b.Sample == s && b.Data == leaf.Data }) {
+			r.orders.Bans = append(r.orders.Bans, rundir.Ban{After: r.survey.LastAttempt, Sample: s, Data: leaf.Data})
 		}
 	}
 	return r.writeOrders(ctx)
@@ -51,26 +53,27 @@ func (t *trail) pipeline() (iterstate.Pipeline, error) {
 	return nil, nil
 }
 
-func checkSample(leaves []pipeline.Leaf, s iterstate.Sample) error {
+func leafOf(leaves []pipeline.Leaf, s iterstate.Sample) (leaf pipeline.Leaf, err error) {
 	var sources []string
-	var err error
-	for _, leaf := range leaves {
+	for _, leaf = range leaves {
 		switch {
 		case leaf.Source != s.Source:
 			sources = append(sources, leaf.Source)
 		case leaf.Anonymous:
-			return errors.New("the ids of a user's stream only count its samples as they come: filter it, and run cairn accept")
-		case leaf.Samples >= 0 && s.ID >= leaf.Samples:
+			return leaf, errors.New("the ids of a user's stream only count its samples as they come: filter it, and run cairn accept")
+		case leaf.Shards == 0 && s.ID >= leaf.Samples:
 			err = fmt.Errorf("its data has only %d samples", leaf.Samples)
+		case leaf.Shards > 0 && leaf.IsIdentified() && s.ID/dataset.ShardStride >= leaf.Shards:
+			err = fmt.Errorf("its data has only %d files", leaf.Shards)
 		default:
-			return nil
+			return leaf, nil
 		}
 	}
 	switch {
 	case err != nil:
-		return err
+		return leaf, err
 	case slices.Contains(sources, ""):
-		return errors.New("the data has no parts, so give the id alone")
+		return leaf, errors.New("the data has no parts, so give the id alone")
 	}
-	return fmt.Errorf("give one of the sources %q before the id, with a colon", sources)
+	return leaf, fmt.Errorf("give one of the sources %q before the id, with a colon", sources)
 }

@@ -86,6 +86,8 @@ type Ban struct {
 	// After is the last attempt before the order.
 	After int `json:"after"`
 	iterstate.Sample
+	// Data describes the data set that it is in. The ban follows that under any name.
+	Data string `json:"data"`
 }
 
 // An Accept lets a run go on from one checkpoint with other data.
@@ -100,4 +102,6 @@ type Accept struct {
 	// Pipeline is nil until a launch has taken the order, and then that launch's.
 	// No other is accepted.
 	Pipeline iterstate.Pipeline `json:"pipeline,omitempty"`
+	// Files are likewise that launch's data files.
+	Files []iterstate.File `json:"files,omitempty"`
 }
