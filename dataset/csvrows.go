@@ -100,6 +100,11 @@ func (d dialect) join(row, line []byte, limit int64, next func() ([]byte, error)
 	return row, err
 }
 
+// Where rows end in CR, an LF ends none, but encoding/csv would take it so. No text has these bytes.
+const hiddenBreak = "\xff\x00"
+
+var hideBreaks = strings.NewReplacer("\r\n", hiddenBreak, "\r", hiddenBreak, "\n", hiddenBreak)
+
 // csvBuffers spare each row the buffer of its reader.
 var csvBuffers = sync.Pool{New: func() any { return bufio.NewReader(nil) }}
 
@@ -109,7 +114,7 @@ func (d dialect) cells(row []byte) ([]string, error) {
 		return strings.Split(string(row), string(rune(d.delimiter))), nil
 	}
 	if d.eol == '\r' {
-		row = bytes.ReplaceAll(bytes.ReplaceAll(row, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+		row = []byte(hideBreaks.Replace(string(row)))
 	}
 	buffer, _ := csvBuffers.Get().(*bufio.Reader)
 	defer csvBuffers.Put(buffer)
@@ -117,8 +122,8 @@ func (d dialect) cells(row []byte) ([]string, error) {
 	r := csv.NewReader(buffer)
 	r.Comma, r.LazyQuotes = rune(d.delimiter), true
 	cells, err := r.Read()
-	if r.InputOffset() < int64(len(row)) {
-		return nil, errors.New("a cell that is not quoted holds a line break")
+	for i := 0; d.eol == '\r' && i < len(cells); i++ {
+		cells[i] = strings.ReplaceAll(cells[i], hiddenBreak, "\n")
 	}
 	return cells, err
 }
