@@ -208,6 +208,7 @@ func TestNamesTellSplits(t *testing.T) {
 			"all": "test.txt train.txt valid.txt", "tset": `no split "tset" in d, which holds the splits ["test" "train" "validation"]`,
 		}},
 		{"wiki.Train.txt wiki_TEST2.txt contest.txt", map[string]string{"": "and other data", "train": "wiki.Train.txt", "test": "wiki_TEST2.txt"}},
+		{"TrainData.txt testset.txt heldout.txt", map[string]string{"": `the splits ["holdout" "test" "train"]`, "train": "TrainData.txt"}},
 		{"a.txt b.txt val.txt", map[string]string{"": `the splits ["validation"] and other data`, "train": "no split"}},
 		{"data/train_sft-00000-of-00002.txt data/train_sft-00001-of-00002.txt data/extra-00000-of-00001.txt", map[string]string{
 			"": `["extra" "train_sft"]`, "train_sft": "data/train_sft-00000-of-00002.txt data/train_sft-00001-of-00002.txt", "train": "no split",

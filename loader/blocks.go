@@ -49,7 +49,7 @@ func (s Source[T]) ShuffleBlocks(seed uint64, opts BlockOptions) Source[T] {
 		return node[T]{recipe: r, open: buffered(func(sh share, saved []byte) filler[T] {
 			b := &blockReader[T]{s.read, cut, cut.dealWhole(sh, &r.key), sh, r.key, window, wire.NewReader(saved).Int()}
 			if !sh.format1 {
-				b.hand = cut.dealEvenly(sh, &r.key, sh.piecesWanted(true, enoughUnits))
+				b.hand = cut.dealEvenly(sh, &r.key, sh.piecesWanted(0))
 			}
 			return b
 		})}

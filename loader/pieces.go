@@ -13,7 +13,7 @@ import "github.com/cairn/cairn/internal/keyed"
 // every kind of data.
 const (
 	// enoughUnits for each lane even out any likely difference between them.
-	// Fewer have to do if they are bulky, since every piece costs a read of its unit.
+	// The sizes of bulky files are a good guess, and every piece costs a read of its file.
 	enoughUnits, enoughBulkyUnits = 256, 32
 	maxPieces                     = 8
 	anyPieces                     = 840 // is a multiple of each number up to that
@@ -113,12 +113,15 @@ func (u units) dealEvenly(sh share, order *uint64, enough int64) hand {
 	}
 }
 
-// piecesWanted returns enough if the lane's epochs have no known length, and otherwise 0.
-func (sh share) piecesWanted(counted bool, enough int64) int64 {
-	if sh.repeated && (sh.thinned || !counted) {
-		return enough
+// piecesWanted returns how many a lane needs, given how many it does if no stage thins it.
+func (sh share) piecesWanted(unthinned int64) int64 {
+	switch {
+	case !sh.repeated:
+		return 0
+	case sh.thinned:
+		return enoughUnits
 	}
-	return 0
+	return unthinned
 }
 
 // A strip is the pieces of all units, in the order of one epoch.

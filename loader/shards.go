@@ -48,7 +48,7 @@ type shardSet[T any] struct {
 	Sharded[T]
 	units
 	exact bool
-	// enough shards for each lane even out their differences.
+	// enough shards for each lane even out the errors of their sizes.
 	enough int64
 }
 
@@ -72,7 +72,7 @@ func fromShards[T any](set *shardSet[T], r recipe, fingerprint string, wrapped b
 	}
 	set.units = unitsOf(sizes)
 	if set.exact {
-		fingerprint += pipeline.Counts(set.hash())
+		fingerprint, set.enough = fingerprint+pipeline.Counts(set.hash()), 0
 	}
 	r.length, r.pool, r.traits = unknown, math.MaxInt32, r.traits|inShards
 	r = r.limitedTo(set.count()).then("data(shards=%d%s)", set.count(), fingerprint)
@@ -92,7 +92,7 @@ func (set *shardSet[T]) open(sh share, saved []byte) lane[T] {
 	if l.whole = sh.format1 || !set.exact && !sh.repeated; l.whole {
 		l.hand = set.dealWhole(sh, sh.shardOrder)
 	} else {
-		l.hand = set.dealEvenly(sh, sh.shardOrder, sh.piecesWanted(set.exact, set.enough))
+		l.hand = set.dealEvenly(sh, sh.shardOrder, sh.piecesWanted(set.enough))
 	}
 	return l
 }
