@@ -142,7 +142,7 @@ func (l *launch) applyBans(ctx context.Context) error {
 		}
 		if !found {
 			log.WarnContext(ctx, "the data of a skipped sample has changed or is gone. Its id is still left out, but names the same sample only if data was appended: "+
-				"otherwise find the sample and skip it again", "sample", ban.Sample.String())
+				"otherwise find the sample and skip it again", "sample", ban.String())
 		}
 	}
 	log.InfoContext(ctx, "leaving samples out of every epoch, as ordered", "samples", len(l.orders.Bans))

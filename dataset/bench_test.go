@@ -82,6 +82,7 @@ func BenchmarkScale(b *testing.B) {
 		{name: "jsonl", record: line, read: jsonl},
 		{name: "jsonl.gz", record: line, compress: gzipped, read: jsonl},
 		{name: "jsonl.zst", record: line, compress: zstded, read: jsonl},
+		{name: "json", before: "[\n", after: line(0) + "]", record: func(i int) string { return line(i) + "," }, read: jsonl},
 		{
 			name: "csv", before: "id,text\n", record: func(i int) string { return fmt.Sprintf("%d,%q\n", i, text) },
 			read: timePass(func(ctx context.Context, path string, o dataset.Options) (*dataset.Set[map[string]string], error) {
@@ -128,15 +129,43 @@ func BenchmarkScale(b *testing.B) {
 				testkit.Must(b, errors.Join(w.Flush(), f.Close()))
 				return f.Name()
 			}
-			smallPath, largePath := write(1e8), write(1e9)
-			for b.Loop() {
-				small, large := c.read(b, smallPath), c.read(b, largePath)
-				b.ReportMetric(large.seconds/small.seconds, "time-1GB/100MB")
-				b.ReportMetric(large.samples/large.seconds, "samples/s")
-				b.ReportMetric(large.held/large.samples, "held-B/sample")
-				b.ReportMetric(small.peak/(1<<20), "peak-MiB-100MB")
-				b.ReportMetric(large.peak/(1<<20), "peak-MiB-1GB")
-			}
+			compareSizes(b, write, c.read)
 		})
+	}
+	b.Run("npy", func(b *testing.B) {
+		compareSizes(b, func(size int) string {
+			path := filepath.Join(b.TempDir(), "data.npy")
+			testkit.Must(b, os.WriteFile(path, []byte(npyOf("<f4", fmt.Sprint(size/500, ", 125"), strings.Repeat("abcd", size/4))), 0o600))
+			return path
+		}, timePass(func(ctx context.Context, path string, o dataset.Options) (*dataset.Set[[]float32], error) {
+			return dataset.NumPy[float32](ctx, path, dataset.NumPyOptions{Options: o})
+		}))
+	})
+	b.Run("files", func(b *testing.B) { // of 10 kB each
+		compareSizes(b, func(size int) string {
+			dir := b.TempDir()
+			for i := range size / 1e4 {
+				testkit.Must(b, os.WriteFile(filepath.Join(dir, fmt.Sprint(i, ".jpg")), make([]byte, 1e4), 0o600))
+			}
+			return dir
+		}, timePass(func(ctx context.Context, path string, o dataset.Options) (*dataset.Set[dataset.File], error) {
+			files, err := dataset.Files(ctx, path, dataset.FileOptions{Options: o})
+			if err != nil {
+				return nil, err
+			}
+			return files.Set, nil
+		}))
+	})
+}
+
+func compareSizes(b *testing.B, write func(size int) (path string), read func(*testing.B, string) pass) {
+	smallPath, largePath := write(1e8), write(1e9)
+	for b.Loop() {
+		small, large := read(b, smallPath), read(b, largePath)
+		b.ReportMetric(large.seconds/small.seconds, "time-1GB/100MB")
+		b.ReportMetric(large.samples/large.seconds, "samples/s")
+		b.ReportMetric(large.held/large.samples, "held-B/sample")
+		b.ReportMetric(small.peak/(1<<20), "peak-MiB-100MB")
+		b.ReportMetric(large.peak/(1<<20), "peak-MiB-1GB")
 	}
 }

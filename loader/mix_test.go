@@ -45,10 +45,12 @@ func accepted[S any](t T, src loader.Source[S], opts loader.Options, states ...i
 func asDocuments(byTokens bool, length int, parts []loader.Part[int64]) source {
 	var docs []loader.Part[[]int64]
 	for _, p := range parts {
-		docs = append(docs, loader.Part[[]int64]{Name: p.Name, Weight: p.Weight, Schedule: p.Schedule,
+		docs = append(docs, loader.Part[[]int64]{
+			Name: p.Name, Weight: p.Weight, Schedule: p.Schedule,
 			Source: loader.Map(p.Source, func(_ loader.Sample, v int64) ([]int64, error) {
 				return append([]int64{v}, slices.Repeat([]int64{-1}, int(blend(v)%5))...), nil
-			})})
+			}),
+		})
 	}
 	mixed := loader.Mix(1, docs...)
 	if byTokens {

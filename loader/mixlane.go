@@ -94,7 +94,7 @@ func (l *mixLane[T]) save(b []byte) (_ []byte, err error) {
 	for slot := range l.parts {
 		p := &l.parts[slot]
 		if p.moved {
-			if p.state, err = p.lane.save(nil); err != nil {
+			if p.state, err = p.save(nil); err != nil {
 				return nil, err
 			}
 			p.moved = false
