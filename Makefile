@@ -2,7 +2,7 @@ GO ?= go
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)
 MODULES := $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod examples/*/go.mod))
-CUDA_PACKAGES := ./internal/libcuda ./internal/cudatest ./internal/gpukernel ./device/cuda ./cmd/cairn-gpu-check
+CUDA_PACKAGES := ./internal/cuda/... ./device/cuda ./cmd/cairn-gpu-check
 # Runs a command in each module.
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
@@ -18,9 +18,9 @@ gpu-check:
 test:
 	$(call each,$(GO) test -timeout 30m ./...)
 
-BASELINES := ./internal/sourcetest ./cmd/cairn -run Baseline
+BASELINES := ./tests/docs ./cmd/cairn -run Baseline
 # Runs the tests of stored runs in both modules, with some flags.
-stored = $(GO) test -count 1 ./internal/compat -run StoredRuns $(1) && cd gomlx && $(GO) test -count 1 . -run StoredRuns $(1)
+stored = $(GO) test -count 1 ./tests/compat -run StoredRuns $(1) && cd gomlx && $(GO) test -count 1 . -run StoredRuns $(1)
 
 # The part of `make test` that guards the promises between releases.
 compat:
@@ -52,7 +52,7 @@ $(LINT):
 
 # Needs weed (SeaweedFS 4.18), mpirun, unshare, ip, and a python3 with numpy, safetensors and pyarrow.
 integration: integration-cuda
-	$(GO) test -p 1 -count 1 -tags integration -timeout 30m -run 'Integration' . ./cmd/cairn
+	$(GO) test -p 1 -count 1 -tags integration -timeout 30m -run 'Integration' ./tests/e2e ./cmd/cairn
 	$(GO) test -count 1 -tags integration -timeout 30m ./storage/s3
 	$(GO) test -count 1 -tags integration -run Integration ./dataset/...
 
@@ -68,11 +68,11 @@ integration-slurm:
 BENCH ?= .
 ROUNDS ?= 5
 PEERS ?= $(CURDIR)/bin/peers
-contests = $(GO) test -v -timeout 0 -run '^$$' -bench '$(BENCH)' -benchtime $(ROUNDS)x ./internal/bench
+contests = $(GO) test -v -timeout 0 -run '^$$' -bench '$(BENCH)' -benchtime $(ROUNDS)x ./tests/bench
 
 bench:
 	$(contests)
-	$(GO) test -p 1 -timeout 0 -run '^$$' -bench '$(BENCH)' -benchtime 5s $$($(GO) list ./... | grep -v /internal/bench)
+	$(GO) test -p 1 -timeout 0 -run '^$$' -bench '$(BENCH)' -benchtime 5s $$($(GO) list ./... | grep -v /tests/bench)
 
 # Needs Linux, micromamba, and 16 GiB of memory.
 bench-peers: $(PEERS)/torchdata $(PEERS)/dcp $(PEERS)/orbax

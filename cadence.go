@@ -5,8 +5,8 @@ import (
 	"math"
 	"time"
 
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/rundir"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/iterstate/journal"
 	"github.com/cairn/cairn/storage"
 )

@@ -7,10 +7,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/cairn/cairn/internal/finished"
-	"github.com/cairn/cairn/internal/hosting"
+	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/internal/ranks"
-	"github.com/cairn/cairn/internal/rundir"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/iterstate/journal"
 )
@@ -39,7 +37,7 @@ type cursorPlan struct {
 	Complete bool  `json:"complete"`
 	// Finished is what they had done beyond the checkpoint, if they stood at different
 	// steps and cannot go on from there.
-	Finished *finished.Layer `json:"finished"`
+	Finished *rundir.DoneLayer `json:"finished"`
 	// Dropped is set if some are not used because of an order or of damage.
 	Dropped bool `json:"dropped"`
 	// Output holds each rank's file at its cursor, if that is used.
@@ -53,14 +51,16 @@ func (b bookmark) ahead(base point) bool { return b.Step > base.step && b.Attemp
 // cursors allow it. It returns where the rank then stands.
 func (l *launch) followCursor(ctx context.Context, f found, failure error) (point, cursorPlan, error) {
 	own := bookmarkOf(l.journal.last())
-	counts := func(b bookmark) bool { return l.orders.Counts(b.Step, b.Attempt, f.base.id()) }
+	counts := func(b bookmark) bool {
+		return l.orders.Counts(iterstate.StepID{Step: b.Step, Attempt: b.Attempt}, iterstate.StepID(f.base.id()))
+	}
 	if failure == nil && l.run.output == nil && own.Output.Size > 0 && counts(own) {
 		failure = errors.New("the run has an output: call Output in every launch")
 	}
 	plan, err := ranks.Decide(ctx, l.peers.group, "resume", own, failure, func(all []bookmark, err error) (cursorPlan, error) {
 		dropped := slices.ContainsFunc(all, func(b bookmark) bool { return b.ahead(f.base) && !counts(b) })
 		plan := l.planCursors(all, counts, f.data)
-		plan.Dropped = dropped && !plan.Own && plan.Finished == nil && l.orders.AheadOf(f.base.id()) == nil
+		plan.Dropped = dropped && !plan.Own && plan.Finished == nil && l.orders.AheadOf(iterstate.StepID(f.base.id())) == nil
 		return plan, err
 	})
 	switch {
@@ -102,7 +102,7 @@ func (l *launch) anchorCursors(ctx context.Context, fresh bool, plan cursorPlan)
 func (l *launch) keepFinished(ctx context.Context, f found, plan cursorPlan) (rundir.Output, error) {
 	o := &l.orders
 	done, output := *f.finished, *f.output
-	ahead := o.AheadOf(f.base.id())
+	ahead := o.AheadOf(iterstate.StepID(f.base.id()))
 	if ahead != nil {
 		done, output = ahead.Finished, ahead.Output
 	}
@@ -115,7 +115,7 @@ func (l *launch) keepFinished(ctx context.Context, f found, plan cursorPlan) (ru
 		ahead = &rundir.Ahead{Base: f.base.id(), Attempt: l.attempt, Finished: done, Output: output}
 	}
 	if l.finished = done; len(done) > 0 {
-		hosting.Of(l.data).Omit(done)
+		l.data.Control().Omit(done)
 	}
 	if plan.Own || plan.Merged != nil {
 		return output, nil
@@ -164,7 +164,7 @@ func (l *launch) planCursors(all []bookmark, counts func(bookmark) bool, saved i
 	}
 	merged, err := iterstate.Merge(states...)
 	if err != nil {
-		return cursorPlan{Finished: new(finished.Between(saved, states)), Output: outputOf(all)}
+		return cursorPlan{Finished: new(rundir.DoneBetween(saved, states)), Output: outputOf(all)}
 	}
 	lead := furthest(all)
 	lead.State = merged

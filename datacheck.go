@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/cairn/cairn/internal/datafile"
-	"github.com/cairn/cairn/internal/hosting"
 	"github.com/cairn/cairn/internal/ranks"
 	"github.com/cairn/cairn/iterstate"
 )
@@ -41,7 +40,7 @@ func (l *launch) findChangedFile(ctx context.Context, saved iterstate.State) (st
 	exposed, done := l.signals.expose(ctx)
 	defer done()
 	var text string
-	err := hosting.Of(l.data).CheckData(exposed, saved)
+	err := l.data.Control().CheckData(exposed, saved)
 	_, unread := errors.AsType[*datafile.ReadError](err)
 	switch change, changed := errors.AsType[*datafile.ChangeError](err); {
 	case err != nil && exposed.Err() != nil && l.signals.behind():
@@ -60,7 +59,7 @@ func (l *launch) findChangedFile(ctx context.Context, saved iterstate.State) (st
 
 // filesToSave fails if a data file has changed under this rank. Rank 0 gets their identity.
 func (l *launch) filesToSave(ctx context.Context, req saveRequest) ([]iterstate.File, error) {
-	data := hosting.Of(l.data)
+	data := l.data.Control()
 	if err := data.Unchanged(ctx); err != nil {
 		return nil, fmt.Errorf("cairn: not saving step %d: %w", req.step, err)
 	}
@@ -86,13 +85,13 @@ func (l *launch) filesToSave(ctx context.Context, req saveRequest) ([]iterstate.
 func (l *launch) filesNow(ctx context.Context) []iterstate.File {
 	ctx, cancel := context.WithCancel(ctx)
 	cancel()
-	return hosting.Of(l.data).Files(ctx)
+	return l.data.Control().Files(ctx)
 }
 
 // hashesAreDue reports whether a run that resumes from its cursor should save the hashes that its
 // first checkpoint lacks. Its steps count without a save, so they may need them at any moment.
 func (l *launch) hashesAreDue() bool {
-	if !l.savedUnhashed || !hosting.Of(l.data).Hashed() {
+	if !l.savedUnhashed || !l.data.Control().Hashed() {
 		return false
 	}
 	l.savedUnhashed = false

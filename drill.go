@@ -5,17 +5,15 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/cairn/cairn/internal/digest"
-	"github.com/cairn/cairn/internal/drill"
-	"github.com/cairn/cairn/internal/history"
-	"github.com/cairn/cairn/internal/hosting"
-	"github.com/cairn/cairn/internal/keyed"
+	"github.com/cairn/cairn/internal/format/drillplan"
+	"github.com/cairn/cairn/internal/format/metriclog"
+	"github.com/cairn/cairn/internal/stablehash"
 )
 
 // A tracer is a run's part in cairn drill. A nil one, as outside a drill, does nothing.
 type tracer struct {
-	drill.Plan
-	lines  []drill.Line
+	drillplan.Plan
+	lines  []drillplan.Line
 	batch  uint64 // of the step in progress
 	stored bool
 }
@@ -33,18 +31,18 @@ func (t *tracer) took(ids []int64, data source) {
 	if t == nil {
 		return
 	}
-	t.batch = keyed.Hash(t.batch, digest.Content(ids))
-	if w := hosting.Of(data).Witness(); w != nil {
-		t.batch = keyed.Hash(t.batch, digest.Content(w.Contents))
+	t.batch = stablehash.Hash(t.batch, stablehash.Content(ids))
+	if w := data.Control().LastDigest(); w != nil {
+		t.batch = stablehash.Hash(t.batch, stablehash.Content(w.Contents))
 	}
 }
 
 // trace notes how the run stands at a boundary.
-func (t *tracer) trace(ctx context.Context, r *Run, logged history.Entries) (err error) {
+func (t *tracer) trace(ctx context.Context, r *Run, logged metriclog.Entries) (err error) {
 	if t == nil {
 		return nil
 	}
-	line := drill.Line{Step: r.Step(), World: r.World(), Logged: make(map[string]string), Batch: t.batch, Output: r.output.Done().Sum}
+	line := drillplan.Line{Step: r.Step(), World: r.World(), Logged: make(map[string]string), Batch: t.batch, Output: r.output.Done().Sum}
 	for _, e := range logged {
 		line.Logged[e.Name] = strconv.FormatFloat(e.Value, 'g', -1, 64)
 	}
@@ -59,7 +57,7 @@ func (t *tracer) finish(r *Run) error {
 		return nil
 	}
 	if len(t.lines) == 0 {
-		t.lines = []drill.Line{{Step: r.Step(), World: r.World()}}
+		t.lines = []drillplan.Line{{Step: r.Step(), World: r.World()}}
 	}
 	t.stored = true
 	return t.WriteTrace(r.Rank(), t.lines)

@@ -8,10 +8,9 @@ import (
 	"math"
 	"time"
 
-	"github.com/cairn/cairn/internal/foreign"
-	"github.com/cairn/cairn/internal/hosting"
+	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/ranks"
-	"github.com/cairn/cairn/internal/rundir"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/metrics"
 )
@@ -52,13 +51,13 @@ func Evaluate[D any](ctx context.Context, run *Run, name string, data *loader.Lo
 	if l.inStep {
 		own.At = fmt.Sprintf("%q in step %d", name, run.Step()+1)
 	}
-	failure := hosting.Of(data).Attach(hosting.Job{Rank: run.Rank(), World: run.World(), Evaluation: true})
+	failure := data.Control().Attach(loader.Job{Rank: run.Rank(), World: run.World(), Evaluation: true})
 	if failure == nil {
 		failure = l.gc.Eval(func() error { return evaluateShare(ctx, l, data, &own, score) })
 	}
 	all, err := ranks.Decide(ctx, l.peers.group, "evaluate", own, failure, mergeEvaluations)
 	if err != nil {
-		return nil, fmt.Errorf("cairn: evaluating %q: %w", name, foreign.HideEOF(err))
+		return nil, fmt.Errorf("cairn: evaluating %q: %w", name, guard.HideEOF(err))
 	}
 	results := all.results()
 	l.logEvaluation(ctx, name, results)

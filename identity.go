@@ -7,8 +7,8 @@ import (
 	"fmt"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/rundir"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/storage"
 )
 

@@ -9,12 +9,10 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/gc"
-	"github.com/cairn/cairn/internal/finished"
-	"github.com/cairn/cairn/internal/foreign"
-	"github.com/cairn/cairn/internal/history"
-	"github.com/cairn/cairn/internal/hosting"
+	"github.com/cairn/cairn/internal/format/metriclog"
+	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/ranks"
-	"github.com/cairn/cairn/internal/rundir"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
@@ -33,7 +31,7 @@ const endTimeout = 30 * time.Second
 
 // A source is the part of a loader that does not depend on the type of its data.
 type source interface {
-	hosting.Guest
+	Control() loader.Control
 	Stats() loader.Stats
 	State() iterstate.State
 	Restore(states ...iterstate.State) error
@@ -52,10 +50,10 @@ type launch struct {
 	scoring  scoring
 	orders   orders
 	peers    peers
-	gc       *gc.Schedule    // nil without Options.GC
-	history  *history.Writer // nil but on rank 0
-	replay   *history.Replay // likewise, and once no step is left to repeat
-	progress *progress       // nil but on rank 0
+	gc       *gc.Schedule      // nil without Options.GC
+	history  *metriclog.Writer // nil but on rank 0
+	replay   *metriclog.Replay // likewise, and once no step is left to repeat
+	progress *progress         // nil but on rank 0
 
 	// began is the step that the launch resumed at, and training is set from its first
 	// batch on.
@@ -65,14 +63,14 @@ type launch struct {
 	// savedUnhashed is set if it has saved before its first batch, and before the data was hashed.
 	savedUnhashed bool
 	// These are from the checkpoint that it resumed at, for those that it saves.
-	witness       hosting.Witness
-	finished      finished.Set
+	witness       iterstate.BatchDigest
+	finished      rundir.Done
 	outputAtStart rundir.Output
 
 	position iterstate.State // of the loader, at the last boundary
 	batches  int64           // that the loader has counted, up to the last that the run took
 	// granted is what all ranks have agreed to do after the step grantedAt.
-	granted      ranks.Wish
+	granted      ranks.Request
 	grantedAt    int64
 	inStep       bool
 	lent         []func() // releases the step's batches
@@ -102,7 +100,7 @@ func (l *launch) usable() error {
 func (l *launch) alone() bool { return l.run.opts.World == 1 }
 
 // wish returns what this rank wants of all ranks.
-func (l *launch) wish() ranks.Wish {
+func (l *launch) wish() ranks.Request {
 	switch r := l.run; {
 	case r.stopping.Load():
 		return ranks.Stop
@@ -146,7 +144,7 @@ func (l *launch) finishStep(ctx context.Context) error {
 		l.notice(ctx)
 		granted, err := l.agree(ctx, step, l.wish())
 		if err != nil {
-			return l.abandon(fmt.Errorf("cairn: agreeing with the other ranks after step %d: %w", step, foreign.HideEOF(err)))
+			return l.abandon(fmt.Errorf("cairn: agreeing with the other ranks after step %d: %w", step, guard.HideEOF(err)))
 		}
 		l.granted, l.grantedAt = granted, step
 	}
@@ -155,7 +153,7 @@ func (l *launch) finishStep(ctx context.Context) error {
 		return err
 	}
 	if err := l.recordWitness(ctx); err != nil {
-		return fmt.Errorf("cairn: finishing step %d: %w", step, foreign.HideEOF(err))
+		return fmt.Errorf("cairn: finishing step %d: %w", step, guard.HideEOF(err))
 	}
 	if err := l.journal.consume(step, after, written); err != nil {
 		return fmt.Errorf("cairn: finishing step %d: %w", step, err)
@@ -217,7 +215,7 @@ func (l *launch) recordStop(ctx context.Context, step int64) error {
 		defer done()
 		stop := rundir.Stop{Attempt: l.attempt, Step: step, MaxSteps: r.opts.MaxSteps}
 		if err := l.persist(ctx, func() error { return rundir.Write(ctx, r.home.store, rundir.StopName, stop) }); err != nil {
-			return fmt.Errorf("cairn: stopping: %w", foreign.HideEOF(err))
+			return fmt.Errorf("cairn: stopping: %w", guard.HideEOF(err))
 		}
 	}
 	l.stopRecorded = true
@@ -256,7 +254,7 @@ func (l *launch) settle(ctx context.Context) error {
 	}
 	step, err := l.saveLast(ctx)
 	if err != nil {
-		return foreign.HideEOF(err)
+		return guard.HideEOF(err)
 	}
 
 	// A signal is not swallowed at the last step either: the process has been

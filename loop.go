@@ -8,9 +8,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/cairn/cairn/internal/foreign"
-	"github.com/cairn/cairn/internal/hosting"
-	"github.com/cairn/cairn/internal/monitor"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -102,10 +100,10 @@ func Start[D any](ctx context.Context, run *Run, data *loader.Loader[D]) (*Loop[
 	run.launch = l
 	ctx, done := l.signals.shield(ctx)
 	defer done()
-	defer monitor.Remind(func(waited time.Duration) {
+	defer guard.Remind(func(waited time.Duration) {
 		run.opts.Logger.InfoContext(ctx, "still resuming", "store", run.home.store, "waited", waited)
 	})()
-	if err := l.note(foreign.HideEOF(l.resume(ctx))); err != nil {
+	if err := l.note(guard.HideEOF(l.resume(ctx))); err != nil {
 		l.ended, l.failedStart = err, true
 		l.releaseProcess()
 		return nil, err
@@ -200,7 +198,7 @@ func (lp *Loop[D]) further(ctx context.Context) (loader.Batch[D], error) {
 // take returns a batch, and uses a derived context if it has to wait. To derive one
 // at each step would cost more than all else in Next.
 func (lp *Loop[D]) take(ctx context.Context, derive func(*preemption, context.Context) (context.Context, func())) (loader.Batch[D], error) {
-	if ctx.Err() == nil && hosting.Of(lp.data).Ready() {
+	if ctx.Err() == nil && lp.data.Control().Ready() {
 		return lp.data.Next(context.WithoutCancel(ctx))
 	}
 	ctx, done := derive(lp.launch.signals, ctx)

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/cairn/cairn/internal/history"
+	"github.com/cairn/cairn/internal/format/metriclog"
 	"github.com/cairn/cairn/metrics"
 )
 
@@ -54,7 +54,7 @@ func (r *Run) History(ctx context.Context, name string) ([]metrics.Point, error)
 	case r.launch == nil || r.launch.history == nil:
 		return nil, errors.New("cairn: only rank 0 of a run that has started has a history")
 	}
-	points, err := history.Read(ctx, r.home.store, history.Query{
+	points, err := metriclog.Read(ctx, r.home.store, metriclog.Query{
 		Attempt:  r.launch.history.Attempt(),
 		ByCursor: r.opts.Resume == FromCursor,
 		Wanted:   func(other string) bool { return other == name },
@@ -83,7 +83,7 @@ type logbook struct {
 	step    int64 // the last one settled
 	settled map[string]metrics.Summary
 	current map[string]tally
-	points  history.Entries // the memory that settle returns
+	points  metriclog.Entries // the memory that settle returns
 }
 
 func newLogbook(smoothing float64) logbook {
@@ -117,15 +117,15 @@ func (b *logbook) advanced(name string, step int64) metrics.Summary {
 }
 
 // settle ends a step, and returns its points, which the next call overwrites.
-func (b *logbook) settle(step int64) history.Entries {
+func (b *logbook) settle(step int64) metriclog.Entries {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	points := b.points[:0]
 	for name := range b.current {
 		s := b.advanced(name, step)
-		b.settled[name], points = s, append(points, history.Entry{Name: name, Point: s.Point})
+		b.settled[name], points = s, append(points, metriclog.Entry{Name: name, Point: s.Point})
 	}
-	slices.SortFunc(points, func(a, b history.Entry) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(points, func(a, b metriclog.Entry) int { return cmp.Compare(a.Name, b.Name) })
 	b.step, b.points = step, points
 	clear(b.current)
 	return points

@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/spf13/afero"
+
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/gc"
 	"github.com/cairn/cairn/internal/ranks"
@@ -69,6 +71,10 @@ type Options struct {
 	Resume ResumeMode
 	// Storage, if set, takes all but the journal from the run's folder.
 	Storage storage.Backend
+	// FS is the file system that the run's folder is on, such as one in memory for
+	// a test. The default is the operating system's, on which alone a folder is
+	// locked against a second job.
+	FS afero.Fs
 
 	// SaveEvery saves after each step that is a multiple of it. A run also
 	// saves when it ends, when it is preempted, and on [Run.Save].

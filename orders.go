@@ -6,16 +6,16 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/cairn/cairn/internal/hosting"
-	"github.com/cairn/cairn/internal/pipeline"
+	"github.com/cairn/cairn/internal/format/fingerprint"
+	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/internal/ranks"
-	"github.com/cairn/cairn/internal/rundir"
 	"github.com/cairn/cairn/iterstate"
+	"github.com/cairn/cairn/loader"
 )
 
 // orders are those of cairn skip and cairn accept, as a launch carries them out.
 type orders struct {
-	rundir.Orders
+	rundir.Repairs
 	// start is the loader's state before any restore.
 	start iterstate.State
 	// accepting is set if the launch may go on with other data. If it does, replaced
@@ -31,22 +31,22 @@ type orders struct {
 
 // takeOrders reads the orders on rank 0. An acceptance that is waiting becomes one
 // of this launch's data and base, and of no other.
-func (l *launch) takeOrders(ctx context.Context, base point) (rundir.Orders, error) {
-	o, err := rundir.ReadOrders(ctx, l.run.home.store)
+func (l *launch) takeOrders(ctx context.Context, base point) (rundir.Repairs, error) {
+	o, err := rundir.ReadRepairs(ctx, l.run.home.store)
 	if a := o.Accept; a != nil && a.Pipeline == nil {
 		a.Pipeline, a.Step, a.After = l.data.State().Pipeline, base.step, max(a.After, base.attempt)
 		a.Files = l.filesNow(ctx)
-		err = rundir.Write(ctx, l.run.home.store, rundir.OrdersName, o)
+		err = rundir.Write(ctx, l.run.home.store, rundir.RepairsName, o)
 	}
 	return o, err
 }
 
-func newOrders(given rundir.Orders, start iterstate.State, base point) orders {
+func newOrders(given rundir.Repairs, start iterstate.State, base point) orders {
 	a := given.Accept
 	return orders{
-		Orders: given, start: start,
+		Repairs: given, start: start,
 		accepting: a != nil && a.Step == base.step && base.attempt <= a.After &&
-			(slices.Equal(a.Pipeline, start.Pipeline) || pipeline.Fit(a.Pipeline, 0, start.Pipeline) == nil),
+			(slices.Equal(a.Pipeline, start.Pipeline) || fingerprint.Fit(a.Pipeline, 0, start.Pipeline) == nil),
 	}
 }
 
@@ -60,7 +60,7 @@ func (o *orders) accepted() int {
 
 // changeSince returns how the loader differs from the one that an attempt had in a state.
 func (o *orders) changeSince(s iterstate.State, attempt int) error {
-	err := pipeline.Fit(s.Pipeline, s.Rules, o.start.Pipeline)
+	err := fingerprint.Fit(s.Pipeline, s.Rules, o.start.Pipeline)
 	switch {
 	case o.accepting && attempt > o.accepted():
 	case o.changedFile != "":
@@ -85,8 +85,8 @@ func (l *launch) restoreData(s iterstate.State, attempt int) error {
 		return fmt.Errorf("%w; if that is meant, run cairn accept", changed)
 	}
 	o.replaced, s.Files = &s, o.savedFiles
-	err := hosting.Of(l.data).Accept(hosting.Acceptance{FromStart: o.Accept.FromStart, NewSplit: o.Accept.NewSplit, Reordered: o.change.Reordered}, s)
-	if _, leaks := errors.AsType[*pipeline.SplitError](err); leaks {
+	err := l.data.Control().Accept(loader.Acceptance{FromStart: o.Accept.FromStart, NewSplit: o.Accept.NewSplit, Reordered: o.change.Reordered}, s)
+	if _, leaks := errors.AsType[*fingerprint.SplitError](err); leaks {
 		err = fmt.Errorf("%w; if the split is meant to change, run cairn accept --new-split", err)
 	}
 	return err
@@ -131,7 +131,7 @@ func (l *launch) applyBans(ctx context.Context) error {
 		return nil
 	}
 	var samples []iterstate.Sample
-	leaves, log := pipeline.Leaves(l.data.State().Pipeline), l.run.opts.Logger
+	leaves, log := fingerprint.Leaves(l.data.State().Pipeline), l.run.opts.Logger
 	for _, ban := range l.orders.Bans {
 		samples = append(samples, ban.Sample)
 		found := false
@@ -160,7 +160,7 @@ func (l *launch) dropCursors(ctx context.Context, step int64, ahead *rundir.Ahea
 	}
 	l.orders.CursorsFrom, l.orders.CursorsAfter, l.orders.Ahead = l.attempt, step, ahead
 	_, err := ranks.Share(ctx, l.peers.group, "drop", nil, func() (struct{}, error) {
-		return struct{}{}, rundir.Write(ctx, r.home.store, rundir.OrdersName, l.orders.Orders)
+		return struct{}{}, rundir.Write(ctx, r.home.store, rundir.RepairsName, l.orders.Repairs)
 	})
 	if err != nil {
 		return fmt.Errorf("cairn: %w", err)

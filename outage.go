@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/monitor"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -86,7 +86,7 @@ func (l *launch) postpone(ctx context.Context, cause error) error {
 	if failing >= r.opts.StoreTimeout {
 		return fmt.Errorf("cairn: the store has failed for %v, which is past Options.StoreTimeout, and %d steps are not saved: %w", failing.Round(time.Second), atRisk, cause)
 	}
-	if now.Sub(o.warned) >= monitor.Reminder {
+	if now.Sub(o.warned) >= guard.Reminder {
 		o.warned = now
 		r.opts.Logger.WarnContext(ctx, "cannot save; going on without a checkpoint, and trying again",
 			"steps_at_risk", atRisk, "newest", l.saves.newest, "failing_for", failing.Round(time.Second), "limit", r.opts.StoreTimeout, "error", cause)

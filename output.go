@@ -10,12 +10,12 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/cairn/cairn/internal/catalog"
 	"github.com/cairn/cairn/internal/durable"
-	"github.com/cairn/cairn/internal/filename"
-	"github.com/cairn/cairn/internal/output"
+	"github.com/cairn/cairn/internal/engine/output"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/internal/ranks"
-	"github.com/cairn/cairn/internal/rundir"
+	"github.com/cairn/cairn/storage"
 )
 
 // Output returns the rank's file of results, such as output/predictions.rank-0.jsonl
@@ -34,7 +34,7 @@ func (r *Run) Output(name string) io.Writer {
 	case r.misuse != nil:
 	case r.launch != nil || r.output != nil:
 		r.misuse = errors.New("cairn: Output can be called only once, and before the run starts")
-	case filename.Check("", name) != nil || name != filepath.Base(name):
+	case storage.CheckName("", name) != nil || name != filepath.Base(name):
 		r.misuse = fmt.Errorf("cairn: %q cannot name the output: give a file name without a folder", name)
 	default:
 		r.output = o

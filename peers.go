@@ -34,10 +34,10 @@ type peers struct {
 
 // An announcement tells the ranks that have ended of a save that needs them.
 type announcement struct {
-	Number    int        `json:"number"`
-	Step      int64      `json:"step"`
-	Wish      ranks.Wish `json:"wish"`
-	Rehearsal bool       `json:"rehearsal"`
+	Number    int           `json:"number"`
+	Step      int64         `json:"step"`
+	Wish      ranks.Request `json:"wish"`
+	Rehearsal bool          `json:"rehearsal"`
 }
 
 func (p *peers) close() {
@@ -67,7 +67,7 @@ func (l *launch) startPulse() {
 }
 
 // agree returns what all ranks do after a step.
-func (l *launch) agree(ctx context.Context, step int64, wish ranks.Wish) (ranks.Wish, error) {
+func (l *launch) agree(ctx context.Context, step int64, wish ranks.Request) (ranks.Request, error) {
 	if l.alone() {
 		return wish, nil
 	}
@@ -81,7 +81,7 @@ func (l *launch) agree(ctx context.Context, step int64, wish ranks.Wish) (ranks.
 	if err == nil && (highest < int(wish) || highest > int(ranks.Stop)) {
 		err = fmt.Errorf("Options.Agree has returned %d for %d: it must return the highest of the ranks' values", highest, wish)
 	}
-	return ranks.Wish(highest), err
+	return ranks.Request(highest), err
 }
 
 func (l *launch) announceSave(ctx context.Context, step int64, rehearsal bool) error {

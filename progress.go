@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cairn/cairn/internal/monitor"
-	"github.com/cairn/cairn/internal/rundir"
+	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 // Rank 0 stores its progress at the first interval. At the second it looks for faults of
@@ -32,7 +32,7 @@ func (l *launch) saving() (done func()) {
 	began := time.Now()
 	_ = l.journal.beat(true)
 	step := l.run.Step()
-	stop := monitor.Remind(func(waited time.Duration) {
+	stop := guard.Remind(func(waited time.Duration) {
 		l.run.opts.Logger.Info("waiting for a save", "step", step, "store", l.run.home.store, "waited", waited)
 	})
 	return func() {
@@ -58,7 +58,7 @@ type progress struct {
 	earlier rundir.Progress
 	// newest is the step of the newest checkpoint, and failing why there is no later one.
 	newest  int64
-	failing monitor.Fault
+	failing guard.Fault
 }
 
 func startProgress(ctx context.Context, l *launch) *progress {
@@ -66,7 +66,7 @@ func startProgress(ctx context.Context, l *launch) *progress {
 	p := &progress{launch: l, name: rundir.ProgressName(l.attempt), attempt: l.attempt, due: make(chan struct{}, 1), newest: l.saves.newest}
 	p.now = rundir.Progress{Began: now, From: r.Step(), Step: r.Step(), MaxSteps: r.opts.MaxSteps, Batches: l.position.Step, Batching: l.position.Batching}
 	mark, _ := l.journal.last()
-	p.now.Found = rundir.Reach{Attempt: mark.Attempt, Step: mark.Step, StepTime: mark.Time.UTC()}
+	p.now.Found = rundir.Reach{StepID: mark.StepID(), StepTime: mark.Time.UTC()}
 	p.earlier = rundir.Progress{Step: r.Step(), StepTime: now}
 	_ = p.store(ctx)
 	if old, _ := rundir.Read[rundir.Outage](ctx, r.home.local, rundir.OutageName); old != nil {
@@ -140,11 +140,11 @@ func (p *progress) hurry() {
 }
 
 func (p *progress) savesFail(since time.Time, err error) {
-	p.update(func(*rundir.Progress) { p.failing = monitor.Fault{Since: since, Err: err} })
+	p.update(func(*rundir.Progress) { p.failing = guard.Fault{Since: since, Err: err} })
 }
 
 func (p *progress) saved(step int64) {
-	p.update(func(*rundir.Progress) { p.newest, p.failing = step, monitor.Fault{} })
+	p.update(func(*rundir.Progress) { p.newest, p.failing = step, guard.Fault{} })
 }
 
 func (p *progress) update(change func(*rundir.Progress)) {

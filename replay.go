@@ -5,16 +5,16 @@ import (
 	"context"
 	"slices"
 
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/history"
-	"github.com/cairn/cairn/internal/rundir"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/metriclog"
+	"github.com/cairn/cairn/internal/format/rundir"
 )
 
 // startHistory starts rank 0's writer, and reads what the steps to be repeated have logged.
 func (l *launch) startHistory(ctx context.Context, f found) {
 	r, h := l.run, l.run.home
-	tail := history.OpenTail(ctx, h.disk(), rundir.JournalsDir(h.dir), h.store, l.attempt)
-	l.history = history.Start(h.store, l.attempt, f.history, tail, r.opts.Logger)
+	tail := metriclog.OpenTail(ctx, h.disk(), rundir.JournalsDir(h.dir), h.store, l.attempt)
+	l.history = metriclog.Start(h.store, l.attempt, f.history, tail, r.opts.Logger)
 	if r.opts.Resume == FromCursor {
 		return
 	}
@@ -23,7 +23,7 @@ func (l *launch) startHistory(ctx context.Context, f found) {
 		chosen[n] = l.repeats(ctx, n, f)
 	}
 	var err error
-	if l.replay, err = history.ReadReplay(ctx, h.store, f.base.step, func(n int) bool { return chosen[n] }); err != nil {
+	if l.replay, err = metriclog.ReadReplay(ctx, h.store, f.base.step, func(n int) bool { return chosen[n] }); err != nil {
 		r.opts.Logger.WarnContext(ctx, "cannot read what the repeated steps logged the first time", "error", err)
 	}
 }
@@ -45,7 +45,7 @@ func (l *launch) repeats(ctx context.Context, attempt int, f found) bool {
 
 // compareReplay takes the values of a step. A difference only informs, since a GPU's
 // rounding, a timing and a new learning rate make one too.
-func (l *launch) compareReplay(step int64, logged history.Entries) {
+func (l *launch) compareReplay(step int64, logged metriclog.Entries) {
 	if l.replay == nil {
 		return
 	}

@@ -12,12 +12,12 @@ import (
 
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/gc"
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/finished"
-	"github.com/cairn/cairn/internal/hosting"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/internal/ranks"
-	"github.com/cairn/cairn/internal/rundir"
+	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/iterstate/journal"
+	"github.com/cairn/cairn/loader"
 )
 
 // A point is a step from which a run can go on, and the attempt that did it.
@@ -55,7 +55,7 @@ type found struct {
 
 // nothingFound has room for each of the optional items.
 func nothingFound() found {
-	return found{ownItems: ownItems{output: new(rundir.Output), witness: new(hosting.Witness), finished: new(finished.Set), unchangedSince: new(int64(math.MaxInt64))}}
+	return found{ownItems: ownItems{output: new(rundir.Output), witness: new(iterstate.BatchDigest), finished: new(rundir.Done), unchangedSince: new(int64(math.MaxInt64))}}
 }
 
 // resume restores the tracked state and the loader, and records the attempt.
@@ -167,7 +167,7 @@ func (l *launch) join(ctx context.Context) (err error) {
 		return fmt.Errorf("cairn: %w", err)
 	}
 	l.startPulse()
-	err = hosting.Of(l.data).Attach(hosting.Job{Rank: opts.Rank, World: opts.World, UnevenEnds: cursor, Recorder: &l.journal})
+	err = l.data.Control().Attach(loader.Job{Rank: opts.Rank, World: opts.World, UnevenEnds: cursor, Recorder: &l.journal})
 	l.peers.outOfStep = !l.alone() && (cursor || l.data.State().Uneven)
 	if err == nil && l.peers.outOfStep && opts.Agree != nil {
 		err = errors.New("cairn: Options.Agree needs all ranks at every step, which FromCursor and uneven ends do not give")
@@ -188,8 +188,8 @@ func (l *launch) join(ctx context.Context) (err error) {
 
 // records are those of the run that all ranks need.
 type records struct {
-	Stop   *rundir.Stop  `json:"stop"`
-	Orders rundir.Orders `json:"orders"`
+	Stop   *rundir.Stop   `json:"stop"`
+	Orders rundir.Repairs `json:"orders"`
 }
 
 // readRecords is rank 0's part of the start.
@@ -283,7 +283,7 @@ const unknown = -1
 func (l *launch) openJournal(f found) (consumed int64, err error) {
 	r := l.run
 	compareFrom, contentsFrom := l.orders.accepted()+1, f.base.attempt
-	if !hosting.Of(l.data).Deterministic() {
+	if !l.data.Control().Deterministic() {
 		compareFrom = l.attempt
 	}
 	if f.fresh {

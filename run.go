@@ -12,11 +12,11 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/drill"
-	"github.com/cairn/cairn/internal/monitor"
-	"github.com/cairn/cairn/internal/output"
-	"github.com/cairn/cairn/internal/rundir"
+	"github.com/cairn/cairn/internal/engine/output"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/drillplan"
+	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -51,8 +51,13 @@ type Run struct {
 //
 // Under `cairn drill`, a scratch folder takes the place of dir and of [Options.Storage].
 func Open(ctx context.Context, dir string, opts Options) (*Run, error) {
+	if opts.FS != nil {
+		h := home{dir: dir, fs: opts.FS, local: storage.FromAfero(opts.FS, dir)}
+		h.lock = func(context.Context, int) (io.Closer, error) { return io.NopCloser(nil), nil }
+		return open(ctx, h, opts)
+	}
 	local, err := storage.Dir(dir)
-	plan, planErr := drill.FromEnvironment()
+	plan, planErr := drillplan.FromEnvironment()
 	if err == nil && plan != nil {
 		opts = opts.forDrill()
 		local, err = storage.Dir(plan.RunDir(local.String()))
@@ -76,7 +81,7 @@ type home struct {
 	rank  int
 	fs    afero.Fs        // that dir is on; nil for the operating system's
 	local storage.Backend // dir itself
-	store *monitor.Store  // local, or Options.Storage
+	store *guard.Store    // local, or Options.Storage
 	lock  func(ctx context.Context, rank int) (io.Closer, error)
 }
 
@@ -109,7 +114,7 @@ func open(ctx context.Context, h home, opts Options) (r *Run, err error) {
 	if store == nil {
 		store = h.local
 	}
-	h.rank, h.store = opts.Rank, monitor.Watch(store, opts.Logger)
+	h.rank, h.store = opts.Rank, guard.Watch(store, opts.Logger)
 	for _, b := range []storage.Backend{h.local, h.store} {
 		if err := rundir.CheckUsable(ctx, b); err != nil {
 			return nil, err

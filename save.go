@@ -8,14 +8,10 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/event"
-	"github.com/cairn/cairn/internal/finished"
-	"github.com/cairn/cairn/internal/foreign"
-	"github.com/cairn/cairn/internal/history"
-	"github.com/cairn/cairn/internal/hosting"
-	"github.com/cairn/cairn/internal/monitor"
+	"github.com/cairn/cairn/internal/format/metriclog"
+	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/ranks"
-	"github.com/cairn/cairn/internal/rundir"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/metrics"
 	"github.com/cairn/cairn/storage"
@@ -49,11 +45,11 @@ type saveRequest struct {
 type ownItems struct {
 	data    iterstate.State
 	metrics map[string]metrics.Summary
-	history history.Entries // that are in no segment yet
+	history metriclog.Entries // that are in no segment yet
 	// These are nil for a save without them.
 	output         *rundir.Output
-	witness        *hosting.Witness
-	finished       *finished.Set
+	witness        *iterstate.BatchDigest
+	finished       *rundir.Done
 	unchangedSince *int64
 }
 
@@ -81,7 +77,7 @@ func (o *ownItems) with(tracked checkpoint.State) checkpoint.State {
 func (l *launch) ownItems(output *rundir.Output) *ownItems {
 	own := &ownItems{
 		data: l.position, metrics: l.run.logbook.snapshot(), history: l.history.Unstored(), output: output,
-		witness: hosting.Of(l.data).Witness(),
+		witness: l.data.Control().LastDigest(),
 	}
 	if own.witness != nil && len(own.witness.Contents) == 0 {
 		own.witness = &l.witness
@@ -161,7 +157,7 @@ func (l *launch) saveIfDue(ctx context.Context) error {
 	defer l.saving()()
 	start := time.Now()
 	if err := l.collect(ctx); err != nil || !s.due && granted == ranks.Report {
-		return foreign.HideEOF(err)
+		return guard.HideEOF(err)
 	}
 	err := l.save(ctx, r.Step(), r.opts.SaveMode, !s.due)
 	if s.due && !errors.Is(err, storage.ErrUnavailable) {
@@ -172,13 +168,13 @@ func (l *launch) saveIfDue(ctx context.Context) error {
 	}
 	err = l.judgeSave(ctx, err)
 	s.due = s.due && err != nil
-	return foreign.HideEOF(err)
+	return guard.HideEOF(err)
 }
 
 // notice takes in the outcome of the save in the background, if it has one.
 func (l *launch) notice(ctx context.Context) {
 	s := &l.saves
-	if s.pending == nil || !event.Happened(s.pending.Done()) {
+	if s.pending == nil || !isClosed(s.pending.Done()) {
 		return
 	}
 	s.failure = l.saveEnded(ctx, s.pendingSave, s.pending.Wait(ctx))
@@ -273,7 +269,7 @@ func (l *launch) saveEnded(ctx context.Context, req saveRequest, err error) erro
 		l.run.pinWanted.Store(true)
 	case errors.Is(err, storage.ErrUnavailable) && req.rehearsal:
 		l.run.opts.Logger.WarnContext(ctx, "a rehearsal of the first save has failed, and will be tried again", "error", err)
-		l.saves.cadence.first = time.Now().Add(monitor.Reminder)
+		l.saves.cadence.first = time.Now().Add(guard.Reminder)
 		return nil
 	case err == nil && !req.rehearsal:
 		l.saves.newest = req.step
@@ -283,4 +279,14 @@ func (l *launch) saveEnded(ctx context.Context, req saveRequest, err error) erro
 		}
 	}
 	return l.adviseOn(err, req)
+}
+
+// isClosed does not wait.
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }

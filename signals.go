@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cairn/cairn/internal/monitor"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/ranks"
 )
 
@@ -69,7 +69,7 @@ func watchSignals(signals []os.Signal, heard func()) *preemption {
 func (p *preemption) awaitLoss(ctx context.Context) error {
 	for {
 		switch g := p.group.Load(); {
-		case g == nil && p.age() >= monitor.Grace:
+		case g == nil && p.age() >= guard.Grace:
 			return errors.New("cairn: ending on a signal, since the other ranks have not all started")
 		case g != nil && len(g.Silent()) > 0:
 			return fmt.Errorf("cairn: ending on a signal without a save, since %s shows no sign of life", ranks.Names(g.Silent(), g.World))

@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/hosting"
-	"github.com/cairn/cairn/internal/pipeline"
+	"github.com/cairn/cairn/internal/format/fingerprint"
+	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/internal/ranks"
-	"github.com/cairn/cairn/internal/rundir"
+	"github.com/cairn/cairn/iterstate"
 )
 
 // A change is one in what the pipeline's functions give. The zero value is none.
@@ -32,14 +32,14 @@ func (l *launch) recordWitness(ctx context.Context) error {
 	if r.opts.Resume != FromCursor || r.Rank() != 0 || len(l.witness.Contents) > 0 {
 		return nil
 	}
-	w := hosting.Of(l.data).Witness()
+	w := l.data.Control().LastDigest()
 	if w == nil || len(w.Contents) == 0 {
 		return nil
 	}
 	ctx, done := l.signals.shield(ctx)
 	defer done()
 	err := l.persist(ctx, func() error {
-		return rundir.Write(ctx, r.home.store, rundir.WitnessName, rundir.Witness{Attempt: l.attempt, Witness: *w})
+		return rundir.Write(ctx, r.home.store, rundir.WitnessName, rundir.Witness{Attempt: l.attempt, BatchDigest: *w})
 	})
 	if err == nil {
 		l.witness = *w
@@ -48,7 +48,7 @@ func (l *launch) recordWitness(ctx context.Context) error {
 }
 
 // findChange has rank 0 load the last batch before a checkpoint again, and compare it.
-func (l *launch) findChange(ctx context.Context, was hosting.Witness) (change, error) {
+func (l *launch) findChange(ctx context.Context, was iterstate.BatchDigest) (change, error) {
 	if len(was.Contents) == 0 && l.run.opts.Resume != FromCursor {
 		return change{}, nil
 	}
@@ -62,16 +62,16 @@ func (l *launch) findChange(ctx context.Context, was hosting.Witness) (change, e
 			if record == nil {
 				return c, err
 			}
-			was, c.SinceAccepted = record.Witness, record.Attempt > l.orders.accepted()
+			was, c.SinceAccepted = record.BatchDigest, record.Attempt > l.orders.accepted()
 		}
-		if pipeline.Fit(was.Before.Pipeline, was.Before.Rules, l.data.State().Pipeline) != nil {
+		if fingerprint.Fit(was.Before.Pipeline, was.Before.Rules, l.data.State().Pipeline) != nil {
 			return c, nil
 		}
 		l.peers.busy.Store(true)
 		defer l.peers.busy.Store(false)
 		exposed, done := l.signals.expose(ctx)
 		defer done()
-		now, err := hosting.Of(l.data).Remake(exposed, was)
+		now, err := l.data.Control().Redigest(exposed, was)
 		switch {
 		case err != nil && exposed.Err() != nil && l.signals.behind():
 			return change{}, fmt.Errorf("%w before its first step", ErrPreempted)
@@ -87,7 +87,7 @@ func (l *launch) findChange(ctx context.Context, was hosting.Witness) (change, e
 	})
 }
 
-func compareWitnesses(was, now hosting.Witness) (difference string, reordered bool) {
+func compareWitnesses(was, now iterstate.BatchDigest) (difference string, reordered bool) {
 	for i, p := range was.Positions {
 		switch k, found := slices.BinarySearch(now.Positions, p); {
 		case !found: // It is a bad sample now.

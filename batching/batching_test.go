@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/batching"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func TestRampsMatchTheGoldenFile(t *testing.T) {
@@ -20,26 +20,26 @@ func TestRampsMatchTheGoldenFile(t *testing.T) {
 			Micro    int `json:"micro_batches"`
 		}
 	}
-	for _, r := range testkit.JSONLines[ramp](t, "batching/rampup.jsonl") {
+	for _, r := range testutil.JSONLines[ramp](t, "batching/rampup.jsonl") {
 		s := batching.Schedule{Start: r.Start, Increment: r.Increment, Final: r.Final, Samples: r.Samples, Micro: r.Micro}
-		testkit.Must(t, s.Check(r.World))
-		testkit.Equal(t, len(r.Points) > 0, true)
+		testutil.Must(t, s.Check(r.World))
+		testutil.Equal(t, len(r.Points) > 0, true)
 		for _, p := range r.Points {
-			testkit.Equal(t, []int{s.Size(p.Consumed), s.MicroBatches(p.Consumed, r.World)}, []int{p.Size, p.Micro})
+			testutil.Equal(t, []int{s.Size(p.Consumed), s.MicroBatches(p.Consumed, r.World)}, []int{p.Size, p.Micro})
 		}
 	}
 }
 
 func TestRampsOfNoLengthAreConstant(t *testing.T) {
 	for _, s := range []batching.Schedule{{Final: 8}, {Start: 2, Increment: 2, Final: 8}, {Start: 8, Final: 8, Samples: 100}} {
-		testkit.Must(t, s.Check(4))
-		testkit.Equal(t, []int{s.Size(0), s.Size(50), s.MicroBatches(0, 4)}, []int{8, 8, 1})
+		testutil.Must(t, s.Check(4))
+		testutil.Equal(t, []int{s.Size(0), s.Size(50), s.MicroBatches(0, 4)}, []int{8, 8, 1})
 	}
 }
 
 func TestAHugeRampIsExact(t *testing.T) {
 	s := batching.Schedule{Start: 1, Increment: 1, Final: 8, Samples: math.MaxInt64} // a multiple of 7
-	testkit.Equal(t, []int{s.Size(s.Samples/7*5 - 1), s.Size(s.Samples / 7 * 5)}, []int{5, 6})
+	testutil.Equal(t, []int{s.Size(s.Samples/7*5 - 1), s.Size(s.Samples / 7 * 5)}, []int{5, 6})
 }
 
 func TestEveryStageIsCheckedUpFront(t *testing.T) {
@@ -52,7 +52,7 @@ func TestEveryStageIsCheckedUpFront(t *testing.T) {
 		"steps of 0 do not lead":             {Start: 2, Final: 8, Samples: 10},
 		"from a batch of 10 up to 8":         {Start: 10, Increment: 2, Final: 8, Samples: 10},
 	} {
-		testkit.WantError(t, s.Check(2), want)
+		testutil.WantError(t, s.Check(2), want)
 	}
 }
 
@@ -62,15 +62,15 @@ func TestPlansMatchTheGoldenFile(t *testing.T) {
 		Want    batching.Plan
 		Refused bool
 	}
-	for _, l := range testkit.JSONLines[line](t, "batching/plan.jsonl") {
+	for _, l := range testutil.JSONLines[line](t, "batching/plan.jsonl") {
 		f := l.Flags
 		got, err := batching.Job{
 			MicroBatch: f["micro-batch"], Replicas: f["replicas"], Accumulation: f["accumulation"], Stages: f["stages"],
 			DatasetSize: f["dataset-size"], BatchesPerLog: f["batches-per-log"], Instances: f["instances"], Samples: f["samples"],
 		}.Plan()
-		testkit.Equal(t, err != nil, l.Refused)
+		testutil.Equal(t, err != nil, l.Refused)
 		got.Adjustments = nil
-		testkit.Equal(t, got, l.Want)
+		testutil.Equal(t, got, l.Want)
 	}
 }
 
@@ -86,15 +86,15 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 		job := batching.Job{MicroBatch: 8, Replicas: 1, Accumulation: 4, Stages: 1, DatasetSize: 1000, BatchesPerLog: 1, Instances: 1, Samples: 500}
 		change(&job)
 		_, err := job.Plan()
-		testkit.WantError(t, err, want)
+		testutil.WantError(t, err, want)
 	}
 }
 
 func TestBERTPresets(t *testing.T) {
 	for seqLen, want := range map[int]int64{128: 460849152, 384: 34239360, 512: 34239360, 256: 0} {
 		got, err := batching.BERTSamples(seqLen)
-		testkit.Equal(t, got, want)
-		testkit.Equal(t, err != nil, want == 0)
+		testutil.Equal(t, got, want)
+		testutil.Equal(t, err != nil, want == 0)
 	}
 }
 

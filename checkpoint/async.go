@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-
-	"github.com/cairn/cairn/internal/event"
 )
 
 var errNoFence = errors.New("Fence was not called, so the tensors may have changed while they were copied")
@@ -138,7 +136,7 @@ func (s *Store) settle(ctx context.Context) error {
 	if p == nil {
 		return nil
 	}
-	if !event.Happened(p.fenced) {
+	if !isClosed(p.fenced) {
 		p.cancel(errNoFence)
 	}
 	if err := await(ctx, p.done); err != nil {
@@ -153,7 +151,7 @@ func (s *Store) settle(ctx context.Context) error {
 
 // await prefers a closed channel to an ended context.
 func await(ctx context.Context, c <-chan struct{}) error {
-	if event.Happened(c) {
+	if isClosed(c) {
 		return nil
 	}
 	select {
@@ -161,5 +159,15 @@ func await(ctx context.Context, c <-chan struct{}) error {
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
+	}
+}
+
+// isClosed does not wait.
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
 	}
 }

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/simdisk"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/simdisk"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -29,23 +29,23 @@ func TestAnAsyncSaveHoldsTheStateOfItsCall(t *testing.T) {
 			f.disk.Intercept(slow)
 			start, m := time.Now(), modelAt(1)
 			pending, err := f.SaveAsync(t.Context(), 1, m.state(), opts...)
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			m.Buffer, m.Counts["late"] = "changed", 2
 			m.pcg.Uint64()
 			if opts != nil {
-				testkit.Must(t, pending.Fence(t.Context()))
+				testutil.Must(t, pending.Fence(t.Context()))
 			}
 			copy(m.W, []int64{2, 2})
-			testkit.Equal(t, time.Since(start), 0)
+			testutil.Equal(t, time.Since(start), 0)
 			_, err = open(t, f.disk, 0).load()
-			testkit.WantIs(t, err, checkpoint.ErrNotFound)
+			testutil.WantIs(t, err, checkpoint.ErrNotFound)
 
 			// There is room for one copy, so the next save waits for this one.
 			second, err := f.SaveAsync(t.Context(), 2, modelAt(2).state())
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			open(t, f.disk, 0).wantLoad(1)
-			testkit.Must(t, pending.Wait(t.Context()))
-			testkit.Must(t, f.Close())
+			testutil.Must(t, pending.Wait(t.Context()))
+			testutil.Must(t, f.Close())
 			<-second.Done()
 			open(t, f.disk, 0).wantLoad(2)
 		})
@@ -58,12 +58,12 @@ func TestAHeldWriterDoesNotSeeTheNextUpdate(t *testing.T) {
 		state := checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(w)}}
 		f.disk.Intercept(slow)
 		pending, err := f.SaveAsync(t.Context(), 1, state)
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		copy(w, []float32{2, 2})
-		testkit.Must(t, pending.Wait(t.Context()))
+		testutil.Must(t, pending.Wait(t.Context()))
 		_, err = f.Load(t.Context(), state)
-		testkit.Must(t, err)
-		testkit.Equal(t, w, []float32{1, 1})
+		testutil.Must(t, err)
+		testutil.Equal(t, w, []float32{1, 1})
 	})
 }
 
@@ -71,9 +71,9 @@ func TestAnOverlappedSaveIsNotCommittedWithoutItsFence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := open(t, saved(t, 10), 0)
 		_, err := f.SaveAsync(t.Context(), 20, modelAt(20).state(), checkpoint.Overlapped())
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		time.Sleep(time.Hour)
-		testkit.WantError(t, f.Close(), "step 20", "Fence was not called")
+		testutil.WantError(t, f.Close(), "step 20", "Fence was not called")
 		f.wantFolders("10.a1")
 	})
 }
@@ -84,12 +84,12 @@ func TestALateFailureIsNeverLost(t *testing.T) {
 		f.mustSave(10)
 		f.disk.SetFree(0)
 		pending, err := f.SaveAsync(t.Context(), 20, modelAt(20).state())
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		if asked {
-			testkit.WantIs(t, pending.Wait(t.Context()), storage.ErrFull)
-			testkit.Must(t, f.Close())
+			testutil.WantIs(t, pending.Wait(t.Context()), storage.ErrFull)
+			testutil.Must(t, f.Close())
 		} else {
-			testkit.WantIs(t, f.Close(), syscall.ENOSPC)
+			testutil.WantIs(t, f.Close(), syscall.ENOSPC)
 		}
 		open(t, f.disk, 1).wantLoad(10)
 	}
@@ -97,21 +97,21 @@ func TestALateFailureIsNeverLost(t *testing.T) {
 
 func TestAsyncSavesReuseTheirMemory(t *testing.T) {
 	dir, err := storage.Dir(t.TempDir())
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	s, err := checkpoint.Open(t.Context(), dir, checkpoint.Options{})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	w := make([]byte, 20<<20)
 	state := checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(w)}}
-	testkit.Must(t, s.Prepare(t.Context(), state))
+	testutil.Must(t, s.Prepare(t.Context(), state))
 
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	for step := range int64(3) {
 		w[len(w)-1]++
 		_, err := s.SaveAsync(t.Context(), step, state)
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 	}
-	testkit.Must(t, s.Close())
+	testutil.Must(t, s.Close())
 	runtime.ReadMemStats(&after)
 	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 2<<20 {
 		t.Errorf("three saves of 20 MiB allocated %d bytes", allocated)

@@ -8,8 +8,8 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/foreign"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/ranks"
 )
 
@@ -41,7 +41,7 @@ func tensorsAtHand(state State) State {
 		m := marksOf(item)
 		if f, ok := m.Item.(tensorFuncs); ok {
 			var ts Tensors
-			if foreign.Call(func() (err error) { ts, err = f.save(); return cmp.Or(err, ts.check()) }) == nil {
+			if guard.Call(func() (err error) { ts, err = f.save(); return cmp.Or(err, ts.check()) }) == nil {
 				m.Item = ts
 			}
 		}

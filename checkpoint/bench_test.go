@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -20,10 +20,10 @@ func BenchmarkSaveModes(b *testing.B) {
 	data := make([]byte, 256<<20)
 	state := checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(data)}}
 	dir, err := storage.Dir(b.TempDir())
-	testkit.Must(b, err)
+	testutil.Must(b, err)
 	store, err := checkpoint.Open(b.Context(), dir, checkpoint.Options{Keep: 1})
-	testkit.Must(b, err)
-	testkit.Must(b, store.Prepare(b.Context(), state))
+	testutil.Must(b, err)
+	testutil.Must(b, store.Prepare(b.Context(), state))
 
 	var blocked [3]time.Duration
 	var step int64
@@ -33,13 +33,13 @@ func BenchmarkSaveModes(b *testing.B) {
 			data[0]++
 			start := time.Now()
 			if mode == 0 {
-				testkit.Must(b, store.Save(b.Context(), step, state))
+				testutil.Must(b, store.Save(b.Context(), step, state))
 				blocked[mode] += time.Since(start)
 				continue
 			}
 			pending, err := store.SaveAsync(b.Context(), step, state, opts...)
 			blocked[mode] += time.Since(start)
-			testkit.Must(b, errors.Join(err, pending.Wait(b.Context())))
+			testutil.Must(b, errors.Join(err, pending.Wait(b.Context())))
 		}
 	}
 	b.ReportMetric(blocked[1].Seconds()/blocked[0].Seconds(), "async/sync")
@@ -67,17 +67,17 @@ func BenchmarkMemory(b *testing.B) {
 		b.Run(fmt.Sprint("compress=", compress), func(b *testing.B) {
 			for b.Loop() {
 				dir, err := storage.Dir(b.TempDir())
-				testkit.Must(b, err)
+				testutil.Must(b, err)
 				store, err := checkpoint.Open(b.Context(), dir, checkpoint.Options{Compress: compress})
-				testkit.Must(b, err)
+				testutil.Must(b, err)
 				debug.FreeOSMemory()
 				before := mapped()
-				testkit.Must(b, store.Save(b.Context(), 1, state))
+				testutil.Must(b, store.Save(b.Context(), 1, state))
 				b.ReportMetric(mapped()-before, "MiB/save")
 				debug.FreeOSMemory()
 				before = mapped()
 				_, err = store.Load(b.Context(), state)
-				testkit.Must(b, err)
+				testutil.Must(b, err)
 				b.ReportMetric(mapped()-before, "MiB/load")
 			}
 		})

@@ -9,10 +9,10 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/sealed"
-	"github.com/cairn/cairn/internal/simdisk"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/checkedjson"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/simdisk"
 )
 
 func TestDamageFallsBackLoudly(t *testing.T) {
@@ -33,47 +33,47 @@ func TestDamageFallsBackLoudly(t *testing.T) {
 		}
 		for _, change := range changes {
 			f := open(t, intact.Clone(), 0)
-			testkit.Edit(t, f.disk, name, change)
+			testutil.Edit(t, f.disk, name, change)
 			info := f.wantLoad(10)
-			testkit.WantError(t, errors.Join(info.Skipped...), name, "damaged")
-			testkit.WantText(t, f.log.String(), name)
+			testutil.WantError(t, errors.Join(info.Skipped...), name, "damaged")
+			testutil.WantText(t, f.log.String(), name)
 		}
 	}
-	testkit.Equal(t, files, 6)
+	testutil.Equal(t, files, 6)
 }
 
 func TestAMissingFileIsDamage(t *testing.T) {
 	f := open(t, saved(t, 10, 20), 0)
-	testkit.Must(t, f.disk.Remove(file(20, "rng.r0.bin")))
-	testkit.WantError(t, errors.Join(f.wantLoad(10).Skipped...), "rng.r0.bin", "missing")
+	testutil.Must(t, f.disk.Remove(file(20, "rng.r0.bin")))
+	testutil.WantError(t, errors.Join(f.wantLoad(10).Skipped...), "rng.r0.bin", "missing")
 }
 
 func TestCallbacksNeverSeeADamagedCheckpoint(t *testing.T) {
 	f := open(t, saved(t, 10), 0)
-	testkit.Edit(t, f.disk, file(10, weights), testkit.FlipBit)
+	testutil.Edit(t, f.disk, file(10, weights), testutil.FlipBit)
 	m := modelAt(-1)
 	_, err := f.Load(t.Context(), m.state())
-	testkit.WantIs(t, err, checkpoint.ErrDamaged)
-	testkit.Equal(t, m.Buffer, modelAt(-1).Buffer)
-	testkit.Equal(t, m.Counts, modelAt(-1).Counts)
+	testutil.WantIs(t, err, checkpoint.ErrDamaged)
+	testutil.Equal(t, m.Buffer, modelAt(-1).Buffer)
+	testutil.Equal(t, m.Counts, modelAt(-1).Counts)
 }
 
 func TestLosingEveryCheckpointIsNeverAFreshStart(t *testing.T) {
 	for name, lose := range map[string]func(*simdisk.Disk){
 		"damaged": func(d *simdisk.Disk) {
-			testkit.Edit(t, d, file(10, weights), testkit.FlipBit)
-			testkit.Edit(t, d, file(20, catalog.ManifestName), testkit.FlipBit)
+			testutil.Edit(t, d, file(10, weights), testutil.FlipBit)
+			testutil.Edit(t, d, file(20, catalog.ManifestName), testutil.FlipBit)
 		},
-		"deleted": func(d *simdisk.Disk) { testkit.Must(t, d.RemoveAll(root+"/checkpoints")) },
+		"deleted": func(d *simdisk.Disk) { testutil.Must(t, d.RemoveAll(root+"/checkpoints")) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := open(t, saved(t, 10, 20), 0)
 			lose(f.disk)
 			before := f.disk.Files()
 			_, err := f.load()
-			testkit.WantIs(t, err, checkpoint.ErrDamaged)
-			testkit.Equal(t, errors.Is(err, checkpoint.ErrNotFound), false)
-			testkit.Equal(t, f.disk.Files(), before)
+			testutil.WantIs(t, err, checkpoint.ErrDamaged)
+			testutil.Equal(t, errors.Is(err, checkpoint.ErrNotFound), false)
+			testutil.Equal(t, f.disk.Files(), before)
 		})
 	}
 }
@@ -88,8 +88,8 @@ func TestAFailedReadIsNoReasonToFallBack(t *testing.T) {
 			return nil
 		})
 		_, err := f.load()
-		testkit.WantIs(t, err, syscall.EIO)
-		testkit.WantIs(t, f.Prune(t.Context()), syscall.EIO)
+		testutil.WantIs(t, err, syscall.EIO)
+		testutil.WantIs(t, f.Prune(t.Context()), syscall.EIO)
 		f.disk.Intercept(nil)
 		f.wantFolders("10.a1", "20.a1")
 		f.wantLoad(20)
@@ -99,11 +99,11 @@ func TestAFailedReadIsNoReasonToFallBack(t *testing.T) {
 func TestAFutureFormatIsAnError(t *testing.T) {
 	for _, name := range []string{file(20, catalog.ManifestName), root + "/" + catalog.AttemptPath(1)} {
 		f := open(t, saved(t, 10, 20), 0)
-		testkit.Edit(t, f.disk, name, func(b []byte) []byte {
+		testutil.Edit(t, f.disk, name, func(b []byte) []byte {
 			return bytes.Replace(b, []byte(`"format": 2`), []byte(`"format": 4`), 1)
 		})
 		_, err := f.load()
-		testkit.WantError(t, err, name, "format version 4", "upgrade")
+		testutil.WantError(t, err, name, "format version 4", "upgrade")
 	}
 }
 
@@ -122,16 +122,16 @@ func TestAnUnsoundManifestIsRefused(t *testing.T) {
 		"renamed or copied":   func(m *catalog.Manifest) { m.Step++ },
 	} {
 		f := open(t, saved(t, 10, 20), 0)
-		testkit.Edit(t, f.disk, file(20, catalog.ManifestName), func(data []byte) []byte {
-			m, err := sealed.Unmarshal[catalog.Manifest](data)
-			testkit.Must(t, err)
+		testutil.Edit(t, f.disk, file(20, catalog.ManifestName), func(data []byte) []byte {
+			m, err := checkedjson.Unmarshal[catalog.Manifest](data)
+			testutil.Must(t, err)
 			change(&m)
-			data, err = sealed.Marshal(m)
-			testkit.Must(t, err)
+			data, err = checkedjson.Marshal(m)
+			testutil.Must(t, err)
 			return data
 		})
 		_, err := f.load()
-		testkit.WantError(t, err, want)
+		testutil.WantError(t, err, want)
 	}
 }
 
@@ -148,6 +148,6 @@ func TestPruningUnderAReaderIsNotDamage(t *testing.T) {
 			return nil
 		})
 		reader.wantLoad(20)
-		testkit.Equal(t, reader.log.String(), "")
+		testutil.Equal(t, reader.log.String(), "")
 	}
 }

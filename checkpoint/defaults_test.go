@@ -12,9 +12,9 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/simdisk"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/simdisk"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -23,23 +23,23 @@ func TestAStoreAloneRefusesANewNaN(t *testing.T) {
 	w, mask := []float32{1, 2}, []float32{0, nan}
 	state := checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(w), "mask": checkpoint.TensorOf(mask)}}
 	f := open(t, simdisk.New(), 1)
-	testkit.Must(t, f.Save(t.Context(), 1, state))
+	testutil.Must(t, f.Save(t.Context(), 1, state))
 	mask[1] = 0
-	testkit.Must(t, f.Save(t.Context(), 2, state))
+	testutil.Must(t, f.Save(t.Context(), 2, state))
 
 	// The next program loads nothing, and so has only the store to go by.
 	f = open(t, f.disk, 1)
 	w[1], mask[1] = nan, nan
 	for step := int64(3); step < 6; step++ {
 		err := f.Save(t.Context(), step, state)
-		testkit.WantIs(t, err, checkpoint.ErrNaN)
-		testkit.WantError(t, err, `"model/w" had none before`, "step 2", "AllowNaN")
+		testutil.WantIs(t, err, checkpoint.ErrNaN)
+		testutil.WantError(t, err, `"model/w" had none before`, "step 2", "AllowNaN")
 	}
 	f.wantFolders("2.a1")
 
 	w[1] = float32(math.Inf(1))
 	state["new"] = checkpoint.Tensors{"unseen": checkpoint.TensorOf([]float32{nan})}
-	testkit.Must(t, f.Save(t.Context(), 6, state))
+	testutil.Must(t, f.Save(t.Context(), 6, state))
 }
 
 func TestANaNInOneShardIsRefusedOnAllRanks(t *testing.T) {
@@ -47,11 +47,11 @@ func TestANaNInOneShardIsRefusedOnAllRanks(t *testing.T) {
 	for _, err := range onRanks(t.Context(), onDisk(f.disk), checkpoint.Options{World: 2}, func(s *checkpoint.Store, rank int) error {
 		bits := []uint16{0x3f80}
 		state := checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorAs(checkpoint.BF16, bits).ShardOf([]int{2}, []int{rank})}}
-		testkit.Must(t, s.Save(t.Context(), 1, state))
+		testutil.Must(t, s.Save(t.Context(), 1, state))
 		bits[0] |= uint16(rank) * 0x7fc0
 		return s.Save(t.Context(), 2, state)
 	}) {
-		testkit.WantIs(t, err, checkpoint.ErrNaN)
+		testutil.WantIs(t, err, checkpoint.ErrNaN)
 	}
 	f.wantFolders("1.a1")
 }
@@ -62,15 +62,15 @@ func TestATensorFollowsItsVariable(t *testing.T) {
 	f := open(t, simdisk.New(), 0)
 	w = []int32{3, 4}
 	pending, err := f.SaveAsync(t.Context(), 1, state, checkpoint.Overlapped())
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	w = []int32{5, 6}
-	testkit.Must(t, pending.Wait(t.Context()))
+	testutil.Must(t, pending.Wait(t.Context()))
 	_, err = f.Load(t.Context(), state)
-	testkit.Must(t, err)
-	testkit.Equal(t, w, []int32{3, 4})
+	testutil.Must(t, err)
+	testutil.Equal(t, w, []int32{3, 4})
 
 	w = append(w, 7)
-	testkit.WantError(t, f.Save(t.Context(), 2, state), "takes 8 bytes, but its slice has 12")
+	testutil.WantError(t, f.Save(t.Context(), 2, state), "takes 8 bytes, but its slice has 12")
 }
 
 func TestAFullStoreFirstGivesUpWhatIsDueToBePruned(t *testing.T) {
@@ -84,22 +84,22 @@ func TestAFullStoreFirstGivesUpWhatIsDueToBePruned(t *testing.T) {
 		f := open(t, simdisk.New(), keep)
 		limitRoom(f.disk, int(room*size))
 		for step := range int64(keep) {
-			testkit.Must(t, save(f, step+1))
+			testutil.Must(t, save(f, step+1))
 		}
 		return f
 	}
 	f := filled(3, 3.6)
-	testkit.Must(t, errors.Join(save(f, 4), save(f, 5), save(f, 6)))
+	testutil.Must(t, errors.Join(save(f, 4), save(f, 5), save(f, 6)))
 	f.wantFolders("4.a1", "5.a1", "6.a1")
-	testkit.Equal(t, strings.Count(f.log.String(), "the store is full"), 1)
+	testutil.Equal(t, strings.Count(f.log.String(), "the store is full"), 1)
 
 	f = filled(1, 1.6)
-	testkit.WantIs(t, save(f, 2), storage.ErrFull)
+	testutil.WantIs(t, save(f, 2), storage.ErrFull)
 	f.wantFolders("1.a1")
 
 	f = filled(2, 2.6)
-	testkit.Edit(t, f.disk, file(2, weights), testkit.FlipBit)
-	testkit.WantIs(t, save(f, 3), storage.ErrFull)
+	testutil.Edit(t, f.disk, file(2, weights), testutil.FlipBit)
+	testutil.WantIs(t, save(f, 3), storage.ErrFull)
 	f.wantFolders("1.a1", "2.a1")
 }
 
@@ -107,11 +107,11 @@ func TestARehearsalFailsAsASaveWouldAndLeavesNothing(t *testing.T) {
 	f := open(t, simdisk.New(), 0)
 	large := checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(make([]byte, 100_000))}}
 	limitRoom(f.disk, 50_000)
-	testkit.WantIs(t, f.Save(t.Context(), 1, large, checkpoint.Rehearsal()), storage.ErrFull)
-	testkit.Must(t, f.Save(t.Context(), 1, modelAt(1).state(), checkpoint.Rehearsal()))
+	testutil.WantIs(t, f.Save(t.Context(), 1, large, checkpoint.Rehearsal()), storage.ErrFull)
+	testutil.Must(t, f.Save(t.Context(), 1, modelAt(1).state(), checkpoint.Rehearsal()))
 	f.wantFolders()
 	_, err := open(t, f.disk, 0).load()
-	testkit.WantIs(t, err, checkpoint.ErrNotFound)
+	testutil.WantIs(t, err, checkpoint.ErrNotFound)
 	f.mustSave(1)
 }
 
@@ -134,9 +134,9 @@ func TestADivergenceThatFormatOneStoredIsNotResumed(t *testing.T) {
 	marked := checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(w).AllowNaN()}}
 	f := open(t, simdisk.New(), 0)
 	for step := range int64(3) {
-		testkit.Must(t, f.Save(t.Context(), step+1, marked))
+		testutil.Must(t, f.Save(t.Context(), step+1, marked))
 		w[0] = float32(math.NaN())
-		testkit.Edit(t, f.disk, file(step+1, catalog.ManifestName), func(b []byte) []byte {
+		testutil.Edit(t, f.disk, file(step+1, catalog.ManifestName), func(b []byte) []byte {
 			body, _, _ := bytes.Cut(bytes.Replace(b, []byte(`"format": 2`), []byte(`"format": 1`), 1), []byte(`  "checksum"`))
 			return fmt.Appendf(body, "  \"checksum\": \"%016x\"\n}\n", xxh3.Hash(body))
 		})
@@ -144,13 +144,13 @@ func TestADivergenceThatFormatOneStoredIsNotResumed(t *testing.T) {
 	plain := checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(w)}}
 	f = open(t, f.disk, 0)
 	_, err := f.Load(t.Context(), plain)
-	testkit.WantIs(t, err, checkpoint.ErrNaN)
-	testkit.WantError(t, err, `"model/w" holds NaN in step 3`, "--step 1")
+	testutil.WantIs(t, err, checkpoint.ErrNaN)
+	testutil.WantError(t, err, `"model/w" holds NaN in step 3`, "--step 1")
 	_, err = f.Load(t.Context(), marked)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 
-	testkit.Must(t, f.Rollback(t.Context(), 1))
+	testutil.Must(t, f.Rollback(t.Context(), 1))
 	_, err = f.Load(t.Context(), plain)
-	testkit.Must(t, err)
-	testkit.Equal(t, w, []float32{1})
+	testutil.Must(t, err)
+	testutil.Equal(t, w, []float32{1})
 }

@@ -7,13 +7,13 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/simdisk"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/simdisk"
 	"github.com/cairn/cairn/storage"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m, nil) }
+func TestMain(m *testing.M) { testutil.Main(m, nil) }
 
 const root = "/ckpt"
 
@@ -55,18 +55,18 @@ type fixture struct {
 	*checkpoint.Store
 	t    *testing.T
 	disk *simdisk.Disk
-	log  *testkit.Buffer
+	log  *testutil.Buffer
 }
 
 func open(t *testing.T, disk *simdisk.Disk, keep int) fixture {
 	t.Helper()
 	f, err := tryOpen(t, disk, keep)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	return f
 }
 
 func tryOpen(t *testing.T, disk *simdisk.Disk, keep int) (fixture, error) {
-	log := new(testkit.Buffer)
+	log := new(testutil.Buffer)
 	store, err := checkpoint.Open(t.Context(), storage.FromAfero(disk, root), checkpoint.Options{Keep: keep, Logger: log.Warnings()})
 	return fixture{store, t, disk, log}, err
 }
@@ -84,7 +84,7 @@ func (f fixture) save(step int64) error { return f.Save(f.t.Context(), step, mod
 func (f fixture) mustSave(steps ...int64) {
 	f.t.Helper()
 	for _, step := range steps {
-		testkit.Must(f.t, f.save(step))
+		testutil.Must(f.t, f.save(step))
 	}
 }
 
@@ -94,7 +94,7 @@ func (f fixture) load() (checkpoint.Info, error) {
 	m := modelAt(-1)
 	info, err := f.Load(f.t.Context(), m.state())
 	if err == nil {
-		testkit.Equal(f.t, m.String(), modelAt(info.Step).String())
+		testutil.Equal(f.t, m.String(), modelAt(info.Step).String())
 	}
 	return info, err
 }
@@ -102,21 +102,21 @@ func (f fixture) load() (checkpoint.Info, error) {
 func (f fixture) wantLoad(step int64) checkpoint.Info {
 	f.t.Helper()
 	info, err := f.load()
-	testkit.Must(f.t, err)
-	testkit.Equal(f.t, info.Step, step)
+	testutil.Must(f.t, err)
+	testutil.Equal(f.t, info.Step, step)
 	return info
 }
 
 func (f fixture) wantFolders(want ...string) {
 	f.t.Helper()
 	entries, err := storage.FromAfero(f.disk, root).List(f.t.Context(), catalog.CheckpointsDir)
-	testkit.Must(f.t, err)
+	testutil.Must(f.t, err)
 	var got []string
 	for _, e := range entries {
 		id, _ := catalog.ParseID(e.Name)
 		got = append(got, fmt.Sprintf("%d.a%d", id.Step, id.Attempt))
 	}
-	testkit.Equal(f.t, got, want)
+	testutil.Equal(f.t, got, want)
 }
 
 // file is the path of a file that attempt 1 saved.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/cairn/cairn/internal/catalog"
+	"github.com/cairn/cairn/internal/format/catalog"
 )
 
 // A history is what a rank knows of its earlier saves, so that it can have the

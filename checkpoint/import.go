@@ -10,8 +10,8 @@ import (
 	"path"
 	"slices"
 
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/safetensors"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/safetensors"
 	"github.com/cairn/cairn/storage"
 )
 

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -17,8 +17,8 @@ func tiedModel(t *testing.T, index string) storage.Backend {
 		"embed": {"dtype": "I8", "shape": [2], "data_offsets": [0, 2]}, "norm": {"dtype": "I8", "shape": [2], "data_offsets": [2, 4]}}`
 	model := append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header+"\x01\x02\x03\x04"...)
 	disk := afero.NewMemMapFs()
-	testkit.Must(t, afero.WriteFile(disk, "/m/a", model, 0o666))
-	testkit.Must(t, afero.WriteFile(disk, "/m/index.json", []byte(index), 0o666))
+	testutil.Must(t, afero.WriteFile(disk, "/m/a", model, 0o666))
+	testutil.Must(t, afero.WriteFile(disk, "/m/index.json", []byte(index), 0o666))
 	return storage.FromAfero(disk, "/m")
 }
 
@@ -27,20 +27,20 @@ func TestImportResolvesTiedWeights(t *testing.T) {
 	for _, name := range []string{"a", "index.json"} {
 		got := make([]int8, 6)
 		into := checkpoint.Tensors{"embed": checkpoint.TensorOf(got[:2]), "head": checkpoint.TensorOf(got[2:4]), "norm": checkpoint.TensorOf(got[4:])}
-		testkit.Must(t, checkpoint.Import(t.Context(), store, name, into))
-		testkit.Equal(t, got, []int8{1, 2, 1, 2, 3, 4})
+		testutil.Must(t, checkpoint.Import(t.Context(), store, name, into))
+		testutil.Equal(t, got, []int8{1, 2, 1, 2, 3, 4})
 
-		testkit.Must(t, checkpoint.Import(t.Context(), store, name, checkpoint.Tensors{"head": checkpoint.TensorOf(got[4:])}))
-		testkit.Equal(t, got[4:], []int8{1, 2})
-		testkit.WantError(t, checkpoint.Import(t.Context(), store, name, checkpoint.Tensors{"head": checkpoint.TensorOf(got[:1])}), "head", "[2]")
-		testkit.WantError(t, checkpoint.Import(t.Context(), store, name, checkpoint.Tensors{"note": checkpoint.TensorOf(got[:2])}), `lacks: ["note"]`)
+		testutil.Must(t, checkpoint.Import(t.Context(), store, name, checkpoint.Tensors{"head": checkpoint.TensorOf(got[4:])}))
+		testutil.Equal(t, got[4:], []int8{1, 2})
+		testutil.WantError(t, checkpoint.Import(t.Context(), store, name, checkpoint.Tensors{"head": checkpoint.TensorOf(got[:1])}), "head", "[2]")
+		testutil.WantError(t, checkpoint.Import(t.Context(), store, name, checkpoint.Tensors{"note": checkpoint.TensorOf(got[:2])}), `lacks: ["note"]`)
 	}
 }
 
 func TestImportTakesAnyTotalSize(t *testing.T) {
 	for _, size := range []string{"55562855904.0", "5.5e10", `"55562855904"`, "null"} {
 		store, got := tiedModel(t, `{"metadata": {"total_size": `+size+`}, "weight_map": {"norm": "a"}}`), make([]int8, 2)
-		testkit.Must(t, checkpoint.Import(t.Context(), store, "index.json", checkpoint.Tensors{"norm": checkpoint.TensorOf(got)}))
-		testkit.Equal(t, got, []int8{3, 4})
+		testutil.Must(t, checkpoint.Import(t.Context(), store, "index.json", checkpoint.Tensors{"norm": checkpoint.TensorOf(got)}))
+		testutil.Equal(t, got, []int8{3, 4})
 	}
 }

@@ -14,16 +14,16 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/safetensors"
-	"github.com/cairn/cairn/internal/simdisk"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/format/safetensors"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/simdisk"
 	"github.com/cairn/cairn/storage"
 )
 
 // transfer saves one item and loads the checkpoint into another.
 func transfer(t *testing.T, from, to checkpoint.Item) (*simdisk.Disk, error) {
 	f := open(t, simdisk.New(), 0)
-	testkit.Must(t, f.Save(t.Context(), 1, checkpoint.State{"model": from}))
+	testutil.Must(t, f.Save(t.Context(), 1, checkpoint.State{"model": from}))
 	_, err := f.Load(t.Context(), checkpoint.State{"model": to})
 	return f.disk, err
 }
@@ -51,17 +51,17 @@ func TestEveryTypeIsPlainSafetensors(t *testing.T) {
 		}
 	}
 	disk, err := transfer(t, from, to)
-	testkit.Must(t, err)
-	testkit.Equal(t, got, want)
+	testutil.Must(t, err)
+	testutil.Equal(t, got, want)
 
 	data, err := afero.ReadFile(disk, file(1, weights))
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	stored, err := safetensors.Read(bytes.NewReader(data), int64(len(data)))
-	testkit.Must(t, err)
-	testkit.Equal(t, len(stored), 22)
+	testutil.Must(t, err)
+	testutil.Equal(t, len(stored), 22)
 	for _, s := range stored {
-		testkit.Equal(t, data[s.Start:s.Start+s.Size], want[s.DType])
-		testkit.Equal(t, s.Start%max(1, safetensors.Bits(s.DType)/8), 0)
+		testutil.Equal(t, data[s.Start:s.Start+s.Size], want[s.DType])
+		testutil.Equal(t, s.Start%max(1, safetensors.Bits(s.DType)/8), 0)
 	}
 }
 
@@ -76,17 +76,17 @@ func TestGoTypesAndDefaultShapes(t *testing.T) {
 		"F4 [2]":   checkpoint.TensorAs(checkpoint.F4, []byte{7}),
 	} {
 		_, err := transfer(t, checkpoint.Tensors{"t": tensor}, checkpoint.Tensors{"t": tensor})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		_, err = transfer(t, checkpoint.Tensors{"t": tensor}, checkpoint.Tensors{"t": checkpoint.TensorOf([]uint8{0, 0})})
-		testkit.WantError(t, err, want+" in the checkpoint", "U8 [2] in the program")
+		testutil.WantError(t, err, want+" in the checkpoint", "U8 [2] in the program")
 	}
 }
 
 func TestLargeTensorsAreNotCopied(t *testing.T) {
 	dir, err := storage.Dir(t.TempDir())
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	store, err := checkpoint.Open(t.Context(), dir, checkpoint.Options{})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	const n = 12<<20 + 3 // several blocks, ending inside one
 	w := make([]uint32, n)
 	for i := range w {
@@ -97,13 +97,13 @@ func TestLargeTensorsAreNotCopied(t *testing.T) {
 
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	testkit.Must(t, store.Save(t.Context(), 1, state))
+	testutil.Must(t, store.Save(t.Context(), 1, state))
 	clear(w)
 	_, err = store.Load(t.Context(), state)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	runtime.ReadMemStats(&after)
 
-	testkit.Equal(t, slices.Equal(w, want), true)
+	testutil.Equal(t, slices.Equal(w, want), true)
 	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 10<<20 {
 		t.Errorf("saving and loading 48 MiB allocated %d bytes", allocated)
 	}
@@ -117,8 +117,8 @@ func TestFuncsStreamAcrossBlocks(t *testing.T) {
 			func(w io.Writer) error { _, err := io.WriteString(w, want); return err },
 			func(r io.Reader) error { _, err := io.Copy(&got, r); return err })
 		_, err := transfer(t, item, item)
-		testkit.Must(t, err)
-		testkit.Equal(t, got.String() == want, true)
+		testutil.Must(t, err)
+		testutil.Equal(t, got.String() == want, true)
 	}
 }
 
@@ -130,8 +130,8 @@ func TestJSONReplacesTheWholeValue(t *testing.T) {
 	got := best{1, map[string]int{"kept": 0, "lost": 2}}
 	want := best{math.Inf(1), map[string]int{"kept": 1}}
 	_, err := transfer(t, checkpoint.JSON(&want), checkpoint.JSON(&got))
-	testkit.Must(t, err)
-	testkit.Equal(t, got, want)
+	testutil.Must(t, err)
+	testutil.Equal(t, got, want)
 }
 
 // A tally's UnmarshalBinary appends, as careless ones do.
@@ -147,8 +147,8 @@ func (t *tally) UnmarshalBinary(data []byte) error {
 func TestBinaryDecodesIntoAZeroValue(t *testing.T) {
 	got := tally{[]byte("stale")}
 	_, err := transfer(t, checkpoint.Binary(&tally{[]byte("saved")}), checkpoint.Binary(&got))
-	testkit.Must(t, err)
-	testkit.Equal(t, string(got.marks), "saved")
+	testutil.Must(t, err)
+	testutil.Equal(t, string(got.marks), "saved")
 }
 
 // A writeOnly value rejects its own encoding.
@@ -159,7 +159,7 @@ func (*writeOnly) UnmarshalBinary([]byte) error   { return errors.New("empty") }
 
 func TestAValueThatCouldNotBeLoadedIsNotSaved(t *testing.T) {
 	f := open(t, simdisk.New(), 0)
-	testkit.WantError(t, f.Save(t.Context(), 1, checkpoint.State{"a": checkpoint.Binary(new(writeOnly))}), "could not be loaded again: empty")
+	testutil.WantError(t, f.Save(t.Context(), 1, checkpoint.State{"a": checkpoint.Binary(new(writeOnly))}), "could not be loaded again: empty")
 	f.wantFolders()
 }
 
@@ -183,8 +183,8 @@ func TestStatesThatCannotBeSaved(t *testing.T) {
 		"a/w and b/m share memory": tied,
 	} {
 		f := open(t, simdisk.New(), 0)
-		testkit.WantError(t, f.Save(t.Context(), 1, state), want)
-		testkit.Equal(t, len(f.disk.Files()), 0)
+		testutil.WantError(t, f.Save(t.Context(), 1, state), want)
+		testutil.Equal(t, len(f.disk.Files()), 0)
 	}
 }
 
@@ -206,8 +206,8 @@ func TestAMismatchIsAnErrorAndChangesNothing(t *testing.T) {
 		state := m.state()
 		change(m, state)
 		_, err := f.Load(t.Context(), state)
-		testkit.WantError(t, err, "step 20", want)
-		testkit.Equal(t, m.String(), modelAt(-1).String())
+		testutil.WantError(t, err, "step 20", want)
+		testutil.Equal(t, m.String(), modelAt(-1).String())
 	}
 }
 
@@ -218,12 +218,12 @@ func TestAFailingCallbackLeavesNothingBehind(t *testing.T) {
 	nothing := func(io.Reader) error { return nil }
 
 	state["z"] = checkpoint.Funcs(func(io.Writer) error { return broken }, nothing)
-	testkit.WantIs(t, f.Save(t.Context(), 20, state), broken)
+	testutil.WantIs(t, f.Save(t.Context(), 20, state), broken)
 	f.wantFolders("10.a1")
 
 	state["z"] = checkpoint.Funcs(func(io.Writer) error { panic(broken) }, nothing)
 	func() {
-		defer func() { testkit.Equal(t, recover() != nil, true) }()
+		defer func() { testutil.Equal(t, recover() != nil, true) }()
 		_ = f.Save(t.Context(), 20, state)
 	}()
 	f.wantFolders("10.a1")

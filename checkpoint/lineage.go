@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/drill"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/drillplan"
 	"github.com/cairn/cairn/internal/ranks"
 )
 
@@ -84,7 +84,7 @@ func (s *Store) begin(ctx context.Context, failure error) error {
 }
 
 func (s *Store) beginAlone(ctx context.Context) error {
-	if err := drill.CheckWrite(s.backend.String()); err != nil {
+	if err := drillplan.CheckWrite(s.backend.String()); err != nil {
 		return err
 	}
 	survey, err := s.scan(ctx)

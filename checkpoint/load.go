@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cairn/cairn/internal/catalog"
+	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/ranks"
 )
 

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/safetensors"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/safetensors"
 	"github.com/cairn/cairn/storage"
 )
 

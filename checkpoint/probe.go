@@ -9,8 +9,8 @@ import (
 	"io/fs"
 	"path"
 
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/monitor"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 // probeDir holds the files of probes. No checkpoint has that name.
@@ -34,7 +34,7 @@ func (s *Store) probe(ctx context.Context) error {
 			break
 		}
 	}
-	tidying, done := monitor.Outlast(ctx)
+	tidying, done := guard.Outlast(ctx)
 	defer done()
 	_ = s.backend.DeleteAll(tidying, dir)
 	if err != nil {

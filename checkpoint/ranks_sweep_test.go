@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/simdisk"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/simdisk"
 )
 
 // inBubble runs a test in which waiting takes no time. Pooled zstd coders hold
@@ -76,7 +76,7 @@ func TestRanksPowerCutAtEveryOperation(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		var acked atomic.Int64
 		disk, clones := simdisk.New(), 0
-		moments := simdisk.Moments(disk, acked.Load, func() { testkit.Must(t, launchRanks(t, disk, 3, &acked)) })
+		moments := simdisk.Moments(disk, acked.Load, func() { testutil.Must(t, launchRanks(t, disk, 3, &acked)) })
 		for i, m := range moments {
 			if m.Before.Name == "create" && strings.HasSuffix(m.Before.Path, catalog.CompressedSuffix) {
 				clones++
@@ -86,7 +86,7 @@ func TestRanksPowerCutAtEveryOperation(t *testing.T) {
 			}
 		}
 		t.Logf("%d moments", len(moments))
-		testkit.Equal(t, clones, 2)
+		testutil.Equal(t, clones, 2)
 	})
 }
 

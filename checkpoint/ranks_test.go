@@ -18,8 +18,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/simdisk"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/simdisk"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/storage"
 )
@@ -33,7 +33,7 @@ func init() {
 func onRanks(ctx context.Context, b storage.Backend, opts checkpoint.Options, program func(s *checkpoint.Store, rank int) error) []error {
 	errs := make([]error, opts.World)
 	var wg sync.WaitGroup
-	opts.Logger = testkit.Quiet
+	opts.Logger = testutil.Quiet
 	for opts.Rank = range opts.World {
 		opts := opts
 		wg.Go(func() {
@@ -102,7 +102,7 @@ func loadPiece(ctx context.Context, s *checkpoint.Store, rank, world int) (check
 
 func savePieces(t *testing.T, b storage.Backend, n int, steps ...int64) {
 	t.Helper()
-	testkit.Must(t, errors.Join(onRanks(t.Context(), b, world(n), func(s *checkpoint.Store, rank int) (err error) {
+	testutil.Must(t, errors.Join(onRanks(t.Context(), b, world(n), func(s *checkpoint.Store, rank int) (err error) {
 		for _, step := range steps {
 			err = errors.Join(err, s.Save(t.Context(), step, pieceAt(step, rank, n).state))
 		}
@@ -112,7 +112,7 @@ func savePieces(t *testing.T, b storage.Backend, n int, steps ...int64) {
 
 func wantPieces(t *testing.T, b storage.Backend, n int, step int64) {
 	t.Helper()
-	testkit.Must(t, errors.Join(onRanks(t.Context(), b, world(n), func(s *checkpoint.Store, rank int) error {
+	testutil.Must(t, errors.Join(onRanks(t.Context(), b, world(n), func(s *checkpoint.Store, rank int) error {
 		info, err := loadPiece(t.Context(), s, rank, n)
 		if err == nil && info.Step != step {
 			return fmt.Errorf("rank %d loaded step %d, want %d", rank, info.Step, step)
@@ -131,7 +131,7 @@ func TestShardsCanBeCutAnyOtherWay(t *testing.T) {
 			// With replicas, two ranks hold each shard.
 			replicas := rapid.IntRange(1, 2).Draw(t, "replicas")
 			opts := checkpoint.Options{World: n * replicas, Compress: rapid.Bool().Draw(t, "compress")}
-			testkit.Must(t, errors.Join(onRanks(t.Context(), b, opts, func(s *checkpoint.Store, rank int) error {
+			testutil.Must(t, errors.Join(onRanks(t.Context(), b, opts, func(s *checkpoint.Store, rank int) error {
 				want, tensor := slab(shape, along, rank%n, n, 0)
 				if saving {
 					return s.Save(t.Context(), 1, checkpoint.State{"model": checkpoint.Tensors{"w": tensor}})
@@ -153,7 +153,7 @@ func TestFourRanksMakeOneCommit(t *testing.T) {
 		savePieces(t, onDisk(f.disk), 4, 10, 20, 30)
 		f.wantFolders("10.a1", "20.a1", "30.a1")
 		for rank := range 4 {
-			testkit.Equal(t, f.disk.Files()[file(10, fmt.Sprintf("model.r%d-0.safetensors", rank))] > 0, true)
+			testutil.Equal(t, f.disk.Files()[file(10, fmt.Sprintf("model.r%d-0.safetensors", rank))] > 0, true)
 		}
 		for n := 1; n <= 7; n++ {
 			wantPieces(t, onDisk(f.disk), n, 30)
@@ -222,11 +222,11 @@ func TestARankReadsOnlyWhatItNeeds(t *testing.T) {
 	const n = 32 << 20
 	m := &meter{Backend: storage.FromAfero(afero.NewMemMapFs(), root)}
 	s, err := checkpoint.Open(t.Context(), m, checkpoint.Options{})
-	testkit.Must(t, err)
-	testkit.Must(t, s.Save(t.Context(), 1, checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(make([]byte, n))}}))
+	testutil.Must(t, err)
+	testutil.Must(t, s.Save(t.Context(), 1, checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(make([]byte, n))}}))
 	eighth := checkpoint.TensorOf(make([]byte, n/8)).ShardOf([]int{n}, []int{n / 2})
 	_, err = s.Load(t.Context(), checkpoint.State{"model": checkpoint.Tensors{"w": eighth}})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	if got := m.read.Load(); got > n/8+5<<20 {
 		t.Errorf("read %d bytes for a shard of %d", got, n/8)
 	}
@@ -238,7 +238,7 @@ func TestRequestsAreLinearInTheRanks(t *testing.T) {
 			m := &meter{Backend: onDisk(simdisk.New())}
 			start := time.Now()
 			var before atomic.Int64
-			testkit.Must(t, errors.Join(onRanks(t.Context(), m, checkpoint.Options{World: n, Keep: 1}, func(s *checkpoint.Store, rank int) (err error) {
+			testutil.Must(t, errors.Join(onRanks(t.Context(), m, checkpoint.Options{World: n, Keep: 1}, func(s *checkpoint.Store, rank int) (err error) {
 				for step := range int64(2) { // The second is measured: it also prunes.
 					time.Sleep(time.Until(start.Add(time.Duration(step) * time.Hour)))
 					if step == 1 && rank == 0 {
@@ -264,7 +264,7 @@ func TestAFailedUploadFailsOnAllRanksAndStaysInvisible(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			f := open(t, simdisk.New(), 0)
 			errs := onRanks(t.Context(), onDisk(f.disk), checkpoint.Options{World: 2, RankTimeout: time.Minute}, func(s *checkpoint.Store, rank int) error {
-				testkit.Must(t, s.Save(t.Context(), 10, pieceAt(10, rank, 2).state))
+				testutil.Must(t, s.Save(t.Context(), 10, pieceAt(10, rank, 2).state))
 				time.Sleep(time.Second)
 				f.disk.Intercept(func(op simdisk.Op) error {
 					if op.Name == "write" && strings.Contains(op.Path, broken) {
@@ -274,11 +274,11 @@ func TestAFailedUploadFailsOnAllRanksAndStaysInvisible(t *testing.T) {
 				})
 				start := time.Now()
 				err := s.Save(t.Context(), 20, pieceAt(20, rank, 2).state)
-				testkit.Equal(t, time.Since(start) < 70*time.Second, true)
+				testutil.Equal(t, time.Since(start) < 70*time.Second, true)
 				return err
 			})
-			testkit.WantError(t, errs[0], want)
-			testkit.WantIs(t, errs[1], syscall.EIO)
+			testutil.WantError(t, errs[0], want)
+			testutil.WantIs(t, errs[1], syscall.EIO)
 			f.wantFolders("10.a1")
 		})
 	}
@@ -292,14 +292,14 @@ func TestEveryWaitNamesWhoIsMissing(t *testing.T) {
 				savePieces(t, b, 3, 5) // so that the messages of a whole launch lie about
 				errs := onRanks(t.Context(), b, world(3), func(s *checkpoint.Store, rank int) error {
 					if meeting == "save" {
-						testkit.Must(t, s.Save(t.Context(), 10, pieceAt(10, rank, 3).state))
+						testutil.Must(t, s.Save(t.Context(), 10, pieceAt(10, rank, 3).state))
 					}
 					if rank == absent {
 						return nil
 					}
 					return s.Save(t.Context(), 20, pieceAt(20, rank, 3).state)
 				})
-				testkit.WantError(t, errs[2], "timed out after 10m0s", want+" to "+meeting)
+				testutil.WantError(t, errs[2], "timed out after 10m0s", want+" to "+meeting)
 			})
 		}
 	}
@@ -324,13 +324,13 @@ func TestRanksThatDisagreeAreRefused(t *testing.T) {
 		for _, err := range onRanks(t.Context(), onDisk(simdisk.New()), world(2), func(s *checkpoint.Store, rank int) error {
 			return s.Save(t.Context(), 1, state(rank))
 		}) {
-			testkit.WantError(t, err, want)
+			testutil.WantError(t, err, want)
 		}
 	}
 	for _, err := range onRanks(t.Context(), onDisk(simdisk.New()), world(2), func(s *checkpoint.Store, rank int) error {
 		return s.Save(t.Context(), int64(rank), pieceAt(1, rank, 2).state)
 	}) {
-		testkit.WantError(t, err, "the steps 0 and 1")
+		testutil.WantError(t, err, "the steps 0 and 1")
 	}
 }
 
@@ -348,21 +348,21 @@ func TestScopesAndIteratorStates(t *testing.T) {
 		}
 	}
 	got := make([]own, 2)
-	testkit.Must(t, errors.Join(onRanks(t.Context(), b, world(2), func(s *checkpoint.Store, rank int) error {
+	testutil.Must(t, errors.Join(onRanks(t.Context(), b, world(2), func(s *checkpoint.Store, rank int) error {
 		data := iterstate.State{Step: 1, Position: 4, Rank: rank, World: 2, LaneCount: 2, Lanes: []iterstate.Lane{{Index: rank, Samples: 2}}}
 		err := s.Save(t.Context(), 1, state(&own{10 + rank, 20 + rank, data}))
 		_, loadErr := s.Load(t.Context(), state(&got[rank]))
 		return errors.Join(err, loadErr)
 	})...))
 	merged := iterstate.State{Step: 1, Position: 4, World: 1, LaneCount: 2, Lanes: []iterstate.Lane{{Samples: 2}, {Index: 1, Samples: 2}}}
-	testkit.Equal(t, got, []own{{10, 20, merged}, {11, 20, merged}})
+	testutil.Equal(t, got, []own{{10, 20, merged}, {11, 20, merged}})
 
 	for _, n := range []int{1, 3} {
 		for _, err := range onRanks(t.Context(), b, world(n), func(s *checkpoint.Store, _ int) error {
 			_, err := s.Load(t.Context(), state(new(own)))
 			return err
 		}) {
-			testkit.WantError(t, err, `"seed"`, "each of 2 ranks", fmt.Sprint("restored on ", n))
+			testutil.WantError(t, err, `"seed"`, "each of 2 ranks", fmt.Sprint("restored on ", n))
 		}
 	}
 }
@@ -371,7 +371,7 @@ func TestRanksFallBackTogether(t *testing.T) {
 	disk := simdisk.New()
 	savePieces(t, onDisk(disk), 3, 10, 20)
 	failing := disk.Clone()
-	testkit.Edit(t, disk, file(20, "model.r2-0.safetensors"), testkit.FlipBit)
+	testutil.Edit(t, disk, file(20, "model.r2-0.safetensors"), testutil.FlipBit)
 	wantPieces(t, onDisk(disk), 3, 10)
 
 	// A read that fails on one rank is an error on all.
@@ -385,7 +385,7 @@ func TestRanksFallBackTogether(t *testing.T) {
 		_, err := loadPiece(t.Context(), s, rank, 3)
 		return err
 	}) {
-		testkit.WantIs(t, err, syscall.EIO)
+		testutil.WantIs(t, err, syscall.EIO)
 	}
 }
 
@@ -393,7 +393,7 @@ func TestAPassingFaultOrAReaderDisturbsNoSave(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := simdisk.New()
 		var seen sync.Map
-		testkit.Must(t, errors.Join(onRanks(t.Context(), onDisk(disk), world(2), func(s *checkpoint.Store, rank int) error {
+		testutil.Must(t, errors.Join(onRanks(t.Context(), onDisk(disk), world(2), func(s *checkpoint.Store, rank int) error {
 			err := s.Save(t.Context(), 10, pieceAt(10, rank, 2).state)
 			if rank == 0 { // The other rank is waiting in its next save.
 				time.Sleep(time.Second)
@@ -420,10 +420,10 @@ func TestOneRanksVetoHoldsForAll(t *testing.T) {
 	}}
 	f := open(t, simdisk.New(), 0)
 	for _, err := range onRanks(t.Context(), onDisk(f.disk), opts, func(s *checkpoint.Store, rank int) error {
-		testkit.Must(t, s.Save(t.Context(), 10, pieceAt(10, rank, 2).state))
+		testutil.Must(t, s.Save(t.Context(), 10, pieceAt(10, rank, 2).state))
 		return s.Save(t.Context(), 20, pieceAt(20, rank, 2).state)
 	}) {
-		testkit.WantIs(t, err, checkpoint.ErrVetoed)
+		testutil.WantIs(t, err, checkpoint.ErrVetoed)
 	}
 	f.wantFolders("10.a1")
 }

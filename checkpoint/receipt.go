@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cairn/cairn/internal/catalog"
+	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/iterstate"
 )
 

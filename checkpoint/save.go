@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/monitor"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/ranks"
 	"github.com/cairn/cairn/storage"
 )
@@ -158,7 +158,7 @@ func (s *Store) trySave(ctx context.Context, r *request) (again bool, _ error) {
 		a.debris = &id
 	}
 	tidy := sync.OnceFunc(func() {
-		ctx, done := monitor.Outlast(ctx)
+		ctx, done := guard.Outlast(ctx)
 		defer done()
 		if s.backend.Down() == nil {
 			_ = s.clearDebris(ctx) // The next save tries again.

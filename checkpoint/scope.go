@@ -3,7 +3,7 @@ package checkpoint
 import (
 	"context"
 
-	"github.com/cairn/cairn/internal/catalog"
+	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/iterstate"
 )
 

@@ -12,18 +12,18 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/safetensors"
-	"github.com/cairn/cairn/internal/simdisk"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/safetensors"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/simdisk"
 	"github.com/cairn/cairn/storage"
 )
 
 func openWith(t *testing.T, disk *simdisk.Disk, opts checkpoint.Options) fixture {
-	log := new(testkit.Buffer)
+	log := new(testutil.Buffer)
 	opts.Logger = log.Warnings()
 	s, err := checkpoint.Open(t.Context(), onDisk(disk), opts)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	return fixture{s, t, disk, log}
 }
 
@@ -49,39 +49,39 @@ func TestFrozenTensorsAreNotWrittenAgain(t *testing.T) {
 		var costs []int64
 		for step := range int64(8) {
 			before := f.disk.Written()
-			testkit.Must(t, f.Save(t.Context(), step, tuned(step)))
+			testutil.Must(t, f.Save(t.Context(), step, tuned(step)))
 			costs = append(costs, f.disk.Written()-before)
 		}
 		t.Logf("%+v: bytes written %v", opts, costs)
-		testkit.Equal(t, slices.Max(costs[3:]) < costs[0]/10, true)
+		testutil.Equal(t, slices.Max(costs[3:]) < costs[0]/10, true)
 
 		// The folder is complete on its own, and a tensor that thaws is noticed.
 		base, adapter := noise(95_000, 0), make([]float32, 5_000)
 		state := checkpoint.State{"model": checkpoint.Tensors{"base": checkpoint.TensorOf(base), "adapter": checkpoint.TensorOf(adapter)}}
-		testkit.Must(t, f.disk.RemoveAll(file(6, "")))
-		testkit.Must(t, f.disk.RemoveAll(file(5, "")))
+		testutil.Must(t, f.disk.RemoveAll(file(6, "")))
+		testutil.Must(t, f.disk.RemoveAll(file(5, "")))
 		clear(base)
 		_, err := f.Load(t.Context(), state, checkpoint.AtStep(7))
-		testkit.Must(t, err)
-		testkit.Equal(t, slices.Equal(base, noise(95_000, 0)) && slices.Equal(adapter, noise(5_000, 7)), true)
+		testutil.Must(t, err)
+		testutil.Equal(t, slices.Equal(base, noise(95_000, 0)) && slices.Equal(adapter, noise(5_000, 7)), true)
 		base[77] = 77
-		testkit.Must(t, f.Save(t.Context(), 8, state))
+		testutil.Must(t, f.Save(t.Context(), 8, state))
 		clear(base)
 		_, err = f.Load(t.Context(), state)
-		testkit.Must(t, err)
-		testkit.Equal(t, base[77], 77)
+		testutil.Must(t, err)
+		testutil.Equal(t, base[77], 77)
 	}
 }
 
 func TestOneDamagedFileNeitherTakesAllCheckpointsNorIsHandedDown(t *testing.T) {
 	f := open(t, simdisk.New(), 3)
 	for step := range int64(7) {
-		testkit.Must(t, f.Save(t.Context(), step, tuned(step)))
+		testutil.Must(t, f.Save(t.Context(), step, tuned(step)))
 	}
-	testkit.Edit(t, f.disk, file(6, "model.r0-1.safetensors"), testkit.FlipBit)
+	testutil.Edit(t, f.disk, file(6, "model.r0-1.safetensors"), testutil.FlipBit)
 	damaged := func() (steps []int64) {
 		survey, err := catalog.Scan(t.Context(), onDisk(f.disk))
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		for _, id := range survey.Lineage {
 			if errors.Is(catalog.Verify(t.Context(), onDisk(f.disk), id), checkpoint.ErrDamaged) {
 				steps = append(steps, id.Step)
@@ -89,26 +89,26 @@ func TestOneDamagedFileNeitherTakesAllCheckpointsNorIsHandedDown(t *testing.T) {
 		}
 		return steps
 	}
-	testkit.Equal(t, damaged(), []int64{4, 6})
+	testutil.Equal(t, damaged(), []int64{4, 6})
 	for step := range int64(3) {
-		testkit.Must(t, f.Save(t.Context(), 7+step, tuned(7+step)))
+		testutil.Must(t, f.Save(t.Context(), 7+step, tuned(7+step)))
 	}
-	testkit.Equal(t, damaged(), nil)
-	testkit.WantText(t, f.log.String(), "cannot reuse", "damaged")
+	testutil.Equal(t, damaged(), nil)
+	testutil.WantText(t, f.log.String(), "cannot reuse", "damaged")
 }
 
 func TestAPinnedCheckpointDoesNotShareWithAllLaterOnes(t *testing.T) {
 	f := open(t, simdisk.New(), 1)
 	for step := range int64(8) {
-		testkit.Must(t, f.Save(t.Context(), step, tuned(step)))
+		testutil.Must(t, f.Save(t.Context(), step, tuned(step)))
 		if step == 3 {
-			testkit.Must(t, f.Pin(t.Context(), step))
+			testutil.Must(t, f.Pin(t.Context(), step))
 		}
 	}
-	testkit.Edit(t, f.disk, file(7, "model.r0-1.safetensors"), testkit.FlipBit)
+	testutil.Edit(t, f.disk, file(7, "model.r0-1.safetensors"), testutil.FlipBit)
 	info, err := f.Load(t.Context(), tuned(0))
-	testkit.Must(t, err)
-	testkit.Equal(t, info.Step, 3)
+	testutil.Must(t, err)
+	testutil.Equal(t, info.Step, 3)
 }
 
 func TestCompressedFilesRoundTripAndNoticeDamage(t *testing.T) {
@@ -122,29 +122,29 @@ func TestCompressedFilesRoundTripAndNoticeDamage(t *testing.T) {
 		}
 	}
 	f := openWith(t, simdisk.New(), checkpoint.Options{Compress: true})
-	testkit.Must(t, f.Save(t.Context(), 1, state(want, &text)))
-	testkit.Equal(t, f.disk.Written() < 4*1_500_000*86/100, true)
+	testutil.Must(t, f.Save(t.Context(), 1, state(want, &text)))
+	testutil.Equal(t, f.disk.Written() < 4*1_500_000*86/100, true)
 
 	var gotText string
 	_, err := open(t, f.disk, 0).Load(t.Context(), state(got, &gotText))
-	testkit.Must(t, err)
-	testkit.Equal(t, gotText == text && slices.EqualFunc(got, want, func(a, b float32) bool { return math.Float32bits(a) == math.Float32bits(b) }), true)
+	testutil.Must(t, err)
+	testutil.Equal(t, gotText == text && slices.EqualFunc(got, want, func(a, b float32) bool { return math.Float32bits(a) == math.Float32bits(b) }), true)
 
 	name := file(1, weights+catalog.CompressedSuffix)
 	for _, at := range []int{0, 1, 5, 1000, 3_000_000, f.disk.Files()[name] - 2} {
 		damaged := open(t, f.disk.Clone(), 0)
-		testkit.Edit(t, damaged.disk, name, func(b []byte) []byte { b[at] ^= 0x40; return b })
+		testutil.Edit(t, damaged.disk, name, func(b []byte) []byte { b[at] ^= 0x40; return b })
 		_, err := damaged.Load(t.Context(), state(got, &gotText))
-		testkit.WantIs(t, err, checkpoint.ErrDamaged)
+		testutil.WantIs(t, err, checkpoint.ErrDamaged)
 	}
 }
 
 func TestCompressionOfRealWeights(t *testing.T) {
-	path := testkit.Sample(t, "safetensors/esrgan_medium_x2.repacked.safetensors")
+	path := testutil.Sample(t, "safetensors/esrgan_medium_x2.repacked.safetensors")
 	raw, err := os.ReadFile(path)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	listed, err := safetensors.Read(bytes.NewReader(raw), int64(len(raw)))
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	full, half := checkpoint.Tensors{}, checkpoint.Tensors{}
 	values := make(map[string][]float32)
 	for _, l := range listed {
@@ -156,8 +156,8 @@ func TestCompressionOfRealWeights(t *testing.T) {
 		full[l.Name] = checkpoint.TensorOf(values[l.Name], shape...)
 	}
 	dir, err := storage.Dir(filepath.Dir(path))
-	testkit.Must(t, err)
-	testkit.Must(t, checkpoint.Import(t.Context(), dir, filepath.Base(path), full))
+	testutil.Must(t, err)
+	testutil.Must(t, checkpoint.Import(t.Context(), dir, filepath.Base(path), full))
 	for name, floats := range values {
 		rounded := make([]uint16, len(floats))
 		for i, f := range floats {
@@ -169,10 +169,10 @@ func TestCompressionOfRealWeights(t *testing.T) {
 
 	for limit, tensors := range map[float64]checkpoint.Tensors{0.83: full, 0.66: half} {
 		plain, small := open(t, simdisk.New(), 0), openWith(t, simdisk.New(), checkpoint.Options{Compress: true})
-		testkit.Must(t, errors.Join(plain.Save(t.Context(), 1, checkpoint.State{"model": tensors}), small.Save(t.Context(), 1, checkpoint.State{"model": tensors})))
+		testutil.Must(t, errors.Join(plain.Save(t.Context(), 1, checkpoint.State{"model": tensors}), small.Save(t.Context(), 1, checkpoint.State{"model": tensors})))
 		ratio := float64(small.disk.Files()[file(1, weights+catalog.CompressedSuffix)]) / float64(plain.disk.Files()[file(1, weights)])
 		t.Logf("%.2f%%", 100*ratio)
-		testkit.Equal(t, ratio > 0 && ratio <= limit, true)
+		testutil.Equal(t, ratio > 0 && ratio <= limit, true)
 	}
 }
 
@@ -192,10 +192,10 @@ func TestRetention(t *testing.T) {
 			if i == 0 {
 				with = append(with, checkpoint.Pinned())
 			}
-			testkit.Must(t, f.Save(t.Context(), step, modelAt(step).state(), with...))
+			testutil.Must(t, f.Save(t.Context(), step, modelAt(step).state(), with...))
 		}
 		f.wantFolders(want...)
-		testkit.Must(t, errors.Join(f.Unpin(t.Context(), 10), f.Prune(t.Context())))
+		testutil.Must(t, errors.Join(f.Unpin(t.Context(), 10), f.Prune(t.Context())))
 		f.wantFolders(want[1:]...)
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/cairn/cairn/internal/catalog"
+	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/ranks"
 )
 

@@ -19,9 +19,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/drill"
-	"github.com/cairn/cairn/internal/monitor"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/drillplan"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/ranks"
 	"github.com/cairn/cairn/storage"
 )
@@ -87,7 +87,7 @@ type Options struct {
 // Any number of stores may read one folder, but only the last that began to
 // write there can save.
 type Store struct {
-	backend  *monitor.Store
+	backend  *guard.Store
 	place    ranks.Place
 	keep     catalog.Retention
 	compress bool
@@ -130,7 +130,7 @@ func Open(ctx context.Context, b storage.Backend, opts Options) (*Store, error) 
 	case opts.Keep < KeepAll || opts.KeepEvery < 0 || opts.KeepBest < 0:
 		err = fmt.Errorf("the options Keep (%d), KeepEvery (%d) and KeepBest (%d) cannot be negative, but for KeepAll", opts.Keep, opts.KeepEvery, opts.KeepBest)
 	case err == nil:
-		s.backend = monitor.Watch(b, s.log)
+		s.backend = guard.Watch(b, s.log)
 		_, err = s.backend.List(ctx, catalog.PinsDir) // A wrong bucket should show now.
 	}
 	if err != nil {
@@ -186,7 +186,7 @@ func (s *Store) alone(ctx context.Context, doing string, body func(*catalog.Surv
 		if s.place.World > 1 {
 			return errors.New("open a store with a World of 1 for this")
 		}
-		if err := drill.CheckWrite(s.backend.String()); err != nil {
+		if err := drillplan.CheckWrite(s.backend.String()); err != nil {
 			return err
 		}
 		survey, err := s.scan(ctx)

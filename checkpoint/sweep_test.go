@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/simdisk"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/simdisk"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -49,21 +49,21 @@ func checkRecovery(t *testing.T, disk *simdisk.Disk, acked int64, when string) {
 	}()
 	b := storage.FromAfero(disk, root)
 	survey, err := catalog.Scan(t.Context(), b)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	for _, id := range survey.Committed {
-		testkit.Must(t, catalog.Verify(t.Context(), b, id))
+		testutil.Must(t, catalog.Verify(t.Context(), b, id))
 	}
 	var step atomic.Int64
 	step.Store(acked)
-	testkit.Must(t, launch(t, disk, 1, &step))
+	testutil.Must(t, launch(t, disk, 1, &step))
 }
 
 func TestPowerCutAtEveryOperation(t *testing.T) {
 	var acked atomic.Int64
 	disk := simdisk.New()
 	moments := simdisk.Moments(disk, acked.Load, func() {
-		testkit.Must(t, launch(t, disk, 2, &acked))
-		testkit.Must(t, launch(t, disk, 2, &acked))
+		testutil.Must(t, launch(t, disk, 2, &acked))
+		testutil.Must(t, launch(t, disk, 2, &acked))
 	})
 	t.Logf("%d moments", len(moments))
 	for i, m := range moments {
@@ -79,13 +79,13 @@ func TestPowerCutAfterAKill(t *testing.T) {
 	t.Parallel()
 	var acked atomic.Int64
 	disk := simdisk.New()
-	kills := simdisk.Moments(disk, acked.Load, func() { testkit.Must(t, launch(t, disk, 2, &acked)) })
+	kills := simdisk.Moments(disk, acked.Load, func() { testutil.Must(t, launch(t, disk, 2, &acked)) })
 	for i, kill := range kills {
 		if kill.Before.Name != "sync" || strings.Contains(kill.Before.Path, "/.") {
 			continue // The most is at stake just before a folder is synced.
 		}
 		acked.Store(kill.Note)
-		cuts := simdisk.Moments(kill.Disk, acked.Load, func() { testkit.Must(t, launch(t, kill.Disk, 1, &acked)) })
+		cuts := simdisk.Moments(kill.Disk, acked.Load, func() { testutil.Must(t, launch(t, kill.Disk, 1, &acked)) })
 		for j, cut := range cuts {
 			for _, loss := range []simdisk.Loss{{}, {Names: 0.5, Data: 0.5, Seed: uint64(i<<16 + j)}} {
 				checkRecovery(t, cut.Disk.PowerCut(loss), cut.Note,
@@ -143,9 +143,9 @@ func TestTheDiskFillsAtAnyByte(t *testing.T) {
 		if err == nil {
 			break
 		}
-		testkit.WantIs(t, err, storage.ErrFull)
-		testkit.WantIs(t, err, syscall.ENOSPC)
-		testkit.Equal(t, f.disk.Files(), before)
+		testutil.WantIs(t, err, storage.ErrFull)
+		testutil.WantIs(t, err, syscall.ENOSPC)
+		testutil.Equal(t, f.disk.Files(), before)
 		open(t, f.disk, 1).wantLoad(10)
 	}
 	open(t, f.disk, 1).wantLoad(20)

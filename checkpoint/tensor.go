@@ -7,8 +7,8 @@ import (
 	"reflect"
 	"unsafe"
 
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/safetensors"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/safetensors"
 )
 
 // A DType is an element type of the safetensors format.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/safetensors"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/safetensors"
 )
 
 // A RawTensor is a whole tensor as a checkpoint holds it, in memory of its own.

@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/simdisk"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/simdisk"
 )
 
 type rawTensors = map[string]checkpoint.RawTensor
@@ -30,7 +30,7 @@ func (g *growing) state() checkpoint.State {
 func TestTensorFuncsFollowTheProgram(t *testing.T) {
 	ctx, f, g := t.Context(), open(t, simdisk.New(), checkpoint.KeepAll), new(growing)
 	state := g.state()
-	testkit.Must(t, f.Save(ctx, 1, state))
+	testutil.Must(t, f.Save(ctx, 1, state))
 
 	w := []uint16{1, 2}
 	g.tensors = checkpoint.Tensors{
@@ -40,15 +40,15 @@ func TestTensorFuncsFollowTheProgram(t *testing.T) {
 		"empty":  checkpoint.TensorOf([]float32{}, 0, 3),
 	}
 	pending, err := f.SaveAsync(ctx, 2, state)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	w[0] = 9
-	testkit.Must(t, pending.Wait(ctx))
+	testutil.Must(t, pending.Wait(ctx))
 
 	for _, step := range []int64{1, 2} {
 		_, err := f.Load(ctx, state, checkpoint.AtStep(step))
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 	}
-	testkit.Equal(t, g.loads, []rawTensors{{}, {
+	testutil.Equal(t, g.loads, []rawTensors{{}, {
 		"w":      {DType: checkpoint.BF16, Shape: []int{2, 1}, Data: []byte{1, 0, 2, 0}},
 		"tied":   {DType: checkpoint.U16, Shape: []int{2}, Data: []byte{1, 0, 2, 0}},
 		"scalar": {DType: checkpoint.I8, Data: []byte{7}},
@@ -56,36 +56,36 @@ func TestTensorFuncsFollowTheProgram(t *testing.T) {
 	}})
 
 	_, err = f.Load(ctx, checkpoint.State{"model": checkpoint.Tensors{"tied": checkpoint.TensorOf(w)}}, checkpoint.Partial())
-	testkit.Must(t, err)
-	testkit.Equal(t, w, []uint16{1, 2})
+	testutil.Must(t, err)
+	testutil.Equal(t, w, []uint16{1, 2})
 }
 
 func TestTensorFuncsNeverSeeDamage(t *testing.T) {
 	ctx, f, g := t.Context(), open(t, simdisk.New(), checkpoint.KeepAll), new(growing)
 	for step := range uint8(2) {
-		testkit.Must(t, f.Save(ctx, int64(step), checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf([]uint8{step})}}))
+		testutil.Must(t, f.Save(ctx, int64(step), checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf([]uint8{step})}}))
 	}
 	data, err := afero.ReadFile(f.disk, file(1, weights))
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	data[len(data)-1]++
-	testkit.Must(t, afero.WriteFile(f.disk, file(1, weights), data, 0o644))
+	testutil.Must(t, afero.WriteFile(f.disk, file(1, weights), data, 0o644))
 
 	_, err = f.Load(ctx, g.state())
-	testkit.Must(t, err)
-	testkit.Equal(t, g.loads, []rawTensors{{"w": {DType: checkpoint.U8, Data: []byte{0}}}})
+	testutil.Must(t, err)
+	testutil.Equal(t, g.loads, []rawTensors{{"w": {DType: checkpoint.U8, Data: []byte{0}}}})
 }
 
 func TestTensorFuncsFaults(t *testing.T) {
 	ctx, f, g := t.Context(), open(t, simdisk.New(), checkpoint.KeepAll), new(growing)
-	testkit.Must(t, f.Save(ctx, 1, g.state()))
-	testkit.WantError(t, checkpoint.State{"model": checkpoint.TensorFuncs(nil, nil)}.Check(), "a function is nil")
+	testutil.Must(t, f.Save(ctx, 1, g.state()))
+	testutil.WantError(t, checkpoint.State{"model": checkpoint.TensorFuncs(nil, nil)}.Check(), "a function is nil")
 
 	g.tensors = checkpoint.Tensors{"w": checkpoint.TensorOf([]float32{1}, 2, 2)}
-	testkit.WantError(t, f.Save(ctx, 2, g.state()), `item "model"`, `tensor "w"`, "takes 16 bytes")
+	testutil.WantError(t, f.Save(ctx, 2, g.state()), `item "model"`, `tensor "w"`, "takes 16 bytes")
 
 	g.fault = errors.New("the device is gone")
-	testkit.WantIs(t, f.Save(ctx, 2, g.state()), g.fault)
+	testutil.WantIs(t, f.Save(ctx, 2, g.state()), g.fault)
 	_, err := f.Load(ctx, g.state())
-	testkit.WantIs(t, err, g.fault)
+	testutil.WantIs(t, err, g.fault)
 	f.wantFolders("1.a1")
 }

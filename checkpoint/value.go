@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/exactjson"
-	"github.com/cairn/cairn/internal/foreign"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/exactjson"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 var errNilPointer = errors.New("the pointer is nil")
@@ -77,17 +77,17 @@ func (v value) kind() catalog.Kind { return v.form }
 // error in decoding proves nothing yet: the value may be waiting for a load.
 func (v value) check() error {
 	var data []byte
-	if v.refusal != nil || foreign.Call(func() (err error) { data, err = v.encode(); return err }) != nil {
+	if v.refusal != nil || guard.Call(func() (err error) { data, err = v.encode(); return err }) != nil {
 		return v.refusal
 	}
-	if _, err := v.tryDecode(data); errors.Is(err, foreign.ErrPanic) {
+	if _, err := v.tryDecode(data); errors.Is(err, guard.ErrPanic) {
 		return fmt.Errorf("it cannot be decoded into a zero value, as when it embeds a pointer: %w", err)
 	}
 	return nil
 }
 
 func (v value) tryDecode(data []byte) (assign func() error, err error) {
-	err = foreign.Call(func() (err error) { assign, err = v.decode(data); return err })
+	err = guard.Call(func() (err error) { assign, err = v.decode(data); return err })
 	return assign, err
 }
 

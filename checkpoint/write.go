@@ -15,9 +15,9 @@ import (
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/safetensors"
-	"github.com/cairn/cairn/internal/squeeze"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/floatcodec"
+	"github.com/cairn/cairn/internal/format/safetensors"
 )
 
 const (
@@ -139,11 +139,11 @@ func (w *writer) writeTensors(item string, all, own Tensors) (entries []catalog.
 			d := w.draft(item, fmt.Sprintf("-%d.safetensors", n), nil, true)
 			n++
 			parts, content := [][]byte{header}, xxh3.New()
-			d.Layout = []squeeze.Run{{Len: len(header)}}
+			d.Layout = []floatcodec.Run{{Len: len(header)}}
 			_, _ = content.Write(header)
 			for _, t := range tensors {
 				parts = append(parts, own[t.Name].data)
-				d.Layout = append(d.Layout, squeeze.Run{Len: int(t.Size), Width: floatWidth(DType(t.DType))})
+				d.Layout = append(d.Layout, floatcodec.Run{Len: int(t.Size), Width: floatWidth(DType(t.DType))})
 				pieces[t.Name] = []catalog.Piece{{Box: own[t.Name].box(), File: d.Name, Start: t.Start, Sum: catalog.Sum(shardSums[t.Name].Lo)}}
 				fmt.Fprint(content, g.sums[t.Name])
 			}

@@ -16,7 +16,7 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func flipped(content string, at int) string {
@@ -98,11 +98,11 @@ func TestAFileCutAnywhereIsNeverReadWrongly(t *testing.T) {
 					switch got, err := f.read(t.Context(), "d", cut.inMemory(t)); {
 					case err != nil && mayEndAnywhere:
 					case err != nil:
-						testkit.WantError(t, err, strings.TrimSuffix(name, filepath.Ext(name)))
+						testutil.WantError(t, err, strings.TrimSuffix(name, filepath.Ext(name)))
 					case mayEndAnywhere && len(got) <= len(want):
-						testkit.Equal(t, got, want[:len(got)])
+						testutil.Equal(t, got, want[:len(got)])
 					default:
-						testkit.Equal(t, got, want)
+						testutil.Equal(t, got, want)
 					}
 				}
 			}
@@ -116,12 +116,12 @@ func TestAFileThatShrinksWhileItIsReadIsNamed(t *testing.T) {
 		dir, all := t.TempDir(), f.write(shards...)
 		all.writeTo(t, afero.NewOsFs(), dir)
 		s, err := f.open(t.Context(), dir+"/d", dataset.Options{})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		name := slices.Max(slices.Collect(maps.Keys(all)))
-		testkit.Must(t, os.Truncate(filepath.Join(dir, name), int64(len(all[name])/2)))
+		testutil.Must(t, os.Truncate(filepath.Join(dir, name), int64(len(all[name])/2)))
 		_, err = drain(t.Context(), s.Source)
-		testkit.WantError(t, err, name+" has shrunk", "offset")
-		testkit.Must(t, s.Close())
+		testutil.WantError(t, err, name+" has shrunk", "offset")
+		testutil.Must(t, s.Close())
 	}
 }
 
@@ -163,7 +163,7 @@ func TestHugeRecordsAndBombsAreRefusedInBoundedMemory(t *testing.T) {
 		runtime.ReadMemStats(&before)
 		_, err := formatNamed(c.format).read(t.Context(), "a.bin", opts)
 		runtime.ReadMemStats(&after)
-		testkit.WantError(t, err, "a.bin", c.want, "MaxRecord")
+		testutil.WantError(t, err, "a.bin", c.want, "MaxRecord")
 		if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 128<<20 {
 			t.Errorf("case %d has allocated %d bytes", i, allocated)
 		}
@@ -174,5 +174,5 @@ func TestABombOfTinySamplesIsRefusedLongBeforeTheirEnd(t *testing.T) {
 	opts := files{"a.txt": bomb("", "1\n")}.inMemory(t)
 	opts.MaxRecord = 8 << 20
 	_, err := dataset.Lines(t.Context(), "a.txt", dataset.LineOptions{Options: opts})
-	testkit.WantError(t, err, "a.txt", "as a decompression bomb does")
+	testutil.WantError(t, err, "a.txt", "as a decompression bomb does")
 }

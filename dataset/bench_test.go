@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -43,7 +43,7 @@ func timePass[T any](open func(context.Context, string, dataset.Options) (*datas
 		base, began := settledHeap(), time.Now()
 		watch := func(int64, int64) { p.peak = max(p.peak, heapBytes()-base) }
 		s, err := open(b.Context(), path, dataset.Options{CacheDir: b.TempDir(), Progress: watch})
-		testkit.Must(b, err)
+		testutil.Must(b, err)
 		defer s.Close()
 		watch(0, 0)
 		p.held = settledHeap() - base
@@ -52,10 +52,10 @@ func timePass[T any](open func(context.Context, string, dataset.Options) (*datas
 			src = src.Shuffle(1)
 		}
 		l, err := loader.New(src, loader.Options{Batch: 256, Workers: 2, Prefetch: 4})
-		testkit.Must(b, err)
+		testutil.Must(b, err)
 		defer l.Close()
 		for batch, err := range l.All(b.Context()) {
-			testkit.Must(b, err)
+			testutil.Must(b, err)
 			p.samples += float64(len(batch.Data))
 			watch(0, 0)
 		}
@@ -111,7 +111,7 @@ func BenchmarkScale(b *testing.B) {
 		b.Run(c.name, func(b *testing.B) {
 			write := func(size int) string {
 				f, err := os.Create(filepath.Join(b.TempDir(), "data."+c.name))
-				testkit.Must(b, err)
+				testutil.Must(b, err)
 				w := bufio.NewWriter(f)
 				_, _ = w.WriteString(c.before)
 				for i := 0; size > 0; {
@@ -126,7 +126,7 @@ func BenchmarkScale(b *testing.B) {
 					_, _ = w.WriteString(content)
 				}
 				_, _ = w.WriteString(c.after)
-				testkit.Must(b, errors.Join(w.Flush(), f.Close()))
+				testutil.Must(b, errors.Join(w.Flush(), f.Close()))
 				return f.Name()
 			}
 			compareSizes(b, write, c.read)
@@ -135,7 +135,7 @@ func BenchmarkScale(b *testing.B) {
 	b.Run("npy", func(b *testing.B) {
 		compareSizes(b, func(size int) string {
 			path := filepath.Join(b.TempDir(), "data.npy")
-			testkit.Must(b, os.WriteFile(path, []byte(npyOf("<f4", fmt.Sprint(size/500, ", 125"), strings.Repeat("abcd", size/4))), 0o600))
+			testutil.Must(b, os.WriteFile(path, []byte(npyOf("<f4", fmt.Sprint(size/500, ", 125"), strings.Repeat("abcd", size/4))), 0o600))
 			return path
 		}, timePass(func(ctx context.Context, path string, o dataset.Options) (*dataset.Set[[]float32], error) {
 			return dataset.NumPy[float32](ctx, path, dataset.NumPyOptions{Options: o})
@@ -145,7 +145,7 @@ func BenchmarkScale(b *testing.B) {
 		compareSizes(b, func(size int) string {
 			dir := b.TempDir()
 			for i := range size / 1e4 {
-				testkit.Must(b, os.WriteFile(filepath.Join(dir, fmt.Sprint(i, ".jpg")), make([]byte, 1e4), 0o600))
+				testutil.Must(b, os.WriteFile(filepath.Join(dir, fmt.Sprint(i, ".jpg")), make([]byte, 1e4), 0o600))
 			}
 			return dir
 		}, timePass(func(ctx context.Context, path string, o dataset.Options) (*dataset.Set[dataset.File], error) {

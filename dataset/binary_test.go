@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -28,8 +28,8 @@ func TestWebDatasetGroupsAdjacentMembers(t *testing.T) {
 	}
 	for _, content := range []string{content, gzipped(content)} {
 		got, err := readAll(dataset.WebDataset(t.Context(), "a", dataset.WebDatasetOptions{Options: files{"a": content}.inMemory(t)}))
-		testkit.Must(t, err)
-		testkit.Equal(t, got, want)
+		testutil.Must(t, err)
+		testutil.Equal(t, got, want)
 	}
 }
 
@@ -48,15 +48,15 @@ func TestWebDatasetMetadataIsNoSampleUnlessAskedFor(t *testing.T) {
 			return keys, s.Fingerprint(), nil
 		}
 		_, _, err := keys("")
-		testkit.WantError(t, err, `"__meta__/stats.json"`, "set Metadata")
+		testutil.WantError(t, err, `"__meta__/stats.json"`, "set Metadata")
 		got, fingerprint, err := keys(dataset.SkipMetadata)
-		testkit.Must(t, err)
-		testkit.Equal(t, got, []string{"1", "d/__e__/2"})
-		testkit.WantText(t, fingerprint, "webdataset, metadata=skip, files=1")
+		testutil.Must(t, err)
+		testutil.Equal(t, got, []string{"1", "d/__e__/2"})
+		testutil.WantText(t, fingerprint, "webdataset, metadata=skip, files=1")
 		got, fingerprint, err = keys(dataset.KeepMetadata)
-		testkit.Must(t, err)
-		testkit.Equal(t, got, []string{"1", "__meta__/stats", "1", "__a", "d/__e__/2"})
-		testkit.WantText(t, fingerprint, "webdataset, files=1")
+		testutil.Must(t, err)
+		testutil.Equal(t, got, []string{"1", "__meta__/stats", "1", "__a", "d/__e__/2"})
+		testutil.WantText(t, fingerprint, "webdataset, files=1")
 	}
 }
 
@@ -68,7 +68,7 @@ func TestOtherFilesOfLLMCAreRefusedByName(t *testing.T) {
 		opts := files{"a.bin": llmcOf(20240520, 1, 2, "1234"), "b.bin": llmcOf(magic, 1, 2, "1234")}.inMemory(t)
 		for _, kind := range []dataset.TokenType{"", dataset.Uint16} {
 			_, err := dataset.Tokens(".", dataset.TokenOptions{SeqLen: 1, Type: kind, Options: opts})
-			testkit.WantError(t, err, "b.bin: it is an llm.c "+name+" file")
+			testutil.WantError(t, err, "b.bin: it is an llm.c "+name+" file")
 		}
 	}
 }
@@ -81,15 +81,15 @@ func TestTFRecordsInZlib(t *testing.T) {
 		var out strings.Builder
 		w, _ := zlib.NewWriterLevel(&out, level)
 		_, _ = io.WriteString(w, tfRecordOf("1")+tfRecordOf("2"))
-		testkit.Must(t, w.Close())
+		testutil.Must(t, w.Close())
 		content := out.String()
 
 		got, err := read(content + content)
-		testkit.Must(t, err)
-		testkit.Equal(t, got, []int{1, 2, 1, 2})
+		testutil.Must(t, err)
+		testutil.Equal(t, got, []int{1, 2, 1, 2})
 		for broken, want := range map[string]string{content[:len(content)-2]: "is cut off", flipped(content, -1): "is damaged", content + "more": "is damaged"} {
 			_, err = read(broken)
-			testkit.WantError(t, err, "a.tfrecord.zlib "+want)
+			testutil.WantError(t, err, "a.tfrecord.zlib "+want)
 		}
 	}
 }
@@ -98,8 +98,8 @@ func TestARecordWhoseLengthLooksCompressed(t *testing.T) {
 	for _, length := range []int{0x088b1f, 0x9c78} {
 		payload := strings.Repeat("x", length)
 		got, err := readAll(dataset.TFRecord(t.Context(), ".", dataset.TFRecordOptions{Options: files{"a.tfrecord-00000-of-00001": tfRecordOf(payload)}.inMemory(t)}))
-		testkit.Must(t, err)
-		testkit.Equal(t, string(got[0]), payload)
+		testutil.Must(t, err)
+		testutil.Equal(t, string(got[0]), payload)
 	}
 }
 
@@ -110,10 +110,10 @@ func TestExamplesWithNumbersThatAreNotPacked(t *testing.T) {
 	}
 	example := field(1, entry("i", 3, "\x08\x05\x08"+strings.Repeat("\xff", 9)+"\x01")+entry("f", 2, "\x0d"+encode[float32](1.5)))
 	got, err := dataset.ParseTFExample([]byte(example))
-	testkit.Must(t, err)
-	testkit.Equal(t, got, map[string]dataset.TFFeature{"i": {Ints: []int64{5, -1}}, "f": {Floats: []float32{1.5}}})
+	testutil.Must(t, err)
+	testutil.Equal(t, got, map[string]dataset.TFFeature{"i": {Ints: []int64{5, -1}}, "f": {Floats: []float32{1.5}}})
 	_, err = dataset.ParseTFExample([]byte(example + field(2, "")))
-	testkit.WantError(t, err, "not a tf.train.Example")
+	testutil.WantError(t, err, "not a tf.train.Example")
 }
 
 func TestDocumentsKeepEveryToken(t *testing.T) {
@@ -122,24 +122,24 @@ func TestDocumentsKeepEveryToken(t *testing.T) {
 	lengths := func(o dataset.DocumentOptions) (lengths []int) {
 		o.Options = opts
 		documents, err := readAll(dataset.Documents(t.Context(), "a.bin", o))
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		for _, d := range documents {
 			lengths = append(lengths, len(d))
 		}
 		return lengths
 	}
-	testkit.Equal(t, lengths(dataset.DocumentOptions{EndToken: new(7)}), []int{2, 1, 100_002, 1})
-	testkit.Equal(t, lengths(dataset.DocumentOptions{StartToken: new(7)}), []int{1, 1, 100_002, 2})
+	testutil.Equal(t, lengths(dataset.DocumentOptions{EndToken: new(7)}), []int{2, 1, 100_002, 1})
+	testutil.Equal(t, lengths(dataset.DocumentOptions{StartToken: new(7)}), []int{1, 1, 100_002, 2})
 	_, err := dataset.Tokens("a.bin", dataset.TokenOptions{SeqLen: 1, Type: dataset.Uint16, Options: opts})
-	testkit.WantError(t, err, "says that it holds uint32 tokens, but Type is uint16")
+	testutil.WantError(t, err, "says that it holds uint32 tokens, but Type is uint16")
 }
 
 func TestMegatronIsFoundByAnyOfItsNames(t *testing.T) {
 	opts := files{"d/a.b.BIN": encode[uint16](1, 2, 3), "d/a.b.IDX": megatronOf([]int32{2, 1}, 0, 0, 2) + "mm"}.inMemory(t)
 	for _, pattern := range []string{"d", "d/*", "d/a.b.BIN", "d/a.b.IDX"} {
 		got, err := readAll(dataset.Documents(t.Context(), pattern, dataset.DocumentOptions{Options: opts}))
-		testkit.Must(t, err)
-		testkit.Equal(t, got, [][]int32{{}, {1, 2, 3}})
+		testutil.Must(t, err)
+		testutil.Equal(t, got, [][]int32{{}, {1, 2, 3}})
 	}
 }
 
@@ -147,15 +147,15 @@ func TestMegatronFilesThatSortBetweenEachOther(t *testing.T) {
 	index := megatronOf([]int32{1}, 0, 1)
 	opts := files{"a.bin": encode[uint16](1), "a.de.bin": encode[uint16](2), "a.de.idx": index, "a.idx": index}.inMemory(t)
 	got, err := readAll(dataset.Documents(t.Context(), ".", dataset.DocumentOptions{Options: opts}))
-	testkit.Must(t, err)
-	testkit.Equal(t, got, [][]int32{{1}, {2}})
+	testutil.Must(t, err)
+	testutil.Equal(t, got, [][]int32{{1}, {2}})
 }
 
 func TestMDSNumbers(t *testing.T) {
 	floats, shape, err := dataset.MDSNumbers[float32](dataset.MDSField{Encoding: "ndarray", Data: []byte("\x12\x09" + encode[uint16](2, 2, 0x3e00, 0xc000, 1, 0x7c00))})
-	testkit.Must(t, err)
-	testkit.Equal(t, floats, []float32{1.5, -2, 0x1p-24, float32(math.Inf(1))})
-	testkit.Equal(t, shape, []int{2, 2})
+	testutil.Must(t, err)
+	testutil.Equal(t, floats, []float32{1.5, -2, 0x1p-24, float32(math.Inf(1))})
+	testutil.Equal(t, shape, []int{2, 2})
 	for encoding, data := range map[string]string{
 		"ndarray:int16":     "\x04\x02" + encode[int16](-1, 300),
 		"ndarray:int64:2":   encode[int64](-1, 300),
@@ -163,15 +163,15 @@ func TestMDSNumbers(t *testing.T) {
 	} {
 		f := dataset.MDSField{Encoding: encoding, Data: []byte(data)}
 		ints, _, err := dataset.MDSNumbers[int32](f)
-		testkit.Must(t, err)
-		testkit.Equal(t, ints, []int32{-1, 300})
+		testutil.Must(t, err)
+		testutil.Equal(t, ints, []int32{-1, 300})
 		_, _, err = dataset.MDSNumbers[int8](f)
-		testkit.WantError(t, err, "element 1, 300, does not fit int8")
+		testutil.WantError(t, err, "element 1, 300, does not fit int8")
 		_, _, err = dataset.MDSNumbers[uint64](f)
-		testkit.WantError(t, err, "element 0, -1, does not fit uint64")
+		testutil.WantError(t, err, "element 0, -1, does not fit uint64")
 	}
 	_, _, err = dataset.MDSNumbers[float32](dataset.MDSField{Encoding: "float64", Data: []byte(encode(1e300))})
-	testkit.WantError(t, err, "element 0, 1e+300, does not fit float32")
+	testutil.WantError(t, err, "element 0, 1e+300, does not fit float32")
 	for want, f := range map[string]dataset.MDSField{
 		"does not fit int64": {Encoding: "uint64", Data: []byte(encode[uint64](1 << 63))},
 		"holds floats":       {Encoding: "float32", Data: []byte("1234")},
@@ -179,7 +179,7 @@ func TestMDSNumbers(t *testing.T) {
 		"malformed":          {Encoding: "ndarray:uint8:4294967296,4294967296"},
 	} {
 		_, _, err := dataset.MDSNumbers[int64](f)
-		testkit.WantError(t, err, want)
+		testutil.WantError(t, err, want)
 	}
 }
 
@@ -193,25 +193,25 @@ func TestMDSIsTheSameWhenItsShardsHaveBeenUnpacked(t *testing.T) {
 		opts := f.inMemory(t)
 		opts.MemoryBytes = 1
 		s, err := openMDS(t.Context(), "d/index.json", opts)
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		defer s.Close()
 		fingerprints = append(fingerprints, s.fingerprint)
 		for _, src := range []loader.Source[int]{s.Shuffle(1), s.ShuffleBlocks(0, loader.BlockOptions{})} {
 			got, _ := launch(t, src, loader.Options{Batch: 10, World: 1, Workers: 4, Prefetch: 2}, nil, 9)
-			testkit.Equal(t, slices.Sorted(slices.Values(got)), all)
+			testutil.Equal(t, slices.Sorted(slices.Values(got)), all)
 		}
 	}
-	testkit.Equal(t, fingerprints[0], fingerprints[1])
+	testutil.Equal(t, fingerprints[0], fingerprints[1])
 	none, err := formatNamed("mds").read(t.Context(), "d", mdsOf(nil).inMemory(t))
-	testkit.Must(t, err)
-	testkit.Equal(t, none, nil)
+	testutil.Must(t, err)
+	testutil.Equal(t, none, nil)
 }
 
 // The offsets of samples of one size are the same whatever they hold.
 func TestTheFingerprintOfCompressedMDSReachesPastTheOffsets(t *testing.T) {
 	fingerprint := func(numbers []int) string {
 		s, err := openMDS(t.Context(), "d", mdsOf(zstded, numbers).inMemory(t))
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		defer s.Close()
 		return s.fingerprint
 	}

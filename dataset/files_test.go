@@ -12,7 +12,7 @@ import (
 
 	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/internal/owndata"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
 )
@@ -20,8 +20,8 @@ import (
 func openFiles(t *testing.T, pattern string, opts dataset.FileOptions) *dataset.FileSet {
 	t.Helper()
 	s, err := dataset.Files(t.Context(), pattern, opts)
-	testkit.Must(t, err)
-	t.Cleanup(func() { testkit.Must(t, s.Close()) })
+	testutil.Must(t, err)
+	t.Cleanup(func() { testutil.Must(t, s.Close()) })
 	return s
 }
 
@@ -29,7 +29,7 @@ func openFiles(t *testing.T, pattern string, opts dataset.FileOptions) *dataset.
 func labelsOf(t *testing.T, s *dataset.FileSet) string {
 	t.Helper()
 	samples, err := drain(t.Context(), loader.From(s))
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	var all []string
 	for _, f := range samples {
 		all = append(all, fmt.Sprintf("%s:%s:%d", f.Path, f.Class, f.Label))
@@ -42,34 +42,34 @@ func TestEachFileIsASample(t *testing.T) {
 	tree := files{"d/test.txt": "two\nlines\n", "d/train.txt": "", "d/_3.TXT": "\xff", "d/README.md": "about", "d/.DS_Store": "x"}
 	tree.writeTo(t, afero.NewOsFs(), "")
 	store, err := storage.Dir(".")
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	for _, opts := range []dataset.Options{{}, tree.inMemory(t), {Storage: store}} {
-		log := new(testkit.Buffer)
+		log := new(testutil.Buffer)
 		opts.Logger, opts.CacheDir = log.Warnings(), t.TempDir()
 		s := openFiles(t, "d", dataset.FileOptions{Options: opts})
 		got, err := drain(t.Context(), loader.From(s))
-		testkit.Must(t, err)
-		testkit.Equal(t, got, []dataset.File{
+		testutil.Must(t, err)
+		testutil.Equal(t, got, []dataset.File{
 			{Path: "_3.TXT", Data: []byte("\xff"), Label: -1},
 			{Path: "test.txt", Data: []byte("two\nlines\n"), Label: -1},
 			{Path: "train.txt", Data: []byte{}, Label: -1},
 		})
-		testkit.WantText(t, log.String(), "d/README.md")
+		testutil.WantText(t, log.String(), "d/README.md")
 		facts, _ := owndata.Of(s)
-		testkit.Equal(t, facts.CallsUser, opts.FS != nil)
-		testkit.Equal(t, len(facts.Files.Files()), int(s.Len()))
+		testutil.Equal(t, facts.CallsUser, opts.FS != nil)
+		testutil.Equal(t, len(facts.Files.Files()), int(s.Len()))
 	}
 }
 
 func TestFoldersAreClasses(t *testing.T) {
 	opts := dataset.FileOptions{Options: namesIn("a-b/1.jpg", "a/2.JPG", "a/2.xml", "Z/sub/3.jpg", "test_tube/4.jpg").inMemory(t), Extensions: []string{"jpg"}}
 	_, err := dataset.Files(t.Context(), "d", opts)
-	testkit.WantError(t, err, `["test"] and other data`, `"all"`)
+	testutil.WantError(t, err, `["test"] and other data`, `"all"`)
 	opts.Split = "all"
 	s := openFiles(t, "d", opts)
-	testkit.Equal(t, s.Classes(), []string{"Z", "a", "a-b", "test_tube"})
-	testkit.Equal(t, labelsOf(t, s), "Z/sub/3.jpg:Z:0 a-b/1.jpg:a-b:2 a/2.JPG:a:1 test_tube/4.jpg:test_tube:3")
-	testkit.Equal(t, labelsOf(t, openFiles(t, "d/a*/*.jpg", opts)), "a-b/1.jpg:a-b:0")
+	testutil.Equal(t, s.Classes(), []string{"Z", "a", "a-b", "test_tube"})
+	testutil.Equal(t, labelsOf(t, s), "Z/sub/3.jpg:Z:0 a-b/1.jpg:a-b:2 a/2.JPG:a:1 test_tube/4.jpg:test_tube:3")
+	testutil.Equal(t, labelsOf(t, openFiles(t, "d/a*/*.jpg", opts)), "a-b/1.jpg:a-b:0")
 }
 
 func TestSplitsShareTheirLabels(t *testing.T) {
@@ -81,17 +81,17 @@ func TestSplitsShareTheirLabels(t *testing.T) {
 		"all":   "test/4::-1 train/cat/1:cat:0 train/test_tube/2:test_tube:1 val/test_tube/3:test_tube:1",
 	} {
 		opts.Split = split
-		testkit.Equal(t, labelsOf(t, openFiles(t, "d", opts)), want)
+		testutil.Equal(t, labelsOf(t, openFiles(t, "d", opts)), want)
 	}
 
 	opts.Split, opts.Classes = "train", []string{"test_tube", "dog", "cat"}
-	testkit.Equal(t, labelsOf(t, openFiles(t, "d", opts)), "train/cat/1:cat:2 train/test_tube/2:test_tube:0")
+	testutil.Equal(t, labelsOf(t, openFiles(t, "d", opts)), "train/cat/1:cat:2 train/test_tube/2:test_tube:0")
 	opts.Classes = []string{"cat"}
 	_, err := dataset.Files(t.Context(), "d", opts)
-	testkit.WantError(t, err, `d/train/test_tube/2 is of the class "test_tube", which is not in Classes`)
+	testutil.WantError(t, err, `d/train/test_tube/2 is of the class "test_tube", which is not in Classes`)
 	opts.Classes = []string{"cat", "cat"}
 	_, err = dataset.Files(t.Context(), "d", opts)
-	testkit.WantError(t, err, "comes twice")
+	testutil.WantError(t, err, "comes twice")
 }
 
 func TestTheFingerprintOfFilesCoversPathsAndSizes(t *testing.T) {
@@ -99,7 +99,7 @@ func TestTheFingerprintOfFilesCoversPathsAndSizes(t *testing.T) {
 		return openFiles(t, pattern, dataset.FileOptions{Options: tree.inMemory(t)}).Fingerprint()
 	}
 	first := of("d", files{"d/\u00e9/1": "x"})
-	testkit.Equal(t, of("moved", files{"moved/e\u0301/1": "x"}), first)
+	testutil.Equal(t, of("moved", files{"moved/e\u0301/1": "x"}), first)
 	for _, tree := range []files{{"d/\u00e9/2": "x"}, {"d/b/1": "x"}, {"d/\u00e9/1": "xy"}} {
 		if of("d", tree) == first {
 			t.Errorf("%q has the fingerprint of other files", tree)
@@ -121,21 +121,21 @@ func TestOpeningFilesReadsNone(t *testing.T) {
 	opts := dataset.FileOptions{Options: files{"d/a": "1", "d/b": "12345"}.inMemory(t)}
 	opts.FS = foldersOnly{opts.FS}
 	_, err := openFiles(t, "d", opts).Get(t.Context(), 0)
-	testkit.WantIs(t, err, os.ErrPermission)
+	testutil.WantIs(t, err, os.ErrPermission)
 	opts.MaxRecord = 4
 	_, err = dataset.Files(t.Context(), "d", opts)
-	testkit.WantError(t, err, "d/b has 5 bytes, more than MaxRecord (4)")
+	testutil.WantError(t, err, "d/b has 5 bytes, more than MaxRecord (4)")
 }
 
 func TestAFileThatIsNotWhatWasListedIsAnError(t *testing.T) {
 	dir := t.TempDir()
 	files{"a": "1", "b": "version https://git-lfs.github.com/spec/v1\n"}.writeTo(t, afero.NewOsFs(), dir)
 	s := openFiles(t, dir, dataset.FileOptions{})
-	testkit.Must(t, os.WriteFile(filepath.Join(dir, "a"), []byte("12"), 0o666))
+	testutil.Must(t, os.WriteFile(filepath.Join(dir, "a"), []byte("12"), 0o666))
 	_, err := s.Get(t.Context(), 0)
-	testkit.WantError(t, err, "a has been changed")
+	testutil.WantError(t, err, "a has been changed")
 	_, err = s.Get(t.Context(), 1)
-	testkit.WantError(t, err, "b is a Git LFS pointer")
+	testutil.WantError(t, err, "b is a Git LFS pointer")
 }
 
 func TestFilesResumeAtEveryPosition(t *testing.T) {

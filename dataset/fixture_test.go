@@ -22,14 +22,14 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
 func TestMain(m *testing.M) {
 	// No test is to leave an index in the user's own cache.
 	_ = os.Setenv("CAIRN_CACHE_DIR", os.DevNull)
-	testkit.Main(m, map[string]func([]string) error{"shards": readManyShards})
+	testutil.Main(m, map[string]func([]string) error{"shards": readManyShards})
 }
 
 // files holds the content of files by their paths.
@@ -39,8 +39,8 @@ func (f files) writeTo(t testing.TB, fsys afero.Fs, dir string) {
 	t.Helper()
 	for name, content := range f {
 		path := filepath.Join(dir, name)
-		testkit.Must(t, fsys.MkdirAll(filepath.Dir(path), 0o777))
-		testkit.Must(t, afero.WriteFile(fsys, path, []byte(content), 0o666))
+		testutil.Must(t, fsys.MkdirAll(filepath.Dir(path), 0o777))
+		testutil.Must(t, afero.WriteFile(fsys, path, []byte(content), 0o666))
 	}
 }
 
@@ -48,7 +48,7 @@ func (f files) writeTo(t testing.TB, fsys afero.Fs, dir string) {
 func (f files) inMemory(t testing.TB) dataset.Options {
 	fsys := afero.NewMemMapFs()
 	f.writeTo(t, fsys, "")
-	return dataset.Options{FS: fsys, Logger: testkit.Quiet}
+	return dataset.Options{FS: fsys, Logger: testutil.Quiet}
 }
 
 func encode[T any](values ...T) string {

@@ -8,12 +8,12 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/foreign"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/guard"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func refuseOnlyWithErrors(t *testing.T, err error) {
-	if errors.Is(err, foreign.ErrPanic) {
+	if errors.Is(err, guard.ErrPanic) {
 		t.Fatal(err)
 	}
 }
@@ -31,7 +31,7 @@ func bothWays[T any](t *testing.T, content string, open func(dataset.Options) (*
 		t.Fatalf("indexed: %v\nstreamed: %v", indexErr, streamErr)
 	}
 	if indexErr == nil && streamErr == nil {
-		testkit.Equal(t, indexed, streamed)
+		testutil.Equal(t, indexed, streamed)
 	}
 }
 
@@ -123,7 +123,7 @@ func FuzzFields(f *testing.F) {
 			n *= size
 		}
 		if err == nil {
-			testkit.Equal(t, len(values), n)
+			testutil.Equal(t, len(values), n)
 		}
 	})
 }

@@ -16,8 +16,7 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/hosting"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
@@ -30,16 +29,16 @@ func noise(seed byte, size int) string {
 
 func loaderOf[T any](t *testing.T, set *dataset.Set[T], err error) *loader.Loader[[]T] {
 	t.Helper()
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	l, err := loader.New(loader.From(set), loader.Options{Batch: 2})
-	testkit.Must(t, err)
-	t.Cleanup(func() { testkit.Must(t, errors.Join(l.Close(), set.Close())) })
+	testutil.Must(t, err)
+	t.Cleanup(func() { testutil.Must(t, errors.Join(l.Close(), set.Close())) })
 	return l
 }
 
 func tokensIn(t *testing.T, dir string, opts dataset.Options) *loader.Loader[[][]int32] {
 	t.Helper()
-	opts.Logger = testkit.Quiet
+	opts.Logger = testutil.Quiet
 	set, err := dataset.Tokens(dir, dataset.TokenOptions{SeqLen: 8, Type: dataset.Uint16, Options: opts})
 	return loaderOf(t, set, err)
 }
@@ -56,25 +55,25 @@ func tokenFiles() files {
 func flipByte(t *testing.T, path string, offset int) {
 	t.Helper()
 	info, err := os.Stat(path)
-	testkit.Must(t, err)
-	testkit.Edit(t, afero.NewOsFs(), path, func(data []byte) []byte { data[offset]++; return data })
-	testkit.Must(t, os.Chtimes(path, info.ModTime(), info.ModTime()))
+	testutil.Must(t, err)
+	testutil.Edit(t, afero.NewOsFs(), path, func(data []byte) []byte { data[offset]++; return data })
+	testutil.Must(t, os.Chtimes(path, info.ModTime(), info.ModTime()))
 }
 
 func TestOneChangedByteRefusesAResumeButACopyDoesNot(t *testing.T) {
 	here, there, opts := t.TempDir(), t.TempDir(), dataset.Options{CacheDir: t.TempDir()}
 	tokenFiles().writeTo(t, afero.NewOsFs(), here)
 	b, err := tokensIn(t, here, opts).Next(t.Context())
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 
 	tokenFiles().writeTo(t, afero.NewOsFs(), there)
-	testkit.Must(t, tokensIn(t, there, opts).Restore(b.State))
+	testutil.Must(t, tokensIn(t, there, opts).Restore(b.State))
 	for dir, offset := range map[string]int{here: 20_000, there: 0} { // beyond the fingerprint's samples, and within
 		path := filepath.Join(dir, "d/41.bin")
 		flipByte(t, path, offset)
 		l := tokensIn(t, dir, opts)
-		testkit.WantError(t, l.Restore(b.State), path+" has another content")
-		testkit.Must(t, l.Accept(b.State))
+		testutil.WantError(t, l.Restore(b.State), path+" has another content")
+		testutil.Must(t, l.Accept(b.State))
 	}
 }
 
@@ -82,14 +81,14 @@ func TestEveryFormatKnowsAllOfItsFiles(t *testing.T) {
 	for _, f := range formats {
 		content := f.write([]int{1, 2}, []int{3})
 		s, err := f.open(t.Context(), "d", content.inMemory(t))
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		l, err := loader.New(s.Source, loader.Options{})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		delete(content, "d/index.json")
 		known := l.State().Files
-		testkit.Equal(t, len(known), len(content))
-		testkit.Equal(t, slices.ContainsFunc(known, func(f iterstate.File) bool { return f.Sum == 0 }), false)
-		testkit.Must(t, errors.Join(l.Close(), s.Close()))
+		testutil.Equal(t, len(known), len(content))
+		testutil.Equal(t, slices.ContainsFunc(known, func(f iterstate.File) bool { return f.Sum == 0 }), false)
+		testutil.Must(t, errors.Join(l.Close(), s.Close()))
 	}
 }
 
@@ -124,11 +123,11 @@ func TestDataThatWasNotTouchedIsNotReadAgain(t *testing.T) {
 	state := tokensIn(t, "d", cached).State()
 	first := fsys.read.Swap(0)
 
-	testkit.Equal(t, tokensIn(t, "d", cached).State().Files, state.Files)
+	testutil.Equal(t, tokensIn(t, "d", cached).State().Files, state.Files)
 	l := tokensIn(t, "d", dataset.Options{FS: fsys, CacheDir: t.TempDir()}) // The state is enough.
-	testkit.Must(t, l.Restore(state))
-	testkit.Equal(t, l.State().Files, state.Files)
-	testkit.Equal(t, fsys.read.Load(), 2*(first-64*128<<10))
+	testutil.Must(t, l.Restore(state))
+	testutil.Equal(t, l.State().Files, state.Files)
+	testutil.Equal(t, fsys.read.Load(), 2*(first-64*128<<10))
 }
 
 func TestTheFirstBatchDoesNotWaitForALargeHash(t *testing.T) {
@@ -136,18 +135,18 @@ func TestTheFirstBatchDoesNotWaitForALargeHash(t *testing.T) {
 	fsys := &meteredFS{Fs: content.inMemory(t).FS, release: make(chan struct{})}
 	l := tokensIn(t, "d", dataset.Options{FS: fsys})
 	_, err := l.Next(t.Context())
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	impatient, cancel := context.WithCancel(t.Context())
 	cancel()
-	early := hosting.Of(l).Files(impatient)
+	early := l.Control().Files(impatient)
 	close(fsys.release)
 	state := l.State()
-	testkit.Equal(t, []bool{early[1].Sum == 0, state.Files[1].Sum == 0}, []bool{true, false})
+	testutil.Equal(t, []bool{early[1].Sum == 0, state.Files[1].Sum == 0}, []bool{true, false})
 
 	// Without its hash a file is known only by its stamp.
 	state.Files = early
-	testkit.Must(t, tokensIn(t, "d", dataset.Options{FS: fsys}).Restore(state))
-	testkit.WantError(t, tokensIn(t, "d", content.inMemory(t)).Restore(state), ".bin has been written or copied")
+	testutil.Must(t, tokensIn(t, "d", dataset.Options{FS: fsys}).Restore(state))
+	testutil.WantError(t, tokensIn(t, "d", content.inMemory(t)).Restore(state), ".bin has been written or copied")
 }
 
 func TestAFileThatIsWrittenWhileItIsOpenIsNoticed(t *testing.T) {
@@ -164,8 +163,8 @@ func TestAFileThatIsWrittenWhileItIsOpenIsNoticed(t *testing.T) {
 		files{"a.bin": noise(1, 1000)}.writeTo(t, afero.NewOsFs(), dir)
 		l := tokensIn(t, dir, dataset.Options{})
 		_, err := l.Next(t.Context())
-		testkit.Must(t, errors.Join(err, c.do(filepath.Join(dir, "a.bin"))))
-		if err := hosting.Of(l).Unchanged(t.Context()); (err != nil) != c.changed {
+		testutil.Must(t, errors.Join(err, c.do(filepath.Join(dir, "a.bin"))))
+		if err := l.Control().Unchanged(t.Context()); (err != nil) != c.changed {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -188,11 +187,11 @@ func TestAnEpochOverCompressedFilesHoldsEachLineOnce(t *testing.T) {
 		opts := content.inMemory(t)
 		opts.Stream = stream
 		set, err := dataset.Lines(t.Context(), "d", dataset.LineOptions{Options: opts})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		l, err := loader.New(loader.From(set).ShuffleShards(1).Repeat(loader.Forever), loader.Options{Batch: 4800})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		b, err := l.Next(t.Context())
-		testkit.Must(t, errors.Join(err, l.Close(), set.Close()))
+		testutil.Must(t, errors.Join(err, l.Close(), set.Close()))
 		if n := len(slices.Compact(slices.Sorted(slices.Values(b.Data)))); n < 4800*99/100 || !stream && (n != 4800 || !b.EpochEnds) {
 			t.Errorf("with Stream %t, the first 4,800 samples are %d lines", stream, n)
 		}
@@ -212,7 +211,7 @@ func TestNoSampleComesFromADamagedArchive(t *testing.T) {
 				if err == nil {
 					_, err = loaderOf(t, set, nil).Next(t.Context())
 				}
-				testkit.WantError(t, err, "a.txt is ")
+				testutil.WantError(t, err, "a.txt is ")
 			}
 		}
 	}
@@ -225,14 +224,14 @@ func TestAnMDSShardIsCheckedAgainstItsHash(t *testing.T) {
 			hashes := fmt.Sprintf(`"raw_data": {"hashes": {"blake2b": "0", "sha1": "%x"}, `, sha1.Sum([]byte(mdsOf(nil, hashed)["d/shard.0.mds"]))) //nolint:gosec // likewise
 			content["d/index.json"] = strings.Replace(content["d/index.json"], `"raw_data": {`, hashes, 1)
 			set, err := dataset.MDS(t.Context(), "d", dataset.MDSOptions{Options: content.inMemory(t)})
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			l, err := loader.New(loader.From(set), loader.Options{MaxBad: 9})
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			_, err = l.Next(t.Context())
 			return errors.Join(err, l.Close(), set.Close())
 		}
-		testkit.Must(t, read([]int{1, 2, 3}))
-		testkit.WantError(t, read([]int{1, 2, 7}), "shard.0.mds", "is damaged: its sha1")
+		testutil.Must(t, read([]int{1, 2, 3}))
+		testutil.WantError(t, read([]int{1, 2, 7}), "shard.0.mds", "is damaged: its sha1")
 	}
 }
 
@@ -241,14 +240,14 @@ func TestAChangeThatOnlyAHashShowsIsNotAcceptedUnderASplit(t *testing.T) {
 	tokenFiles().writeTo(t, afero.NewOsFs(), dir)
 	training := func() *loader.Loader[[][]int32] {
 		set, err := dataset.Tokens(dir, dataset.TokenOptions{SeqLen: 8, Type: dataset.Uint16, Options: dataset.Options{CacheDir: t.TempDir()}})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		train, _ := loader.From(set).Split(0.1, 1)
 		l, err := loader.New(train, loader.Options{})
-		testkit.Must(t, err)
-		t.Cleanup(func() { testkit.Must(t, errors.Join(l.Close(), set.Close())) })
+		testutil.Must(t, err)
+		t.Cleanup(func() { testutil.Must(t, errors.Join(l.Close(), set.Close())) })
 		return l
 	}
 	state := training().State()
 	flipByte(t, filepath.Join(dir, "d/41.bin"), 20_000)
-	testkit.WantError(t, training().Accept(state), "would not stay unseen")
+	testutil.WantError(t, training().Accept(state), "would not stay unseen")
 }

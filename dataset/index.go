@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cairn/cairn/internal/datafile"
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/internal/format/wire"
 )
 
 // partSize is how much of a splittable file one goroutine indexes. Tests lower it.

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 // A countingFs counts the bytes that are read from it.
@@ -40,7 +40,7 @@ func (f countingFile) ReadAt(p []byte, offset int64) (int, error) {
 func TestAnIndexIsBuiltOnceAndNeverTrustedWhenStale(t *testing.T) {
 	dir, cache := t.TempDir(), t.TempDir()
 	path, text := filepath.Join(dir, "a.txt"), strings.Repeat(strings.Repeat("x", 9_999)+"\n", 1_000)
-	testkit.Must(t, os.WriteFile(path, []byte(text), 0o666))
+	testutil.Must(t, os.WriteFile(path, []byte(text), 0o666))
 	want := func(lines int64, indexed int) {
 		t.Helper()
 		var done int64
@@ -50,39 +50,39 @@ func TestAnIndexIsBuiltOnceAndNeverTrustedWhenStale(t *testing.T) {
 			}
 			done = n
 		}}})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		defer s.Close()
-		testkit.Equal(t, []int64{s.Len(), done}, []int64{lines, int64(indexed)})
+		testutil.Equal(t, []int64{s.Len(), done}, []int64{lines, int64(indexed)})
 	}
 	dataset.SetPartSize(t, 1<<20)
 	want(1_000, len(text))
 	want(1_000, 0)
-	testkit.Equal(t, len(testkit.Tree(t, dir)), 1)
+	testutil.Equal(t, len(testutil.Tree(t, dir)), 1)
 
 	entries, err := filepath.Glob(cache + "/indexes/*")
-	testkit.Must(t, err)
-	testkit.Equal(t, len(entries), 1)
-	testkit.Edit(t, afero.NewOsFs(), entries[0], testkit.FlipBit)
+	testutil.Must(t, err)
+	testutil.Equal(t, len(entries), 1)
+	testutil.Edit(t, afero.NewOsFs(), entries[0], testutil.FlipBit)
 	want(1_000, len(text))
 
 	// The size, the time and the samples of the fingerprint all stay the same.
 	before, err := os.Stat(path)
-	testkit.Must(t, err)
-	testkit.Must(t, os.WriteFile(path, []byte(text[:70_005]+"\n"+text[70_006:]), 0o666))
-	testkit.Must(t, os.Chtimes(path, time.Time{}, before.ModTime()))
+	testutil.Must(t, err)
+	testutil.Must(t, os.WriteFile(path, []byte(text[:70_005]+"\n"+text[70_006:]), 0o666))
+	testutil.Must(t, os.Chtimes(path, time.Time{}, before.ModTime()))
 	want(1_001, len(text))
 }
 
 func TestAFileThatChangesUnderItsIndexIsAnError(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "a.txt")
-	testkit.Must(t, os.WriteFile(path, []byte("123\n456\n789\n"), 0o666))
+	testutil.Must(t, os.WriteFile(path, []byte("123\n456\n789\n"), 0o666))
 	s, err := dataset.Lines(t.Context(), path, dataset.LineOptions{})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer s.Close()
-	testkit.Must(t, os.WriteFile(path, []byte("1\n2345\n6\n78\n"), 0o666))
+	testutil.Must(t, os.WriteFile(path, []byte("1\n2345\n6\n78\n"), 0o666))
 	for id := range s.Len() {
 		_, err := s.Get(t.Context(), id)
-		testkit.WantError(t, err, "a.txt", "does not match its index")
+		testutil.WantError(t, err, "a.txt", "does not match its index")
 	}
 }
 
@@ -107,19 +107,19 @@ func TestRanksThatStartTogetherShareTheIndexing(t *testing.T) {
 }
 
 func TestIndexingNeedsNoCacheAndCanBeCancelled(t *testing.T) {
-	log := new(testkit.Buffer)
+	log := new(testutil.Buffer)
 	opts := files{"a.txt": strings.Repeat("1\n", 1<<20)}.inMemory(t)
 	opts.CacheDir, opts.Logger = os.DevNull, log.Warnings()
 	s, err := dataset.Lines(t.Context(), "a.txt", dataset.LineOptions{Options: opts})
-	testkit.Must(t, err)
-	testkit.Equal(t, s.Len(), 1<<20)
-	testkit.Must(t, s.Close())
-	testkit.WantText(t, log.String(), "cannot cache an index", "set CacheDir")
+	testutil.Must(t, err)
+	testutil.Equal(t, s.Len(), 1<<20)
+	testutil.Must(t, s.Close())
+	testutil.WantText(t, log.String(), "cannot cache an index", "set CacheDir")
 	_, err = s.Get(t.Context(), 0)
-	testkit.WantError(t, err, "closed")
+	testutil.WantError(t, err, "closed")
 
 	ctx, cancel := context.WithCancel(t.Context())
 	opts.Progress = func(int64, int64) { cancel() }
 	_, err = dataset.Lines(ctx, "a.txt", dataset.LineOptions{Options: opts})
-	testkit.WantIs(t, err, context.Canceled)
+	testutil.WantIs(t, err, context.Canceled)
 }

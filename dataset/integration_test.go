@@ -8,17 +8,17 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/s3test"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/s3test"
 	"github.com/cairn/cairn/storage/s3"
 )
 
 func TestIntegrationDataOnS3(t *testing.T) {
 	bucket, err := s3.Open(t.Context(), s3test.Start(t), s3.Options{})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	put := func(prefix string, all files) {
 		for name, content := range all {
-			testkit.Must(t, bucket.Put(t.Context(), prefix+name, func(w io.Writer) error {
+			testutil.Must(t, bucket.Put(t.Context(), prefix+name, func(w io.Writer) error {
 				_, err := io.WriteString(w, content)
 				return err
 			}))
@@ -31,14 +31,14 @@ func TestIntegrationDataOnS3(t *testing.T) {
 		t.Run(f.name, func(t *testing.T) {
 			put(f.name+" é/", f.write(shards...))
 			s, err := f.open(t.Context(), f.name+" é/d", opts)
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			defer s.Close()
 			resumeAtEveryPosition(t, s.Source, strings.Contains(f.name, " in "), all)
 
 			local, err := f.open(t.Context(), "d", f.write(shards...).inMemory(t))
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			defer local.Close()
-			testkit.Equal(t, s.fingerprint, local.fingerprint)
+			testutil.Equal(t, s.fingerprint, local.fingerprint)
 		})
 	}
 
@@ -48,22 +48,22 @@ func TestIntegrationDataOnS3(t *testing.T) {
 		opts.CacheBytes, opts.Progress = 1<<20, func(done, total int64) { indexed += int(done / total) }
 		open := func(lines int64) *dataset.Set[string] {
 			s, err := dataset.Lines(t.Context(), "large/*.txt", dataset.LineOptions{Options: opts})
-			testkit.Must(t, err)
-			t.Cleanup(func() { testkit.Must(t, s.Close()) })
-			testkit.Equal(t, s.Len(), lines)
+			testutil.Must(t, err)
+			t.Cleanup(func() { testutil.Must(t, s.Close()) })
+			testutil.Equal(t, s.Len(), lines)
 			return s
 		}
 		put("large/", files{"a.txt": text})
 		open(3 << 19)
 		s := open(3 << 19)
-		testkit.Equal(t, indexed, 1)
+		testutil.Equal(t, indexed, 1)
 		line, err := s.Get(t.Context(), 1<<20)
-		testkit.Must(t, err)
-		testkit.Equal(t, line, "1234567")
+		testutil.Must(t, err)
+		testutil.Equal(t, line, "1234567")
 
 		put("large/", files{"a.txt": text[:70_003] + "\n" + text[70_004:]})
 		_, err = s.Get(t.Context(), 1<<19)
-		testkit.WantError(t, err, "large/a.txt", "replaced")
+		testutil.WantError(t, err, "large/a.txt", "replaced")
 		open(3<<19 + 1)
 	})
 }

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func TestJSONArraysAsPeopleSaveThem(t *testing.T) {
@@ -76,7 +76,7 @@ func TestJSONIsReadAsMeantOrRefused(t *testing.T) {
 
 func TestAnObjectIsASampleIfTheStructHasAPlaceForItsArray(t *testing.T) {
 	type row struct{ Data []int }
-	testkit.Equal(t, printed(dataset.JSONLines[row](t.Context(), "a", dataset.JSONOptions{Options: files{"a": `{"data": [1, 2]}`}.inMemory(t)})), "[{[1 2]}]")
+	testutil.Equal(t, printed(dataset.JSONLines[row](t.Context(), "a", dataset.JSONOptions{Options: files{"a": `{"data": [1, 2]}`}.inMemory(t)})), "[{[1 2]}]")
 }
 
 // oneLine returns what a line is decoded to, or its error.
@@ -119,7 +119,7 @@ func TestPythonsNaNAndInfinity(t *testing.T) {
 		oneLine[any](t, `NaN`):                                                             "[NaN]",
 		oneLine[rawText](t, `{"a": NaN, "b": [-Infinity, "NaN"]}`):                         `[{"a": null, "b": [null, "NaN"]}]`,
 	} {
-		testkit.WantText(t, got, want)
+		testutil.WantText(t, got, want)
 	}
 }
 
@@ -134,10 +134,10 @@ func TestAFrameInEachWayThatPandasWritesIt(t *testing.T) {
 		"records.json": {"", "<nil>"}, "indented.json.gz": {"", "<nil>"}, "table.json": {"data", "<nil>"}, "dumps.jsonl": {"", "NaN"},
 	} {
 		got := printed(dataset.JSONLines[row](t.Context(), "testdata/frame_"+name, dataset.JSONOptions{Field: c.field}))
-		testkit.Equal(t, got, "[{"+first+" 0.5} { 2} {é😀 "+c.missing+"}]")
+		testutil.Equal(t, got, "[{"+first+" 0.5} { 2} {é😀 "+c.missing+"}]")
 	}
 	for _, name := range []string{"frame.csv", "frame_utf16.tsv"} {
 		got := printed(dataset.CSV(t.Context(), "testdata/"+name, dataset.CSVOptions{}))
-		testkit.Equal(t, got, "[map[score:0.5 text:"+first+"] map[score:2.0 text:] map[score: text:é😀]]")
+		testutil.Equal(t, got, "[map[score:0.5 text:"+first+"] map[score:2.0 text:] map[score: text:é😀]]")
 	}
 }

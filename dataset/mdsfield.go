@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/internal/format/wire"
 )
 
 // An MDSField is a column of an MDS sample. The Data of "str" is its text, that of

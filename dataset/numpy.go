@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/cairn/cairn/internal/datafile"
-	"github.com/cairn/cairn/internal/npy"
+	"github.com/cairn/cairn/internal/datafile/npy"
 )
 
 // NumPyOptions configure [NumPy]. The zero value is ready to use.

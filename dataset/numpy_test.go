@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 // The arrays are those that testdata/write.py has numpy write.
@@ -23,11 +23,11 @@ func printed[T any](s *dataset.Set[T], err error) string {
 func TestEachRowOfTokensIsASample(t *testing.T) {
 	for _, name := range []string{"testdata/tokens.npy", "testdata/tokens_fortran.npy"} {
 		for _, opts := range []dataset.TokenOptions{{}, {NoTarget: true}, {SeqLen: 7}, {SeqLen: 8, NoTarget: true}} {
-			testkit.Equal(t, printed(dataset.Tokens(name, opts)), fourRows)
+			testutil.Equal(t, printed(dataset.Tokens(name, opts)), fourRows)
 		}
-		testkit.WantText(t, printed(dataset.Tokens(name, dataset.TokenOptions{SeqLen: 8})), "rows of 8 tokens", "leave out SeqLen, or make it 7")
-		testkit.Equal(t, printed(dataset.Documents(t.Context(), name, dataset.DocumentOptions{})), fourRows)
-		testkit.WantText(t, printed(dataset.Documents(t.Context(), name, dataset.DocumentOptions{EndToken: new(7)})), "leave out EndToken")
+		testutil.WantText(t, printed(dataset.Tokens(name, dataset.TokenOptions{SeqLen: 8})), "rows of 8 tokens", "leave out SeqLen, or make it 7")
+		testutil.Equal(t, printed(dataset.Documents(t.Context(), name, dataset.DocumentOptions{})), fourRows)
+		testutil.WantText(t, printed(dataset.Documents(t.Context(), name, dataset.DocumentOptions{EndToken: new(7)})), "leave out EndToken")
 	}
 }
 
@@ -36,6 +36,6 @@ func TestRowsOfAnyNumbers(t *testing.T) {
 		"tokens": fourRows, "tokens_fortran": fourRows, "tokens_big_endian": fourRows, "tokens_half": fourRows, "tokens_cube": fourRows,
 		"floats": "[[0.1 NaN] [-2.5 +Inf]]", "mask": "[[1] [0]]",
 	} {
-		testkit.Equal(t, printed(dataset.NumPy[float32](t.Context(), "testdata/"+name+".npy", dataset.NumPyOptions{})), want)
+		testutil.Equal(t, printed(dataset.NumPy[float32](t.Context(), "testdata/"+name+".npy", dataset.NumPyOptions{})), want)
 	}
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/internal/format/wire"
 )
 
 // offsets is a rising list of offsets in a file, at four bytes each.

@@ -3,7 +3,7 @@ package dataset
 import (
 	"testing"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func TestOffsetsBeyondFourGibibytes(t *testing.T) {
@@ -17,5 +17,5 @@ func TestOffsetsBeyondFourGibibytes(t *testing.T) {
 	for i := range all.len() {
 		got = append(got, all.at(i))
 	}
-	testkit.Equal(t, got, want)
+	testutil.Equal(t, got, want)
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
 )
@@ -30,10 +30,10 @@ func TestPatternsGiveOneOrderEverywhere(t *testing.T) {
 	t.Chdir(t.TempDir())
 	tree.writeTo(t, afero.NewOsFs(), "")
 	store, err := storage.Dir(".")
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 
 	for _, opts := range []dataset.Options{{}, tree.inMemory(t), {Storage: store}} {
-		log := new(testkit.Buffer)
+		log := new(testutil.Buffer)
 		opts.Logger, opts.CacheDir = log.Warnings(), t.TempDir()
 		read := func(pattern string, more ...string) (string, error) {
 			opts.More = more
@@ -51,22 +51,22 @@ func TestPatternsGiveOneOrderEverywhere(t *testing.T) {
 			"{d/f.txt,d/B.TXT}": "f.txt|B.TXT",
 		} {
 			got, err := read(pattern)
-			testkit.Must(t, err)
-			testkit.Equal(t, got, want)
+			testutil.Must(t, err)
+			testutil.Equal(t, got, want)
 		}
-		testkit.WantText(t, log.String(), "files of other kinds", "files=1", "other.csv")
+		testutil.WantText(t, log.String(), "files of other kinds", "files=1", "other.csv")
 
 		_, err := read("d/a-{09..12}.txt")
-		testkit.WantIs(t, err, fs.ErrNotExist)
-		testkit.WantError(t, err, "d/a-12.txt")
+		testutil.WantIs(t, err, fs.ErrNotExist)
+		testutil.WantError(t, err, "d/a-12.txt")
 		_, err = read("d/f.txt", "d")
-		testkit.WantError(t, err, "f.txt is named twice")
+		testutil.WantError(t, err, "f.txt is named twice")
 		_, err = read("d/{0..99999999}")
-		testkit.WantError(t, err, "must rise, by less than")
+		testutil.WantError(t, err, "must rise, by less than")
 		_, err = read("d/[")
-		testkit.WantError(t, err, "syntax error")
+		testutil.WantError(t, err, "syntax error")
 		_, err = read("s3://bucket/d")
-		testkit.WantError(t, err, "need Options.Storage")
+		testutil.WantError(t, err, "need Options.Storage")
 	}
 }
 
@@ -74,41 +74,41 @@ func TestAFolderGivesEachSampleOnceAndNothingElse(t *testing.T) {
 	const one, two = `{"n": 1}`, `{"n": 2}`
 	jsonl := formatNamed("jsonl")
 	got, err := jsonl.read(t.Context(), "d", files{"d/a.jsonl": one, "d/license.jsonl": two, "d/LICENSE": "", "d/dataset_info.json": two}.inMemory(t))
-	testkit.Must(t, err)
-	testkit.Equal(t, got, []int{1, 2})
+	testutil.Must(t, err)
+	testutil.Equal(t, got, []int{1, 2})
 
 	_, err = jsonl.read(t.Context(), "d", files{"d/a.jsonl": one, "d/stats.json": two}.inMemory(t))
-	testkit.WantError(t, err, "d/stats.json may only describe files such as d/a.jsonl")
+	testutil.WantError(t, err, "d/stats.json may only describe files such as d/a.jsonl")
 	_, err = formatNamed("webdataset").read(t.Context(), "d", files{"d/a.tar": tarOf(), "d/a.tgz": gzipped(tarOf())}.inMemory(t))
-	testkit.WantError(t, err, "d/a.tgz looks like a copy of d/a.tar")
+	testutil.WantError(t, err, "d/a.tgz looks like a copy of d/a.tar")
 	_, err = jsonl.read(t.Context(), "d", files{"d/table/a.jsonl": one, "d/table/_delta_log/0.json": two}.inMemory(t))
-	testkit.WantError(t, err, "d/table is a Delta Lake table")
+	testutil.WantError(t, err, "d/table is a Delta Lake table")
 
-	log, opts := new(testkit.Buffer), files{"d/a.jsonl": one, "d/a.jsonl.zst": zstded(one)}.inMemory(t)
+	log, opts := new(testutil.Buffer), files{"d/a.jsonl": one, "d/a.jsonl.zst": zstded(one)}.inMemory(t)
 	_, err = jsonl.read(t.Context(), "d", opts)
-	testkit.WantError(t, err, "d/a.jsonl.zst looks like a copy of d/a.jsonl")
+	testutil.WantError(t, err, "d/a.jsonl.zst looks like a copy of d/a.jsonl")
 	opts.Logger = log.Warnings()
 	got, err = jsonl.read(t.Context(), "d/*", opts)
-	testkit.Must(t, err)
-	testkit.Equal(t, got, []int{1, 1})
-	testkit.WantText(t, log.String(), "samples may come twice", "a.jsonl.zst")
+	testutil.Must(t, err)
+	testutil.Equal(t, got, []int{1, 1})
+	testutil.WantText(t, log.String(), "samples may come twice", "a.jsonl.zst")
 }
 
 func TestLinksAreFollowedButPipesRefused(t *testing.T) {
 	dir := t.TempDir()
 	files{"blobs/1": "1"}.writeTo(t, afero.NewOsFs(), dir)
-	testkit.Must(t, os.Mkdir(dir+"/d", 0o777))
-	testkit.Must(t, os.Symlink("../blobs/1", dir+"/d/a.txt"))
+	testutil.Must(t, os.Mkdir(dir+"/d", 0o777))
+	testutil.Must(t, os.Symlink("../blobs/1", dir+"/d/a.txt"))
 	got, err := formats[0].read(t.Context(), dir+"/d", dataset.Options{})
-	testkit.Must(t, err)
-	testkit.Equal(t, got, []int{1})
+	testutil.Must(t, err)
+	testutil.Equal(t, got, []int{1})
 
-	testkit.Must(t, syscall.Mkfifo(dir+"/d/b.txt", 0o666))
+	testutil.Must(t, syscall.Mkfifo(dir+"/d/b.txt", 0o666))
 	_, err = formats[0].read(t.Context(), dir+"/d", dataset.Options{})
-	testkit.WantError(t, err, "b.txt is not a regular file")
-	testkit.Must(t, os.Symlink(".", dir+"/d/loop"))
+	testutil.WantError(t, err, "b.txt is not a regular file")
+	testutil.Must(t, os.Symlink(".", dir+"/d/loop"))
 	_, err = formats[0].read(t.Context(), dir+"/d", dataset.Options{})
-	testkit.WantError(t, err, "in a circle")
+	testutil.WantError(t, err, "in a circle")
 }
 
 const manyShards = 10_000
@@ -118,7 +118,7 @@ func TestTenThousandShardsUnderALimitOf256OpenFiles(t *testing.T) {
 	dir := t.TempDir()
 	shards, _ := inShards(slices.Repeat([]int{2}, manyShards)...)
 	formats[0].write(shards...).writeTo(t, afero.NewOsFs(), dir)
-	if out, err := testkit.Child(t, "shards", filepath.Join(dir, "d")).CombinedOutput(); err != nil {
+	if out, err := testutil.Child(t, "shards", filepath.Join(dir, "d")).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 }
@@ -193,7 +193,7 @@ func TestGlobsKeepTheirDialect(t *testing.T) {
 		"d/**/.git/*":     ".git/a.txt",
 		"d/run?/**":       "run1/a.txt",
 	} {
-		testkit.Equal(t, linesOf(t, pattern, opts), want)
+		testutil.Equal(t, linesOf(t, pattern, opts), want)
 	}
 }
 
@@ -228,28 +228,28 @@ func TestNamesTellSplits(t *testing.T) {
 		opts := namesIn(strings.Fields(c.names)...).inMemory(t)
 		for split, want := range c.want {
 			if opts.Split = split; strings.HasSuffix(want, ".txt") {
-				testkit.Equal(t, linesOf(t, "d", opts), want)
+				testutil.Equal(t, linesOf(t, "d", opts), want)
 			} else {
-				testkit.WantText(t, linesOf(t, "d", opts), want, "split")
+				testutil.WantText(t, linesOf(t, "d", opts), want, "split")
 			}
 		}
 	}
 }
 
 func TestOnlyNamesWithinAFolderTellSplits(t *testing.T) {
-	log, opts := new(testkit.Buffer), namesIn("test/train.txt", "test/val.txt", "test/x.txt").inMemory(t)
+	log, opts := new(testutil.Buffer), namesIn("test/train.txt", "test/val.txt", "test/x.txt").inMemory(t)
 	opts.Logger = log.Warnings()
-	testkit.Equal(t, linesOf(t, "d/test/{train,val}.txt", opts), "test/train.txt test/val.txt")
-	testkit.Equal(t, linesOf(t, "d/test/t*", opts), "test/train.txt")
-	testkit.Equal(t, log.String(), "")
-	testkit.Equal(t, linesOf(t, "d/test/*", opts), "test/train.txt test/val.txt test/x.txt")
-	testkit.WantText(t, log.String(), "a glob mixes a held-out split", "[train validation]")
+	testutil.Equal(t, linesOf(t, "d/test/{train,val}.txt", opts), "test/train.txt test/val.txt")
+	testutil.Equal(t, linesOf(t, "d/test/t*", opts), "test/train.txt")
+	testutil.Equal(t, log.String(), "")
+	testutil.Equal(t, linesOf(t, "d/test/*", opts), "test/train.txt test/val.txt test/x.txt")
+	testutil.WantText(t, log.String(), "a glob mixes a held-out split", "[train validation]")
 
 	opts.Split = "train"
-	testkit.Equal(t, linesOf(t, "d/test", opts), "test/train.txt")
-	testkit.Equal(t, linesOf(t, "d/test/*", opts), "test/train.txt")
-	testkit.WantText(t, log.String(), "in no split", "d/test/x.txt")
-	testkit.WantText(t, linesOf(t, "d/test/val.txt", opts), `no split "train"`)
+	testutil.Equal(t, linesOf(t, "d/test", opts), "test/train.txt")
+	testutil.Equal(t, linesOf(t, "d/test/*", opts), "test/train.txt")
+	testutil.WantText(t, log.String(), "in no split", "d/test/x.txt")
+	testutil.WantText(t, linesOf(t, "d/test/val.txt", opts), `no split "train"`)
 }
 
 func TestEveryFormatKeepsSplitsApart(t *testing.T) {
@@ -262,32 +262,32 @@ func TestEveryFormatKeepsSplitsApart(t *testing.T) {
 		}
 		opts := tree.inMemory(t)
 		_, err := f.read(t.Context(), "d", opts)
-		testkit.WantError(t, err, `the splits ["train" "validation"]`, "Options.Split", `"all"`)
+		testutil.WantError(t, err, `the splits ["train" "validation"]`, "Options.Split", `"all"`)
 		opts.Split = "validation"
 		got, err := f.read(t.Context(), "d", opts)
-		testkit.Must(t, err)
-		testkit.Equal(t, got, []int{3})
+		testutil.Must(t, err)
+		testutil.Equal(t, got, []int{3})
 	}
 }
 
 func TestAllSplitsAreTheFilesNamedOneByOne(t *testing.T) {
 	opts := files{"d/train.bin": pairs([]int{1}), "d/val.bin": pairs([]int{2})}.inMemory(t)
 	_, err := openWindows(t.Context(), "d", opts)
-	testkit.WantError(t, err, "Options.Split")
+	testutil.WantError(t, err, "Options.Split")
 	named, err := openWindows(t.Context(), "d/{train,val}.bin", opts)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer named.Close()
 	opts.Split = "all"
 	all, err := openWindows(t.Context(), "d", opts)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer all.Close()
-	testkit.Equal(t, all.fingerprint, named.fingerprint)
+	testutil.Equal(t, all.fingerprint, named.fingerprint)
 }
 
 func TestAFolderNamesTheDataThatItLeavesOut(t *testing.T) {
-	log, opts := new(testkit.Buffer), namesIn("train.txt", "license.txt", "_part2.txt", "_old/a.txt", ".b.txt", "._train.txt", "README.md").inMemory(t)
+	log, opts := new(testutil.Buffer), namesIn("train.txt", "license.txt", "_part2.txt", "_old/a.txt", ".b.txt", "._train.txt", "README.md").inMemory(t)
 	opts.Logger = log.Warnings()
-	testkit.Equal(t, linesOf(t, "d", opts), "train.txt")
-	testkit.WantText(t, log.String(), "d/license.txt", "d/_part2.txt", "d/_old/a.txt", "d/.b.txt")
-	testkit.Equal(t, strings.Count(log.String(), "\n"), 4)
+	testutil.Equal(t, linesOf(t, "d", opts), "train.txt")
+	testutil.WantText(t, log.String(), "d/license.txt", "d/_part2.txt", "d/_old/a.txt", "d/.b.txt")
+	testutil.Equal(t, strings.Count(log.String(), "\n"), 4)
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -24,13 +24,13 @@ func readsAhead[T any](t *testing.T, fsys afero.Fs) (ahead bool) {
 	files{"a.jsonl": strings.Repeat(`{"id":1}`+"\n", 9)}.writeTo(t, afero.NewOsFs(), dir)
 	synctest.Test(t, func(t *testing.T) {
 		s, err := dataset.JSONLines[T](t.Context(), dir, dataset.JSONOptions{Options: dataset.Options{FS: fsys, CacheDir: t.TempDir()}})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		defer s.Close()
 		l, err := loader.New(loader.From(s), loader.Options{})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		defer l.Close()
 		_, err = l.Next(t.Context())
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		synctest.Wait()
 		ahead = l.Stats().Fetched > 1
 	})
@@ -48,10 +48,10 @@ type holding[T any] struct {
 }
 
 func TestLinesArePrefetchedUnlessThatRunsAUsersCode(t *testing.T) {
-	testkit.Equal(t, []bool{
+	testutil.Equal(t, []bool{
 		readsAhead[json.RawMessage](t, nil), readsAhead[map[string]any](t, nil), readsAhead[holding[time.Time]](t, nil),
 	}, []bool{true, true, true})
-	testkit.Equal(t, []bool{
+	testutil.Equal(t, []bool{
 		readsAhead[selfDecoding](t, nil), readsAhead[holding[[][2]*selfDecoding]](t, nil), readsAhead[holding[map[netip.Addr]int]](t, nil),
 		readsAhead[json.RawMessage](t, afero.NewOsFs()),
 	}, []bool{false, false, false, false})
@@ -64,24 +64,24 @@ func countingTokens(t *testing.T) *dataset.Set[[]int32] {
 		tokens[i] = uint32(i)
 	}
 	s, err := open(t, map[string]string{"a": encode(tokens...)}, "a", dataset.TokenOptions{SeqLen: 4, Type: dataset.Uint32})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	return s
 }
 
 func TestTokensOfABatchDoNotDisturbEachOther(t *testing.T) {
 	l, err := loader.New(loader.From(countingTokens(t)).Shuffle(1), loader.Options{Batch: 7})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer l.Close()
 	var kept []loader.Batch[[][]int32]
 	check := func(b loader.Batch[[][]int32]) {
 		for i, sample := range b.Data {
 			_ = append(sample, -1)
 			first := 4 * int32(b.IDs[i])
-			testkit.Equal(t, slices.Equal(sample, []int32{first, first + 1, first + 2, first + 3, first + 4}), true)
+			testutil.Equal(t, slices.Equal(sample, []int32{first, first + 1, first + 2, first + 3, first + 4}), true)
 		}
 	}
 	for b, err := range l.All(t.Context()) {
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		if check(b); b.Step%3 == 0 {
 			kept = append(kept, b)
 		} else {
@@ -98,25 +98,25 @@ func TestTokensShareMemoryOnlyWithinABatch(t *testing.T) {
 	src := loader.From(countingTokens(t))
 	adjacent := func(src loader.Source[[]int32]) bool {
 		l, err := loader.New(src, loader.Options{Batch: 2, Lanes: 1})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		defer l.Close()
 		b, err := l.Next(t.Context())
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		return unsafe.Add(unsafe.Pointer(&b.Data[0][0]), 5*4) == unsafe.Pointer(&b.Data[1][0])
 	}
-	testkit.Equal(t, []bool{adjacent(src), adjacent(src.Filter(func([]int32) bool { return true }))}, []bool{true, false})
+	testutil.Equal(t, []bool{adjacent(src), adjacent(src.Filter(func([]int32) bool { return true }))}, []bool{true, false})
 }
 
 func TestFaultsInMappedTokensAreNamed(t *testing.T) {
 	s := countingTokens(t)
 	all(t, s)
 	f, err := os.OpenFile("a", os.O_WRONLY, 0)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer f.Close()
 	_, err = f.WriteAt([]byte{0xff}, 4*402+3)
-	testkit.Must(t, err)
-	testkit.WantError(t, s.GetBatch(t.Context(), []int64{1, 100, 2}, make([][]int32, 3)), "at offset 1600", "does not fit an int32")
+	testutil.Must(t, err)
+	testutil.WantError(t, s.GetBatch(t.Context(), []int64{1, 100, 2}, make([][]int32, 3)), "at offset 1600", "does not fit an int32")
 
-	testkit.Must(t, f.Truncate(1000))
-	testkit.WantError(t, s.GetBatch(t.Context(), []int64{1, 70, 2}, make([][]int32, 3)), "has shrunk")
+	testutil.Must(t, f.Truncate(1000))
+	testutil.WantError(t, s.GetBatch(t.Context(), []int64{1, 70, 2}, make([][]int32, 3)), "has shrunk")
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/cairn/cairn/internal/datafile"
-	"github.com/cairn/cairn/internal/keyed"
+	"github.com/cairn/cairn/internal/stablehash"
 )
 
 // headSize is how much of a file's content decides how it is read.
@@ -119,7 +119,7 @@ func shardsOf[T any](ctx context.Context, g *datafile.Group, files []*recordFile
 		}
 		shards[i].open, shards[i].bytes = atHand(byIndex(f, index, decoders[i])), f.Size
 		shards[i].expect = func(n int64) { f.Expect(f.extent(index, n)) }
-		digests[i] = keyed.Hash(f.Digest, index.digest())
+		digests[i] = stablehash.Hash(f.Digest, index.digest())
 	}
 	return shards, datafile.Fingerprint(digests), nil
 }

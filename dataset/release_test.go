@@ -11,7 +11,7 @@ import (
 
 	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/internal/owndata"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 // storedInGzip has the same bytes whichever version of a compressor is linked.
@@ -23,7 +23,7 @@ func storedInGzip(content string) string {
 func describeSet[T any](t *testing.T) func(*dataset.Set[T], error) string {
 	return func(s *dataset.Set[T], err error) string {
 		samples, err := readAll(s, err)
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		facts, _ := owndata.Of(s)
 		return fmt.Sprintf("%s\n\t%+q", facts.Fingerprint, any(samples))
 	}
@@ -67,5 +67,5 @@ func TestTextIsReadAsTheFirstReleaseReadIt(t *testing.T) {
 			}
 		}
 	}
-	testkit.Golden(t, "order/text.txt", got.String())
+	testutil.Golden(t, "order/text.txt", got.String())
 }

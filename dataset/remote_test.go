@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
 )
@@ -56,10 +56,10 @@ func TestEveryFormatIsReadThroughAnyCache(t *testing.T) {
 	shards, all := inShards(40, 3, 25)
 	for _, f := range everyFormat() {
 		for _, opts := range []dataset.Options{{CacheDir: t.TempDir()}, {CacheDir: t.TempDir(), CacheBytes: 300}, {CacheDir: os.DevNull}} {
-			opts.Storage, opts.Logger = newBucket(t, f.write(shards...)), testkit.Quiet
+			opts.Storage, opts.Logger = newBucket(t, f.write(shards...)), testutil.Quiet
 			got, err := f.read(t.Context(), "d", opts)
-			testkit.Must(t, err)
-			testkit.Equal(t, got, all)
+			testutil.Must(t, err)
+			testutil.Equal(t, got, all)
 		}
 	}
 }
@@ -79,7 +79,7 @@ func TestRemoteReadsFetchLittle(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			b, dir := newBucket(t, files{"a.txt": strings.Repeat("x", size)}), t.TempDir()
 			s, err := dataset.Tokens("a.txt", dataset.TokenOptions{SeqLen: seqLen, NoTarget: true, Options: dataset.Options{Storage: b, CacheDir: dir, CacheBytes: c.cache}})
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			defer s.Close()
 			src := loader.From(s)
 			if c.shuffled {
@@ -88,11 +88,11 @@ func TestRemoteReadsFetchLittle(t *testing.T) {
 			b.requests.Store(0)
 			b.bytes.Store(0)
 			_, err = drain(t.Context(), src.Repeat(2))
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			if b.requests.Load() > c.requests || b.bytes.Load() > c.bytes {
 				t.Errorf("%d requests for %d bytes", b.requests.Load(), b.bytes.Load())
 			}
-			testkit.Equal(t, testkit.Tree(t, dir), nil)
+			testutil.Equal(t, testutil.Tree(t, dir), nil)
 		})
 	}
 }
@@ -101,40 +101,40 @@ func TestAResumeRereadsOnlyTheFileInHandOfEachLane(t *testing.T) {
 	shards, _ := inShards(slices.Repeat([]int{10}, 20)...)
 	f := formats[0].compressed("gzip", gzipped)
 	b := newBucket(t, f.write(shards...))
-	s, err := f.open(t.Context(), "d", dataset.Options{Storage: b, CacheDir: os.DevNull, Logger: testkit.Quiet})
-	testkit.Must(t, err)
+	s, err := f.open(t.Context(), "d", dataset.Options{Storage: b, CacheDir: os.DevNull, Logger: testutil.Quiet})
+	testutil.Must(t, err)
 	defer s.Close()
 	opts := loader.Options{Batch: 2, World: 1, Lanes: 2}
 	_, states := launch(t, s.Source, opts, nil, 75)
 	b.requests.Store(0)
 	got, _ := launch(t, s.Source, opts, states, 1)
-	testkit.Equal(t, got, []int{146, 156})
-	testkit.Equal(t, b.requests.Load(), 2)
+	testutil.Equal(t, got, []int{146, 156})
+	testutil.Equal(t, b.requests.Load(), 2)
 }
 
 func TestAFailedReadIsNoEndAndAHungOneCanBeLeft(t *testing.T) {
 	shards, all := inShards(5)
 	for _, f := range everyFormat() {
 		b := newBucket(t, f.write(shards...))
-		s, err := f.open(t.Context(), "d", dataset.Options{Storage: b, CacheDir: os.DevNull, Logger: testkit.Quiet})
-		testkit.Must(t, err)
+		s, err := f.open(t.Context(), "d", dataset.Options{Storage: b, CacheDir: os.DevNull, Logger: testutil.Quiet})
+		testutil.Must(t, err)
 		l, err := loader.New(s.Source, loader.Options{Batch: 5, MaxBad: 5})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 
 		b.fault.Store(new(func(context.Context) error { return fmt.Errorf("connection lost: %w", io.EOF) }))
 		_, err = l.Next(t.Context())
-		testkit.WantError(t, err, "/b/d/", "connection lost")
-		testkit.Equal(t, errors.Is(err, io.EOF), false)
+		testutil.WantError(t, err, "/b/d/", "connection lost")
+		testutil.Equal(t, errors.Is(err, io.EOF), false)
 
 		ctx, cancel := context.WithCancel(t.Context())
 		b.fault.Store(new(func(life context.Context) error { cancel(); <-life.Done(); return life.Err() }))
 		_, err = l.Next(ctx)
-		testkit.WantIs(t, err, context.Canceled)
+		testutil.WantIs(t, err, context.Canceled)
 
 		b.fault.Store(nil)
 		batch, err := l.Next(t.Context())
-		testkit.Must(t, err)
-		testkit.Equal(t, batch.Data, all)
-		testkit.Must(t, errors.Join(l.Close(), s.Close()))
+		testutil.Must(t, err)
+		testutil.Equal(t, batch.Data, all)
+		testutil.Must(t, errors.Join(l.Close(), s.Close()))
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
@@ -21,20 +21,20 @@ func launch(t *testing.T, src loader.Source[int], opts loader.Options, from []it
 	byStep := make([][][]int, steps)
 	for opts.Rank = 0; opts.Rank < opts.World; opts.Rank++ {
 		l, err := loader.New(src, opts)
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		if from != nil {
-			testkit.Must(t, l.Restore(from...))
+			testutil.Must(t, l.Restore(from...))
 		}
 		for step := range steps {
 			b, err := l.Next(t.Context())
 			if errors.Is(err, io.EOF) {
 				break
 			}
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			byStep[step] = append(byStep[step], b.Data)
 		}
 		states = append(states, l.State())
-		testkit.Must(t, l.Close())
+		testutil.Must(t, l.Close())
 	}
 	for _, ranks := range byStep {
 		for i := range opts.Batch {
@@ -66,12 +66,12 @@ func resumeAtEveryPosition(t *testing.T, src loader.Source[int], stream bool, al
 				slices.Reverse(step[stop%world:])
 				slices.Reverse(step)
 			}
-			testkit.Equal(t, after, want[stop:][:len(after)])
+			testutil.Equal(t, after, want[stop:][:len(after)])
 		}
 		for _, worlds := range [][2]int{{1, 2}, {3, 2}, {2, 1}} {
 			before, states := launch(t, src, in(worlds[0]), nil, stop)
 			after, _ := launch(t, src, in(worlds[1]), states, len(all))
-			testkit.Equal(t, slices.Sorted(slices.Values(slices.Concat(before, after))), all)
+			testutil.Equal(t, slices.Sorted(slices.Values(slices.Concat(before, after))), all)
 		}
 	}
 }
@@ -82,11 +82,11 @@ func TestEveryFormatResumesAtEveryPositionInAnyWorld(t *testing.T) {
 		t.Run(f.name, func(t *testing.T) {
 			t.Parallel()
 			s, err := f.open(t.Context(), "d", f.write(shards...).inMemory(t))
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			defer s.Close()
 			got, err := drain(t.Context(), s.Source)
-			testkit.Must(t, err)
-			testkit.Equal(t, got, all)
+			testutil.Must(t, err)
+			testutil.Equal(t, got, all)
 			resumeAtEveryPosition(t, s.Source, strings.Contains(f.name, " in "), all)
 		})
 	}
@@ -99,63 +99,63 @@ func TestFingerprintsAndOrdersStayAsTheyAre(t *testing.T) {
 	for _, f := range formats {
 		opts := f.write(shards...).inMemory(t)
 		s, err := f.open(t.Context(), "d", opts)
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		defer s.Close()
 		fmt.Fprintf(&got, "%s: %s\n", f.name, s.fingerprint)
 
 		other, err := f.open(t.Context(), "d", f.write(append(slices.Clone(shards[:4]), []int{7, 9})...).inMemory(t))
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		defer other.Close()
-		testkit.Equal(t, other.fingerprint == s.fingerprint, false)
+		testutil.Equal(t, other.fingerprint == s.fingerprint, false)
 	}
 	opts := formats[0].write(shards...).inMemory(t)
 	opts.Stream = true
 	s, err := formats[0].open(t.Context(), "d", opts)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer s.Close()
 	order, _ := launch(t, s.ShuffleShards(7).Repeat(3), loader.Options{Batch: 1, World: 1, Lanes: 2}, nil, 24)
 	fmt.Fprintln(&got, "shuffled shards:", order)
-	testkit.Golden(t, "order/datasets.txt", got.String())
+	testutil.Golden(t, "order/datasets.txt", got.String())
 }
 
 func TestTheIDsOfAStreamLeadToItsSamples(t *testing.T) {
 	opts := files{"a.txt": gzipped("a\nb\n"), "b.txt": "", "c.txt": zstded("c\n\nd\ne")}.inMemory(t)
 	s, err := dataset.Lines(t.Context(), "*.txt", dataset.LineOptions{Options: opts})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer s.Close()
 	l, err := loader.New(loader.From(s).ShuffleShards(3).Repeat(2), loader.Options{Batch: 10})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer l.Close()
 	b, err := l.Next(t.Context())
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	again := make([]string, 10)
-	testkit.Must(t, s.GetBatch(t.Context(), b.IDs, again))
-	testkit.Equal(t, again, b.Data)
-	testkit.Equal(t, b.IDs[slices.Index(b.Data, "e")], 2*dataset.ShardStride+2)
+	testutil.Must(t, s.GetBatch(t.Context(), b.IDs, again))
+	testutil.Equal(t, again, b.Data)
+	testutil.Equal(t, b.IDs[slices.Index(b.Data, "e")], 2*dataset.ShardStride+2)
 
 	_, err = s.Get(t.Context(), 2)
-	testkit.WantError(t, err, "a.txt has only 2 samples")
+	testutil.WantError(t, err, "a.txt has only 2 samples")
 	_, err = loader.New(loader.From(s).Shuffle(1), loader.Options{})
-	testkit.WantError(t, err, "use ShuffleShards and ShuffleWindow")
+	testutil.WantError(t, err, "use ShuffleShards and ShuffleWindow")
 
 	train, held := loader.From(s).Split(0.5, 1)
 	a, errA := drain(t.Context(), train)
 	c, errC := drain(t.Context(), held)
-	testkit.Must(t, errors.Join(errA, errC))
-	testkit.Equal(t, slices.Sorted(slices.Values(slices.Concat(a, c))), strings.Split("abcde", ""))
+	testutil.Must(t, errors.Join(errA, errC))
+	testutil.Equal(t, slices.Sorted(slices.Values(slices.Concat(a, c))), strings.Split("abcde", ""))
 }
 
 func TestBadSamplesKeepTheirPlace(t *testing.T) {
 	for _, content := range []string{"1\n{\n3\n", gzipped("1\n{\n3\n")} {
 		s, err := dataset.JSONLines[int](t.Context(), "a", dataset.JSONOptions{Options: files{"a": content}.inMemory(t)})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		defer s.Close()
 		l, err := loader.New(loader.From(s), loader.Options{Batch: 3, MaxBad: 1})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		defer l.Close()
 		b, err := l.Next(t.Context())
-		testkit.Must(t, err)
-		testkit.Equal(t, b.Data, []int{1, 3})
-		testkit.WantError(t, b.Bad[0], "sample 1", "a: line 2: invalid JSON")
+		testutil.Must(t, err)
+		testutil.Equal(t, b.Data, []int{1, 3})
+		testutil.WantError(t, b.Bad[0], "sample 1", "a: line 2: invalid JSON")
 	}
 }

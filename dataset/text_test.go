@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 // waysToSave change a file, but none of its samples.
@@ -37,8 +37,8 @@ func inEveryWay[T any](t *testing.T, text string, want []T, open func(dataset.Op
 			for i, content := range []string{saved, saved, saved, saved, halves(gzipped), halves(zstded)} {
 				dataset.SetPartSize(t, int64(1+i*i*3))
 				got, err := readAll(open(files{"d/Où est ça.TXT": content}.inMemory(t)))
-				testkit.Must(t, err)
-				testkit.Equal(t, got, want)
+				testutil.Must(t, err)
+				testutil.Equal(t, got, want)
 			}
 		})
 	}
@@ -75,8 +75,8 @@ func TestLinesLongerThanAnyBuffer(t *testing.T) {
 		for _, content := range []string{content, gzipped(content)} {
 			dataset.SetPartSize(t, 300_000)
 			got, err := readAll(dataset.Lines(t.Context(), "a", dataset.LineOptions{Options: files{"a": content}.inMemory(t)}))
-			testkit.Must(t, err)
-			testkit.Equal(t, got, want)
+			testutil.Must(t, err)
+			testutil.Equal(t, got, want)
 		}
 	}
 }
@@ -85,8 +85,8 @@ func TestLineOptions(t *testing.T) {
 	got, err := readAll(dataset.Lines(t.Context(), "a", dataset.LineOptions{
 		KeepBlank: true, Encoding: dataset.Windows1252, Options: files{"a": "caf\xe9\r\n\r\n \n\x80\n"}.inMemory(t),
 	}))
-	testkit.Must(t, err)
-	testkit.Equal(t, got, []string{"café", "", " ", "€"})
+	testutil.Must(t, err)
+	testutil.Equal(t, got, []string{"café", "", " ", "€"})
 }
 
 func TestTablesAreReadAsMeantOrRefused(t *testing.T) {
@@ -198,11 +198,11 @@ func TestUTF16WithoutAMarkNeedsItsEncoding(t *testing.T) {
 	for _, want := range [][]string{{"a"}, {"one \uFFFD", awkward, "three"}} {
 		opts := dataset.LineOptions{Options: files{"a": asUTF16(binary.BigEndian, strings.Join(want, "\n"))}.inMemory(t)}
 		_, err := dataset.Lines(t.Context(), "a", opts)
-		testkit.WantError(t, err, "set Encoding to utf-16le, utf-16be")
+		testutil.WantError(t, err, "set Encoding to utf-16le, utf-16be")
 		opts.Encoding = dataset.UTF16BE
 		got, err := readAll(dataset.Lines(t.Context(), "a", opts))
-		testkit.Must(t, err)
-		testkit.Equal(t, got, want)
+		testutil.Must(t, err)
+		testutil.Equal(t, got, want)
 	}
 }
 
@@ -210,13 +210,13 @@ func TestInvalidUTF16FailsOnlyItsOwnLine(t *testing.T) {
 	for _, bad := range []string{"\x00\xd8", "\x00\xdc", "\x00\xdc\x00\xdc", "\x00\xd8\x00\xd8"} {
 		content := asUTF16(binary.LittleEndian, "\uFEFF\uFFFD\n😀") + bad + asUTF16(binary.LittleEndian, "\nlast")
 		s, err := dataset.Lines(t.Context(), "a", dataset.LineOptions{Options: files{"a": content}.inMemory(t)})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		defer s.Close()
 		_, err = s.Get(t.Context(), 1)
-		testkit.WantError(t, err, "line 2: it is not valid UTF-16")
+		testutil.WantError(t, err, "line 2: it is not valid UTF-16")
 		last, err := s.Get(t.Context(), 2)
-		testkit.Must(t, err)
-		testkit.Equal(t, last, "last")
+		testutil.Must(t, err)
+		testutil.Equal(t, last, "last")
 	}
 }
 
@@ -229,7 +229,7 @@ func TestTheLastRowOfATSVDecidesWhatItsFirstMeans(t *testing.T) {
 			opts, read := dataset.Options{FS: disk, CacheDir: t.TempDir()}, []int64{}
 			for _, opts.Stream = range []bool{true, true, false, false} {
 				rows := counted[map[string]string](t, 20_002)(dataset.CSV(t.Context(), dir, dataset.CSVOptions{Options: opts}))
-				testkit.Equal(t, rows[0]["text"], want)
+				testutil.Equal(t, rows[0]["text"], want)
 				read = append(read, disk.read.Swap(0))
 			}
 			if len(content) > 64<<10 && read[0]-read[1] < int64(len(content)) {
@@ -252,8 +252,8 @@ func TestTablesWhoseRowsAreLongerThanTheHead(t *testing.T) {
 	} {
 		for _, content := range []string{content, gzipped(content)} {
 			got, err := readAll(dataset.CSV(t.Context(), "a.csv", dataset.CSVOptions{Options: files{"a.csv": content}.inMemory(t)}))
-			testkit.Must(t, err)
-			testkit.Equal(t, got, []map[string]string{want})
+			testutil.Must(t, err)
+			testutil.Equal(t, got, []map[string]string{want})
 		}
 	}
 }
@@ -261,8 +261,8 @@ func TestTablesWhoseRowsAreLongerThanTheHead(t *testing.T) {
 func TestTablesMustHaveTheSameColumns(t *testing.T) {
 	opts := files{"1.csv": "a,b\nx,y", "2.TSV": "b\ta\nu\tv", "3.csv": "", "4.csv": "a,c\nz,w"}.inMemory(t)
 	_, err := dataset.CSV(t.Context(), ".", dataset.CSVOptions{Options: opts})
-	testkit.WantError(t, err, `1.csv has the columns ["a" "b"], but 4.csv has ["a" "c"]`)
+	testutil.WantError(t, err, `1.csv has the columns ["a" "b"], but 4.csv has ["a" "c"]`)
 	rows, err := readAll(dataset.CSV(t.Context(), ".", dataset.CSVOptions{Columns: []string{"a"}, Options: opts}))
-	testkit.Must(t, err)
-	testkit.Equal(t, rows, []map[string]string{{"a": "x"}, {"a": "v"}, {"a": "z"}})
+	testutil.Must(t, err)
+	testutil.Equal(t, rows, []map[string]string{{"a": "x"}, {"a": "v"}, {"a": "z"}})
 }

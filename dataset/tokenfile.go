@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/cairn/cairn/internal/datafile"
-	"github.com/cairn/cairn/internal/npy"
+	"github.com/cairn/cairn/internal/datafile/npy"
 )
 
 // A tokenFile is a file that has tokens from an offset to its end.

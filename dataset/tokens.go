@@ -7,8 +7,8 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/cairn/cairn/internal/datafile"
-	"github.com/cairn/cairn/internal/keyed"
 	"github.com/cairn/cairn/internal/owndata"
+	"github.com/cairn/cairn/internal/stablehash"
 )
 
 // TokenOptions configure [Tokens].
@@ -123,7 +123,7 @@ func fingerprintOf(files []*tokenFile) string {
 	digests := make([]uint64, len(files))
 	for i, f := range files {
 		if digests[i] = xxh3.HashStringSeed(string(f.kind), f.Digest); f.index != nil {
-			digests[i] = keyed.Hash(digests[i], f.index.Digest)
+			digests[i] = stablehash.Hash(digests[i], f.index.Digest)
 		}
 	}
 	return datafile.Fingerprint(digests)

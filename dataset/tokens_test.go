@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -15,11 +15,11 @@ import (
 func open(t *testing.T, files map[string]string, pattern string, opts dataset.TokenOptions) (*dataset.Set[[]int32], error) {
 	t.Chdir(t.TempDir())
 	for name, content := range files {
-		testkit.Must(t, os.WriteFile(name, []byte(content), 0o666))
+		testutil.Must(t, os.WriteFile(name, []byte(content), 0o666))
 	}
 	s, err := dataset.Tokens(pattern, opts)
 	if err == nil {
-		t.Cleanup(func() { testkit.Must(t, s.Close()) })
+		t.Cleanup(func() { testutil.Must(t, s.Close()) })
 	}
 	return s, err
 }
@@ -27,7 +27,7 @@ func open(t *testing.T, files map[string]string, pattern string, opts dataset.To
 func all(t *testing.T, s *dataset.Set[[]int32]) (samples [][]int32) {
 	for i := range s.Len() {
 		sample, err := s.Get(t.Context(), i)
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		samples = append(samples, sample)
 	}
 	return samples
@@ -49,23 +49,23 @@ func TestWindows(t *testing.T) {
 		},
 	} {
 		s, err := open(t, c.files, c.pattern, dataset.TokenOptions{SeqLen: 2, Type: c.kind})
-		testkit.Must(t, err)
-		testkit.Equal(t, all(t, s), c.want)
+		testutil.Must(t, err)
+		testutil.Equal(t, all(t, s), c.want)
 	}
 }
 
 func TestRefusals(t *testing.T) {
 	_, err := open(t, nil, "no-*.bin", dataset.TokenOptions{SeqLen: 2})
-	testkit.WantIs(t, err, fs.ErrNotExist)
-	testkit.WantError(t, err, "no-*.bin")
+	testutil.WantIs(t, err, fs.ErrNotExist)
+	testutil.WantError(t, err, "no-*.bin")
 	_, err = open(t, nil, ".", dataset.TokenOptions{SeqLen: 2})
-	testkit.WantError(t, err, "has no .bin or")
+	testutil.WantError(t, err, "has no .bin or")
 	_, err = open(t, map[string]string{"a.bin": "1234"}, "a.bin", dataset.TokenOptions{})
-	testkit.WantError(t, err, "SeqLen is 0")
+	testutil.WantError(t, err, "SeqLen is 0")
 
 	for name, kind := range map[string]dataset.TokenType{"a.txt.gz": dataset.Bytes, "a.bin.gz": dataset.Uint16} {
 		_, err = open(t, map[string]string{name: gzipped("text")}, ".", dataset.TokenOptions{SeqLen: 2, Type: kind})
-		testkit.WantError(t, err, name+" is gzip data")
+		testutil.WantError(t, err, name+" is gzip data")
 	}
 
 	for want, files := range map[string]map[string]string{
@@ -80,32 +80,32 @@ func TestRefusals(t *testing.T) {
 		"a.bin: it looks like uint32":         {"a.bin": strings.Repeat(encode[uint32](11, 128_000), 20)},
 	} {
 		_, err := open(t, files, "*", dataset.TokenOptions{SeqLen: 2})
-		testkit.WantError(t, err, want)
+		testutil.WantError(t, err, want)
 	}
 }
 
 func TestFaultsWhileReading(t *testing.T) {
 	s, err := open(t, map[string]string{"a": encode[uint32](1, 2, 3, 1<<31, 5)}, "a", dataset.TokenOptions{SeqLen: 2, Type: dataset.Uint32})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	_, err = s.Get(t.Context(), 1)
-	testkit.WantError(t, err, "a: at offset 8", "4 bytes further on does not fit")
+	testutil.WantError(t, err, "a: at offset 8", "4 bytes further on does not fit")
 	_, err = s.Get(t.Context(), 2)
-	testkit.WantError(t, err, "no sample 2")
-	testkit.Must(t, os.Truncate("a", 4))
+	testutil.WantError(t, err, "no sample 2")
+	testutil.Must(t, os.Truncate("a", 4))
 	_, err = s.Get(t.Context(), 0)
-	testkit.WantError(t, err, "a has shrunk from 20 bytes")
+	testutil.WantError(t, err, "a has shrunk from 20 bytes")
 }
 
 func TestFingerprintFollowsContentNotPaths(t *testing.T) {
 	fingerprint := func(name, text string) string {
 		s, err := open(t, map[string]string{name: text}, name, dataset.TokenOptions{SeqLen: 4})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		return s.Fingerprint()
 	}
 	small, large := strings.Repeat("0123456789", 20_001), strings.Repeat("0123456789", 1_000_001)
-	golden := testkit.Testdata(t, ".")
+	golden := testutil.Testdata(t, ".")
 	got := fingerprint("a.txt", small) + "\n" + fingerprint("a.txt", large) + "\n"
-	testkit.Equal(t, fingerprint("moved.txt", small), fingerprint("a.txt", small))
+	testutil.Equal(t, fingerprint("moved.txt", small), fingerprint("a.txt", small))
 	for text, offsets := range map[string][]int{small: {0, 65_536, 150_000, len(small) - 1}, large: {0, len(large) - 1}} {
 		for _, i := range offsets {
 			if fingerprint("a.txt", text[:i]+"x"+text[i+1:]) == fingerprint("a.txt", text) {
@@ -114,27 +114,27 @@ func TestFingerprintFollowsContentNotPaths(t *testing.T) {
 		}
 	}
 	t.Chdir(golden)
-	testkit.Golden(t, "order/tokens.txt", got)
+	testutil.Golden(t, "order/tokens.txt", got)
 }
 
 func TestReleasedBatchesLendTheirSlices(t *testing.T) {
 	s, err := open(t, map[string]string{"a.txt": "abcdefghij"}, "a.txt", dataset.TokenOptions{SeqLen: 1})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	l, err := loader.New(loader.From(s), loader.Options{Batch: 2, Workers: 1, Tail: loader.PadTail})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer l.Close()
 	for range 2 { // The padded batch of the first pass holds one slice twice.
 		var got []string
 		slices := make(map[*int32]bool)
 		for b, err := range l.All(t.Context()) {
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			for _, sample := range b.Data {
 				got, slices[&sample[0]] = append(got, string(sample)), true
 			}
 			b.Release()
 		}
-		testkit.Equal(t, strings.Join(got, " "), "ab bc cd de ef fg gh hi ij ij")
-		testkit.Equal(t, len(slices), 2)
-		testkit.Must(t, l.Reset())
+		testutil.Equal(t, strings.Join(got, " "), "ab bc cd de ef fg gh hi ij ij")
+		testutil.Equal(t, len(slices), 2)
+		testutil.Must(t, l.Reset())
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/cairn/cairn/internal/datafile"
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/internal/format/wire"
 )
 
 // Some writers of TSV quote cells as in CSV, and others leave quotation marks as

@@ -8,21 +8,21 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/device"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func alloc(t *testing.T, d *device.Device, data []uint8) *bytes {
 	t.Helper()
 	a, err := device.Alloc[uint8](d, len(data))
-	testkit.Must(t, err)
-	testkit.Must(t, a.Write(t.Context(), data))
+	testutil.Must(t, err)
+	testutil.Must(t, a.Write(t.Context(), data))
 	return a
 }
 
 func read(t *testing.T, a *bytes) []uint8 {
 	t.Helper()
 	data := make([]uint8, a.Len())
-	testkit.Must(t, a.Read(t.Context(), data))
+	testutil.Must(t, a.Read(t.Context(), data))
 	return data
 }
 
@@ -37,56 +37,56 @@ func TestCopiesInChunksKeepTheirPlaceAmongKernels(t *testing.T) {
 		d := s.open(t, device.Options{MaxPinnedBytes: 1024})
 		a := alloc(t, d, numbers(5000))
 		s.launch(increment, a)
-		testkit.Equal(t, read(t, a), numbers(5001)[1:])
+		testutil.Equal(t, read(t, a), numbers(5001)[1:])
 		a.Free()
 		a, err := device.Alloc[uint8](d, 50, 100)
-		testkit.Must(t, err)
-		testkit.Equal(t, read(t, a), make([]uint8, 5000))
-		testkit.Equal(t, s.count("Alloc"), 1)
+		testutil.Must(t, err)
+		testutil.Equal(t, read(t, a), make([]uint8, 5000))
+		testutil.Equal(t, s.count("Alloc"), 1)
 	})
 }
 
 func TestTheHostDeviceShowsItsMemory(t *testing.T) {
 	d, err := device.Host(device.Options{})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer d.Close()
 	a, err := device.Alloc[float64](d, 2, 2)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	row, err := device.Wrap[float64](d, a.Ptr()+16, 2)
-	testkit.Must(t, err)
-	testkit.Must(t, row.Write(t.Context(), []float64{3, 4}))
+	testutil.Must(t, err)
+	testutil.Must(t, row.Write(t.Context(), []float64{3, 4}))
 	all, ok := a.Slice()
-	testkit.Equal(t, ok, true)
-	testkit.Equal(t, all, []float64{0, 0, 3, 4})
+	testutil.Equal(t, ok, true)
+	testutil.Equal(t, all, []float64{0, 0, 3, 4})
 
 	stray, err := device.Wrap[float64](d, a.Ptr(), 1000)
-	testkit.Must(t, err)
-	testkit.WantError(t, stray.Write(t.Context(), make([]float64, 1000)), "not memory of this device")
+	testutil.Must(t, err)
+	testutil.WantError(t, stray.Write(t.Context(), make([]float64, 1000)), "not memory of this device")
 	_, err = device.Alloc[uint8](d, 1<<50)
-	testkit.WantIs(t, err, device.ErrOutOfMemory)
+	testutil.WantIs(t, err, device.ErrOutOfMemory)
 	a.Free()
 	_, ok = a.Slice()
-	testkit.Equal(t, ok, false)
+	testutil.Equal(t, ok, false)
 }
 
 func TestMistakesWithArraysAreErrors(t *testing.T) {
 	d := newSim(paces["all slow"]).open(t, device.Options{})
 	_, err := device.Alloc[float32](d, math.MaxInt/2, 4)
-	testkit.WantError(t, err, "no array can have the shape")
+	testutil.WantError(t, err, "no array can have the shape")
 	_, err = device.Wrap[float32](d, 0, 4)
-	testkit.WantError(t, err, "null pointer")
+	testutil.WantError(t, err, "null pointer")
 	a := alloc(t, d, numbers(4))
-	testkit.WantError(t, a.Read(t.Context(), numbers(5)), "[4] has 4 elements, but the slice has 5")
-	testkit.Must(t, d.Close())
-	testkit.WantError(t, a.Write(t.Context(), numbers(4)), "closed")
-	testkit.WantError(t, d.Do(func() error { return nil }), "closed")
+	testutil.WantError(t, a.Read(t.Context(), numbers(5)), "[4] has 4 elements, but the slice has 5")
+	testutil.Must(t, d.Close())
+	testutil.WantError(t, a.Write(t.Context(), numbers(4)), "closed")
+	testutil.WantError(t, d.Do(func() error { return nil }), "closed")
 	a.Free()
 	d.ReleaseCache()
 
 	s := newSim(paces["all slow"])
 	_, err = device.New(s, device.Options{MaxBytes: -1})
-	testkit.WantError(t, err, "MaxBytes (-1)")
-	testkit.Equal(t, s.leaks(), "")
+	testutil.WantError(t, err, "MaxBytes (-1)")
+	testutil.Equal(t, s.leaks(), "")
 }
 
 func TestTheCacheStaysBoundedAndCanBeReleased(t *testing.T) {
@@ -97,7 +97,7 @@ func TestTheCacheStaysBoundedAndCanBeReleased(t *testing.T) {
 	var peak int64
 	for i := range 400 {
 		a, err := device.Alloc[uint8](d, 1+rng.IntN(100*(i+1))) // ever larger, so that old blocks are of no use
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		memory, _ := d.Usage()
 		if peak = max(peak, memory.InUse); memory.InUse+memory.Cached > 2*peak {
 			t.Fatalf("the pool holds %+v, though at most %d were in use", memory, peak)
@@ -110,7 +110,7 @@ func TestTheCacheStaysBoundedAndCanBeReleased(t *testing.T) {
 	}
 	d.ReleaseCache()
 	memory, pinned := d.Usage()
-	testkit.Equal(t, []int64{memory.Cached, pinned.Cached, int64(len(s.memory)), int64(len(s.pinned))}, []int64{0, 0, 3, 0})
+	testutil.Equal(t, []int64{memory.Cached, pinned.Cached, int64(len(s.memory)), int64(len(s.pinned))}, []int64{0, 0, 3, 0})
 }
 
 func TestAFullDeviceFirstGivesUpItsCache(t *testing.T) {
@@ -120,8 +120,8 @@ func TestAFullDeviceFirstGivesUpItsCache(t *testing.T) {
 	alloc(t, d, numbers(1024)).Free()
 	alloc(t, d, numbers(4096))
 	_, err := device.Alloc[uint8](d, 1)
-	testkit.WantIs(t, err, device.ErrOutOfMemory)
-	testkit.WantError(t, err, "FULL", "4096 in use")
+	testutil.WantIs(t, err, device.ErrOutOfMemory)
+	testutil.WantError(t, err, "FULL", "4096 in use")
 }
 
 func TestAWaitForAStuckDeviceEndsWithItsContext(t *testing.T) {
@@ -130,10 +130,10 @@ func TestAWaitForAStuckDeviceEndsWithItsContext(t *testing.T) {
 	defer close(s.stall)
 	d := s.open(t, device.Options{})
 	a, err := device.Alloc[uint8](d, 4)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	testkit.WantIs(t, d.Sync(ctx), context.Canceled)
-	testkit.WantIs(t, a.Read(ctx, numbers(4)), context.Canceled)
-	testkit.WantIs(t, a.Write(ctx, numbers(4)), context.Canceled)
+	testutil.WantIs(t, d.Sync(ctx), context.Canceled)
+	testutil.WantIs(t, a.Read(ctx, numbers(4)), context.Canceled)
+	testutil.WantIs(t, a.Write(ctx, numbers(4)), context.Canceled)
 }

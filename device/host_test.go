@@ -5,9 +5,9 @@ import (
 
 	"github.com/cairn/cairn/device"
 	"github.com/cairn/cairn/device/devicetest"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func TestHostDriverConforms(t *testing.T) {
-	testkit.Must(t, devicetest.TestDriver(t.Context(), func() (device.Driver, error) { return device.NewHostDriver(), nil }))
+	testutil.Must(t, devicetest.TestDriver(t.Context(), func() (device.Driver, error) { return device.NewHostDriver(), nil }))
 }

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/device"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -30,10 +30,10 @@ func copyBatch(t *device.Transfer, samples []uint8) (*bytes, error) { return dev
 func prefetch[D any](t *testing.T, d *device.Device, n int, opts loader.Options, how device.PrefetchOptions, collate func(*device.Transfer, []uint8) (D, error)) *loader.Loader[D] {
 	t.Helper()
 	host, err := loader.New(loader.FromSlice(numbers(n)), opts)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	data, err := device.Prefetch(d, host, how, collate)
-	testkit.Must(t, err)
-	t.Cleanup(func() { testkit.Must(t, data.Close()) })
+	testutil.Must(t, err)
+	t.Cleanup(func() { testutil.Must(t, data.Close()) })
 	return data
 }
 
@@ -57,8 +57,8 @@ func TestEachStepSeesItsOwnBatch(t *testing.T) {
 				atEachPace(t, func(t *testing.T, s *sim) {
 					d := s.open(t, device.Options{})
 					seen, err := train(t.Context(), s, d, prefetch(t, d, 200, opts, how, copyBatch))
-					testkit.Must(t, err)
-					testkit.Equal(t, seen, numbers(200))
+					testutil.Must(t, err)
+					testutil.Equal(t, seen, numbers(200))
 					if most := max(opts.Prefetch, 1) + 1; s.count("Alloc") > most || s.count("AllocPinned") > most {
 						t.Fatalf("%d and %d allocations, want at most %d", s.count("Alloc"), s.count("AllocPinned"), most)
 					}
@@ -96,11 +96,11 @@ func TestEveryWaitIsNeeded(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			d, err := device.New(driver, device.Options{})
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			defer d.Close()
 			defer driver.finish()
 			seen, err := train(t.Context(), driver.sim, d, prefetch(t, d, 200, loader.Options{Batch: 4}, device.PrefetchOptions{}, copyBatch))
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			if slices.Equal(seen, numbers(200)) {
 				t.Fatal("the steps saw the right batches all the same")
 			}
@@ -117,17 +117,17 @@ func TestBatchesOnTheDeviceComeAgainAfterARestore(t *testing.T) {
 			return a, errors.Join(err, tr.Queue(func(device.Stream) (func(), error) { sent <- struct{}{}; return nil, nil }))
 		})
 		b, err := data.Next(t.Context())
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		b.Release()
 		for range 4 {
 			<-sent
 		}
-		testkit.Must(t, data.Restore(data.State()))
+		testutil.Must(t, data.Restore(data.State()))
 		seen, err := train(t.Context(), s, d, data)
-		testkit.Must(t, err)
-		testkit.Equal(t, seen, numbers(40)[4:])
+		testutil.Must(t, err)
+		testutil.Equal(t, seen, numbers(40)[4:])
 		memory, pinned := d.Usage()
-		testkit.Equal(t, memory.InUse+pinned.InUse, 0)
+		testutil.Equal(t, memory.InUse+pinned.InUse, 0)
 	})
 }
 
@@ -135,8 +135,8 @@ func TestKeepOnHostHoldsOneBatchOnTheDevice(t *testing.T) {
 	s := newSim(paces["all slow"])
 	d := s.open(t, device.Options{MaxBytes: 256})
 	seen, err := train(t.Context(), s, d, prefetch(t, d, 40, loader.Options{Batch: 4, Prefetch: 5}, device.PrefetchOptions{KeepOnHost: true}, copyBatch))
-	testkit.Must(t, err)
-	testkit.Equal(t, seen, numbers(40))
+	testutil.Must(t, err)
+	testutil.Equal(t, seen, numbers(40))
 }
 
 func TestALoaderThatRunsOutOfMemoryHasNotMoved(t *testing.T) {
@@ -147,18 +147,18 @@ func TestALoaderThatRunsOutOfMemoryHasNotMoved(t *testing.T) {
 		var held []loader.Batch[*bytes]
 		for range 3 {
 			b, err := data.Next(t.Context())
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			held = append(held, b)
 		}
 		_, err := data.Next(t.Context())
-		testkit.WantIs(t, err, device.ErrOutOfMemory)
-		testkit.WantError(t, err, "batch 4", "256 bytes of device memory", "768 in use", "release batches")
+		testutil.WantIs(t, err, device.ErrOutOfMemory)
+		testutil.WantError(t, err, "batch 4", "256 bytes of device memory", "768 in use", "release batches")
 		for _, b := range held {
 			b.Release()
 		}
 		seen, err := train(t.Context(), s, d, data)
-		testkit.Must(t, err)
-		testkit.Equal(t, seen, numbers(40)[12:])
+		testutil.Must(t, err)
+		testutil.Equal(t, seen, numbers(40)[12:])
 	}
 }
 
@@ -172,8 +172,8 @@ func TestStagedMemoryStartsAsZeros(t *testing.T) {
 		}
 		return a, err
 	}))
-	testkit.Must(t, err)
-	testkit.Equal(t, seen, []uint8{0, 1, 0, 0, 0, 2, 3, 0, 0, 0, 4, 0, 0, 0, 5, 6, 0, 0})
+	testutil.Must(t, err)
+	testutil.Equal(t, seen, []uint8{0, 1, 0, 0, 0, 2, 3, 0, 0, 0, 4, 0, 0, 0, 5, 6, 0, 0})
 }
 
 func TestAnOwnTransferIsAwaitedAndFreedAfterItsUse(t *testing.T) {
@@ -193,12 +193,12 @@ func TestAnOwnTransferIsAwaitedAndFreedAfterItsUse(t *testing.T) {
 		})
 		var seen []uint8
 		for b, err := range data.All(t.Context()) {
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			s.launch(func(m ...[]byte) { seen = append(seen, m[0]...) }, b.Data.array) // Freed memory would panic.
 		}
-		testkit.Must(t, d.Close())
-		testkit.Equal(t, seen, numbers(40))
-		testkit.Equal(t, freed.Load(), 10)
+		testutil.Must(t, d.Close())
+		testutil.Equal(t, seen, numbers(40))
+		testutil.Equal(t, freed.Load(), 10)
 	})
 }
 
@@ -230,11 +230,11 @@ func TestAnOwnTransferMayUseStagedAndAllocatedMemory(t *testing.T) {
 		data := prefetch(t, d, 200, loader.Options{Batch: 4, Prefetch: 2}, device.PrefetchOptions{}, decodeFromPinned(s, d))
 		var seen []uint8
 		for b, err := range data.All(t.Context()) {
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			s.launch(func(m ...[]byte) { seen = append(seen, m[0]...) }, b.Data.array)
 		}
-		testkit.Must(t, d.Sync(t.Context()))
-		testkit.Equal(t, seen, numbers(200))
+		testutil.Must(t, d.Sync(t.Context()))
+		testutil.Equal(t, seen, numbers(200))
 	})
 }
 
@@ -242,15 +242,15 @@ func TestStagedMemoryOutlastsTheOwnTransferThatReadsIt(t *testing.T) {
 	s := newSim(paces["all slow"])
 	d := s.open(t, device.Options{})
 	all, err := device.Alloc[uint8](d, 40)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	_, err = train(t.Context(), s, d, prefetch(t, d, 40, loader.Options{}, device.PrefetchOptions{}, func(tr *device.Transfer, samples []uint8) (*bytes, error) {
 		a, pinned, err := device.Stage[uint8](tr, 1)
 		copy(pinned, samples)
 		to := all.Ptr() + device.Ptr(samples[0]-1)
 		return a, errors.Join(err, tr.Queue(func(side device.Stream) (func(), error) { return nil, s.Upload(side, to, pinned) }))
 	}))
-	testkit.Must(t, err)
-	testkit.Equal(t, read(t, all), numbers(40))
+	testutil.Must(t, err)
+	testutil.Equal(t, read(t, all), numbers(40))
 }
 
 func TestCloseWaitsForOwnTransfersThatWereNeverHandedOut(t *testing.T) {
@@ -265,11 +265,11 @@ func TestCloseWaitsForOwnTransfersThatWereNeverHandedOut(t *testing.T) {
 		})
 	})
 	_, err := data.Next(t.Context())
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	<-queued
 	<-queued
-	testkit.Must(t, errors.Join(data.Close(), d.Close()))
-	testkit.Equal(t, read, 8)
+	testutil.Must(t, errors.Join(data.Close(), d.Close()))
+	testutil.Equal(t, read, 8)
 }
 
 func TestFaultsOfTheUsersFunctionsAreErrors(t *testing.T) {
@@ -288,7 +288,7 @@ func TestFaultsOfTheUsersFunctionsAreErrors(t *testing.T) {
 			return a, errors.Join(err, collate(tr))
 		})
 		_, err := data.Next(t.Context())
-		testkit.WantError(t, err, "batch 1", "samples [0]", want)
+		testutil.WantError(t, err, "batch 1", "samples [0]", want)
 	}
 }
 
@@ -300,22 +300,22 @@ func TestNothingOfABatchCanBeUsedAfterItsTime(t *testing.T) {
 		return copyBatch(tr, samples)
 	})
 	b, err := data.Next(t.Context())
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	_, err = copyBatch(transfer, nil)
-	testkit.WantError(t, err, "after its collate function")
+	testutil.WantError(t, err, "after its collate function")
 	b.Release()
 	b.Release()
-	testkit.Equal(t, b.Data.Ptr(), 0)
-	testkit.WantError(t, b.Data.Read(t.Context(), make([]uint8, 1)), "not in hand")
+	testutil.Equal(t, b.Data.Ptr(), 0)
+	testutil.WantError(t, b.Data.Read(t.Context(), make([]uint8, 1)), "not in hand")
 }
 
 func TestARankWithoutSamplesGetsAnEmptyArray(t *testing.T) {
 	d := newSim(paces["all slow"]).open(t, device.Options{})
 	data := prefetch(t, d, 1, loader.Options{Rank: 1, World: 2, Tail: loader.KeepTail}, device.PrefetchOptions{}, copyBatch)
 	b, err := data.Next(t.Context())
-	testkit.Must(t, err)
-	testkit.Equal(t, b.Data.Shape(), []int{0})
-	testkit.Must(t, b.Data.Read(t.Context(), nil))
+	testutil.Must(t, err)
+	testutil.Equal(t, b.Data.Shape(), []int{0})
+	testutil.Must(t, b.Data.Read(t.Context(), nil))
 }
 
 func TestTheDeviceMayBeClosedBeforeItsLoader(t *testing.T) {
@@ -323,10 +323,10 @@ func TestTheDeviceMayBeClosedBeforeItsLoader(t *testing.T) {
 	d := s.open(t, device.Options{})
 	data := prefetch(t, d, 40, loader.Options{Prefetch: 3}, device.PrefetchOptions{}, copyBatch)
 	_, err := data.Next(t.Context())
-	testkit.Must(t, err)
-	testkit.Must(t, d.Close())
+	testutil.Must(t, err)
+	testutil.Must(t, d.Close())
 	_, err = data.Next(t.Context())
-	testkit.WantError(t, err, "device: sim: it is closed")
+	testutil.WantError(t, err, "device: sim: it is closed")
 }
 
 // Whichever call of the driver fails, the steps that are done have seen the right
@@ -345,15 +345,15 @@ func TestNoFailureOfTheDriverIsSilent(t *testing.T) {
 					if b, err = data.Next(t.Context()); err == nil {
 						got := make([]uint8, 2)
 						if err = b.Data.Read(t.Context(), got); err == nil {
-							testkit.Equal(t, got, numbers(60)[2*step:][:2])
+							testutil.Equal(t, got, numbers(60)[2*step:][:2])
 						}
 						b.Release()
 					}
 				}
 				if err = errors.Join(err, d.Close()); s.count(call) >= n {
-					testkit.WantIs(t, err, errInjected)
+					testutil.WantIs(t, err, errInjected)
 				} else {
-					testkit.WantIs(t, err, io.EOF)
+					testutil.WantIs(t, err, io.EOF)
 				}
 			})
 		}

@@ -11,7 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/cairn/cairn/device"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -78,12 +78,12 @@ func newSim(p pace) *sim {
 func (s *sim) open(t *testing.T, opts device.Options) *device.Device {
 	t.Helper()
 	d, err := device.New(s, opts)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	t.Cleanup(func() {
 		if err := d.Close(); !errors.Is(err, errInjected) {
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 		}
-		testkit.Equal(t, s.leaks(), "")
+		testutil.Equal(t, s.leaks(), "")
 	})
 	return d
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/foreign"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 // A Transfer takes one batch to the device. It may be used only by the call that
@@ -138,7 +138,7 @@ func (s *staged) send(d *Device) (err error) {
 
 // call runs a function of the user's, whose panic must not cross the driver.
 func (d *Device) call(f func() error) error {
-	return d.driver.Do(func() error { return foreign.Call(f) })
+	return d.driver.Do(func() error { return guard.Call(f) })
 }
 
 // deliver orders the trainer's stream after the copies.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 // The GoMLX example is a module of its own, with its own test.
@@ -22,16 +22,16 @@ func TestEachExampleEndsTheSameAfterKills(t *testing.T) {
 				return exec.CommandContext(t.Context(), filepath.Join(bin, name), "-dir", dir, "-steps", "6000")
 			}
 			want, err := command(t.TempDir()).Output()
-			testkit.Must(t, err)
-			testkit.WantText(t, string(want), says)
+			testutil.Must(t, err)
+			testutil.WantText(t, string(want), says)
 
 			dir := t.TempDir()
 			for range 2 {
 				killAfterASave(t, command(dir))
 			}
 			got, err := command(dir).Output()
-			testkit.Must(t, err)
-			testkit.Equal(t, string(got), string(want))
+			testutil.Must(t, err)
+			testutil.Equal(t, string(got), string(want))
 		})
 	}
 }
@@ -39,8 +39,8 @@ func TestEachExampleEndsTheSameAfterKills(t *testing.T) {
 func killAfterASave(t *testing.T, cmd *exec.Cmd) {
 	t.Helper()
 	log, err := cmd.StderrPipe()
-	testkit.Must(t, err)
-	testkit.Must(t, cmd.Start())
+	testutil.Must(t, err)
+	testutil.Must(t, cmd.Start())
 	for lines := bufio.NewScanner(log); lines.Scan(); {
 		if strings.Contains(lines.Text(), "INFO saved") {
 			break

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/gc"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func read(name string) int64 {
@@ -42,7 +42,7 @@ func settings(t *testing.T, percent int, limit int64) {
 
 func start(t testing.TB, opts gc.Options) *gc.Schedule {
 	s, err := gc.Start(opts)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	t.Cleanup(s.Stop)
 	return s
 }
@@ -58,18 +58,18 @@ func TestCollectsOnlyOnSchedule(t *testing.T) {
 		litter(20)
 		s.Step(step)
 	}
-	testkit.Equal(t, automatic(), unplanned)
+	testutil.Equal(t, automatic(), unplanned)
 	_, err := gc.Start(gc.Options{Every: 1})
-	testkit.WantError(t, err, "already has a schedule")
+	testutil.WantError(t, err, "already has a schedule")
 
 	s.Stop()
 	s.Stop()
 	s.Step(12)
-	testkit.Equal(t, released, []int64{0, 6, 9, 11})
-	testkit.Equal(t, []int64{forced() - before, percent(), limit()}, []int64{4, 50, math.MaxInt64})
+	testutil.Equal(t, released, []int64{0, 6, 9, 11})
+	testutil.Equal(t, []int64{forced() - before, percent(), limit()}, []int64{4, 50, math.MaxInt64})
 
 	_, err = gc.Start(gc.Options{})
-	testkit.WantError(t, err, "Every (0)")
+	testutil.WantError(t, err, "Every (0)")
 }
 
 func TestEval(t *testing.T) {
@@ -82,15 +82,15 @@ func TestEval(t *testing.T) {
 		s := start(t, gc.Options{Every: 1, KeepOffInEval: c.keepOff})
 		before := forced()
 		func() {
-			defer func() { testkit.Equal(t, recover() != nil, true) }()
+			defer func() { testutil.Equal(t, recover() != nil, true) }()
 			_ = s.Eval(func() error {
-				testkit.Equal(t, percent(), c.during)
+				testutil.Equal(t, percent(), c.during)
 				panic("boom")
 			})
 		}()
-		testkit.Equal(t, []int64{percent(), forced() - before}, []int64{-1, 2})
+		testutil.Equal(t, []int64{percent(), forced() - before}, []int64{-1, 2})
 		s.Stop()
-		testkit.Equal(t, percent(), int64(c.before))
+		testutil.Equal(t, percent(), int64(c.before))
 	}
 }
 
@@ -100,19 +100,19 @@ func TestTheLimitIsASafetyNet(t *testing.T) {
 		defer start(t, gc.Options{Every: 1, MemoryLimit: asked}).Stop()
 		return limit()
 	}
-	testkit.Equal(t, []int64{limitUnder(1<<30, 0), limitUnder(1<<30, 1<<29)}, []int64{1 << 30, 1 << 29})
+	testutil.Equal(t, []int64{limitUnder(1<<30, 0), limitUnder(1<<30, 1<<29)}, []int64{1 << 30, 1 << 29})
 	t.Setenv("LOCAL_WORLD_SIZE", "1")
 	alone := limitUnder(math.MaxInt64, 0)
 	t.Setenv("LOCAL_WORLD_SIZE", "4")
-	testkit.Equal(t, alone < 1<<50 && limitUnder(math.MaxInt64, 0) == alone/4, true)
+	testutil.Equal(t, alone < 1<<50 && limitUnder(math.MaxInt64, 0) == alone/4, true)
 	t.Setenv("LOCAL_WORLD_SIZE", "")
 	t.Setenv("SLURM_STEP_TASKS_PER_NODE", "3,8(x12),1")
-	testkit.Equal(t, limitUnder(math.MaxInt64, 0), alone/8)
+	testutil.Equal(t, limitUnder(math.MaxInt64, 0), alone/8)
 
 	start(t, gc.Options{Every: 1000, MemoryLimit: 64 << 20})
 	before := automatic()
 	litter(500)
-	testkit.Equal(t, automatic() > before, true)
+	testutil.Equal(t, automatic() > before, true)
 }
 
 func Example() {

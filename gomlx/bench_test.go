@@ -7,7 +7,7 @@ import (
 	"github.com/gomlx/gomlx/pkg/ml/train"
 
 	"github.com/cairn/cairn/gomlx"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -22,7 +22,7 @@ func BenchmarkStep(b *testing.B) {
 	b.Run("Train", func(b *testing.B) {
 		j := newJob(b.TempDir(), int64(b.N))
 		j.opts.SaveEvery = 0
-		testkit.Must(b, j.launch(b.Context()).err)
+		testutil.Must(b, j.launch(b.Context()).err)
 	})
 }
 
@@ -38,7 +38,7 @@ func BenchmarkReplay(b *testing.B) {
 	state := data.State()
 	b.SetBytes(batches * floats * 4)
 	for b.Loop() {
-		testkit.Must(b, data.Restore(state))
+		testutil.Must(b, data.Restore(state))
 		must(data.Next(b.Context()))
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/gomlx/gomlx/pkg/ml/train"
 
 	"github.com/cairn/cairn/gomlx"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -33,19 +33,19 @@ func TestDataset(t *testing.T) {
 	defer data.Close()
 	ctx, cancel := context.WithCancel(t.Context())
 	ds := gomlx.NewDataset(ctx, "five", data)
-	testkit.Equal(t, ds.Name(), "five")
+	testutil.Equal(t, ds.Name(), "five")
 	for range 2 {
-		testkit.Equal(t, must(drain(ds)), [][]float32{{1, 2}, {3, 4}, {5}})
+		testutil.Equal(t, must(drain(ds)), [][]float32{{1, 2}, {3, 4}, {5}})
 		ds.Reset()
 	}
 
 	cancel()
 	_, err := drain(ds)
-	testkit.WantIs(t, err, context.Canceled)
-	testkit.Must(t, data.Close())
+	testutil.WantIs(t, err, context.Canceled)
+	testutil.Must(t, data.Close())
 	ds.Reset()
 	_, err = drain(ds)
-	testkit.WantError(t, err, "closed")
+	testutil.WantError(t, err, "closed")
 }
 
 func TestDatasetGivesBackWhatIsLent(t *testing.T) {
@@ -58,8 +58,8 @@ func TestDatasetGivesBackWhatIsLent(t *testing.T) {
 		}}, nil
 	}))
 	defer data.Close()
-	testkit.Equal(t, must(drain(gomlx.NewDataset(t.Context(), "lent", data))), [][]float32{{1}, {2}, {3}})
-	testkit.Equal(t, released.Load(), 3)
+	testutil.Equal(t, must(drain(gomlx.NewDataset(t.Context(), "lent", data))), [][]float32{{1}, {2}, {3}})
+	testutil.Equal(t, released.Load(), 3)
 }
 
 func TestDatasetRefuses(t *testing.T) {
@@ -69,6 +69,6 @@ func TestDatasetRefuses(t *testing.T) {
 		ds := gomlx.NewDataset(t.Context(), "bad", data)
 		ds.Reset()
 		_, err := drain(ds)
-		testkit.WantError(t, err, want)
+		testutil.WantError(t, err, want)
 	}
 }

@@ -20,11 +20,11 @@ import (
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/gomlx"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m, map[string]func([]string) error{"train": trainAlone}) }
+func TestMain(m *testing.M) { testutil.Main(m, map[string]func([]string) error{"train": trainAlone}) }
 
 const weightsName = "/hidden/dense/weights"
 
@@ -76,7 +76,7 @@ type job struct {
 func newJob(dir string, steps int64) job {
 	return job{
 		dir:       dir,
-		opts:      cairn.Options{MaxSteps: steps, SaveEvery: 4, Logger: testkit.Quiet},
+		opts:      cairn.Options{MaxSteps: steps, SaveEvery: 4, Logger: testutil.Quiet},
 		model:     network(8, "hidden"),
 		optimizer: optimizers.Adam().LearningRate(0.01).Done(),
 		data:      epochsOf(100, loader.Forever),
@@ -157,7 +157,7 @@ func (j job) launch(ctx context.Context) (res result) {
 func (j job) finish(t *testing.T) result {
 	t.Helper()
 	res := j.launch(t.Context())
-	testkit.Must(t, res.err)
+	testutil.Must(t, res.err)
 	return res
 }
 
@@ -173,13 +173,13 @@ func (j job) unbroken(t *testing.T) result {
 func (j job) wantExact(t *testing.T, crashes ...int64) result {
 	t.Helper()
 	for _, step := range crashes {
-		testkit.WantIs(t, j.at(step, crash).launch(t.Context()).err, errCrash)
+		testutil.WantIs(t, j.at(step, crash).launch(t.Context()).err, errCrash)
 	}
 	res := j.finish(t)
 	if res.trained[0] == 0 {
 		t.Fatal("the last launch did not resume")
 	}
-	testkit.Equal(t, res.variables(), j.unbroken(t).variables())
+	testutil.Equal(t, res.variables(), j.unbroken(t).variables())
 	return res
 }
 

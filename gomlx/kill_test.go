@@ -16,7 +16,7 @@ import (
 	"github.com/gomlx/gomlx/pkg/ml/train"
 
 	"github.com/cairn/cairn"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -59,16 +59,16 @@ func trainAlone(args []string) error {
 // spawn runs a job, sends it sig once it has printed that many batches, and
 // returns what it printed of its batches and its variables.
 func spawn(t *testing.T, kind, dir string, after int, sig syscall.Signal) (batches, variables []string, state *os.ProcessState) {
-	cmd := testkit.Child(t, "train", kind, dir, strconv.Itoa(after))
+	cmd := testutil.Child(t, "train", kind, dir, strconv.Itoa(after))
 	cmd.Stderr = os.Stderr
 	out, err := cmd.StdoutPipe()
-	testkit.Must(t, err)
-	testkit.Must(t, cmd.Start())
+	testutil.Must(t, err)
+	testutil.Must(t, cmd.Start())
 	for lines := bufio.NewScanner(out); lines.Scan(); {
 		if !strings.HasPrefix(lines.Text(), "batch ") {
 			variables = append(variables, lines.Text())
 		} else if batches = append(batches, lines.Text()); len(batches) == after {
-			testkit.Must(t, cmd.Process.Signal(sig))
+			testutil.Must(t, cmd.Process.Signal(sig))
 		}
 	}
 	_ = cmd.Wait() // The caller looks at the state.
@@ -80,8 +80,8 @@ func TestKilledRunEndsWithTheSameBits(t *testing.T) {
 	for kind := range killedJobs {
 		t.Run(kind, func(t *testing.T) {
 			wantBatches, want, state := spawn(t, kind, t.TempDir(), never, 0)
-			testkit.Equal(t, state.ExitCode(), 0)
-			testkit.WantText(t, strings.Join(want, "\n"), weightsName, "weights_1st_moment", "weights_2nd_moment", "#rngState", "global_step")
+			testutil.Equal(t, state.ExitCode(), 0)
+			testutil.WantText(t, strings.Join(want, "\n"), weightsName, "weights_1st_moment", "weights_2nd_moment", "#rngState", "global_step")
 			perStep := len(wantBatches) / killedSteps
 
 			dir, begun := t.TempDir(), 0
@@ -89,8 +89,8 @@ func TestKilledRunEndsWithTheSameBits(t *testing.T) {
 				batches, variables, state := spawn(t, kind, dir, after, sig)
 				var first int
 				_, err := fmt.Sscanf(batches[0], "batch %d:", &first)
-				testkit.Must(t, err)
-				testkit.Equal(t, batches, wantBatches[first:first+len(batches)])
+				testutil.Must(t, err)
+				testutil.Equal(t, batches, wantBatches[first:first+len(batches)])
 				if first < begun {
 					t.Fatalf("a launch began at batch %d, want at least %d", first, begun)
 				}
@@ -100,13 +100,13 @@ func TestKilledRunEndsWithTheSameBits(t *testing.T) {
 			// Every fourth step saves, so some of these come as a save begins.
 			for _, steps := range []int{12, 10, 9, 12, 11} {
 				_, _, state := resume(steps*perStep+steps%perStep, syscall.SIGKILL)
-				testkit.Equal(t, state.Sys().(syscall.WaitStatus).Signal(), syscall.SIGKILL)
+				testutil.Equal(t, state.Sys().(syscall.WaitStatus).Signal(), syscall.SIGKILL)
 			}
 			begun, _, state = resume(2, syscall.SIGTERM)
-			testkit.Equal(t, state.ExitCode(), cairn.ExitPreempted)
+			testutil.Equal(t, state.ExitCode(), cairn.ExitPreempted)
 			_, got, state := resume(never, 0)
-			testkit.Equal(t, state.ExitCode(), 0)
-			testkit.Equal(t, got, want)
+			testutil.Equal(t, state.ExitCode(), 0)
+			testutil.Equal(t, got, want)
 		})
 	}
 }

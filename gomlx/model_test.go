@@ -16,7 +16,7 @@ import (
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/gomlx"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -57,10 +57,10 @@ func TestChangedModelIsRefused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			changed := j
 			c.change(&changed)
-			testkit.WantError(t, changed.launch(t.Context()).err, c.want...)
+			testutil.WantError(t, changed.launch(t.Context()).err, c.want...)
 		})
 	}
-	testkit.Equal(t, j.wantExact(t).trained[0], 4)
+	testutil.Equal(t, j.wantExact(t).trained[0], 4)
 }
 
 func TestFinishedRunInitializesNothing(t *testing.T) {
@@ -68,7 +68,7 @@ func TestFinishedRunInitializesNothing(t *testing.T) {
 	j.finish(t)
 	j.model = network(8, "renamed")
 	_, err := evaluate(t, j.finish(t).trainer)
-	testkit.WantError(t, err, "/renamed/dense", "does not exist")
+	testutil.WantError(t, err, "/renamed/dense", "does not exist")
 }
 
 func TestFrozenVariablesStayFrozen(t *testing.T) {
@@ -80,11 +80,11 @@ func TestFrozenVariablesStayFrozen(t *testing.T) {
 	// The verdict is the same whether or not a resume comes in between.
 	for range 2 {
 		err := j.launch(t.Context()).err
-		testkit.WantIs(t, err, gomlx.ErrModelChanged)
-		testkit.WantError(t, err, "step 5", "weights_1st_moment", "Options.Varies")
+		testutil.WantIs(t, err, gomlx.ErrModelChanged)
+		testutil.WantError(t, err, "step 5", "weights_1st_moment", "Options.Varies")
 	}
 	j.train.Varies = func(name string) bool { return strings.Contains(name, weightsName) }
-	testkit.Equal(t, variable(j.wantExact(t, 10).trainer, weightsName).Trainable, false)
+	testutil.Equal(t, variable(j.wantExact(t, 10).trainer, weightsName).Trainable, false)
 }
 
 func TestModelThatGrows(t *testing.T) {
@@ -99,7 +99,7 @@ func TestModelThatGrows(t *testing.T) {
 		loop.Trainer.SetContext(loop.Trainer.Context().Checked(false)).ResetComputationGraphs()
 		return nil
 	})
-	testkit.WantError(t, j.launch(t.Context()).err, "step 7", "new variables", "/late/dense/weights")
+	testutil.WantError(t, j.launch(t.Context()).err, "step 7", "new variables", "/late/dense/weights")
 	j.train.Varies = func(name string) bool { return strings.Contains(name, "/late/") }
 	j.wantExact(t, 7, 10)
 }
@@ -119,7 +119,7 @@ func TestBatchNormAndEvaluation(t *testing.T) {
 		})
 	}
 	j.wantExact(t, 5)
-	testkit.Equal(t, losses[:3], losses[3:])
+	testutil.Equal(t, losses[:3], losses[3:])
 }
 
 func TestEveryElementType(t *testing.T) {
@@ -132,16 +132,16 @@ func TestEveryElementType(t *testing.T) {
 			scope := loop.Trainer.Context().In(dtype.String())
 			for name, dims := range map[string][]int{"scalar": {}, "single": {1}, "matrix": {2, 3}} {
 				v := scope.Checked(false).VariableWithValue(name, tensors.FromShape(shapes.Make(dtype, dims...)))
-				testkit.Must(t, v.MustValue().MutableBytes(func(data []byte) { data[0], data[len(data)-1] = 1, 1 }))
+				testutil.Must(t, v.MustValue().MutableBytes(func(data []byte) { data[0], data[len(data)-1] = 1, 1 }))
 			}
 			scope.Checked(false).VariableWithValue("empty", tensors.FromShape(shapes.Make(dtype, 0, 2)))
 		}
 		return nil
 	})
-	testkit.Equal(t, j.finish(t).variables(), j.finish(t).variables())
+	testutil.Equal(t, j.finish(t).variables(), j.finish(t).variables())
 
 	j.dir, j.before = t.TempDir(), declare("wide", tensors.FromScalar(complex128(1)))
-	testkit.WantError(t, j.launch(t.Context()).err, "step 1", `"/wide" cannot be saved`, "Complex128")
+	testutil.WantError(t, j.launch(t.Context()).err, "step 1", `"/wide" cannot be saved`, "Complex128")
 }
 
 func TestVariablesArePlainTensors(t *testing.T) {
@@ -149,10 +149,10 @@ func TestVariablesArePlainTensors(t *testing.T) {
 	want := tensors.MustCopyFlatData[float32](variable(j.finish(t).trainer, weightsName).MustValue())
 
 	store, err := checkpoint.Open(t.Context(), must(storage.Dir(j.dir)), checkpoint.Options{})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer store.Close()
 	got := make([]float32, 8)
 	_, err = store.Load(t.Context(), checkpoint.State{"gomlx": checkpoint.Tensors{weightsName: checkpoint.TensorOf(got, 1, 8)}}, checkpoint.Partial())
-	testkit.Must(t, err)
-	testkit.Equal(t, got, want)
+	testutil.Must(t, err)
+	testutil.Equal(t, got, want)
 }

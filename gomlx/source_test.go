@@ -13,7 +13,7 @@ import (
 	"github.com/gomlx/gomlx/pkg/ml/train"
 
 	"github.com/cairn/cairn/gomlx"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
@@ -68,7 +68,7 @@ func read(t *testing.T, src loader.Source[gomlx.Batch], n int, states ...itersta
 	data := must(batchesOf(src)())
 	defer data.Close()
 	if len(states) > 0 {
-		testkit.Must(t, data.Restore(states...))
+		testutil.Must(t, data.Restore(states...))
 	}
 	for b, err := range data.All(t.Context()) {
 		if err != nil {
@@ -103,16 +103,16 @@ func TestSourceResumesAnywhere(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			want, _, err := read(t, src, -1)
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			if distinct := slices.Compact(slices.Sorted(slices.Values(want))); len(distinct) < 10 {
 				t.Fatalf("got the batches %v, want at least 10 that differ", want)
 			}
 			for n := 1; n <= len(want); n++ {
 				head, state, err := read(t, src, n)
-				testkit.Must(t, err)
+				testutil.Must(t, err)
 				tail, _, err := read(t, src, -1, state)
-				testkit.Must(t, err)
-				testkit.Equal(t, append(head, tail...), want)
+				testutil.Must(t, err)
+				testutil.Equal(t, append(head, tail...), want)
 			}
 		})
 	}
@@ -124,8 +124,8 @@ func TestSourceIsRestoredWhilePrefetching(t *testing.T) {
 	must(data.Next(t.Context()))
 	state := data.State()
 	for range 100 {
-		testkit.Must(t, data.Restore(state))
-		testkit.Equal(t, tensors.MustCopyFlatData[float32](must(data.Next(t.Context())).Data.Inputs[0]), points(20)[1:2])
+		testutil.Must(t, data.Restore(state))
+		testutil.Equal(t, tensors.MustCopyFlatData[float32](must(data.Next(t.Context())).Data.Inputs[0]), points(20)[1:2])
 	}
 }
 
@@ -134,20 +134,20 @@ func TestShuffledDatasetIsRefusedAtOnce(t *testing.T) {
 	xs, _, err := read(t, gomlx.FromDataset("test", func(epoch int64) (train.Dataset, error) {
 		return ds.WithRand(rand.New(rand.NewSource(epoch))), nil // which its shuffle ignores
 	}), 1)
-	testkit.WantIs(t, err, gomlx.ErrNotRepeatable)
-	testkit.WantError(t, err, `"memory"`, "could never be resumed")
-	testkit.Equal(t, len(xs), 0)
+	testutil.WantIs(t, err, gomlx.ErrNotRepeatable)
+	testutil.WantError(t, err, `"memory"`, "could never be resumed")
+	testutil.Equal(t, len(xs), 0)
 }
 
 func TestChangedDatasetIsRefused(t *testing.T) {
 	_, state, err := read(t, from(&list{xs: points(20)}), 15)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	swapped := points(20)
 	swapped[10], swapped[11] = swapped[11], swapped[10]
 	for want, xs := range map[string][]float32{"the first 15 in epoch 0": swapped, "ends after 12, but 15": points(20)[:12]} {
 		_, _, err := read(t, from(&list{xs: xs}), 1, state)
-		testkit.WantIs(t, err, gomlx.ErrNotRepeatable)
-		testkit.WantError(t, err, want)
+		testutil.WantIs(t, err, gomlx.ErrNotRepeatable)
+		testutil.WantError(t, err, want)
 	}
 }
 
@@ -163,7 +163,7 @@ func TestSourceFaults(t *testing.T) {
 		"unexpected EOF":      from(&list{xs: points(20), faults: map[int]error{12: io.EOF}}), // wrapped, so not its end
 	} {
 		_, _, err := read(t, src, -1)
-		testkit.WantError(t, err, want)
+		testutil.WantError(t, err, want)
 	}
 }
 
@@ -173,9 +173,9 @@ func TestSourceServesOneLoader(t *testing.T) {
 	defer first.Close()
 	must(first.Next(t.Context()))
 	_, _, err := read(t, src, 1)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	for err == nil { // It has read ahead.
 		_, err = first.Next(t.Context())
 	}
-	testkit.WantError(t, err, "one loader at a time")
+	testutil.WantError(t, err, "one loader at a time")
 }

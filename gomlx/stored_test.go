@@ -18,14 +18,14 @@ import (
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/gomlx"
-	"github.com/cairn/cairn/internal/compat"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/storedruns"
 	"github.com/cairn/cairn/loader"
 )
 
 // The run ends within an epoch of a wrapped data set, whose digest is in its state.
 func TestStoredRunsGoOn(t *testing.T) {
-	compat.Stored(t, map[string]compat.Case{"line": {
+	storedruns.Stored(t, map[string]storedruns.Case{"line": {
 		Store:    func(t *testing.T, dir string) { fitLine(t, dir, 13) },
 		Continue: func(t *testing.T, dir string) string { return fitLine(t, dir, 18) },
 	}})
@@ -39,15 +39,15 @@ func fitLine(t *testing.T, dir string, steps int64) string {
 		xs, ys = append(xs, []float32{float32(i) / 8}), append(ys, []float32{float32(i)/4 + 1})
 	}
 	points, err := datasets.InMemoryFromData(simplego.GetBackend(), "points", []any{xs}, []any{ys})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	points.BatchSize(2, true)
 	src := gomlx.FromDataset("points", func(int64) (train.Dataset, error) { return points, nil })
 	data, err := loader.NewBatched(src.Repeat(loader.Forever), loader.Options{})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer data.Close()
-	var warnings testkit.Buffer
+	var warnings testutil.Buffer
 	run, err := cairn.Open(t.Context(), filepath.Join(dir, "run"), cairn.Options{MaxSteps: steps, Logger: warnings.Warnings()})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer run.Close()
 
 	line := func(ctx *mlcontext.Context, _ any, inputs []*graph.Node) []*graph.Node {
@@ -56,7 +56,7 @@ func fitLine(t *testing.T, dir string, steps int64) string {
 	variables := mlcontext.New()
 	trainer := train.NewTrainer(simplego.GetBackend(), variables, line, losses.MeanSquaredError, optimizers.Adam().LearningRate(0.1).Done(), nil, nil)
 	var story strings.Builder
-	testkit.Must(t, gomlx.Train(t.Context(), run, trainer, data, gomlx.Options{Hooks: func(loop *train.Loop) {
+	testutil.Must(t, gomlx.Train(t.Context(), run, trainer, data, gomlx.Options{Hooks: func(loop *train.Loop) {
 		for v := range variables.IterVariables() {
 			fmt.Fprintln(&story, v.ScopeAndName(), v.Trainable, v.MustValue().Value())
 		}
@@ -65,7 +65,7 @@ func fitLine(t *testing.T, dir string, steps int64) string {
 			return nil
 		})
 	}}))
-	testkit.Must(t, run.Close())
-	testkit.Equal(t, warnings.String(), "")
+	testutil.Must(t, run.Close())
+	testutil.Equal(t, warnings.String(), "")
 	return story.String()
 }

@@ -23,7 +23,7 @@ import (
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/gomlx"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -34,7 +34,7 @@ func TestTrainsAsGoMLXAloneDoes(t *testing.T) {
 	defer data.Close()
 	alone := result{trainer: j.newTrainer()}
 	must(train.NewLoop(alone.trainer).RunSteps(gomlx.NewDataset(t.Context(), "sines", data), 20))
-	testkit.Equal(t, j.wantExact(t, 6).variables(), alone.variables())
+	testutil.Equal(t, j.wantExact(t, 6).variables(), alone.variables())
 }
 
 func TestSaveModes(t *testing.T) {
@@ -55,12 +55,12 @@ func TestFinishedRunTrainsNothing(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			first := j.finish(t)
-			testkit.Equal(t, first.trained, []int{0, 1, 2, 3, 4, 5})
+			testutil.Equal(t, first.trained, []int{0, 1, 2, 3, 4, 5})
 			j.hooks = func(*cairn.Run, *train.Loop) { t.Error("a finished run has set up its hooks") }
 			again := j.finish(t)
-			testkit.Equal(t, again.run.Step(), 6)
-			testkit.Equal(t, again.variables(), first.variables())
-			testkit.Equal(t, must(evaluate(t, again.trainer)), must(evaluate(t, first.trainer)))
+			testutil.Equal(t, again.run.Step(), 6)
+			testutil.Equal(t, again.variables(), first.variables())
+			testutil.Equal(t, must(evaluate(t, again.trainer)), must(evaluate(t, first.trainer)))
 		})
 	}
 }
@@ -69,7 +69,7 @@ func TestRunCanBeExtended(t *testing.T) {
 	j := newJob(t.TempDir(), 5)
 	j.finish(t)
 	j.opts.MaxSteps = 8
-	testkit.Equal(t, j.wantExact(t).trained, []int{5, 6, 7})
+	testutil.Equal(t, j.wantExact(t).trained, []int{5, 6, 7})
 }
 
 func TestHooksRunWithinTheStep(t *testing.T) {
@@ -84,8 +84,8 @@ func TestHooksRunWithinTheStep(t *testing.T) {
 		})
 	}
 	j = j.at(4, func(run *cairn.Run, _ *train.Loop) error { run.Save(); return nil })
-	testkit.Equal(t, j.wantExact(t, 6).trained[0], 4)
-	testkit.Equal(t, seen, []int64{3, 6, 9, 3, 6, 9})
+	testutil.Equal(t, j.wantExact(t, 6).trained[0], 4)
+	testutil.Equal(t, seen, []int64{3, 6, 9, 3, 6, 9})
 }
 
 func TestLearningRateChangesOnlyInHooks(t *testing.T) {
@@ -95,13 +95,13 @@ func TestLearningRateChangesOnlyInHooks(t *testing.T) {
 	j := newJob(t.TempDir(), 1)
 	j.finish(t)
 	j.opts.MaxSteps, j.optimizer = 2, optimizers.Adam().LearningRate(0.5).Done()
-	testkit.Equal(t, tensors.ToScalar[float32](rate(j.finish(t).trainer).MustValue()), 0.01)
+	testutil.Equal(t, tensors.ToScalar[float32](rate(j.finish(t).trainer).MustValue()), 0.01)
 
 	j.opts.MaxSteps = 3
 	j.hooks = func(_ *cairn.Run, loop *train.Loop) {
-		testkit.Must(t, rate(loop.Trainer).SetValue(tensors.FromScalar[float32](0.25)))
+		testutil.Must(t, rate(loop.Trainer).SetValue(tensors.FromScalar[float32](0.25)))
 	}
-	testkit.Equal(t, tensors.ToScalar[float32](rate(j.finish(t).trainer).MustValue()), 0.25)
+	testutil.Equal(t, tensors.ToScalar[float32](rate(j.finish(t).trainer).MustValue()), 0.25)
 }
 
 func TestLoopEndsOnlyWithTheRun(t *testing.T) {
@@ -118,9 +118,9 @@ func TestLoopEndsOnlyWithTheRun(t *testing.T) {
 		})
 	}
 	res := j.at(1, preempt).launch(t.Context())
-	testkit.WantIs(t, res.err, cairn.ErrPreempted)
+	testutil.WantIs(t, res.err, cairn.ErrPreempted)
 	j.wantExact(t)
-	testkit.Equal(t, events[:3], []string{"start 0", fmt.Sprint("start ", res.run.Step()), "end 6 true"})
+	testutil.Equal(t, events[:3], []string{"start 0", fmt.Sprint("start ", res.run.Step()), "end 6 true"})
 }
 
 // preempt sends the process a signal, and leaves it time to arrive.
@@ -147,9 +147,9 @@ func TestPreemptedBeforeTheFirstStep(t *testing.T) {
 	j.data = func() (*loader.Loader[gomlx.Batch], error) {
 		return loader.NewCollated(loader.From(stall), loader.Options{Batch: 8}, sines)
 	}
-	testkit.WantError(t, j.launch(t.Context()).err, "preempted and saved at step 0")
+	testutil.WantError(t, j.launch(t.Context()).err, "preempted and saved at step 0")
 	stall = false
-	testkit.Equal(t, j.finish(t).variables(), j.unbroken(t).variables())
+	testutil.Equal(t, j.finish(t).variables(), j.unbroken(t).variables())
 }
 
 // spoiled returns the data of a job with a NaN label in one batch.
@@ -170,8 +170,8 @@ func TestNaNIsNotSaved(t *testing.T) {
 		j := newJob(t.TempDir(), 10)
 		bad := j
 		bad.data = spoiled(8)
-		testkit.WantError(t, bad.launch(t.Context()).err, "gomlx: step 8: batch loss is NaN")
-		testkit.Equal(t, j.wantExact(t).trained[0], 4)
+		testutil.WantError(t, bad.launch(t.Context()).err, "gomlx: step 8: batch loss is NaN")
+		testutil.Equal(t, j.wantExact(t).trained[0], 4)
 	})
 	t.Run("weights", func(t *testing.T) {
 		j := newJob(t.TempDir(), 10)
@@ -179,12 +179,12 @@ func TestNaNIsNotSaved(t *testing.T) {
 			return tensors.MutableFlatData(variable(loop.Trainer, weightsName).MustValue(), func(w []float32) { w[3] = float32(math.NaN()) })
 		})
 		err := bad.launch(t.Context()).err
-		testkit.WantIs(t, err, checkpoint.ErrNaN)
-		testkit.WantError(t, err, weightsName, "last good checkpoint is step 4")
+		testutil.WantIs(t, err, checkpoint.ErrNaN)
+		testutil.WantError(t, err, weightsName, "last good checkpoint is step 4")
 		meant := newJob(t.TempDir(), 8)
 		meant.hooks, meant.train.AllowNaN = bad.hooks, func(name string) bool { return name == weightsName }
-		testkit.Must(t, meant.launch(t.Context()).err)
-		testkit.Equal(t, j.wantExact(t).trained[0], 4)
+		testutil.Must(t, meant.launch(t.Context()).err)
+		testutil.Equal(t, j.wantExact(t).trained[0], 4)
 	})
 }
 
@@ -196,25 +196,25 @@ func TestAccumulation(t *testing.T) {
 	}
 	// The seventh batch is the first of step 3.
 	res := j.wantExact(t, 5)
-	testkit.Equal(t, res.trained[0], 9)
-	testkit.Equal(t, res.trainer.GlobalStep(), 6)
+	testutil.Equal(t, res.trained[0], 9)
+	testutil.Equal(t, res.trainer.GlobalStep(), 6)
 
 	j.accumulate, j.opts.MaxSteps = 0, 7
-	testkit.Equal(t, j.finish(t).trained, []int{18})
+	testutil.Equal(t, j.finish(t).trained, []int{18})
 }
 
 func TestDataEndsWithinAnAccumulation(t *testing.T) {
 	j := newJob(t.TempDir(), 0)
 	j.accumulate, j.data, j.opts.SaveEvery = 3, epochsOf(64, 1), 1
 	res := j.wantExact(t, 2)
-	testkit.Equal(t, []int64{res.run.Step(), res.trainer.GlobalStep()}, []int64{3, 2})
-	testkit.Equal(t, len(j.finish(t).trained), 0)
+	testutil.Equal(t, []int64{res.run.Step(), res.trainer.GlobalStep()}, []int64{3, 2})
+	testutil.Equal(t, len(j.finish(t).trained), 0)
 
 	j.data = epochsOf(64, 2)
-	testkit.Equal(t, j.finish(t).trainer.GlobalStep(), 4)
+	testutil.Equal(t, j.finish(t).trainer.GlobalStep(), 4)
 
 	j.dir, j.data = t.TempDir(), epochsOf(16, 1)
-	testkit.WantError(t, j.launch(t.Context()).err, "the data ends after 2 batches, but an update takes 3")
+	testutil.WantError(t, j.launch(t.Context()).err, "the data ends after 2 batches, but an update takes 3")
 }
 
 // annealed is a model whose learning rate falls from 0.1 to 0 over the run.
@@ -236,17 +236,17 @@ func (res result) wantAnnealed(t *testing.T, batches float64) {
 func TestScheduleKnowsTheLastStep(t *testing.T) {
 	j := newJob(t.TempDir(), 0)
 	j.model = annealed
-	testkit.WantError(t, j.launch(t.Context()).err, "step 1", "set cairn.Options.MaxSteps")
+	testutil.WantError(t, j.launch(t.Context()).err, "step 1", "set cairn.Options.MaxSteps")
 
 	j.opts.MaxSteps, j.accumulate = 10, 2
-	j = j.at(9, func(_ *cairn.Run, loop *train.Loop) error { testkit.Equal(t, loop.EndStep, 20); return nil })
+	j = j.at(9, func(_ *cairn.Run, loop *train.Loop) error { testutil.Equal(t, loop.EndStep, 20); return nil })
 	j.wantExact(t, 7).wantAnnealed(t, 20)
 }
 
 func TestScheduleEndsWithTheRunWhenAccumulationChanges(t *testing.T) {
 	j := newJob(t.TempDir(), 8)
 	j.model, j.accumulate = annealed, 2
-	testkit.WantIs(t, j.at(5, crash).launch(t.Context()).err, errCrash)
+	testutil.WantIs(t, j.at(5, crash).launch(t.Context()).err, errCrash)
 	j.accumulate = 1
 	j.finish(t).wantAnnealed(t, 4*2+4*1)
 }
@@ -262,7 +262,7 @@ func TestHookThatTrainsKeepsItsPhase(t *testing.T) {
 	j.hooks = func(_ *cairn.Run, loop *train.Loop) {
 		train.EveryNSteps(loop, 3, "rehearse", 0, func(*train.Loop, []*tensors.Tensor) error { return trainOnce(loop.Trainer) })
 	}
-	testkit.Equal(t, j.wantExact(t, 6).trained[0], 4)
+	testutil.Equal(t, j.wantExact(t, 6).trained[0], 4)
 }
 
 func TestHooksMayAttachALogger(t *testing.T) {
@@ -287,7 +287,7 @@ func TestBatchWithoutSamplesIsPassedOver(t *testing.T) {
 		return loader.NewCollated(src, loader.Options{MaxBad: 1}, sines)
 	}
 	res := j.wantExact(t, 6)
-	testkit.Equal(t, []int64{res.run.Step(), res.trainer.GlobalStep()}, []int64{7, 7})
+	testutil.Equal(t, []int64{res.run.Step(), res.trainer.GlobalStep()}, []int64{7, 7})
 }
 
 func TestLentTensorsAreNotFreed(t *testing.T) {
@@ -299,7 +299,7 @@ func TestLentTensorsAreNotFreed(t *testing.T) {
 		})
 	}
 	j.finish(t)
-	testkit.Equal(t, tensors.MustCopyFlatData[float32](buffer.Inputs[0]), points(8))
+	testutil.Equal(t, tensors.MustCopyFlatData[float32](buffer.Inputs[0]), points(8))
 }
 
 func TestEvaluationCannotTakeTheRunsLoader(t *testing.T) {
@@ -310,8 +310,8 @@ func TestEvaluationCannotTakeTheRunsLoader(t *testing.T) {
 		return err
 	})
 	bad.data = func() (*loader.Loader[gomlx.Batch], error) { return data, nil }
-	testkit.WantError(t, bad.launch(t.Context()).err, "step 8", "a loader of its own")
-	testkit.Equal(t, j.wantExact(t).trained[0], 4)
+	testutil.WantError(t, bad.launch(t.Context()).err, "step 8", "a loader of its own")
+	testutil.Equal(t, j.wantExact(t).trained[0], 4)
 }
 
 func TestFaultsAreErrors(t *testing.T) {
@@ -328,7 +328,7 @@ func TestFaultsAreErrors(t *testing.T) {
 			hook(func(l *train.Loop) error { return trainOnce(l.Trainer) })(j)
 		},
 		"has trained before": func(j *job) {
-			j.before = func(_ *cairn.Run, trainer *train.Trainer) { testkit.Must(t, trainOnce(trainer)) }
+			j.before = func(_ *cairn.Run, trainer *train.Trainer) { testutil.Must(t, trainOnce(trainer)) }
 		},
 		"already exists":     func(j *job) { j.model = network(8, "twice", "twice") },
 		"has 2 ranks":        func(j *job) { j.opts.World = 2 },
@@ -348,16 +348,16 @@ func TestFaultsAreErrors(t *testing.T) {
 		t.Run(want, func(t *testing.T) {
 			j := newJob(t.TempDir(), 3)
 			change(&j)
-			testkit.WantError(t, j.launch(t.Context()).err, want)
+			testutil.WantError(t, j.launch(t.Context()).err, want)
 		})
 	}
-	testkit.WantError(t, gomlx.Train(t.Context(), nil, nil, nil, gomlx.Options{}), "is nil")
+	testutil.WantError(t, gomlx.Train(t.Context(), nil, nil, nil, gomlx.Options{}), "is nil")
 }
 
 func TestCancelled(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	j := newJob(t.TempDir(), 10)
-	testkit.WantIs(t, j.at(6, func(*cairn.Run, *train.Loop) error { cancel(); return nil }).launch(ctx).err, context.Canceled)
-	testkit.Equal(t, j.wantExact(t).trained[0], 4)
+	testutil.WantIs(t, j.at(6, func(*cairn.Run, *train.Loop) error { cancel(); return nil }).launch(ctx).err, context.Canceled)
+	testutil.Equal(t, j.wantExact(t).trained[0], 4)
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/internal/format/wire"
 )
 
 // An encoded state is the magic, a version byte, the fields, and the XXH3-64

@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/cairn/cairn/internal/pipeline"
+	"github.com/cairn/cairn/internal/format/fingerprint"
 )
 
 // Merge combines the states that all ranks had after the same step, given in
@@ -57,7 +57,7 @@ func merge(states []State) (State, error) {
 
 // agreesWith checks s against the state of the rank that has come furthest.
 func (s State) agreesWith(lead State) error {
-	if err := pipeline.Match(lead.Pipeline, s.Pipeline); err != nil {
+	if err := fingerprint.Match(lead.Pipeline, s.Pipeline); err != nil {
 		return fmt.Errorf("ranks %d and %d differ: %w", lead.Rank, s.Rank, err)
 	}
 	switch {

@@ -10,7 +10,7 @@ package iterstate
 import (
 	"fmt"
 
-	"github.com/cairn/cairn/internal/pipeline"
+	"github.com/cairn/cairn/internal/format/fingerprint"
 )
 
 // A State is a place in a loader's global order of samples. Copies share their
@@ -114,7 +114,7 @@ func (s State) check() error {
 	if min(s.Step, s.Position, s.LeftOut) < 0 || s.Rank < 0 || s.Rank >= s.World {
 		return fmt.Errorf("no loader has the state step %d, position %d, rank %d of %d", s.Step, s.Position, s.Rank, s.World)
 	}
-	if s.LaneCount < 0 || s.LaneCount > pipeline.MaxLanes {
+	if s.LaneCount < 0 || s.LaneCount > fingerprint.MaxLanes {
 		return fmt.Errorf("no loader has %d lanes", s.LaneCount)
 	}
 	for i, lane := range s.Lanes {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -24,9 +24,9 @@ func state(rank, world int) iterstate.State {
 	return s
 }
 
-func encode(t testkit.T, s iterstate.State) []byte {
+func encode(t testutil.T, s iterstate.State) []byte {
 	data, err := s.MarshalBinary()
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	return data
 }
 
@@ -36,20 +36,20 @@ func reseal(body []byte) []byte {
 
 func TestEncoding(t *testing.T) {
 	data := encode(t, state(1, 2))
-	testkit.Golden(t, "iterstate/state.hex", hex.Dump(data))
+	testutil.Golden(t, "iterstate/state.hex", hex.Dump(data))
 	var got iterstate.State
-	testkit.Must(t, got.UnmarshalBinary(data))
-	testkit.Equal(t, got, state(1, 2))
+	testutil.Must(t, got.UnmarshalBinary(data))
+	testutil.Equal(t, got, state(1, 2))
 
 	for i := range data {
-		testkit.WantError(t, got.UnmarshalBinary(data[:i]), "damaged")
+		testutil.WantError(t, got.UnmarshalBinary(data[:i]), "damaged")
 		flipped := slices.Clone(data)
 		flipped[i] ^= 1 << (i % 8)
-		testkit.WantError(t, got.UnmarshalBinary(flipped), "damaged")
+		testutil.WantError(t, got.UnmarshalBinary(flipped), "damaged")
 	}
 	data[4] = 9
-	testkit.WantError(t, got.UnmarshalBinary(reseal(data[:len(data)-8])), "format version 9", "upgrade")
-	testkit.Equal(t, got, state(1, 2))
+	testutil.WantError(t, got.UnmarshalBinary(reseal(data[:len(data)-8])), "format version 9", "upgrade")
+	testutil.Equal(t, got, state(1, 2))
 }
 
 func FuzzUnmarshal(f *testing.F) {
@@ -59,16 +59,16 @@ func FuzzUnmarshal(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body []byte) {
 		var s, again iterstate.State
 		if s.UnmarshalBinary(reseal(body)) == nil {
-			testkit.Must(t, again.UnmarshalBinary(encode(t, s)))
-			testkit.Equal(t, again, s)
+			testutil.Must(t, again.UnmarshalBinary(encode(t, s)))
+			testutil.Equal(t, again, s)
 		}
 	})
 }
 
 func TestMerge(t *testing.T) {
 	got, err := iterstate.Merge(state(2, 3), state(0, 3), state(1, 3))
-	testkit.Must(t, err)
-	testkit.Equal(t, got, state(0, 1))
+	testutil.Must(t, err)
+	testutil.Equal(t, got, state(0, 1))
 
 	ahead, other := state(1, 2), state(1, 2)
 	ahead.Step++
@@ -88,7 +88,7 @@ func TestMerge(t *testing.T) {
 		"has repeat, but the load": {state(0, 2), other},
 	} {
 		_, err := iterstate.Merge(states...)
-		testkit.WantError(t, err, want)
+		testutil.WantError(t, err, want)
 	}
 }
 

@@ -4,8 +4,7 @@ import (
 	"errors"
 
 	"github.com/cairn/cairn/internal/datafile"
-	"github.com/cairn/cairn/internal/hosting"
-	"github.com/cairn/cairn/internal/pipeline"
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -17,12 +16,12 @@ import (
 // has to be read. A change after which samples that were trained on could be on the
 // validation side of a [Source.Split], or the reverse, is refused.
 func (l *Loader[D]) Accept(states ...iterstate.State) error {
-	return l.accept(hosting.Acceptance{}, states...)
+	return l.accept(Acceptance{}, states...)
 }
 
-func (l *Loader[D]) accept(how hosting.Acceptance, states ...iterstate.State) error {
+func (l *Loader[D]) accept(how Acceptance, states ...iterstate.State) error {
 	return l.restore(states, func(s iterstate.State) (iterstate.State, error) {
-		same := pipeline.Fit(s.Pipeline, s.Rules, l.start.Pipeline) == nil
+		same := fingerprint.Fit(s.Pipeline, s.Rules, l.start.Pipeline) == nil
 		if !how.NewSplit {
 			if err := l.checkSplits(s); err != nil {
 				return s, err
@@ -59,8 +58,8 @@ func (l *Loader[D]) checkSplits(s iterstate.State) error {
 	if past != nil {
 		retired = past.Retired
 	}
-	current := pipeline.AsIn(s.Rules, l.start.Pipeline, s.Pipeline)
+	current := fingerprint.AsIn(s.Rules, l.start.Pipeline, s.Pipeline)
 	// If a fingerprint shows a change, it also shows whether that is under a split.
-	hidden := changed && !change.Unsure && pipeline.SameData(s.Pipeline, current)
-	return pipeline.CheckSplits(s.Pipeline, retired, current, hidden)
+	hidden := changed && !change.Unsure && fingerprint.SameData(s.Pipeline, current)
+	return fingerprint.CheckSplits(s.Pipeline, retired, current, hidden)
 }

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -14,11 +14,11 @@ func BenchmarkResume(b *testing.B) {
 	resume := func(size int64) time.Duration {
 		start := time.Now()
 		l, err := loader.New(loader.From(&counted{n: size}).Shuffle(42), loader.Options{Batch: 32})
-		testkit.Must(b, err)
+		testutil.Must(b, err)
 		defer l.Close()
 		state := l.State()
 		state.Position = size / 10 * 9
-		testkit.Must(b, l.Restore(state))
+		testutil.Must(b, l.Restore(state))
 		next(b, l)
 		return time.Since(start)
 	}
@@ -44,7 +44,7 @@ func BenchmarkStateSize(b *testing.B) {
 	size := func(window, steps int) float64 {
 		_, states := launch(b, pipeline(&counted{n: 1e9}, window), loader.Options{Batch: 64}, steps)
 		raw, err := states[0].MarshalBinary()
-		testkit.Must(b, err)
+		testutil.Must(b, err)
 		return float64(len(raw))
 	}
 	for b.Loop() {

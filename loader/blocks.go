@@ -5,8 +5,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/cairn/cairn/internal/keyed"
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/internal/format/wire"
+	"github.com/cairn/cairn/internal/stablehash"
 )
 
 // BlockOptions configure [Source.ShuffleBlocks]. The zero value is ready to use.
@@ -82,7 +82,7 @@ func (b *blockReader[T]) fill(ctx context.Context) (items []item[T], err error) 
 	if b.taken == first {
 		return nil, errEnd
 	}
-	keyed.Shuffle(keyed.Hash(b.share.key(b.key), uint64(first)), items)
+	stablehash.Shuffle(stablehash.Hash(b.share.key(b.key), uint64(first)), items)
 	return items, nil
 }
 

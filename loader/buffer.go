@@ -5,8 +5,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/cairn/cairn/internal/keyed"
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/internal/format/wire"
+	"github.com/cairn/cairn/internal/stablehash"
 )
 
 var errReplayDiffers = errors.New("a buffer that was filled again after a restore holds other samples than it did: " +
@@ -78,7 +78,7 @@ func (b *buffer[T]) refill(ctx context.Context) (err error) {
 
 func sumOf[T any](items []item[T]) (sum uint64) {
 	for i := range items {
-		sum = keyed.Hash(sum, uint64(items[i].id))
+		sum = stablehash.Hash(sum, uint64(items[i].id))
 	}
 	return sum
 }

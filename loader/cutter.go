@@ -98,7 +98,7 @@ func (c *indexedCutter[T]) cut(context.Context, runner) (*draft[T], error) {
 	for _, run := range s.runs {
 		first, count := residues(run, c.rank, c.world)
 		for i := range count {
-			if p := first + i*c.world; c.omitted.HasPosition(p) {
+			if p := first + i*c.world; c.omitted != nil && c.omitted.HasPosition(p) {
 				d.thinned = true
 			} else {
 				add(p)

@@ -6,12 +6,12 @@ import (
 	"fmt"
 
 	"github.com/cairn/cairn/internal/datafile"
-	"github.com/cairn/cairn/internal/digest"
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/internal/owndata"
-	"github.com/cairn/cairn/internal/pipeline"
+	"github.com/cairn/cairn/internal/stablehash"
 	"github.com/cairn/cairn/iterstate"
 
-	"github.com/cairn/cairn/internal/foreign"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 // A Dataset is data that can be read in any order. It must not change while it
@@ -126,7 +126,7 @@ func getBatch[T any](ctx context.Context, data BatchGetter[T], refs []ref, out [
 	for i := range refs {
 		ids[i] = refs[i].id
 	}
-	return foreign.Call(func() error { return data.GetBatch(ctx, ids, out) })
+	return guard.Call(func() error { return data.GetBatch(ctx, ids, out) })
 }
 
 // FromSlice returns the elements of rows, in order. It does not copy them, and
@@ -140,5 +140,5 @@ func (s slice[T]) Len() int64 { return int64(len(s)) }
 func (s slice[T]) Get(_ context.Context, i int64) (T, error) { return s[i], nil }
 
 func (s slice[T]) Fingerprint() string {
-	return fmt.Sprintf("content=%016x", digest.Of(s)) + pipeline.All(digest.All(s))
+	return fmt.Sprintf("content=%016x", stablehash.Of(s)) + fingerprint.All(stablehash.All(s))
 }

@@ -9,8 +9,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/cairn/cairn/internal/keyed"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/stablehash"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
@@ -117,7 +117,7 @@ func TestAnEpochHoldsEachSampleOnce(t *testing.T) {
 		got, _ := inLaunches(t, src, drawLanes(t), taken)
 		got = slices.DeleteFunc(got, func(v int64) bool { return v >= 1000 })
 		for epoch := range slices.Chunk(got[:3*n], int(n)) {
-			testkit.Equal(t, sorted(epoch), seq(0, n-1))
+			testutil.Equal(t, sorted(epoch), seq(0, n-1))
 		}
 	})
 }
@@ -127,7 +127,7 @@ func TestAnEpochThatCannotBeCountedHoldsNearlyAll(t *testing.T) {
 	data := inFiles{counts: []int64{9000, 40_000, 12_000, 5000, 30_000, 21_000, 700, 18_000, 26_000, 8000, 15_000, 33_000}}
 	ends, n := unevenBlocks{data}.BlockEnds(), sum(data.counts)
 	fileOf := func(id int64) uint64 { i, _ := slices.BinarySearch(ends, id+1); return uint64(i) }
-	keep := func(id int64) bool { return keyed.Hash(uint64(id))%12 <= fileOf(id) }
+	keep := func(id int64) bool { return stablehash.Hash(uint64(id))%12 <= fileOf(id) }
 	kept := len(slices.DeleteFunc(seq(0, n-1), func(id int64) bool { return !keep(id) }))
 	packed := func(src source) source {
 		docs := loader.Map(src, func(_ loader.Sample, id int64) ([]int64, error) { return make([]int64, 1+3*fileOf(id)), nil })
@@ -177,13 +177,13 @@ func TestBatchesTellTheirEpoch(t *testing.T) {
 				break
 			}
 		}
-		testkit.Equal(t, fmt.Sprint(got), "["+c.want+"]")
+		testutil.Equal(t, fmt.Sprint(got), "["+c.want+"]")
 	}
 }
 
 func TestBillionsOfBlocksCostNothing(t *testing.T) {
 	src := loader.From(&counted{n: 1e13 + 3}).ShuffleBlocks(1, loader.BlockOptions{Size: 10})
-	testkit.Equal(t, len(count(next(t, open(t, src.Repeat(2), loader.Options{Batch: 160})).Data)), 160)
+	testutil.Equal(t, len(count(next(t, open(t, src.Repeat(2), loader.Options{Batch: 160})).Data)), 160)
 }
 
 func TestASkippedSampleIsInNoLaterEpoch(t *testing.T) {
@@ -211,7 +211,7 @@ func TestASkippedSampleIsInNoLaterEpoch(t *testing.T) {
 		for id := range int64(40) {
 			l := open(t, src, loader.Options{Batch: 10, Lanes: 2})
 			next(t, l)
-			testkit.Must(t, l.SkipSamples(iterstate.Sample{ID: id}))
+			testutil.Must(t, l.SkipSamples(iterstate.Sample{ID: id}))
 			got, _ := launch(t, src, loader.Options{Batch: 8, World: 2}, 40, stored(t, l.State()))
 			var seen int64
 			for _, bits := range got {
@@ -227,12 +227,12 @@ func TestASkippedSampleIsInNoLaterEpoch(t *testing.T) {
 func TestASkippedSampleIsNotReadAndLeavesRowsFull(t *testing.T) {
 	data := &counted{n: 4}
 	l := open(t, loader.Concat(ids(2), loader.From(data)), loader.Options{Batch: 6, Tail: loader.PadTail})
-	testkit.Must(t, l.SkipSamples(iterstate.Sample{Source: "1", ID: 1}))
+	testutil.Must(t, l.SkipSamples(iterstate.Sample{Source: "1", ID: 1}))
 	b := next(t, l)
-	testkit.Equal(t, fmt.Sprint(b.IDs, b.Pads, b.Bad, data.reads()), "[0 1 0 2 3] 1 [] [0 2 3]")
+	testutil.Equal(t, fmt.Sprint(b.IDs, b.Pads, b.Bad, data.reads()), "[0 1 0 2 3] 1 [] [0 2 3]")
 
 	rows := open(t, loader.Pack(documents(new(counted), 3, 4, 2, 3), loader.PackOptions{Length: 4}), oneLane)
 	next(t, rows) // It ends within document 1.
-	testkit.Must(t, rows.SkipSamples(iterstate.Sample{ID: 1}))
-	testkit.Equal(t, next(t, rows).Data[0].Tokens, []int64{3, 3, 4, 4})
+	testutil.Must(t, rows.SkipSamples(iterstate.Sample{ID: 1}))
+	testutil.Equal(t, next(t, rows).Data[0].Tokens, []int64{3, 3, 4, 4})
 }

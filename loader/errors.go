@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/cairn/cairn/internal/foreign"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 var errClosed = errors.New("loader: closed")
@@ -42,7 +42,7 @@ func (r *ref) try(ctx context.Context, f func() error) error {
 	if err := ctx.Err(); err != nil || r.bad != nil {
 		return err
 	}
-	if err := foreign.Call(f); err != nil {
+	if err := guard.Call(f); err != nil {
 		return r.fail(ctx, err)
 	}
 	return nil
@@ -51,7 +51,7 @@ func (r *ref) try(ctx context.Context, f func() error) error {
 // fail returns an error that names the sample, or marks it bad and returns nil.
 func (r *ref) fail(ctx context.Context, err error) error {
 	failure := &SampleError{r.id, r.source, r.position, err}
-	if !r.lenient || ctx.Err() != nil || errors.Is(err, foreign.ErrUnread) {
+	if !r.lenient || ctx.Err() != nil || errors.Is(err, guard.ErrUnread) {
 		return failure
 	}
 	r.bad = failure

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/batching"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -25,43 +25,43 @@ func TestSkippingBatches(t *testing.T) {
 	data.read = nil
 
 	l := open(t, src, opts, states...)
-	testkit.Must(t, l.SkipBatches(3))
+	testutil.Must(t, l.SkipBatches(3))
 	again := open(t, src, opts, stored(t, l.State()))
 	for _, b := range []loader.Batch[[]int64]{next(t, l), next(t, again)} {
-		testkit.Equal(t, b.Data, seq(32, 35))
-		testkit.Equal(t, b.Step, 6)
-		testkit.Equal(t, b.State.Skips, nil)
+		testutil.Equal(t, b.Data, seq(32, 35))
+		testutil.Equal(t, b.Step, 6)
+		testutil.Equal(t, b.State.Skips, nil)
 	}
-	testkit.Equal(t, slices.Min(data.reads()), 32)
+	testutil.Equal(t, slices.Min(data.reads()), 32)
 }
 
 func TestASkipOutlastsRestoreAndCanEndTheData(t *testing.T) {
 	for _, src := range []source{ids(12), ids(12).Filter(keepAll)} {
 		_, states := launch(t, src, loader.Options{Batch: 2}, 1)
 		l := open(t, src, loader.Options{Batch: 3})
-		testkit.Must(t, errors.Join(l.Skip(0, 3), l.Skip(4, 6), l.Skip(8, math.MaxInt64), l.Restore(states...)))
+		testutil.Must(t, errors.Join(l.Skip(0, 3), l.Skip(4, 6), l.Skip(8, math.MaxInt64), l.Restore(states...)))
 		b := next(t, l)
-		testkit.Equal(t, b.Data, []int64{3, 6, 7})
-		testkit.Equal(t, b.Last, true)
-		testkit.WantError(t, l.Skip(5, 4), "from position 5 to 4")
+		testutil.Equal(t, b.Data, []int64{3, 6, 7})
+		testutil.Equal(t, b.Last, true)
+		testutil.WantError(t, l.Skip(5, 4), "from position 5 to 4")
 	}
 }
 
 func TestARampResumesOnAnotherWorld(t *testing.T) {
 	opts := loader.Options{Schedule: batching.Schedule{Start: 2, Increment: 2, Final: 6, Samples: 12}}
 	head, states := launch(t, ids(100), opts, 4)
-	testkit.Equal(t, head, seq(0, 9))
+	testutil.Equal(t, head, seq(0, 9))
 	opts.World = 2
 	fifth, states := launch(t, ids(100), opts, 1, states...)
 	sixth, _ := launch(t, ids(100), opts, 1, states...)
-	testkit.Equal(t, [][]int64{fifth, sixth}, [][]int64{seq(10, 13), seq(14, 19)})
+	testutil.Equal(t, [][]int64{fifth, sixth}, [][]int64{seq(10, 13), seq(14, 19)})
 
 	opts.World = 4
 	_, err := loader.New(ids(100), opts)
-	testkit.WantError(t, err, "batch of 2 cannot be shared among 4")
+	testutil.WantError(t, err, "batch of 2 cannot be shared among 4")
 	opts.World, opts.Batch = 1, 6
 	_, err = loader.New(ids(100), opts)
-	testkit.WantError(t, err, "not both")
+	testutil.WantError(t, err, "not both")
 }
 
 func TestMicroBatches(t *testing.T) {
@@ -70,8 +70,8 @@ func TestMicroBatches(t *testing.T) {
 	for _, micro := range loader.MicroBatches(next(t, open(t, ids(5), opts))) {
 		got = append(got, fmt.Sprint(micro.Data, micro.IDs, micro.Pads, micro.Last))
 	}
-	testkit.Equal(t, got, []string{"[0 2] [0 2] 0 false", "[4 4] [4] 1 false", "[4 4] [] 2 true"})
-	testkit.Equal(t, len(loader.MicroBatches(next(t, open(t, ids(5), loader.Options{Batch: math.MaxInt})))), 1)
+	testutil.Equal(t, got, []string{"[0 2] [0 2] 0 false", "[4 4] [4] 1 false", "[4 4] [] 2 true"})
+	testutil.Equal(t, len(loader.MicroBatches(next(t, open(t, ids(5), loader.Options{Batch: math.MaxInt})))), 1)
 }
 
 func failing(src source, bad ...int64) source {
@@ -90,18 +90,18 @@ func TestBadSamplesAreLeftOutUpToALimit(t *testing.T) {
 			opts.World, opts.MaxBad, opts.UnevenEnds = 2, 2, true
 			l := open(t, src, opts)
 			b := next(t, l)
-			testkit.Equal(t, [][]int64{b.Data, b.IDs}, [][]int64{{0}, {0}})
-			testkit.WantError(t, b.Bad[0], "sample 2 at position 2: unreadable")
+			testutil.Equal(t, [][]int64{b.Data, b.IDs}, [][]int64{{0}, {0}})
+			testutil.WantError(t, b.Bad[0], "sample 2 at position 2: unreadable")
 
 			l = open(t, src, opts, stored(t, l.State()))
 			next(t, l)
-			testkit.Equal(t, next(t, l).Data, []int64{8, 10})
-			testkit.Equal(t, l.Stats().LeftOut, 2)
+			testutil.Equal(t, next(t, l).Data, []int64{8, 10})
+			testutil.Equal(t, l.Stats().LeftOut, 2)
 			_, err := l.Next(t.Context())
-			testkit.WantError(t, err, "more than 2 bad samples", "sample 12")
+			testutil.WantError(t, err, "more than 2 bad samples", "sample 12")
 
 			opts.Rank = 1
-			testkit.Equal(t, next(t, open(t, src, opts)).Data, []int64{1, 3})
+			testutil.Equal(t, next(t, open(t, src, opts)).Data, []int64{1, 3})
 		}
 	}
 }
@@ -110,11 +110,11 @@ func TestTheCountOfBadSamplesSurvivesAnotherWorld(t *testing.T) {
 	src := failing(ids(30), 0, 1, 2, 4, 6)
 	_, states := launch(t, src, loader.Options{World: 2, Batch: 8, MaxBad: 9}, 1)
 	_, states = launch(t, src, loader.Options{World: 3, Batch: 3, MaxBad: 9}, 1, states...)
-	testkit.Equal(t, open(t, src, loader.Options{}, states...).Stats().LeftOut, 5)
+	testutil.Equal(t, open(t, src, loader.Options{}, states...).Stats().LeftOut, 5)
 
 	b := next(t, open(t, src, loader.Options{Batch: 6, MaxBad: 9, Tail: loader.PadTail}))
-	testkit.Equal(t, b.Data, []int64{3, 5, 5, 5, 5, 5})
-	testkit.Equal(t, b.Pads, 4)
+	testutil.Equal(t, b.Data, []int64{3, 5, 5, 5, 5, 5})
+	testutil.Equal(t, b.Pads, 4)
 }
 
 func TestCollationReusesOnlyWhatWasReleased(t *testing.T) {
@@ -127,17 +127,17 @@ func TestCollationReusesOnlyWhatWasReleased(t *testing.T) {
 			fmt.Fprint(buffer, samples)
 			return buffer, nil
 		})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		kept, buffers := next(t, l), make(map[*strings.Builder]bool)
 		for b, err := range l.All(t.Context()) {
-			testkit.Must(t, err)
-			testkit.Equal(t, b.Data.String(), fmt.Sprint(b.IDs))
+			testutil.Must(t, err)
+			testutil.Equal(t, b.Data.String(), fmt.Sprint(b.IDs))
 			buffers[b.Data] = true
 			b.Release()
 			b.Release()
 		}
-		testkit.Must(t, l.Close())
-		testkit.Equal(t, kept.Data.String(), "[0 1 2 3]")
+		testutil.Must(t, l.Close())
+		testutil.Equal(t, kept.Data.String(), "[0 1 2 3]")
 		if len(buffers) > opts.Prefetch+2 {
 			t.Errorf("%d buffers were made at a depth of %d", len(buffers), opts.Prefetch)
 		}
@@ -147,10 +147,10 @@ func TestCollationReusesOnlyWhatWasReleased(t *testing.T) {
 func TestAFailedCollationNamesItsSamples(t *testing.T) {
 	for _, opts := range modes {
 		l, err := loader.NewCollated(ids(9), opts, func(int, []int64) (int, error) { return 0, errors.New("ragged") })
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		_, err = l.Next(t.Context())
-		testkit.WantError(t, err, "[0 1 2 3]", "ragged")
-		testkit.Must(t, l.Close())
+		testutil.WantError(t, err, "[0 1 2 3]", "ragged")
+		testutil.Must(t, l.Close())
 	}
 }
 
@@ -170,18 +170,18 @@ func TestStatsHooksAndReset(t *testing.T) {
 			}
 		}})
 		for range 2 {
-			testkit.Equal(t, l.Stats(), loader.Stats{})
-			testkit.Equal(t, next(t, l).Data, seq(0, 1))
+			testutil.Equal(t, l.Stats(), loader.Stats{})
+			testutil.Equal(t, next(t, l).Data, seq(0, 1))
 			time.Sleep(time.Minute)
-			testkit.Equal(t, l.Stats(), loader.Stats{Fetched: 2, HandedOut: 1, Waited: 2 * time.Second})
+			testutil.Equal(t, l.Stats(), loader.Stats{Fetched: 2, HandedOut: 1, Waited: 2 * time.Second})
 			next(t, l)
 			next(t, l)
-			testkit.Equal(t, l.Stats(), loader.Stats{Fetched: 3, HandedOut: 3, Done: true, Waited: 4 * time.Second})
+			testutil.Equal(t, l.Stats(), loader.Stats{Fetched: 3, HandedOut: 3, Done: true, Waited: 4 * time.Second})
 			_, err := l.Next(t.Context())
-			testkit.WantIs(t, err, io.EOF)
-			testkit.Must(t, l.Reset())
+			testutil.WantIs(t, err, io.EOF)
+			testutil.Must(t, l.Reset())
 		}
-		testkit.Equal(t, took, map[int64]time.Duration{1: 2 * time.Second, 2: 2 * time.Second, 3: 2 * time.Second})
+		testutil.Equal(t, took, map[int64]time.Duration{1: 2 * time.Second, 2: 2 * time.Second, 3: 2 * time.Second})
 	})
 }
 
@@ -191,9 +191,9 @@ func TestOneWorkerNeverOverlapsCalls(t *testing.T) {
 	src := loader.Map(loader.Map(ids(200), touch).Filter(keepAll), touch)
 	l := open(t, src, loader.Options{Batch: 4, Workers: 1, Prefetch: 4})
 	next(t, l)
-	testkit.Must(t, l.Restore(l.State()))
+	testutil.Must(t, l.Restore(l.State()))
 	for _, err := range l.All(t.Context()) {
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 	}
-	testkit.Equal(t, calls >= 400, true)
+	testutil.Equal(t, calls >= 400, true)
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/cairn/cairn/iterstate"
 
-	"github.com/cairn/cairn/internal/foreign"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 // A fetcher turns a pass into batches that are loaded and recorded.
@@ -89,7 +89,7 @@ func (l *Loader[D]) stopFetching() {
 func (f *fetching[D]) begin(run runner) (j *job[D], err error) {
 	f.step++
 	var hook endHook
-	err = foreign.Call(func() (err error) {
+	err = guard.Call(func() (err error) {
 		if f.opts.OnFetch != nil {
 			hook = f.opts.OnFetch(f.step)
 		}
@@ -106,7 +106,7 @@ func (f *fetching[D]) begin(run runner) (j *job[D], err error) {
 // end finishes a job, unless loading it has failed.
 func (f *fetching[D]) end(j *job[D], err error) error {
 	if err == nil {
-		err = foreign.Call(func() error { return f.finish(j) })
+		err = guard.Call(func() error { return f.finish(j) })
 	}
 	if err == nil {
 		f.fetched()
@@ -126,7 +126,7 @@ func (h endHook) report(err error) error {
 	if errors.Is(err, errEnd) {
 		outcome = io.EOF
 	}
-	return cmp.Or(err, foreign.Call(func() error { h(outcome); return nil }))
+	return cmp.Or(err, guard.Call(func() error { h(outcome); return nil }))
 }
 
 func (f *fetching[D]) finish(j *job[D]) error {

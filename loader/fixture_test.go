@@ -13,16 +13,16 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m, nil) }
+func TestMain(m *testing.M) { testutil.Main(m, nil) }
 
 // T is a *testing.T, a *testing.B or a *rapid.T.
 type T interface {
-	testkit.T
+	testutil.T
 	Context() context.Context
 	Cleanup(func())
 }
@@ -62,10 +62,10 @@ func (c *counted) reads() []int64 {
 func open[S any](t T, src loader.Source[S], opts loader.Options, states ...iterstate.State) *loader.Loader[[]S] {
 	t.Helper()
 	l, err := loader.New(src, opts)
-	testkit.Must(t, err)
-	t.Cleanup(func() { testkit.Must(t, l.Close()) })
+	testutil.Must(t, err)
+	t.Cleanup(func() { testutil.Must(t, l.Close()) })
 	if len(states) > 0 {
-		testkit.Must(t, l.Restore(states...))
+		testutil.Must(t, l.Restore(states...))
 	}
 	return l
 }
@@ -73,7 +73,7 @@ func open[S any](t T, src loader.Source[S], opts loader.Options, states ...iters
 func next[D any](t T, l *loader.Loader[D]) loader.Batch[D] {
 	t.Helper()
 	b, err := l.Next(t.Context())
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	return b
 }
 
@@ -90,7 +90,7 @@ type placed[S any] struct {
 func launch[S any](t T, src loader.Source[S], opts loader.Options, steps int, from ...iterstate.State) ([]S, []iterstate.State) {
 	t.Helper()
 	order, states, err := tryLaunch(t, src, opts, steps, from...)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	return order, states
 }
 
@@ -110,17 +110,17 @@ func tryLaunch[S any](t T, src loader.Source[S], opts loader.Options, steps int,
 		for step, last := 0, false; step < steps; step++ {
 			b, err := l.Next(t.Context())
 			if errors.Is(err, io.EOF) {
-				testkit.Equal(t, last || step == 0, true)
+				testutil.Equal(t, last || step == 0, true)
 				break
 			}
 			if err != nil {
 				return nil, nil, err
 			}
-			testkit.Equal(t, last, false)
+			testutil.Equal(t, last, false)
 			samples, last = append(samples, b.Data[:len(b.Data)-b.Pads]...), b.Last
 		}
 		states = append(states, stored(t, l.State()))
-		testkit.Must(t, l.Close())
+		testutil.Must(t, l.Close())
 		for i, sample := range samples {
 			if positions[i]%int64(max(opts.World, 1)) != int64(opts.Rank) {
 				t.Fatalf("rank %d of %d got position %d", opts.Rank, opts.World, positions[i])
@@ -167,7 +167,7 @@ func (c *counter) Close() error {
 // of its iterators must be closed, once, by the end of the test.
 func iterated(t T, n int64, sharing loader.Sharing) loader.Source[int64] {
 	open := new(atomic.Int64)
-	t.Cleanup(func() { testkit.Equal(t, open.Load(), 0) })
+	t.Cleanup(func() { testutil.Equal(t, open.Load(), 0) })
 	return loader.FromIterator(func(_ context.Context, sh loader.Share, state []byte) (loader.Iterator[int64], error) {
 		open.Add(1)
 		c := &counter{int64(sh.Index), int64(sh.Count), n, open}
@@ -199,7 +199,7 @@ func keepAll(int64) bool { return true }
 func stored(t T, s iterstate.State) (back iterstate.State) {
 	t.Helper()
 	raw, err := s.MarshalBinary()
-	testkit.Must(t, err)
-	testkit.Must(t, back.UnmarshalBinary(raw))
+	testutil.Must(t, err)
+	testutil.Must(t, back.UnmarshalBinary(raw))
 	return back
 }

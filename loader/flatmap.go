@@ -3,7 +3,7 @@ package loader
 import (
 	"context"
 
-	"github.com/cairn/cairn/internal/keyed"
+	"github.com/cairn/cairn/internal/stablehash"
 )
 
 // FlatMap returns a stream of all that f makes of each sample of src. The results
@@ -33,7 +33,7 @@ func (m *flatMapper[T, U]) fill(ctx context.Context) ([]item[U], error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &generator{seed: keyed.Hash(m.key, uint64(m.n))}
+	g := &generator{seed: stablehash.Hash(m.key, uint64(m.n))}
 	m.n++
 	var values []U
 	err = in.try(ctx, func() (err error) {

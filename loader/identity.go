@@ -9,8 +9,7 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/internal/datafile"
-	"github.com/cairn/cairn/internal/event"
-	"github.com/cairn/cairn/internal/pipeline"
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -56,7 +55,7 @@ func (id *identity) unhashed() (bytes int64, remote bool) {
 func (id *identity) start(life context.Context) <-chan struct{} {
 	id.mu.Lock()
 	defer id.mu.Unlock()
-	if id.hashing != nil && !event.Happened(id.hashing) {
+	if id.hashing != nil && !isClosed(id.hashing) {
 		return id.hashing
 	}
 	done := make(chan struct{})
@@ -120,7 +119,7 @@ func (id *identity) await(ctx, life context.Context) []iterstate.File {
 func (id *identity) ended() bool {
 	id.mu.Lock()
 	defer id.mu.Unlock()
-	return id.hashing != nil && event.Happened(id.hashing)
+	return id.hashing != nil && isClosed(id.hashing)
 }
 
 // stop waits for the hash to heed the end of the loader's life.
@@ -161,8 +160,8 @@ func (id *identity) unchanged(ctx context.Context) error {
 // checkData returns how the loader's data differs from that of a state. If their fingerprints
 // do, it tries to name a file.
 func (l *Loader[D]) checkData(ctx context.Context, s iterstate.State) error {
-	mismatch := pipeline.Fit(s.Pipeline, s.Rules, l.start.Pipeline)
-	if mismatch != nil && !pipeline.SameStages(s.Pipeline, l.start.Pipeline) {
+	mismatch := fingerprint.Fit(s.Pipeline, s.Rules, l.start.Pipeline)
+	if mismatch != nil && !fingerprint.SameStages(s.Pipeline, l.start.Pipeline) {
 		return mismatch
 	}
 	err := l.identity.compare(ctx, s.Files)

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/internal/format/wire"
 
-	"github.com/cairn/cairn/internal/foreign"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 // An Iterator is a user's own stream that can say where it is, such as a
@@ -109,7 +109,7 @@ func (l *iteratorLane[T]) next(ctx context.Context) (it item[T], err error) {
 	}
 	it.ref = l.share.origin
 	it.id = l.n*int64(l.share.count) + int64(l.share.index)
-	err = foreign.Call(func() (err error) {
+	err = guard.Call(func() (err error) {
 		it.value, err = l.iter.Next(ctx)
 		// An error that only wraps io.EOF is a fault, such as a dropped connection.
 		if l.ended = err == io.EOF; l.ended { //nolint:errorlint // as io.Reader has it
@@ -176,7 +176,7 @@ func (l *iteratorLane[T]) close() error {
 }
 
 func (l *iteratorLane[T]) call(doing string, f func() error) error {
-	if err := foreign.Call(f); err != nil {
+	if err := guard.Call(f); err != nil {
 		return fmt.Errorf("%s the iterator of share %d: %w", doing, l.share.index, err)
 	}
 	return nil

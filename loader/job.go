@@ -8,8 +8,8 @@ import (
 
 	"github.com/cairn/cairn/iterstate"
 
-	"github.com/cairn/cairn/internal/digest"
-	"github.com/cairn/cairn/internal/foreign"
+	"github.com/cairn/cairn/internal/guard"
+	"github.com/cairn/cairn/internal/stablehash"
 )
 
 // A pass is a cutter with the type of its samples hidden.
@@ -100,14 +100,14 @@ func (a *assembler[T, D]) job(l layout, t traits, d *draft[T]) *job[D] {
 		if len(kept) == len(samples) && b.Pads == 0 {
 			b.release = sync.OnceFunc(func() { a.recycle(b.Data) })
 		}
-		err := foreign.Call(func() (err error) { b.Data, err = a.collate(released, kept); return err })
+		err := guard.Call(func() (err error) { b.Data, err = a.collate(released, kept); return err })
 		// The user's function need not cope with a batch that was finished before.
 		if err != nil && (len(samples) > 0 || !d.thinned) {
 			return fmt.Errorf("collating the samples %v: %w", b.IDs, err)
 		}
 		// Reused memory may hold anything where the function had no need to write.
 		if l.witnessed && a.collatesByUser && b.Pads == 0 && !reused {
-			j.collated = digest.Content(b.Data)
+			j.collated = stablehash.Content(b.Data)
 		}
 		return nil
 	}
@@ -117,7 +117,7 @@ func (a *assembler[T, D]) job(l layout, t traits, d *draft[T]) *job[D] {
 func contents[T any](samples []T) []uint64 {
 	sums := make([]uint64, len(samples))
 	for i, sample := range samples {
-		sums[i] = digest.Content(sample)
+		sums[i] = stablehash.Content(sample)
 	}
 	return sums
 }
@@ -190,5 +190,5 @@ func record(r iterstate.Recorder, entries ...iterstate.Entry) error {
 	if r == nil || len(entries) == 0 {
 		return nil
 	}
-	return foreign.Call(func() error { return r.Record(entries) })
+	return guard.Call(func() error { return r.Record(entries) })
 }

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/cairn/cairn/internal/keyed"
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/internal/format/wire"
+	"github.com/cairn/cairn/internal/stablehash"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -85,7 +85,7 @@ func (sh share) after(position int64) share {
 
 // key returns a key of the share's own for a stage, in this epoch.
 func (sh share) key(stage uint64) uint64 {
-	return keyed.Hash(stage, sh.origin.salt, uint64(sh.origin.epoch), uint64(sh.index))
+	return stablehash.Hash(stage, sh.origin.salt, uint64(sh.origin.epoch), uint64(sh.index))
 }
 
 func (sh share) scattered() share {
@@ -163,7 +163,7 @@ func (l *indexedLane[T]) fill(ctx context.Context) error {
 	for round := l.round; round < l.round+rounds; round++ {
 		turn := uint64(l.index)
 		if l.scatter && !l.straddles(round) {
-			turn += keyed.Hash(shareTag, uint64(l.origin.epoch), uint64(round)) % uint64(l.count)
+			turn += stablehash.Hash(shareTag, uint64(l.origin.epoch), uint64(round)) % uint64(l.count)
 		}
 		r := l.origin
 		if r.index = round*int64(l.count) + int64(turn%uint64(l.count)); l.src.length == unbounded || r.index < l.src.length {

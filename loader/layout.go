@@ -7,8 +7,7 @@ import (
 	"math"
 
 	"github.com/cairn/cairn/batching"
-	"github.com/cairn/cairn/internal/finished"
-	"github.com/cairn/cairn/internal/pipeline"
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -31,7 +30,7 @@ type layout struct {
 	// In a run, witnessed has the content of each sample digested, and omitted holds
 	// the samples that an earlier world has finished.
 	witnessed bool
-	omitted   finished.Set
+	omitted   Omission
 }
 
 func newLayout(o Options, r recipe) (layout, error) {
@@ -75,7 +74,7 @@ func (o Options) check(world int) error {
 	switch {
 	case min(o.Batch, o.MaxBad) < 0:
 		return fmt.Errorf("the options Batch (%d) and MaxBad (%d) cannot be negative", o.Batch, o.MaxBad)
-	case min(o.Workers, o.Prefetch, o.Lanes) < 0 || max(o.Workers, o.Prefetch) > maxParallel || o.Lanes > pipeline.MaxLanes:
+	case min(o.Workers, o.Prefetch, o.Lanes) < 0 || max(o.Workers, o.Prefetch) > maxParallel || o.Lanes > fingerprint.MaxLanes:
 		return fmt.Errorf("the options Workers (%d), Prefetch (%d) and Lanes (%d) must be from 0 to %d", o.Workers, o.Prefetch, o.Lanes, maxParallel)
 	case o.Rank < 0 || o.Rank >= world:
 		return fmt.Errorf("there is no rank %d in a world of %d", o.Rank, world)
@@ -95,7 +94,7 @@ func (l layout) batching() string {
 	return fmt.Sprintf("%d to %d by %d over %d", s.Start, s.Final, s.Increment, s.Samples)
 }
 
-func (l layout) groups() int64 { return int64(pipeline.Groups(l.lanes, int(l.world))) }
+func (l layout) groups() int64 { return int64(fingerprint.Groups(l.lanes, int(l.world))) }
 
 // ownLanes returns the lanes that the rank runs, as they are in a state, or at
 // their start if it is nil.

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/cairn/cairn/internal/foreign"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -83,7 +83,7 @@ func lentJob[A, B any](ctx context.Context, inner *job[A], lend func(context.Con
 		}
 		b := inner.batch
 		var lent Loan[B]
-		if err := foreign.Call(func() (err error) { lent, err = lend(ctx, b); return err }); err != nil {
+		if err := guard.Call(func() (err error) { lent, err = lend(ctx, b); return err }); err != nil {
 			return fmt.Errorf("collating the samples %v: %w", b.IDs, err)
 		}
 		j.entry, j.collated = inner.entry, inner.collated
@@ -109,7 +109,7 @@ func (l *Loader[D]) handOver(j *job[D]) error {
 		return nil
 	}
 	if d.deliver != nil {
-		if err := foreign.Call(d.deliver); err != nil {
+		if err := guard.Call(d.deliver); err != nil {
 			return err
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -30,39 +30,39 @@ func (n *lender) lend(_ context.Context, b loader.Batch[[]int]) (loader.Loan[[]i
 func TestEveryLoanIsReleasedOnce(t *testing.T) {
 	ctx, samples := t.Context(), []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}
 	host, err := loader.New(loader.FromSlice(samples), loader.Options{Workers: 3, Prefetch: 4})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	_, err = host.Next(ctx)
-	testkit.Must(t, err)
-	testkit.Must(t, host.Skip(5, 7))
+	testutil.Must(t, err)
+	testutil.Must(t, host.Skip(5, 7))
 
 	var n lender
 	l, err := loader.Lend(host, n.lend)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	_, err = host.Next(ctx)
-	testkit.WantError(t, err, "closed")
+	testutil.WantError(t, err, "closed")
 	_, err = loader.Lend(l, n.lend)
-	testkit.WantError(t, err, "lent already")
+	testutil.WantError(t, err, "lent already")
 
 	kept, err := l.Next(ctx)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	n.refuse.Store(true)
 	_, err = l.Next(ctx)
-	testkit.WantError(t, err, "batch 3: not now")
+	testutil.WantError(t, err, "batch 3: not now")
 	n.refuse.Store(false)
 	var seen []int
 	for b, err := range l.All(ctx) {
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		seen = append(seen, b.Data...)
-		testkit.Must(t, l.Restore(b.State))
+		testutil.Must(t, l.Restore(b.State))
 	}
-	testkit.Equal(t, seen, slices.Concat(samples[2:5], samples[7:]))
-	testkit.Must(t, l.Reset())
-	testkit.Equal(t, kept.Data, []int{1})
-	testkit.Equal(t, n.out.Load(), 1)
+	testutil.Equal(t, seen, slices.Concat(samples[2:5], samples[7:]))
+	testutil.Must(t, l.Reset())
+	testutil.Equal(t, kept.Data, []int{1})
+	testutil.Equal(t, n.out.Load(), 1)
 
 	_, err = l.Next(ctx)
-	testkit.Must(t, err)
-	testkit.Must(t, l.Close())
+	testutil.Must(t, err)
+	testutil.Must(t, l.Close())
 	kept.Release()
-	testkit.Equal(t, n.out.Load(), 0)
+	testutil.Equal(t, n.out.Load(), 0)
 }

@@ -30,7 +30,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cairn/cairn/internal/hosting"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -39,7 +38,6 @@ import (
 // Its methods may be called from any goroutine. They run one at a time, except
 // that Stats never waits, and that Close interrupts a Next that is waiting.
 type Loader[D any] struct {
-	hostSocket
 	batched, lends bool
 	describe       func(setting) recipe
 	begin          beginner[D]
@@ -55,7 +53,7 @@ type Loader[D any] struct {
 	opts       Options
 	recipe     recipe // under the state
 	layout     layout
-	job        *hosting.Job // nil unless it is in a run
+	job        *Job // nil unless it is in a run
 	start      iterstate.State
 	state      iterstate.State
 	skips      []iterstate.Range  // that the user asked this loader for

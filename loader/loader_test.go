@@ -13,8 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/cairn/cairn/internal/hosting"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
@@ -47,16 +46,16 @@ func TestTails(t *testing.T) {
 				var got string
 				for last := false; !last; {
 					b := next(t, l)
-					testkit.Equal(t, b.Data[:len(b.IDs)], b.IDs)
+					testutil.Equal(t, b.Data[:len(b.IDs)], b.IDs)
 					got += fmt.Sprint(" ", b.IDs)
 					if b.Pads > 0 {
 						got += fmt.Sprint("+", b.Data[len(b.Data)-b.Pads:])
 					}
 					last = b.Last
 				}
-				testkit.Equal(t, got[1:]+".", want)
+				testutil.Equal(t, got[1:]+".", want)
 				_, err := l.Next(t.Context())
-				testkit.WantIs(t, err, io.EOF)
+				testutil.WantIs(t, err, io.EOF)
 			}
 		}
 	}
@@ -66,7 +65,7 @@ func TestRanksTakeEquallyManySteps(t *testing.T) {
 	for _, n := range []int64{1, 10, 11} {
 		for _, tail := range []loader.Tail{loader.KeepTail, loader.DropTail, loader.PadTail} {
 			_, states := launch(t, ids(n), loader.Options{Batch: 4, World: 2, Workers: 4, Tail: tail}, toTheEnd)
-			testkit.Equal(t, states[0].Step, states[1].Step)
+			testutil.Equal(t, states[0].Step, states[1].Step)
 		}
 	}
 }
@@ -77,12 +76,12 @@ func TestPrefetchDepth(t *testing.T) {
 			data := &counted{n: 100}
 			l := open(t, loader.From(data), opts)
 			synctest.Wait()
-			testkit.Equal(t, len(data.reads()), 0)
+			testutil.Equal(t, len(data.reads()), 0)
 			for taken := 1; taken <= 3; taken++ {
 				next(t, l)
 				synctest.Wait()
-				testkit.Equal(t, len(data.reads()), 4*(taken+opts.Prefetch))
-				testkit.Equal(t, l.State().Position, int64(4*taken))
+				testutil.Equal(t, len(data.reads()), 4*(taken+opts.Prefetch))
+				testutil.Equal(t, l.State().Position, int64(4*taken))
 			}
 		})
 	}
@@ -101,8 +100,8 @@ func TestWorkersRunInParallelAndDeliverInOrder(t *testing.T) {
 				return i, nil
 			})
 			got, _ := launch(t, loader.From(slowFirst), loader.Options{Batch: 4, Workers: 4, Prefetch: prefetch}, toTheEnd)
-			testkit.Equal(t, got, seq(0, 99))
-			testkit.Equal(t, most.Load(), 4)
+			testutil.Equal(t, got, seq(0, 99))
+			testutil.Equal(t, most.Load(), 4)
 		})
 	}
 }
@@ -124,13 +123,13 @@ func TestAFailureNamesItsSampleAndCanBeRetried(t *testing.T) {
 			}), opts)
 			next(t, l)
 			_, err := l.Next(t.Context())
-			testkit.WantError(t, err, fmt.Sprintf("batch 2: sample %d at position 6", order[6]), want)
-			testkit.Equal(t, errors.Is(err, io.EOF), false)
+			testutil.WantError(t, err, fmt.Sprintf("batch 2: sample %d at position 6", order[6]), want)
+			testutil.Equal(t, errors.Is(err, io.EOF), false)
 			sample, _ := errors.AsType[*loader.SampleError](err)
-			testkit.Equal(t, sample.ID, order[6])
+			testutil.Equal(t, sample.ID, order[6])
 
 			mended.Store(true)
-			testkit.Equal(t, next(t, l).Data, order[4:8])
+			testutil.Equal(t, next(t, l).Data, order[4:8])
 		}
 	}
 }
@@ -139,7 +138,7 @@ func TestGoexitInAWorkerIsAnError(t *testing.T) {
 	exit := getter(func(context.Context, int64) (int64, error) { runtime.Goexit(); return 0, nil })
 	for _, opts := range []loader.Options{{Prefetch: 3}, {Batch: 8, Workers: 4}, {Batch: 8, Workers: 3, Prefetch: 2}} {
 		_, err := open(t, loader.From(exit), opts).Next(t.Context())
-		testkit.WantError(t, err, "Goexit")
+		testutil.WantError(t, err, "Goexit")
 	}
 }
 
@@ -157,12 +156,12 @@ func TestABlockedReadCanBeCancelledOrClosed(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
 			_, err := l.Next(ctx)
-			testkit.WantIs(t, err, context.DeadlineExceeded)
-			testkit.Equal(t, next(t, l).Data, seq(0, 3))
+			testutil.WantIs(t, err, context.DeadlineExceeded)
+			testutil.Equal(t, next(t, l).Data, seq(0, 3))
 
 			time.AfterFunc(time.Second, func() { _ = l.Close() })
 			_, err = l.Next(t.Context())
-			testkit.WantError(t, err, "closed")
+			testutil.WantError(t, err, "closed")
 		})
 	}
 }
@@ -188,10 +187,10 @@ func (b *batched) GetBatch(ctx context.Context, ids, out []int64) (err error) {
 func TestBatchedReads(t *testing.T) {
 	data := &batched{getter: func(_ context.Context, i int64) (int64, error) { return i + 0/(i-6), nil }}
 	l := open(t, loader.From(data), loader.Options{Batch: 4})
-	testkit.Equal(t, next(t, l).Data, seq(0, 3))
+	testutil.Equal(t, next(t, l).Data, seq(0, 3))
 	_, err := l.Next(t.Context())
-	testkit.WantError(t, err, "sample 6", "divide by zero")
-	testkit.Equal(t, data.calls, [][]int64{seq(0, 3), seq(4, 7)})
+	testutil.WantError(t, err, "sample 6", "divide by zero")
+	testutil.Equal(t, data.calls, [][]int64{seq(0, 3), seq(4, 7)})
 }
 
 type recorder func([]iterstate.Entry) error
@@ -220,7 +219,7 @@ func TestABatchIsRecordedBeforeItIsHandedOut(t *testing.T) {
 			full.Store(step >= 50)
 			b, err := l.Next(t.Context())
 			if err != nil {
-				testkit.WantError(t, err, "disk full")
+				testutil.WantError(t, err, "disk full")
 				break
 			}
 			if b.State.Position > recorded.Load() {
@@ -244,7 +243,7 @@ func TestMistakesAreReportedByNew(t *testing.T) {
 		"Digest is nil":         ids(3).Digest(nil),
 	} {
 		_, err := loader.New(src, loader.Options{})
-		testkit.WantError(t, err, want)
+		testutil.WantError(t, err, want)
 	}
 	for want, opts := range map[string]loader.Options{
 		"batch of 6 cannot be shared among 4": {Batch: 6, World: 4},
@@ -253,13 +252,13 @@ func TestMistakesAreReportedByNew(t *testing.T) {
 		"not a Tail":                          {Tail: 9},
 	} {
 		_, err := loader.New(ids(3), opts)
-		testkit.WantError(t, err, want)
+		testutil.WantError(t, err, want)
 	}
 }
 
 func TestAttach(t *testing.T) {
 	l := open(t, ids(8), loader.Options{Batch: 4})
-	testkit.Must(t, hosting.Of(l).Attach(hosting.Job{Rank: 1, World: 2}))
-	testkit.Equal(t, next(t, l).Data, []int64{1, 3})
-	testkit.WantError(t, hosting.Of(l).Attach(hosting.Job{World: 1}), "rank 1 of 2", "rank 0 of 1")
+	testutil.Must(t, l.Control().Attach(loader.Job{Rank: 1, World: 2}))
+	testutil.Equal(t, next(t, l).Data, []int64{1, 3})
+	testutil.WantError(t, l.Control().Attach(loader.Job{World: 1}), "rank 1 of 2", "rank 0 of 1")
 }

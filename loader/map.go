@@ -4,7 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 
-	"github.com/cairn/cairn/internal/keyed"
+	"github.com/cairn/cairn/internal/stablehash"
 )
 
 // A Sample tells a user's function which sample it has been given.
@@ -34,10 +34,10 @@ type generator struct {
 func (s Sample) Rand() *rand.Rand {
 	g := s.generator
 	if g == nil { // a Sample that a test made by hand
-		g = &generator{seed: keyed.Hash(uint64(s.ID), uint64(s.Epoch), uint64(s.Position))}
+		g = &generator{seed: stablehash.Hash(uint64(s.ID), uint64(s.Epoch), uint64(s.Position))}
 	}
 	if g.rand == nil {
-		g.pcg.Seed(g.seed, keyed.Hash(g.seed))
+		g.pcg.Seed(g.seed, stablehash.Hash(g.seed))
 		g.rand = rand.New(&g.pcg)
 	}
 	return g.rand
@@ -64,7 +64,7 @@ func Map[T, U any](src Source[T], f func(Sample, T) (U, error)) Source[U] {
 		return node[U]{recipe: r, read: func(ctx context.Context, refs []ref, out []U) error {
 			generators := make([]generator, len(refs))
 			for i := range refs {
-				generators[i].seed = keyed.Hash(r.key, refs[i].salt, uint64(refs[i].epoch), uint64(refs[i].index))
+				generators[i].seed = stablehash.Hash(r.key, refs[i].salt, uint64(refs[i].epoch), uint64(refs[i].index))
 			}
 			in := make([]T, len(refs))
 			if err := src.read(ctx, refs, in); err != nil {
@@ -89,7 +89,7 @@ func (l *mapLane[T, U]) next(ctx context.Context) (item[U], error) {
 	if err != nil {
 		return item[U]{}, err
 	}
-	seed := keyed.Hash(l.key, uint64(l.n))
+	seed := stablehash.Hash(l.key, uint64(l.n))
 	l.n++
 	return later(in, func(r *ref, value T) (U, error) { return l.f(r.sample(&generator{seed: seed}), value) }), nil
 }

@@ -12,8 +12,8 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/cairn/cairn/internal/keyed"
-	"github.com/cairn/cairn/internal/pipeline"
+	"github.com/cairn/cairn/internal/format/fingerprint"
+	"github.com/cairn/cairn/internal/stablehash"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -82,7 +82,7 @@ func mix[T any](set setting, seed uint64, parts []Part[T], tokens func(T) int) n
 		return invalid[T](err)
 	}
 	m := &mixer[T]{
-		mixPlan: &mixPlan{path: set.path, key: keyed.Hash(mixTag, seed), eras: []era{wanted}},
+		mixPlan: &mixPlan{path: set.path, key: stablehash.Hash(mixTag, seed), eras: []era{wanted}},
 		tokens:  tokens, tracked: !set.reordered && (indexed || !set.format1),
 	}
 	if past := set.past.of(set.path); m.tracked && past != nil {
@@ -119,7 +119,7 @@ func eraOf[T any](parts []Part[T], inputs []node[T], format1 bool) (e era, _ err
 			return nil, fmt.Errorf("%q cannot name a part of a mix: it is empty, is taken, or holds a slash", p.Name)
 		}
 		own := eraPart{Name: p.Name, Shape: inputs[i].shape, Period: inputs[i].epochSize(), Weights: append([]Reweight{{0, p.Weight}}, p.Schedule...)}
-		own.identified = len(inputs[i].mixes) == 0 && pipeline.IsIdentified(inputs[i].pipeline)
+		own.identified = len(inputs[i].mixes) == 0 && fingerprint.IsIdentified(inputs[i].pipeline)
 		if inputs[i].has(named) {
 			own.Period = 1 // An epoch of one of its own parts may end anywhere.
 		}

@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
@@ -37,7 +37,7 @@ func byPart(samples []int64) map[int][]int64 {
 func accepted[S any](t T, src loader.Source[S], opts loader.Options, states ...iterstate.State) iterstate.State {
 	t.Helper()
 	l := open(t, src, opts)
-	testkit.Must(t, l.Accept(states...))
+	testutil.Must(t, l.Accept(states...))
 	return stored(t, l.State())
 }
 
@@ -108,9 +108,9 @@ func TestEachPartGoesOnWhereItWas(t *testing.T) {
 			some, _ = launch(t, src, loader.Options{Batch: 3000}, 1, states...)
 			for k, ids := range byPart(append(got, slices.DeleteFunc(some, func(v int64) bool { return v < 0 })...)) {
 				distinct := slices.Compact(sorted(ids))
-				testkit.Equal(t, len(distinct), len(ids))
+				testutil.Equal(t, len(distinct), len(ids))
 				if states[0].LaneCount == 0 {
-					testkit.Equal(t, slices.Equal(ids, seq(0, int64(len(ids))-1)), true)
+					testutil.Equal(t, slices.Equal(ids, seq(0, int64(len(ids))-1)), true)
 				}
 				// A part that leaves takes along what a window holds of it.
 				came, _ := slices.BinarySearch(distinct, int64(len(before[k])))
@@ -133,20 +133,20 @@ func TestWeightsFollowTheirScheduleAndAnAcceptedChange(t *testing.T) {
 	for _, stream := range []bool{false, true} {
 		a, b := partOf(0, 1, stream), partOf(1, 1, stream)
 		head, states := launch(t, loader.Mix(1, a, b), loader.Options{Batch: 960}, 1)
-		testkit.Equal(t, shares(head), [3]int{480, 480})
+		testutil.Equal(t, shares(head), [3]int{480, 480})
 
 		a.Weight = 3
 		changed := loader.Mix(1, a, b)
-		testkit.WantError(t, open(t, changed, loader.Options{}).Restore(states...), "p0=0.5", "p0=0.75")
+		testutil.WantError(t, open(t, changed, loader.Options{}).Restore(states...), "p0=0.5", "p0=0.75")
 		rest, states := launch(t, changed, loader.Options{Batch: 960, World: 4}, 1, accepted(t, changed, loader.Options{}, states...))
-		testkit.Equal(t, shares(rest), [3]int{720, 240})
+		testutil.Equal(t, shares(rest), [3]int{720, 240})
 		merged, err := iterstate.Merge(states...)
-		testkit.Must(t, err)
-		testkit.Equal(t, []int64{merged.Progress()[0].Samples, merged.Progress()[1].Samples}, []int64{1200, 720})
+		testutil.Must(t, err)
+		testutil.Equal(t, []int64{merged.Progress()[0].Samples, merged.Progress()[1].Samples}, []int64{1200, 720})
 
 		a.Weight, a.Schedule = 1, []loader.Reweight{{At: 960, Weight: 3}}
 		scheduled, _ := launch(t, loader.Mix(1, a, b, partOf(2, 0, stream)), loader.Options{Batch: 960}, 2)
-		testkit.Equal(t, sorted(scheduled), sorted(append(head, rest...)))
+		testutil.Equal(t, sorted(scheduled), sorted(append(head, rest...)))
 	}
 }
 
@@ -157,9 +157,9 @@ func TestAMixThatFollowsAnotherInAConcatGoesOnWithItsParts(t *testing.T) {
 			loader.Mix(1, partOf(0, 3, stream), partOf(1, 1, stream)))
 	}
 	got, _ := launch(t, phases(false), loader.Options{Batch: 1200}, 1)
-	testkit.Equal(t, byPart(got), map[int][]int64{0: seq(0, 749), 1: seq(0, 449)})
+	testutil.Equal(t, byPart(got), map[int][]int64{0: seq(0, 749), 1: seq(0, 449)})
 	_, _, err := tryLaunch(t, phases(true), loader.Options{}, 1)
-	testkit.WantError(t, err, "would begin again", "Part.Schedule")
+	testutil.WantError(t, err, "would begin again", "Part.Schedule")
 }
 
 func TestAChangedMixUnderRepeatEndsItsEpochFirst(t *testing.T) {
@@ -179,7 +179,7 @@ func TestAChangedMixUnderRepeatEndsItsEpochFirst(t *testing.T) {
 				t.Fatalf("part %d goes from %d to %d", k, got[i], id)
 			}
 		}
-		testkit.Equal(t, states[0].Progress()[k].Samples, int64(len(got)))
+		testutil.Equal(t, states[0].Progress()[k].Samples, int64(len(got)))
 	}
 }
 
@@ -189,12 +189,12 @@ func TestAChangedIndexedMixResumesWithoutReading(t *testing.T) {
 		return loader.Mix(1, part("a", weight, loader.From(data)), partOf(1, 1, false))
 	}
 	l := open(t, mix(1), loader.Options{})
-	testkit.Must(t, l.Skip(0, 120e10-1))
+	testutil.Must(t, l.Skip(0, 120e10-1))
 	next(t, l)
 	before := len(data.reads())
 	b := next(t, open(t, mix(1e6), loader.Options{}, accepted(t, mix(1e6), loader.Options{}, l.State())))
-	testkit.Equal(t, b.Data, []int64{60e10})
-	testkit.Equal(t, len(data.reads()), before+1)
+	testutil.Equal(t, b.Data, []int64{60e10})
+	testutil.Equal(t, len(data.reads()), before+1)
 }
 
 func TestPartsGoOnWhenTheRowsChangeToo(t *testing.T) {
@@ -217,11 +217,11 @@ func TestAPartCannotLeaveWhileAFilteredBufferHoldsIt(t *testing.T) {
 	_, states := launch(t, mix(partOf(0, 1, false), partOf(1, 1, false)), loader.Options{Batch: 8}, 1)
 	alone, idle := mix(partOf(0, 1, false)), mix(partOf(0, 1, false), partOf(1, 0, false))
 	_, _, err := tryLaunch(t, alone, loader.Options{}, 1, accepted(t, alone, loader.Options{}, states...))
-	testkit.WantError(t, err, `"p1"`, "with a weight of 0")
+	testutil.WantError(t, err, `"p1"`, "with a weight of 0")
 
 	_, states = launch(t, idle, loader.Options{Batch: 160}, 1, accepted(t, idle, loader.Options{}, states...))
 	got, _ := launch(t, alone, loader.Options{Batch: 160}, 1, accepted(t, alone, loader.Options{}, states...))
-	testkit.Equal(t, shares(got), [3]int{160})
+	testutil.Equal(t, shares(got), [3]int{160})
 }
 
 func TestSharesCanBeOfTokens(t *testing.T) {
@@ -252,16 +252,16 @@ func TestAPartThatGivesNothingIsAnError(t *testing.T) {
 		mix := loader.Mix(1, part("full", 1, ids(5000)), part("emptied", 1, empty))
 		for _, src := range []source{mix, mix.Repeat(loader.Forever)} {
 			_, _, err := tryLaunch(t, src, loader.Options{Batch: 64}, 1)
-			testkit.WantError(t, err, `part "emptied"`, "no sample")
+			testutil.WantError(t, err, `part "emptied"`, "no sample")
 		}
 	}
 	_, err := loader.New(loader.Mix(1, part("full", 1, ids(5)), part("empty", 1, ids(0))), loader.Options{})
-	testkit.WantError(t, err, `part "empty"`, "no sample")
+	testutil.WantError(t, err, `part "empty"`, "no sample")
 
 	// One sample is enough, though most lanes have none. And an idle part needs none.
 	one := ids(100).Filter(func(id int64) bool { return id == 7 })
 	unbroken(t, loader.Mix(1, part("full", 1, ids(50)), part("one", 1, one)))
-	testkit.Equal(t, unbroken(t, loader.Mix(1, part("full", 1, ids(5)), part("empty", 0, ids(0)))), seq(0, 4))
+	testutil.Equal(t, unbroken(t, loader.Mix(1, part("full", 1, ids(5)), part("empty", 0, ids(0)))), seq(0, 4))
 }
 
 func TestAnAcceptedChangeKeepsValidationUnseen(t *testing.T) {
@@ -308,7 +308,7 @@ func TestAMixOfFormat1CanChange(t *testing.T) {
 	states[0].Mixes, states[0].Draws, states[0].Parts = "", nil, nil
 	b := next(t, open(t, mix(2), loader.Options{Batch: 50}, accepted(t, mix(2), loader.Options{}, states...)))
 	for _, p := range had {
-		testkit.Equal(t, b.IDs[slices.Index(b.Sources, p.Source)], p.Samples)
+		testutil.Equal(t, b.IDs[slices.Index(b.Sources, p.Source)], p.Samples)
 	}
 }
 
@@ -322,9 +322,9 @@ func TestASourceKeepsItsPlaceUnderANewName(t *testing.T) {
 		mixed := loader.Mix(1, other, part("own", 1, own))
 		some, states := launch(t, mixed, loader.Options{Batch: 200}, 1, accepted(t, mixed, loader.Options{}, states...))
 		got = append(got, some...)
-		testkit.Equal(t, states[0].Progress()[0].Samples, int64(len(byPart(got)[0])))
+		testutil.Equal(t, states[0].Progress()[0].Samples, int64(len(byPart(got)[0])))
 		if states[0].LaneCount > 0 {
-			testkit.WantError(t, open(t, own, loader.Options{}).Accept(states...), "keep it in a Mix")
+			testutil.WantError(t, open(t, own, loader.Options{}).Accept(states...), "keep it in a Mix")
 		} else {
 			for _, src := range []source{loader.Mix(1, part("renamed", 1, own)), loader.Mix(1, part("own", 1, own)), own} {
 				some, states = launch(t, src, loader.Options{Batch: 50}, 1, accepted(t, src, loader.Options{}, states...))
@@ -332,8 +332,8 @@ func TestASourceKeepsItsPlaceUnderANewName(t *testing.T) {
 			}
 		}
 		parts := byPart(got)
-		testkit.Equal(t, len(count(parts[0])), len(parts[0]))
-		testkit.Equal(t, slices.Min(parts[1]), 0)
+		testutil.Equal(t, len(count(parts[0])), len(parts[0]))
+		testutil.Equal(t, slices.Min(parts[1]), 0)
 	}
 }
 
@@ -344,8 +344,8 @@ func TestASplitPartCannotGrowUnderAnotherNameOrWhileItIsAway(t *testing.T) {
 	}
 	other := partOf(1, 1, false)
 	_, states := launch(t, loader.Mix(1, split("a", 700), other), loader.Options{Batch: 8}, 1)
-	testkit.WantError(t, open(t, loader.Mix(1, split("b", 800), other), loader.Options{}).Accept(states...), "would not stay unseen")
+	testutil.WantError(t, open(t, loader.Mix(1, split("b", 800), other), loader.Options{}).Accept(states...), "would not stay unseen")
 	away := accepted(t, loader.Mix(1, other), loader.Options{}, states...)
-	testkit.WantError(t, open(t, loader.Mix(1, split("a", 800), other), loader.Options{}).Accept(away), "would not stay unseen")
+	testutil.WantError(t, open(t, loader.Mix(1, split("a", 800), other), loader.Options{}).Accept(away), "would not stay unseen")
 	accepted(t, loader.Mix(1, split("a", 700), other), loader.Options{}, away)
 }

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/cairn/cairn/internal/keyed"
-	"github.com/cairn/cairn/internal/pipeline"
+	"github.com/cairn/cairn/internal/format/fingerprint"
+	"github.com/cairn/cairn/internal/stablehash"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -21,11 +21,11 @@ func (l *Loader[D]) turnMixes(s iterstate.State, refill bool) (_ iterstate.State
 		return s, false, err
 	}
 	now, old := l.describe(setting{lanes: s.LaneCount > 0}), s.Pipeline
-	current := pipeline.AsIn(s.Rules, l.start.Pipeline, old)
+	current := fingerprint.AsIn(s.Rules, l.start.Pipeline, old)
 	switch {
 	case s.Rules == 0 && s.LaneCount > 0:
 		return s, false, nil
-	case past == nil && s.Rules == 0 && pipeline.HasMix(old) && len(now.mixes) > 0:
+	case past == nil && s.Rules == 0 && fingerprint.HasMix(old) && len(now.mixes) > 0:
 		if past = format1History(s); past == nil {
 			return s, true, errors.New("a checkpoint of format 1 does not say where the parts of this mix are: " +
 				"go on with the old mix until it has saved, and change it then")
@@ -38,13 +38,13 @@ func (l *Loader[D]) turnMixes(s iterstate.State, refill bool) (_ iterstate.State
 		}
 	}
 	if !slices.ContainsFunc(now.mixes, func(m *mixPlan) bool { return past.of(m.path) != nil }) {
-		if (past != nil || len(now.mixes) > 0) && pipeline.ShareData(old, current) {
+		if (past != nil || len(now.mixes) > 0) && fingerprint.ShareData(old, current) {
 			return s, true, errors.New("data that was in use has moved into a mix or out of one, and cannot go on where it was: " +
 				"keep it in a Mix, if need be of one part, or take the data from its start")
 		}
 		return s, false, nil
 	}
-	past.Retired = pipeline.Retired(slices.Concat(old, past.Retired), l.start.Pipeline)
+	past.Retired = fingerprint.Retired(slices.Concat(old, past.Retired), l.start.Pipeline)
 	next := past.followedBy(firstHistory(now, l.opts.Seed), s.LaneCount == 0)
 	s.Rules, s.Pipeline, s.Draws = l.start.Rules, l.start.Pipeline, past.draws
 	switch fresh := refill || next.Shape != past.Shape || s.LaneCount == 0; {
@@ -107,7 +107,7 @@ func intoLanes(s iterstate.State, h *mixHistory, lanes int) iterstate.State {
 
 // format1History works out that of an indexed state which has only a fingerprint.
 func format1History(s iterstate.State) *mixHistory {
-	seed, names, weights, ok := pipeline.OutermostMix(s.Pipeline)
+	seed, names, weights, ok := fingerprint.OutermostMix(s.Pipeline)
 	if !ok || s.LaneCount > 0 {
 		return nil
 	}
@@ -115,7 +115,7 @@ func format1History(s iterstate.State) *mixHistory {
 	for i, name := range names {
 		e[i] = eraPart{Name: name, Weights: []Reweight{{0, weights[i]}}}
 	}
-	m := &mixPlan{key: keyed.Hash(mixTag, seed), eras: []era{e}}
+	m := &mixPlan{key: stablehash.Hash(mixTag, seed), eras: []era{e}}
 	c := m.course(nil, 0, nil, share{count: 1}, m.key)
 	return &mixHistory{Eras: map[string][]era{"": m.eras}, draws: []iterstate.Draws{{Count: s.Position, Parts: c.countsAt(s.Position)}}}
 }
@@ -127,7 +127,7 @@ func asPart(s iterstate.State, now recipe, current []string) (iterstate.State, *
 		return s, nil
 	}
 	outermost := now.mixes[len(now.mixes)-1]
-	slot := slices.IndexFunc(outermost.latest(), func(p eraPart) bool { return pipeline.IsPart(s.Pipeline, p.Name, current) })
+	slot := slices.IndexFunc(outermost.latest(), func(p eraPart) bool { return fingerprint.IsPart(s.Pipeline, p.Name, current) })
 	if outermost.path != "" || slot < 0 {
 		return s, nil
 	}
@@ -152,7 +152,7 @@ func onlyPart(s iterstate.State, past *mixHistory, current []string) (samples in
 	if s.LaneCount > 0 || m.eras == nil {
 		return 0, false
 	}
-	slot := slices.IndexFunc(m.latest(), func(p eraPart) bool { return pipeline.IsPart(current, p.Name, s.Pipeline) })
+	slot := slices.IndexFunc(m.latest(), func(p eraPart) bool { return fingerprint.IsPart(current, p.Name, s.Pipeline) })
 	head := m.head(s.Draws, len(m.eras))
 	if slot < 0 || head.Epoch > 0 {
 		return 0, false

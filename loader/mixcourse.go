@@ -7,7 +7,7 @@ import (
 	"sort"
 	"strings"
 
-	"github.com/cairn/cairn/internal/keyed"
+	"github.com/cairn/cairn/internal/stablehash"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -74,7 +74,7 @@ func (e era) changes() (positions []int64) {
 const weightScale = 1e9
 
 // blendAt returns the parts that have weight at a position, and their shares.
-func (e era) blendAt(position int64) (slots []int, blend keyed.Blend, _ error) {
+func (e era) blendAt(position int64) (slots []int, blend stablehash.Blend, _ error) {
 	var total float64
 	for slot, p := range e {
 		if w := p.weightAt(position); w > 0 {
@@ -137,7 +137,7 @@ type phase struct {
 	from, until int64
 	era         era
 	slots       []int
-	blend       keyed.Blend
+	blend       stablehash.Blend
 	before      []int64 // the count of each slot
 }
 
@@ -153,12 +153,12 @@ type course struct {
 
 	phase *phase
 	block int64
-	turns []keyed.Turn
+	turns []stablehash.Turn
 }
 
 // course returns that of a lane in an epoch of the mix. first holds the counts at its start.
 func (m *mixPlan) course(draws []iterstate.Draws, epoch int64, first []int64, sh share, own uint64) course {
-	c := course{lanes: int64(sh.count), own: own, common: keyed.Hash(m.key, sh.origin.salt, uint64(epoch))}
+	c := course{lanes: int64(sh.count), own: own, common: stablehash.Hash(m.key, sh.origin.salt, uint64(epoch))}
 	for i, e := range m.eras {
 		start := m.head(draws, i)
 		if start.Epoch > epoch {
@@ -204,7 +204,7 @@ func (c *course) keyOf(p *phase, block int64) uint64 {
 		key = c.common
 	}
 	if p.from > 0 {
-		key = keyed.Hash(key, uint64(p.from))
+		key = stablehash.Hash(key, uint64(p.from))
 	}
 	return key
 }
@@ -217,16 +217,16 @@ func (c *course) holdsAnEnd(p *phase, block int64) bool {
 			return true
 		}
 	}
-	return p.until > 0 && block == (p.until-p.from)/keyed.BlockSize
+	return p.until > 0 && block == (p.until-p.from)/stablehash.BlockSize
 }
 
 // at returns the part that a position is drawn from, and which of its samples that is.
 func (c *course) at(position int64) (p *phase, slot int, index int64) {
 	p = c.phaseAt(position)
-	if block := (position - p.from) / keyed.BlockSize; p != c.phase || block != c.block {
+	if block := (position - p.from) / stablehash.BlockSize; p != c.phase || block != c.block {
 		c.phase, c.block, c.turns = p, block, p.blend.Block(c.keyOf(p, block), block)
 	}
-	turn := c.turns[(position-p.from)%keyed.BlockSize]
+	turn := c.turns[(position-p.from)%stablehash.BlockSize]
 	slot = p.slots[turn.Source]
 	return p, slot, p.before[slot] + turn.Index
 }
@@ -239,7 +239,7 @@ func (c *course) countsAt(position int64) []int64 {
 }
 
 func (c *course) countsIn(p *phase, position int64) []int64 {
-	block, within := (position-p.from)/keyed.BlockSize, (position-p.from)%keyed.BlockSize
+	block, within := (position-p.from)/stablehash.BlockSize, (position-p.from)%stablehash.BlockSize
 	counts := slices.Clone(p.before)
 	for i, n := range p.blend.Counts(block) {
 		counts[p.slots[i]] += n
@@ -256,7 +256,7 @@ func (c *course) length(lengthOf func(slot int) int64) int64 {
 		p, end := &c.phases[i], int64(math.MaxInt64)
 		for i, slot := range p.slots {
 			if n := lengthOf(slot); n != unbounded {
-				if at, ok := p.blend.Position(c.keyOf(p, 0), keyed.Turn{Source: i, Index: max(n-p.before[slot], 0)}); ok && at < math.MaxInt64-p.from {
+				if at, ok := p.blend.Position(c.keyOf(p, 0), stablehash.Turn{Source: i, Index: max(n-p.before[slot], 0)}); ok && at < math.MaxInt64-p.from {
 					end = min(end, p.from+at)
 				}
 			}

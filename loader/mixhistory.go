@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/cairn/cairn/internal/keyed"
+	"github.com/cairn/cairn/internal/stablehash"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -38,7 +38,7 @@ func firstHistory(r recipe, seed uint64) *mixHistory {
 	if len(r.mixes) == 0 {
 		return nil
 	}
-	h := &mixHistory{Shape: keyed.Hash(r.shape, seed), Eras: make(map[string][]era)}
+	h := &mixHistory{Shape: stablehash.Hash(r.shape, seed), Eras: make(map[string][]era)}
 	for _, m := range r.mixes {
 		h.Eras[m.path] = m.eras
 	}

@@ -14,9 +14,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/cairn/cairn/internal/hosting"
 	"github.com/cairn/cairn/internal/owndata"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
@@ -48,13 +47,13 @@ func (s *ownSet) Get(_ context.Context, id int64) (int64, error) {
 func mostAhead[D any](t *testing.T, build func() (*loader.Loader[D], error)) (most int64) {
 	synctest.Test(t, func(t *testing.T) {
 		l, err := build()
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		for range 300 {
 			next(t, l)
 			synctest.Wait()
 			most = max(most, l.Stats().Fetched-l.Stats().HandedOut)
 		}
-		testkit.Must(t, l.Close())
+		testutil.Must(t, l.Close())
 	})
 	return most
 }
@@ -110,7 +109,7 @@ func TestAUsersCodeIsNotRunAheadUnasked(t *testing.T) {
 			t.Errorf("%s was run ahead", name)
 		}
 	}
-	testkit.Equal(t, []int64{
+	testutil.Equal(t, []int64{
 		aheadOf(t, loader.Zip(loader.ZipMode(0), own, salted(own)), loader.Options{}),
 		aheadOf(t, own, loader.Options{OnFetch: func(int64) func(error) { return nil }}),
 		aheadOf(t, own, loader.Options{Recorder: recorder(func([]iterstate.Entry) error { return nil })}),
@@ -126,9 +125,9 @@ func TestASetOfUnknownSizeIsReadByOneWorker(t *testing.T) {
 		set, start := newOwnSet(20, 0), time.Now()
 		set.before = func(int64) error { time.Sleep(time.Second); return nil }
 		for _, err := range open(t, loader.From(set), loader.Options{Batch: 4}).All(t.Context()) {
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 		}
-		testkit.Equal(t, time.Since(start), 20*time.Second)
+		testutil.Equal(t, time.Since(start), 20*time.Second)
 	})
 }
 
@@ -144,8 +143,8 @@ func TestNoBatchWaitsForSeveralSlowOnes(t *testing.T) {
 		l := open(t, loader.From(set), loader.Options{})
 		for id := range set.n {
 			start := time.Now()
-			testkit.Equal(t, next(t, l).Data, []int64{id})
-			testkit.Equal(t, time.Since(start) <= time.Second, true)
+			testutil.Equal(t, next(t, l).Data, []int64{id})
+			testutil.Equal(t, time.Since(start) <= time.Second, true)
 		}
 	})
 }
@@ -174,7 +173,7 @@ func TestGroupsGiveTheBatchesAndErrorsOfSingleOnes(t *testing.T) {
 			mended.Store(false)
 			l := open(t, loader.From(set).Shuffle(1), opts)
 			var recorded atomic.Int64
-			testkit.Must(t, hosting.Of(l).Attach(hosting.Job{World: opts.World, Recorder: recorder(func(entries []iterstate.Entry) error {
+			testutil.Must(t, l.Control().Attach(loader.Job{World: opts.World, Recorder: recorder(func(entries []iterstate.Entry) error {
 				recorded.Store(entries[len(entries)-1].State.Step)
 				return nil
 			})}))
@@ -183,15 +182,15 @@ func TestGroupsGiveTheBatchesAndErrorsOfSingleOnes(t *testing.T) {
 				if events = append(events, fmt.Sprint(b.Data, b.Bad, b.Last, b.State, l.State(), err)); errors.Is(err, io.EOF) {
 					return events
 				}
-				testkit.Equal(t, recorded.Load() >= b.Step, true)
+				testutil.Equal(t, recorded.Load() >= b.Step, true)
 				if b.Release(); err != nil {
 					mended.Store(true)
 				}
 				if len(events) == restoreAt {
-					testkit.Must(t, l.Restore(l.State()))
+					testutil.Must(t, l.Restore(l.State()))
 				}
 			}
 		}
-		testkit.Equal(t, play(0), play(1))
+		testutil.Equal(t, play(0), play(1))
 	})
 }

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/cairn/cairn/internal/keyed"
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/internal/format/wire"
+	"github.com/cairn/cairn/internal/stablehash"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -126,7 +126,7 @@ func (p *packer[E]) add(out *item[Row[E]], members *[]member, doc *item[[]E], to
 		m.continued = m.continued || p.used > 0
 		*members = append(*members, m)
 	}
-	out.digest = keyed.Hash(out.digest, doc.digest)
+	out.digest = stablehash.Hash(out.digest, doc.digest)
 }
 
 // document returns the document in hand, or takes the next.

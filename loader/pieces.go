@@ -1,6 +1,6 @@
 package loader
 
-import "github.com/cairn/cairn/internal/keyed"
+import "github.com/cairn/cairn/internal/stablehash"
 
 // Files and blocks are units that are cheap to read only from start to end, and differ in
 // size. Yet each lane fills every Lth position, so an epoch holds each sample once only if
@@ -54,9 +54,9 @@ func (u units) whole(unit int64) piece {
 }
 
 func (u units) hash() uint64 {
-	h := keyed.Hash(uint64(u.size), uint64(u.length))
+	h := stablehash.Hash(uint64(u.size), uint64(u.length))
 	for _, end := range u.ends {
-		h = keyed.Hash(h, uint64(end))
+		h = stablehash.Hash(h, uint64(end))
 	}
 	return h
 }
@@ -77,7 +77,7 @@ func (u units) dealWhole(sh share, order *uint64) hand {
 			return piece{}, false
 		}
 		if order != nil {
-			turn = keyed.Permute(keyed.Hash(*order, uint64(sh.origin.epoch)), u.count(), turn)
+			turn = stablehash.Permute(stablehash.Hash(*order, uint64(sh.origin.epoch)), u.count(), turn)
 		}
 		return u.whole(turn), true
 	}
@@ -90,9 +90,9 @@ func (u units) dealEvenly(sh share, order *uint64, enough int64) hand {
 	if quota == 0 {
 		return func(int64) (piece, bool) { return piece{}, false }
 	}
-	s := strip{units: u, lanes: lanes, shuffled: order != nil, key: keyed.Hash(shareTag, uint64(sh.origin.epoch))}
+	s := strip{units: u, lanes: lanes, shuffled: order != nil, key: stablehash.Hash(shareTag, uint64(sh.origin.epoch))}
 	if s.shuffled {
-		s.key = keyed.Hash(*order, s.key)
+		s.key = stablehash.Hash(*order, s.key)
 	}
 	s.pieces = max(min(enough*lanes/u.count(), lanes, maxPieces), 1)
 	start := int64(sh.index)*(u.length/lanes) + min(int64(sh.index), u.length%lanes)
@@ -135,7 +135,7 @@ type strip struct {
 func (s strip) at(slot int64) piece {
 	round := slot / s.count()
 	p := s.whole(s.unitAt(round, slot%s.count()))
-	k := (round + int64(keyed.Hash(s.key, uint64(p.unit))%uint64(s.pieces))) % s.pieces
+	k := (round + int64(stablehash.Hash(s.key, uint64(p.unit))%uint64(s.pieces))) % s.pieces
 	return piece{p.unit, p.to * k / s.pieces, p.to * (k + 1) / s.pieces}
 }
 
@@ -155,12 +155,12 @@ func (s strip) unitAt(round, turn int64) int64 {
 	case turn > last:
 		turn--
 	}
-	return keyed.Permute(keyed.Hash(s.key, uint64(round)), n-1, turn)
+	return stablehash.Permute(stablehash.Hash(s.key, uint64(round)), n-1, turn)
 }
 
 // turnOfLast places the last unit, which is the only one of another size if they have one.
 func (s strip) turnOfLast(round int64) int64 {
-	return int64(keyed.Hash(s.key, uint64(round), 0) % uint64(s.count()))
+	return int64(stablehash.Hash(s.key, uint64(round), 0) % uint64(s.count()))
 }
 
 // find returns the slot at an offset of the strip, and how far into its piece that is.

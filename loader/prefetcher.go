@@ -7,8 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/cairn/cairn/internal/event"
-	"github.com/cairn/cairn/internal/foreign"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 var errGoexit = errors.New("a function of the pipeline called runtime.Goexit")
@@ -152,7 +151,7 @@ func (f *prefetcher[D]) spread(n int, part func(i int) error, then func(error)) 
 // run is a runner on the workers.
 func (f *prefetcher[D]) run(n int, part func(i int) error) error {
 	result := make(chan error, 1)
-	f.spread(n, func(i int) error { return foreign.Call(func() error { return part(i) }) }, func(err error) { result <- err })
+	f.spread(n, func(i int) error { return guard.Call(func() error { return part(i) }) }, func(err error) { result <- err })
 	return <-result
 }
 
@@ -185,7 +184,7 @@ func (f *prefetcher[D]) sequence() {
 			return
 		}
 		for ; g != nil; g = g.rest {
-			if !event.Happened(g.loaded) && !flush() {
+			if !isClosed(g.loaded) && !flush() {
 				return
 			}
 			<-g.loaded
@@ -216,4 +215,14 @@ func (f *prefetcher[D]) deliver(groups []*group[D]) bool {
 		f.ready <- g
 	}
 	return err == nil
+}
+
+// isClosed does not wait.
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }

@@ -13,8 +13,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/cairn/cairn/batching"
-	"github.com/cairn/cairn/internal/keyed"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/stablehash"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
@@ -34,7 +34,7 @@ func part(name string, weight float64, src source) loader.Part[int64] {
 
 func blend(numbers ...int64) (h int64) {
 	for _, n := range numbers {
-		h = int64(keyed.Hash(uint64(h), uint64(n)) >> 1)
+		h = int64(stablehash.Hash(uint64(h), uint64(n)) >> 1)
 	}
 	return h
 }
@@ -53,7 +53,7 @@ func finite(src source) bool { return valid(src.Repeat(1)) }
 
 // pick draws evenly. rapid favours the ends of a range.
 func pick(t *rapid.T, n int, label string) int {
-	return int(keyed.Hash(rapid.Uint64().Draw(t, label), uint64(n)) % uint64(n))
+	return int(stablehash.Hash(rapid.Uint64().Draw(t, label), uint64(n)) % uint64(n))
 }
 
 func drawLeaf(t *rapid.T) source {
@@ -179,7 +179,7 @@ func TestResumeEqualsAnUnbrokenRun(t *testing.T) {
 		if err != nil && strings.Contains(err.Error(), " no sample") {
 			t.Skip("an empty stream is mixed, or repeated forever")
 		}
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 
 		var got []int64
 		var states []iterstate.State
@@ -189,7 +189,7 @@ func TestResumeEqualsAnUnbrokenRun(t *testing.T) {
 			got = append(got, some...)
 		}
 		if !finite(src) {
-			testkit.Equal(t, got, want[:len(got)])
+			testutil.Equal(t, got, want[:len(got)])
 			return
 		}
 		last := drawOptions(t, base, worlds...)
@@ -199,7 +199,7 @@ func TestResumeEqualsAnUnbrokenRun(t *testing.T) {
 			slices.Sort(got)
 			slices.Sort(want)
 		}
-		testkit.Equal(t, got, want)
+		testutil.Equal(t, got, want)
 	})
 }
 
@@ -213,7 +213,7 @@ func TestSkipsLeaveOutJustTheirPositions(t *testing.T) {
 		for range pick(t, 4, "skips") {
 			from := pick(t, 40, "from")
 			to := from + pick(t, 20, "length")
-			testkit.Must(t, l.Skip(int64(from), int64(to)))
+			testutil.Must(t, l.Skip(int64(from), int64(to)))
 			for p := from; p < to; p++ {
 				skipped[p] = true
 			}
@@ -231,14 +231,14 @@ func TestSkipsLeaveOutJustTheirPositions(t *testing.T) {
 			some, states = launch(t, src, drawOptions(t, loader.Options{}, 1, 2, 3, 4, 5), 1+pick(t, 4, "steps"), states...)
 			got = append(got, some...)
 		}
-		testkit.Equal(t, got, want[:len(got)])
+		testutil.Equal(t, got, want[:len(got)])
 	})
 }
 
 // The lane rule, the mixing rule and each stage's state are part of the stored format.
 func TestGoldenStreams(t *testing.T) {
-	testkit.Golden(t, "order/streams.txt", streamsUnder(t, 0))
-	testkit.Golden(t, "order/streams-2.txt", streamsUnder(t, 2))
+	testutil.Golden(t, "order/streams.txt", streamsUnder(t, 0))
+	testutil.Golden(t, "order/streams-2.txt", streamsUnder(t, 2))
 }
 
 var sinceFormat1 = regexp.MustCompile(`, (all|counts)=\w+`)

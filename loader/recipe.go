@@ -11,7 +11,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/cairn/cairn/internal/datafile"
-	"github.com/cairn/cairn/internal/keyed"
+	"github.com/cairn/cairn/internal/stablehash"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -120,7 +120,7 @@ func (r recipe) pinned() recipe {
 
 // keyedBy returns the recipe with a random stage mixed into its key.
 func (r recipe) keyedBy(tag, seed uint64) recipe {
-	r.key = keyed.Hash(r.key, tag, seed)
+	r.key = stablehash.Hash(r.key, tag, seed)
 	return r
 }
 
@@ -157,10 +157,10 @@ func (r recipe) with(name string, input recipe) recipe {
 	for _, line := range input.pipeline {
 		r = r.noting(name + ": " + line)
 	}
-	r.shape, r.mixes = keyed.Hash(r.shape, input.shape), slices.Concat(r.mixes, input.mixes)
+	r.shape, r.mixes = stablehash.Hash(r.shape, input.shape), slices.Concat(r.mixes, input.mixes)
 	r.sizes, r.files = withSizes(r.sizes, name, input), slices.Concat(r.files, input.files)
 	r.loose = slices.Concat(r.loose, input.loose)
-	r.key = keyed.Hash(r.key, input.key)
+	r.key = stablehash.Hash(r.key, input.key)
 	r.traits, r.refusal = r.traits|input.traits, cmp.Or(r.refusal, input.refusal)
 	r.sampleBytes += input.sampleBytes
 	r.pool, r.splits = min(r.pool, math.MaxInt32)+min(input.pool, math.MaxInt32), r.splits+input.splits

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/cairn/cairn/internal/keyed"
+	"github.com/cairn/cairn/internal/stablehash"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -69,7 +69,7 @@ const unplaced = -1
 
 // enter moves the ref into a named input of a stage.
 func (r *ref) enter(name string, salt uint64) {
-	r.source, r.salt = joinNames(r.source, name), keyed.Hash(r.salt, salt)
+	r.source, r.salt = joinNames(r.source, name), stablehash.Hash(r.salt, salt)
 }
 
 func joinNames(outer, inner string) string {

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/cairn/cairn/internal/keyed"
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/internal/format/wire"
+	"github.com/cairn/cairn/internal/stablehash"
 )
 
 // Forever is the count of a [Source.Repeat] that never ends.
@@ -174,7 +174,7 @@ func (l *repeatLane[T]) openEpoch(saved []byte) {
 	case l.src.counted() && !sh.thinned && !sh.format1:
 		sh = sh.after(l.n * l.src.length)
 	case l.n > 0 && !l.src.has(rankLanes):
-		sh.index = int(keyed.Permute(keyed.Hash(shareTag, uint64(sh.origin.epoch)), int64(sh.count), int64(sh.index)))
+		sh.index = int(stablehash.Permute(stablehash.Hash(shareTag, uint64(sh.origin.epoch)), int64(sh.count), int64(sh.index)))
 	}
 	l.input = l.src.lane(sh, saved)
 }

@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -36,10 +36,10 @@ func TestEveryEpochIsAnotherPermutation(t *testing.T) {
 		order, _ := launch(t, ids(n).Shuffle(rapid.Uint64().Draw(t, "seed")).Repeat(2).Repeat(2), loader.Options{Batch: 280}, 1)
 		seen := map[string]bool{fmt.Sprint(seq(0, n-1)): true}
 		for epoch := range slices.Chunk(order, int(n)) {
-			testkit.Equal(t, slices.Sorted(slices.Values(epoch)), seq(0, n-1))
+			testutil.Equal(t, slices.Sorted(slices.Values(epoch)), seq(0, n-1))
 			seen[fmt.Sprint(epoch)] = true
 		}
-		testkit.Equal(t, len(seen), 5)
+		testutil.Equal(t, len(seen), 5)
 	})
 }
 
@@ -51,7 +51,7 @@ func TestGoldenOrder(t *testing.T) {
 	for _, sample := range order {
 		got += fmt.Sprintf("%d %016x\n", sample.ID, sample.Noise)
 	}
-	testkit.Golden(t, "order/indexed.txt", got)
+	testutil.Golden(t, "order/indexed.txt", got)
 }
 
 func TestNoTwoCallsShareAGenerator(t *testing.T) {
@@ -64,15 +64,15 @@ func TestNoTwoCallsShareAGenerator(t *testing.T) {
 		src := loader.Map(loader.Map(loader.Map(ids(10).Shuffle(seeds[0]), draw), draw).Repeat(3), draw)
 		launch(t, src, loader.Options{Seed: seeds[1]}, toTheEnd)
 	}
-	testkit.Equal(t, len(seen), 3*3*30*2) // seeds, stages, samples, draws
+	testutil.Equal(t, len(seen), 3*3*30*2) // seeds, stages, samples, draws
 }
 
 func TestStateAtAnEpochBoundary(t *testing.T) {
 	src := ids(100).Shuffle(1).Repeat(4)
 	head, states := launch(t, src, loader.Options{Batch: 10}, 20)
 	tail, _ := launch(t, src, loader.Options{Batch: 10}, toTheEnd, states...)
-	testkit.Equal(t, len(tail), 200)
-	testkit.Equal(t, append(head, tail...), unbroken(t, src))
+	testutil.Equal(t, len(tail), 200)
+	testutil.Equal(t, append(head, tail...), unbroken(t, src))
 }
 
 func TestResumeInTheSecondEpoch(t *testing.T) {
@@ -80,8 +80,8 @@ func TestResumeInTheSecondEpoch(t *testing.T) {
 	_, states := launch(t, src, loader.Options{Batch: 2}, 8)
 	rest, _ := launch(t, src, loader.Options{Batch: 2}, toTheEnd, states...)
 	order := unbroken(t, src)
-	testkit.Equal(t, rest, order[16:])
-	testkit.Equal(t, slices.Equal(rest, order[6:10]), false)
+	testutil.Equal(t, rest, order[16:])
+	testutil.Equal(t, slices.Equal(rest, order[6:10]), false)
 }
 
 func TestTheBatchAfterAResume(t *testing.T) {
@@ -101,8 +101,8 @@ func TestTheBatchAfterAResume(t *testing.T) {
 	} {
 		_, states := launch(t, ids(c.samples), c.before, c.steps)
 		got, states := launch(t, ids(c.samples), c.after, 1, states...)
-		testkit.Equal(t, got, c.want)
-		testkit.Equal(t, states[0].Step, int64(c.steps+1))
+		testutil.Equal(t, got, c.want)
+		testutil.Equal(t, states[0].Step, int64(c.steps+1))
 	}
 }
 
@@ -110,7 +110,7 @@ func TestMoreWorkersThanSamplesAreLeft(t *testing.T) {
 	opts := loader.Options{Batch: 1, Workers: 2}
 	_, states := launch(t, ids(3), opts, 1)
 	rest, _ := launch(t, ids(3), opts, toTheEnd, states...)
-	testkit.Equal(t, rest, seq(1, 2))
+	testutil.Equal(t, rest, seq(1, 2))
 }
 
 func TestARunCanBeExtended(t *testing.T) {
@@ -119,7 +119,7 @@ func TestARunCanBeExtended(t *testing.T) {
 		head, states := launch(t, ids(7).Shuffle(3).Repeat(1), opts, toTheEnd)
 		rest, _ := launch(t, ids(7).Shuffle(3).Repeat(loader.Forever), opts, 5, states...)
 		got := slices.Concat(head, rest)
-		testkit.Equal(t, got, unbroken(t, ids(7).Shuffle(3).Repeat(4))[:len(got)])
+		testutil.Equal(t, got, unbroken(t, ids(7).Shuffle(3).Repeat(4))[:len(got)])
 	}
 }
 
@@ -141,23 +141,23 @@ func TestAStateOfAnotherPipelineIsRefused(t *testing.T) {
 		{base, loader.Options{Seed: 9}, "no further stage", "seed=9"},
 	} {
 		l := open(t, c.src, c.opts)
-		testkit.WantError(t, l.Restore(states...), c.was, c.now)
-		testkit.Equal(t, l.State().Position, 0)
+		testutil.WantError(t, l.Restore(states...), c.was, c.now)
+		testutil.Equal(t, l.State().Position, 0)
 	}
 }
 
 func TestOneRanksStateFitsOnlyThatRank(t *testing.T) {
 	_, states := launch(t, ids(20), loader.Options{Batch: 4, World: 2}, 2)
-	testkit.Equal(t, next(t, open(t, ids(20), loader.Options{Batch: 4, World: 2, Rank: 1}, states[1])).Data, []int64{9, 11})
-	testkit.WantError(t, open(t, ids(20), loader.Options{}).Restore(states[1]), "rank 0 of 2 is missing")
+	testutil.Equal(t, next(t, open(t, ids(20), loader.Options{Batch: 4, World: 2, Rank: 1}, states[1])).Data, []int64{9, 11})
+	testutil.WantError(t, open(t, ids(20), loader.Options{}).Restore(states[1]), "rank 0 of 2 is missing")
 }
 
 func TestRestoreDropsWhatWasPrefetched(t *testing.T) {
 	l := open(t, ids(100), loader.Options{Batch: 2, Workers: 3, Prefetch: 8})
 	first := next(t, l)
 	next(t, l)
-	testkit.Must(t, l.Restore(first.State))
-	testkit.Equal(t, next(t, l).Data, []int64{2, 3})
+	testutil.Must(t, l.Restore(first.State))
+	testutil.Equal(t, next(t, l).Data, []int64{2, 3})
 }
 
 func TestResumingAHugeShuffleReadsNothingTwice(t *testing.T) {
@@ -168,12 +168,12 @@ func TestResumingAHugeShuffleReadsNothingTwice(t *testing.T) {
 		l := open(t, loader.From(data).Shuffle(42), loader.Options{Batch: 32})
 		state := l.State()
 		state.Position = size / 10 * 9
-		testkit.Must(t, l.Restore(state))
+		testutil.Must(t, l.Restore(state))
 		b := next(t, l)
 		runtime.ReadMemStats(&after)
 
-		testkit.Equal(t, data.reads(), b.Data)
-		testkit.Equal(t, b.State.Position, size/10*9+32)
+		testutil.Equal(t, data.reads(), b.Data)
+		testutil.Equal(t, b.State.Position, size/10*9+32)
 		return after.TotalAlloc - before.TotalAlloc
 	}
 	if small, huge := resume(1e3), resume(1e12); huge > small+4<<10 {
@@ -186,5 +186,5 @@ func TestTheFingerprintOfASliceCoversEveryByte(t *testing.T) {
 	rows[4999].Text = make([]byte, 1<<20)
 	state := open(t, loader.FromSlice(rows), loader.Options{}).State()
 	rows[4999].Text[5000] = 1
-	testkit.WantError(t, open(t, loader.FromSlice(rows), loader.Options{}).Restore(state), "has changed")
+	testutil.WantError(t, open(t, loader.FromSlice(rows), loader.Options{}).Restore(state), "has changed")
 }

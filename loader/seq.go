@@ -7,9 +7,9 @@ import (
 	"io"
 	"iter"
 
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/internal/format/wire"
 
-	"github.com/cairn/cairn/internal/foreign"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 // FromSeq returns a stream of the samples of a user's sequences. seq must give
@@ -59,7 +59,7 @@ func (p *seqIterator[T]) start(ctx context.Context, seq func(context.Context) it
 	p.err = errGoexit
 	go func() {
 		defer close(p.exited)
-		p.err = foreign.Call(func() error { return p.serve(ctx, seq(ctx), skip) })
+		p.err = guard.Call(func() error { return p.serve(ctx, seq(ctx), skip) })
 	}()
 }
 
@@ -85,7 +85,7 @@ func (p *seqIterator[T]) serve(ctx context.Context, seq iter.Seq2[T, error], ski
 			continue
 		}
 		select {
-		case p.results <- result[T]{value, foreign.HideEOF(err)}:
+		case p.results <- result[T]{value, guard.HideEOF(err)}:
 		case <-ctx.Done():
 		}
 		if !wanted() {

@@ -8,10 +8,10 @@ import (
 	"math"
 	"slices"
 
-	"github.com/cairn/cairn/internal/foreign"
-	"github.com/cairn/cairn/internal/keyed"
-	"github.com/cairn/cairn/internal/pipeline"
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/internal/format/fingerprint"
+	"github.com/cairn/cairn/internal/format/wire"
+	"github.com/cairn/cairn/internal/guard"
+	"github.com/cairn/cairn/internal/stablehash"
 )
 
 // Sharded is a [Dataset] whose parts can each be read from start to end, such as
@@ -54,7 +54,7 @@ type shardSet[T any] struct {
 
 // fromShards returns the stream of a set. If that is wrapped, it is a user's type that embeds one
 // of cairn's, whose sizes need not be those of the shards that it opens.
-func fromShards[T any](set *shardSet[T], r recipe, fingerprint string, wrapped bool) Source[T] {
+func fromShards[T any](set *shardSet[T], r recipe, identity string, wrapped bool) Source[T] {
 	data := set.Sharded
 	sizes := slices.Repeat([]int64{1 << 20}, max(data.Shards(), 0))
 	if m, ok := data.(Measured); ok {
@@ -72,10 +72,10 @@ func fromShards[T any](set *shardSet[T], r recipe, fingerprint string, wrapped b
 	}
 	set.units = unitsOf(sizes)
 	if set.exact {
-		fingerprint, set.enough = fingerprint+pipeline.Counts(set.hash()), 0
+		identity, set.enough = identity+fingerprint.Counts(set.hash()), 0
 	}
 	r.length, r.pool, r.traits = unknown, math.MaxInt32, r.traits|inShards
-	r = r.limitedTo(set.count()).then("data(shards=%d%s)", set.count(), fingerprint)
+	r = r.limitedTo(set.count()).then("data(shards=%d%s)", set.count(), identity)
 	return Source[T]{func(in setting) node[T] {
 		s := node[T]{recipe: r, open: set.open}
 		if set.exact && !in.format1 {
@@ -138,7 +138,7 @@ func (l *shardLane[T]) next(ctx context.Context) (it item[T], err error) {
 		}
 		var decode func() (T, error)
 		it.ref = l.origin
-		err := foreign.Call(func() (err error) {
+		err := guard.Call(func() (err error) {
 			it.id, decode, err = l.read(ctx)
 			return err
 		})
@@ -184,7 +184,7 @@ func (l *shardLane[T]) read(ctx context.Context) (id int64, decode func() (T, er
 	l.n++
 	if !counted && !l.whole {
 		// Without a count, a piece is a fraction of the samples, from all over the shard.
-		if at := keyed.Spread(skip, l.data.whole(p.unit).size()); at < p.from || at >= p.to {
+		if at := stablehash.Spread(skip, l.data.whole(p.unit).size()); at < p.from || at >= p.to {
 			decode = nil
 		}
 	}
@@ -205,5 +205,5 @@ func (l *shardLane[T]) close() error {
 	if l.reader = nil; reader == nil {
 		return nil
 	}
-	return foreign.Call(reader.Close)
+	return guard.Call(reader.Close)
 }

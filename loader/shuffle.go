@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/cairn/cairn/internal/keyed"
+	"github.com/cairn/cairn/internal/stablehash"
 )
 
 // Shuffle returns the samples of an indexed source in an order that seed
@@ -29,7 +29,7 @@ func (s Source[T]) Shuffle(seed uint64) Source[T] {
 				if r.fixed {
 					epoch = 0
 				}
-				r.index = keyed.Permute(keyed.Hash(seed, epoch), s.length, r.index)
+				r.index = stablehash.Permute(stablehash.Hash(seed, epoch), s.length, r.index)
 			}
 			return s.read(ctx, refs, out)
 		}}

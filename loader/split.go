@@ -9,7 +9,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/cairn/cairn/internal/keyed"
+	"github.com/cairn/cairn/internal/stablehash"
 )
 
 // Split holds out a random fraction of the samples, such as 0.05, for
@@ -41,7 +41,7 @@ func split[T any](s node[T], fraction float64, seed uint64, held bool) node[T] {
 		return sp.byHash(func(_ context.Context, it *item[T], outer string) (uint64, error) {
 			// The two sides may go into different mixes, whose names must not count.
 			source := strings.TrimPrefix(it.source[len(outer):], "/")
-			return keyed.Hash(xxh3.HashString(source), uint64(it.id)), nil
+			return stablehash.Hash(xxh3.HashString(source), uint64(it.id)), nil
 		})
 	}
 	n := int64(math.Round(fraction * float64(s.length)))
@@ -93,7 +93,7 @@ func (s node[T]) splitter(kind string, fraction float64, seed uint64, held bool)
 	r := s.then("%s(%s, fraction=%v, seed=%d)", kind, name, fraction, seed).keyedBy(splitTag, seed).rearranged()
 	r.splits++
 	// With the same key, a split of one side would find nothing left to hold out.
-	key := keyed.Hash(splitTag, seed, s.splits)
+	key := stablehash.Hash(splitTag, seed, s.splits)
 	return splitter[T]{s, r, held, fraction, key},
 		require(fraction > 0 && fraction < 1, "cannot hold out a fraction of %v: it must lie between 0 and 1", fraction)
 }
@@ -108,9 +108,9 @@ func (sp splitter[T]) exactly(from, to int64) node[T] {
 		for i := range refs {
 			at := &refs[i]
 			if r.has(shuffled) && !at.fixed && at.epoch != 0 {
-				at.index = keyed.Permute(keyed.Hash(r.key, uint64(at.epoch)), r.length, at.index)
+				at.index = stablehash.Permute(stablehash.Hash(r.key, uint64(at.epoch)), r.length, at.index)
 			}
-			at.index, at.fixed = keyed.Permute(sp.key, sp.src.length, from+at.index), true
+			at.index, at.fixed = stablehash.Permute(sp.key, sp.src.length, from+at.index), true
 		}
 		return sp.src.read(ctx, refs, out)
 	}}
@@ -121,6 +121,6 @@ func (sp splitter[T]) byHash(hash func(ctx context.Context, it *item[T], outer s
 	limit := uint64(sp.fraction * (1 << 63))
 	return filtered(sp.src, sp.side, func(ctx context.Context, it *item[T], sh share) (bool, error) {
 		h, err := hash(ctx, it, sh.origin.source)
-		return (keyed.Hash(sp.key, h)>>1 < limit) == sp.held, err
+		return (stablehash.Hash(sp.key, h)>>1 < limit) == sp.held, err
 	})
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -20,16 +20,16 @@ func wantResumable[S any](t *testing.T, src loader.Source[S], opts loader.Option
 	for _, stop := range stops {
 		head, states := launch(t, src, opts, stop)
 		rest, _ := launch(t, src, opts, toTheEnd, states...)
-		testkit.Equal(t, append(head, rest...), order)
+		testutil.Equal(t, append(head, rest...), order)
 	}
 	return order
 }
 
 func TestFilterAndFlatMap(t *testing.T) {
-	testkit.Equal(t, unbroken(t, ids(20).Filter(keepAll)), seq(0, 19))
-	testkit.Equal(t, unbroken(t, ids(20).Filter(func(id int64) bool { return id%4 == 1 })), []int64{1, 5, 9, 13, 17})
+	testutil.Equal(t, unbroken(t, ids(20).Filter(keepAll)), seq(0, 19))
+	testutil.Equal(t, unbroken(t, ids(20).Filter(func(id int64) bool { return id%4 == 1 })), []int64{1, 5, 9, 13, 17})
 	copies := loader.FlatMap(ids(4), func(_ loader.Sample, id int64) ([]int64, error) { return slices.Repeat([]int64{id}, int(id)), nil })
-	testkit.Equal(t, wantResumable(t, copies, oneLane, 2, 4), []int64{1, 2, 2, 3, 3, 3})
+	testutil.Equal(t, wantResumable(t, copies, oneLane, 2, 4), []int64{1, 2, 2, 3, 3, 3})
 }
 
 // With i mod L, the odd lanes would never find an even sample.
@@ -37,13 +37,13 @@ func TestAPatternInTheDataStarvesNoLane(t *testing.T) {
 	even := func(id int64) bool { return id%2 == 0 }
 	for _, src := range []source{ids(800).Repeat(loader.Forever).Filter(even), ids(800).Filter(even).Repeat(loader.Forever)} {
 		got, _ := launch(t, src, loader.Options{Batch: 200}, 1)
-		testkit.Equal(t, len(slices.Compact(sorted(got))), 200)
+		testutil.Equal(t, len(slices.Compact(sorted(got))), 200)
 	}
 }
 
 func TestRepeatedStreamsShowAllSamplesEquallyOften(t *testing.T) {
 	src := iterated(t, 11, loader.ByLane) // Three of the eight shares hold two samples.
-	testkit.Equal(t, sorted(unbroken(t, src.Repeat(3))), sorted(slices.Repeat(seq(0, 10), 3)))
+	testutil.Equal(t, sorted(unbroken(t, src.Repeat(3))), sorted(slices.Repeat(seq(0, 10), 3)))
 	got, _ := launch(t, src.Repeat(loader.Forever), loader.Options{Batch: 11_000}, 1)
 	for id, n := range count(got) {
 		if n < 950 || n > 1050 {
@@ -51,7 +51,7 @@ func TestRepeatedStreamsShowAllSamplesEquallyOften(t *testing.T) {
 		}
 	}
 	_, _, err := tryLaunch(t, iterated(t, 0, loader.ByLane).Repeat(loader.Forever), loader.Options{}, 1)
-	testkit.WantError(t, err, "has had no sample")
+	testutil.WantError(t, err, "has had no sample")
 }
 
 func count[K comparable](values []K) map[K]int {
@@ -66,34 +66,34 @@ func TestAStreamCanBeExtendedUnlessABufferFollows(t *testing.T) {
 	src := ids(10).Filter(keepAll)
 	head, states := launch(t, src.Repeat(1), loader.Options{Batch: 4}, toTheEnd)
 	rest, _ := launch(t, src.Repeat(3), loader.Options{Batch: 4}, toTheEnd, states...)
-	testkit.Equal(t, sorted(append(head, rest...)), sorted(slices.Repeat(seq(0, 9), 3)))
+	testutil.Equal(t, sorted(append(head, rest...)), sorted(slices.Repeat(seq(0, 9), 3)))
 
 	// The order after the extension is the same in any world.
 	src = ids(100).Shuffle(1).Filter(func(id int64) bool { return id%3 != 0 })
 	_, states = launch(t, src.Repeat(1), loader.Options{}, toTheEnd)
 	one, _ := launch(t, src.Repeat(loader.Forever), loader.Options{Batch: 8}, 3, states...)
 	two, _ := launch(t, src.Repeat(loader.Forever), loader.Options{Batch: 8, World: 2}, 3, states...)
-	testkit.Equal(t, two, one)
+	testutil.Equal(t, two, one)
 
 	_, states = launch(t, ids(10).Repeat(2).ShuffleWindow(4, 1), loader.Options{}, 1)
-	testkit.WantError(t, open(t, ids(10).Repeat(3).ShuffleWindow(4, 1), loader.Options{}).Restore(states...), "epochs(2)", "epochs(3)")
+	testutil.WantError(t, open(t, ids(10).Repeat(3).ShuffleWindow(4, 1), loader.Options{}).Restore(states...), "epochs(2)", "epochs(3)")
 }
 
 func TestShuffleWindow(t *testing.T) {
 	for _, opts := range []loader.Options{{}, oneLane} {
-		testkit.Equal(t, sorted(wantResumable(t, ids(10).ShuffleWindow(5, 1), opts, 0)), seq(0, 9))
+		testutil.Equal(t, sorted(wantResumable(t, ids(10).ShuffleWindow(5, 1), opts, 0)), seq(0, 9))
 		order := wantResumable(t, ids(200).ShuffleWindow(16, 1), opts, 5, 20, 37, 51, 64)
-		testkit.Equal(t, sorted(order), seq(0, 199))
-		testkit.Equal(t, slices.IsSorted(order), false)
+		testutil.Equal(t, sorted(order), seq(0, 199))
+		testutil.Equal(t, slices.IsSorted(order), false)
 	}
 	order, _ := launch(t, ids(32).ShuffleWindow(16, 1).Repeat(2), oneLane, toTheEnd)
 	patterns := make(map[string]bool)
 	for i, window := range slices.Collect(slices.Chunk(order, 16)) {
 		start := int64(i % 2 * 16)
-		testkit.Equal(t, sorted(window), seq(start, start+15))
+		testutil.Equal(t, sorted(window), seq(start, start+15))
 		patterns[fmt.Sprint(slices.Index(window, start), slices.Index(window, start+1), slices.Index(window, start+2))] = true
 	}
-	testkit.Equal(t, len(patterns), 4)
+	testutil.Equal(t, len(patterns), 4)
 }
 
 type blocked struct{ *batched }
@@ -105,30 +105,30 @@ func TestShuffleBlocksReadsWholeBlocks(t *testing.T) {
 	same := func(_ loader.Sample, id int64) (int64, error) { return id, nil }
 	src := loader.Map(loader.From(data), same).ShuffleBlocks(1, loader.BlockOptions{Window: 2})
 	order, _ := launch(t, src, loader.Options{Lanes: 2}, toTheEnd)
-	testkit.Equal(t, sorted(order), seq(0, 99))
-	testkit.Equal(t, slices.IsSorted(order[:10]), false)
+	testutil.Equal(t, sorted(order), seq(0, 99))
+	testutil.Equal(t, slices.IsSorted(order[:10]), false)
 	slices.SortFunc(data.calls, slices.Compare)
-	testkit.Equal(t, data.calls, [][]int64{seq(0, 9), seq(10, 44), seq(45, 49), seq(50, 99)})
+	testutil.Equal(t, data.calls, [][]int64{seq(0, 9), seq(10, 44), seq(45, 49), seq(50, 99)})
 
 	order, _ = launch(t, ids(100).ShuffleBlocks(0, loader.BlockOptions{Size: 10}).Repeat(2), oneLane, toTheEnd)
 	var blocks []int64
 	for block := range slices.Chunk(order, 10) {
 		blocks = append(blocks, block[0]/10)
-		testkit.Equal(t, sorted(block), seq(block[0]/10*10, block[0]/10*10+9))
+		testutil.Equal(t, sorted(block), seq(block[0]/10*10, block[0]/10*10+9))
 	}
-	testkit.Equal(t, sorted(blocks[10:]), seq(0, 9))
-	testkit.Equal(t, slices.Equal(blocks[:10], blocks[10:]), false)
+	testutil.Equal(t, sorted(blocks[10:]), seq(0, 9))
+	testutil.Equal(t, slices.Equal(blocks[:10], blocks[10:]), false)
 }
 
 func TestTake(t *testing.T) {
-	testkit.Equal(t, unbroken(t, ids(10).Take(3)), seq(0, 2))
-	testkit.Equal(t, unbroken(t, ids(3).Take(10)), seq(0, 2))
-	testkit.Equal(t, unbroken(t, ids(100).Filter(func(id int64) bool { return id%8 == 0 }).Take(3)), []int64{0, 8, 16})
+	testutil.Equal(t, unbroken(t, ids(10).Take(3)), seq(0, 2))
+	testutil.Equal(t, unbroken(t, ids(3).Take(10)), seq(0, 2))
+	testutil.Equal(t, unbroken(t, ids(100).Filter(func(id int64) bool { return id%8 == 0 }).Take(3)), []int64{0, 8, 16})
 
 	// Of an endless stream it has an end that ranks agree on.
 	got, states := launch(t, iterated(t, math.MaxInt64, loader.ByLane).Take(21), loader.Options{World: 4, Batch: 8, Tail: loader.KeepTail}, toTheEnd)
-	testkit.Equal(t, got, seq(0, 20))
-	testkit.Equal(t, []int64{states[0].Step, states[3].Step}, []int64{3, 3})
+	testutil.Equal(t, got, seq(0, 20))
+	testutil.Equal(t, []int64{states[0].Step, states[3].Step}, []int64{3, 3})
 }
 
 func TestSplitNeverLeaks(t *testing.T) {
@@ -137,7 +137,7 @@ func TestSplitNeverLeaks(t *testing.T) {
 	} {
 		train, validation := src.Split(0.25, 7)
 		seen, held := count(unbroken(t, train.Repeat(3))), count(unbroken(t, loader.Concat(validation).Repeat(3)))
-		testkit.Equal(t, sorted(slices.AppendSeq(slices.Collect(maps.Keys(seen)), maps.Keys(held))), seq(0, 399))
+		testutil.Equal(t, sorted(slices.AppendSeq(slices.Collect(maps.Keys(seen)), maps.Keys(held))), seq(0, 399))
 		if n := len(held); n < 75 || n > 125 || name == "indexed" && n != 100 {
 			t.Errorf("%s: %d of 400 are held out", name, n)
 		}
@@ -149,32 +149,32 @@ func TestSplitsNestAndKeepShuffling(t *testing.T) {
 	rest, test := replayed(2000, loader.ByLane).SplitBy(name, 0.1, 42)
 	train, validation := rest.SplitBy(name, 0.1, 42)
 	held, _ := launch(t, validation, oneLane, toTheEnd)
-	testkit.Equal(t, len(held) > 140 && len(held) < 220, true)
-	testkit.Equal(t, sorted(slices.Concat(held, unbroken(t, train), unbroken(t, test))), seq(0, 1999))
+	testutil.Equal(t, len(held) > 140 && len(held) < 220, true)
+	testutil.Equal(t, sorted(slices.Concat(held, unbroken(t, train), unbroken(t, test))), seq(0, 1999))
 
 	train, _ = ids(40).Shuffle(7).Split(0.25, 1)
 	order := unbroken(t, train.Repeat(2))
-	testkit.Equal(t, sorted(order[:30]), sorted(order[30:]))
-	testkit.Equal(t, slices.Equal(order[:30], order[30:]), false)
+	testutil.Equal(t, sorted(order[:30]), sorted(order[30:]))
+	testutil.Equal(t, slices.Equal(order[:30], order[30:]), false)
 }
 
 func TestAnEndlessFilterThatKeepsNothingGivesUp(t *testing.T) {
 	_, _, err := tryLaunch(t, ids(20).Repeat(loader.Forever).Filter(func(int64) bool { return false }), loader.Options{}, 1)
-	testkit.WantError(t, err, "kept none of the last")
+	testutil.WantError(t, err, "kept none of the last")
 }
 
 func TestEndlessStreamsAreZippedInStep(t *testing.T) {
 	pairs, _ := launch(t, loader.Zip(loader.Shortest, tagged(0, 50), ids(50).Filter(keepAll).Repeat(loader.Forever)), loader.Options{Batch: 200}, 1)
 	for _, p := range pairs {
-		testkit.Equal(t, p.First, p.Second)
+		testutil.Equal(t, p.First, p.Second)
 	}
 }
 
 func TestConcat(t *testing.T) {
 	for _, second := range []source{ids(2), replayed(2, loader.Unshared)} {
 		b := next(t, open(t, loader.Concat(ids(3), ids(0), second, ids(1).Repeat(loader.Forever)), loader.Options{Batch: 7}))
-		testkit.Equal(t, b.Data, []int64{0, 1, 2, 0, 1, 0, 0})
-		testkit.Equal(t, b.Sources, []string{"0", "0", "0", "2", "2", "3", "3"})
+		testutil.Equal(t, b.Data, []int64{0, 1, 2, 0, 1, 0, 0})
+		testutil.Equal(t, b.Sources, []string{"0", "0", "0", "2", "2", "3", "3"})
 	}
 }
 
@@ -186,8 +186,8 @@ func TestZip(t *testing.T) {
 	} {
 		for _, first := range []source{ids(2), iterated(t, 2, loader.ByLane)} {
 			for _, second := range []source{ids(5), ids(5).Filter(keepAll)} {
-				testkit.Equal(t, fmt.Sprint(wantResumable(t, loader.Zip(mode, first, second), loader.Options{}, 1, 2, 3)), want)
-				testkit.Equal(t, len(unbroken(t, loader.Zip(mode, second, first))), len(unbroken(t, loader.Zip(mode, first, second))))
+				testutil.Equal(t, fmt.Sprint(wantResumable(t, loader.Zip(mode, first, second), loader.Options{}, 1, 2, 3)), want)
+				testutil.Equal(t, len(unbroken(t, loader.Zip(mode, second, first))), len(unbroken(t, loader.Zip(mode, first, second))))
 			}
 		}
 	}
@@ -202,24 +202,24 @@ func TestMixWrapsASmallSourceAndResumes(t *testing.T) {
 	src := loader.Mix(1, part("small", 1, tagged(100, 4)), part("large", 1, tagged(0, 20))).Take(120)
 	order := wantResumable(t, src, loader.Options{}, 14)
 	small := slices.DeleteFunc(slices.Clone(order), func(v int64) bool { return v < 100 })
-	testkit.Equal(t, small, slices.Repeat(seq(100, 103), 15))
+	testutil.Equal(t, small, slices.Repeat(seq(100, 103), 15))
 }
 
 func TestMixHasExactSharesAndNames(t *testing.T) {
 	inner := loader.Mix(2, part("x", 1, tagged(0, 3)), part("y", 2, tagged(0, 3)))
 	for _, c := range []source{tagged(0, 5), tagged(0, 5).Filter(keepAll)} {
 		l := open(t, loader.Mix(1, part("a", 0.3, inner), part("b", 0.1, tagged(0, 5)), part("c", 0.6, c)), loader.Options{Batch: 1200, Lanes: 1})
-		testkit.Equal(t, count(next(t, l).Sources), map[string]int{"a/x": 120, "a/y": 240, "b": 120, "c": 720})
+		testutil.Equal(t, count(next(t, l).Sources), map[string]int{"a/x": 120, "a/y": 240, "b": 120, "c": 720})
 	}
 	rare := loader.Mix(1, part("common", 999, tagged(0, 5)), part("rare", 1, tagged(0, 5)))
-	testkit.Equal(t, count(next(t, open(t, rare, loader.Options{Batch: 12_000})).Sources)["rare"], 12)
+	testutil.Equal(t, count(next(t, open(t, rare, loader.Options{Batch: 12_000})).Sources)["rare"], 12)
 }
 
 func TestMixEndsWhenAPartRunsOut(t *testing.T) {
 	for _, few := range []source{ids(50), replayed(50, loader.Unshared)} {
 		order := unbroken(t, loader.Mix(1, part("few", 1, few), part("many", 3, tagged(100, 7))))
-		testkit.Equal(t, slices.DeleteFunc(slices.Clone(order), func(v int64) bool { return v >= 100 }), seq(0, 49))
-		testkit.Equal(t, len(order)/120, 1) // in the second block, of 30 each
+		testutil.Equal(t, slices.DeleteFunc(slices.Clone(order), func(v int64) bool { return v >= 100 }), seq(0, 49))
+		testutil.Equal(t, len(order)/120, 1) // in the second block, of 30 each
 	}
 }
 
@@ -250,18 +250,18 @@ type row = loader.Row[int64]
 
 func TestPackWhole(t *testing.T) {
 	src := loader.Pack(documents(new(counted), 5, 4, 3, 6, 2), loader.PackOptions{Length: 8, Whole: true})
-	testkit.Equal(t, wantResumable(t, src, oneLane, 1, 2), []row{
+	testutil.Equal(t, wantResumable(t, src, oneLane, 1, 2), []row{
 		{Tokens: []int64{1, 1, 1, 1, 1, 0, 0, 0}, Bounds: []int{0, 5}, IDs: []int64{0}},
 		{Tokens: []int64{2, 2, 2, 2, 3, 3, 3, 0}, Bounds: []int{0, 4, 7}, IDs: []int64{1, 2}},
 		{Tokens: []int64{4, 4, 4, 4, 4, 4, 5, 5}, Bounds: []int{0, 6, 8}, IDs: []int64{3, 4}},
 	})
 	_, _, err := tryLaunch(t, loader.Pack(documents(new(counted), 2, 9), loader.PackOptions{Length: 8, Whole: true}), oneLane, 1)
-	testkit.WantError(t, err, "sample 1", "9 tokens do not fit")
+	testutil.WantError(t, err, "sample 1", "9 tokens do not fit")
 }
 
 func TestPackByCutting(t *testing.T) {
 	src := loader.Pack(documents(new(counted), 3, 0, 7, 1), loader.PackOptions{Length: 4})
-	testkit.Equal(t, wantResumable(t, src, oneLane, 1, 2, 3), []row{
+	testutil.Equal(t, wantResumable(t, src, oneLane, 1, 2, 3), []row{
 		{Tokens: []int64{1, 1, 1, 3}, Bounds: []int{0, 3, 4}, IDs: []int64{0, 2}},
 		{Tokens: []int64{3, 3, 3, 3}, Bounds: []int{0, 4}, IDs: []int64{2}, Offset: 1},
 		{Tokens: []int64{3, 3, 4, 0}, Bounds: []int{0, 2, 3}, IDs: []int64{2, 3}, Offset: 5},
@@ -274,8 +274,8 @@ func TestPackResumesAtTheNextDocument(t *testing.T) {
 		src := loader.Pack(documents(data, slices.Repeat([]int{2}, 24)...), loader.PackOptions{Length: 8, Whole: whole})
 		_, states := launch(t, src, oneLane, 2)
 		data.read = nil
-		testkit.Equal(t, next(t, open(t, src, oneLane, states...)).Data[0].IDs, seq(8, 11))
-		testkit.Equal(t, data.reads()[0], 8)
+		testutil.Equal(t, next(t, open(t, src, oneLane, states...)).Data[0].IDs, seq(8, 11))
+		testutil.Equal(t, data.reads()[0], 8)
 	}
 }
 
@@ -288,11 +288,11 @@ func TestMistakesInStages(t *testing.T) {
 	first := func(a, _ source) source { return a }
 	packed, _ := loader.Pack(documents(new(counted), 1), loader.PackOptions{Length: 1}).Split(0.5, 1)
 	_, err := loader.New(packed, loader.Options{})
-	testkit.WantError(t, err, "use SplitBy")
+	testutil.WantError(t, err, "use SplitBy")
 	_, err = loader.New(loader.Zip(loader.Cycle, ids(0), ids(1)), loader.Options{})
-	testkit.WantError(t, err, "cannot be cycled")
+	testutil.WantError(t, err, "cannot be cycled")
 	_, err = loader.New(loader.Zip(7, ids(1), ids(1)), loader.Options{})
-	testkit.WantError(t, err, "ZipMode(7)")
+	testutil.WantError(t, err, "ZipMode(7)")
 
 	for want, src := range map[string]source{
 		"use ShuffleWindow":               stream.Shuffle(1),
@@ -316,6 +316,6 @@ func TestMistakesInStages(t *testing.T) {
 		"FromIterator is nil":             loader.FromIterator[int64](nil, loader.StreamOptions{}),
 	} {
 		_, err := loader.New(src, loader.Options{})
-		testkit.WantError(t, err, want)
+		testutil.WantError(t, err, want)
 	}
 }

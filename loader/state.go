@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/cairn/cairn/internal/finished"
-	"github.com/cairn/cairn/internal/hosting"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -62,59 +60,10 @@ func (l *Loader[D]) moveTo(s iterstate.State) {
 	l.counters.leftOut.Store(s.LeftOut)
 }
 
-// hostSocket is the name under which a loader embeds its socket, unexported.
-type hostSocket = hosting.Socket
-
 // activate readies a new loader for use.
 func (l *Loader[D]) activate() {
 	l.life, l.kill = context.WithCancel(context.Background())
 	l.identity.sets = l.recipe.files
-	l.hostSocket = hosting.NewSocket(hosting.Controls{
-		Attach: l.attach, Ready: l.ready, Omit: l.omit, Accept: l.accept,
-		Files:  func(ctx context.Context) []iterstate.File { return l.identity.await(ctx, l.life) },
-		Hashed: l.identity.ended, Unchanged: l.identity.unchanged, CheckData: l.checkData,
-		Deterministic: func() bool { return !l.opts.Nondeterministic }, Witness: l.lastWitness, Remake: l.remake,
-	})
-}
-
-func (l *Loader[D]) attach(h hosting.Job) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	opts := l.opts
-	switch {
-	case opts.World != 0 && (opts.Rank != h.Rank || opts.World != h.World):
-		return fmt.Errorf("loader: its options say rank %d of %d, but its run is rank %d of %d", opts.Rank, opts.World, h.Rank, h.World)
-	case opts.Recorder != nil:
-		return errors.New("loader: it has a Recorder or a run already")
-	case l.state.Step != 0 && !h.Evaluation:
-		return errors.New("loader: it has been used, but a run needs one that stands at its start")
-	case h.Evaluation && l.recipe.length == unbounded:
-		return errors.New("loader: its source never ends, so an evaluation would not: leave out Repeat, or add Take")
-	case h.Evaluation && opts.Tail == DropTail:
-		return errors.New("loader: DropTail would leave samples out of an evaluation: use KeepTail or PadTail")
-	}
-	opts.Rank, opts.World, opts.Recorder = h.Rank, h.World, h.Recorder
-	opts.UnevenEnds = opts.UnevenEnds || h.UnevenEnds || h.Evaluation
-	l.handedOut = iterstate.Entry{}
-	if err := l.configure(opts); err != nil {
-		return err
-	}
-	l.job = &h
-	l.layout.witnessed = !h.Evaluation && !opts.Nondeterministic && l.recipe.has(callsUser)
-	return nil
-}
-
-func (l *Loader[D]) omit(done finished.Set) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.layout.omitted = done
-	l.moveTo(l.state)
-}
-
-func (l *Loader[D]) ready() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.fetcher != nil && l.fetcher.atHand()
 }
 
 // State returns the state just after the last batch that Next handed out,

@@ -139,9 +139,9 @@ func (c *streamCutter[T]) gather(ctx context.Context, run runner, s span) (items
 // keepOwn gives the draft the rank's own samples among the group's.
 func (c *streamCutter[T]) keepOwn(d *draft[T], items []item[T]) {
 	foreign := func(it item[T]) bool {
-		return it.position%c.world != c.rank || it.finished || c.omitted.HasPosition(it.position)
+		return it.position%c.world != c.rank || it.finished || c.omitted != nil && c.omitted.HasPosition(it.position)
 	}
-	d.thinned = len(c.omitted) > 0
+	d.thinned = c.omitted != nil
 	if c.tail == PadTail && len(items) > 0 && !slices.ContainsFunc(items, func(it item[T]) bool { return !foreign(it) }) {
 		d.spare, items = true, items[len(items)-1:]
 	} else {
@@ -173,7 +173,7 @@ func (c *streamCutter[T]) pull(ctx context.Context, run runner, items []item[T],
 		items = slices.Grow(items, len(turns))
 		for _, l := range turns {
 			if len(l.got) > 0 {
-				l.got[0].finished = c.omitted.HasSample(l.now.Index, l.now.Samples-int64(len(l.got)))
+				l.got[0].finished = c.omitted != nil && c.omitted.HasSample(l.now.Index, l.now.Samples-int64(len(l.got)))
 				items, l.got, n = append(items, l.got[0]), l.got[1:], n-1
 			}
 		}

@@ -14,7 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
@@ -38,31 +38,31 @@ func TestAFiniteStreamOnSeveralRanksNeedsUnevenEnds(t *testing.T) {
 	for n, src := range map[int64]source{10: shards(seq(0, 9)), 11: shards(seq(0, 4), seq(5, 9), seq(10, 10))} {
 		opts := loader.Options{World: 2, Batch: 2, Workers: 4}
 		_, err := loader.New(src, opts)
-		testkit.WantError(t, err, "cannot agree", "UnevenEnds")
+		testutil.WantError(t, err, "cannot agree", "UnevenEnds")
 
 		opts.UnevenEnds = true
 		got, states := launch(t, src, opts, toTheEnd)
-		testkit.Equal(t, sorted(got), seq(0, n-1))
+		testutil.Equal(t, sorted(got), seq(0, n-1))
 		merged, err := iterstate.Merge(states...)
-		testkit.Must(t, err)
-		testkit.Equal(t, merged.Step, max(states[0].Step, states[1].Step))
-		testkit.Equal(t, merged.Ended, true)
+		testutil.Must(t, err)
+		testutil.Equal(t, merged.Step, max(states[0].Step, states[1].Step))
+		testutil.Equal(t, merged.Ended, true)
 
 		_, states = launch(t, src.Repeat(loader.Forever), loader.Options{World: 2, Batch: 2, Workers: 4}, 30)
-		testkit.Equal(t, []int64{states[0].Step, states[1].Step}, []int64{30, 30})
+		testutil.Equal(t, []int64{states[0].Step, states[1].Step}, []int64{30, 30})
 	}
 }
 
 func TestFewShardsAreNotReadInStep(t *testing.T) {
 	for _, src := range []source{shards(seq(0, 39)), shards(seq(0, 19), seq(20, 39)), ids(40).ShuffleBlocks(0, loader.BlockOptions{Size: 10})} {
 		got, _ := launch(t, src.Repeat(loader.Forever), loader.Options{World: 8, Batch: 40}, 1)
-		testkit.Equal(t, sorted(got), seq(0, 39))
+		testutil.Equal(t, sorted(got), seq(0, 39))
 	}
 	undeclared := loader.FromSeq(func(_ context.Context, sh loader.Share) iter.Seq2[int64, error] {
 		return func(yield func(int64, error) bool) { _ = sh.Index == 0 && yield(0, nil) }
 	}, loader.StreamOptions{Sharing: loader.ByLane})
 	_, _, err := tryLaunch(t, undeclared.Repeat(2), loader.Options{Batch: 2}, 1)
-	testkit.WantError(t, err, "share 1 of 8", "StreamOptions.Shards")
+	testutil.WantError(t, err, "share 1 of 8", "StreamOptions.Shards")
 }
 
 func TestTailsOfAStream(t *testing.T) {
@@ -75,11 +75,11 @@ func TestTailsOfAStream(t *testing.T) {
 		for rank := range 2 {
 			opts := loader.Options{Rank: rank, World: 2, Batch: 4, Tail: tail, UnevenEnds: true}
 			for b, err := range open(t, replayed(5, loader.Unshared), opts).All(t.Context()) {
-				testkit.Must(t, err)
+				testutil.Must(t, err)
 				got = append(got, fmt.Sprint(b.Data))
 			}
 		}
-		testkit.Equal(t, got, want)
+		testutil.Equal(t, got, want)
 	}
 }
 
@@ -97,7 +97,7 @@ func TestStatesThatDoNotBelongTogether(t *testing.T) {
 			"rank 1 is given twice":  {now[0], now[1], now[1], now[3]},
 			"rank 2 is at step 2":    {now[0], now[1], before[2], now[3]},
 		} {
-			testkit.WantError(t, open(t, src, loader.Options{}).Restore(states...), want)
+			testutil.WantError(t, open(t, src, loader.Options{}).Restore(states...), want)
 		}
 	}
 }
@@ -107,8 +107,8 @@ func TestTheStateDecidesTheLanes(t *testing.T) {
 	want, _ := launch(t, src, loader.Options{Lanes: 3}, toTheEnd)
 	_, states := launch(t, src, loader.Options{Lanes: 3}, 7)
 	rest, _ := launch(t, src, loader.Options{}, toTheEnd, states...)
-	testkit.Equal(t, rest, want[7:])
-	testkit.WantError(t, open(t, src, loader.Options{Lanes: 4}).Restore(states...), "3 lanes", "has 4")
+	testutil.Equal(t, rest, want[7:])
+	testutil.WantError(t, open(t, src, loader.Options{Lanes: 4}).Restore(states...), "3 lanes", "has 4")
 }
 
 func TestSourcesThatSplitOrBatchThemselvesKeepTheirWorld(t *testing.T) {
@@ -116,26 +116,26 @@ func TestSourcesThatSplitOrBatchThemselvesKeepTheirWorld(t *testing.T) {
 	opts := loader.Options{World: 2, Rank: 1, Batch: 4}
 	_, states := launch(t, byRank, opts, 1)
 	opts.Batch = 8
-	testkit.Equal(t, next(t, open(t, byRank, opts, states...)).Data, []int64{5, 1, 3, 5})
-	testkit.WantError(t, open(t, byRank, loader.Options{World: 3}).Restore(states...), "world=2", "world=3")
+	testutil.Equal(t, next(t, open(t, byRank, opts, states...)).Data, []int64{5, 1, 3, 5})
+	testutil.WantError(t, open(t, byRank, loader.Options{World: 3}).Restore(states...), "world=2", "world=3")
 
 	batches := loader.FromSlice([]string{"ab", "cd", "ef", "gh"})
 	first, err := loader.NewBatched(batches, loader.Options{World: 2, Rank: 1})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer first.Close()
-	testkit.Equal(t, next(t, first).Data, "cd")
-	testkit.WantError(t, first.Skip(3, 4), "whole steps")
+	testutil.Equal(t, next(t, first).Data, "cd")
+	testutil.WantError(t, first.Skip(3, 4), "whole steps")
 	other, err := loader.NewBatched(batches, loader.Options{})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer other.Close()
 	peer := first.State()
 	peer.Rank = 0
-	testkit.WantError(t, other.Restore(peer, first.State()), "world=2", "world=1")
+	testutil.WantError(t, other.Restore(peer, first.State()), "world=2", "world=1")
 
 	_, err = loader.NewBatched(batches, loader.Options{Batch: 2})
-	testkit.WantError(t, err, "batched already")
+	testutil.WantError(t, err, "batched already")
 	_, err = loader.New(loader.Concat(replayed(1, loader.Unshared), byRank), loader.Options{World: 2})
-	testkit.WantError(t, err, "cannot be combined")
+	testutil.WantError(t, err, "cannot be combined")
 }
 
 func TestMapsAtTheEndRunOnlyOnTheRankThatNeedsThem(t *testing.T) {
@@ -144,8 +144,8 @@ func TestMapsAtTheEndRunOnlyOnTheRankThatNeedsThem(t *testing.T) {
 		calls.Add(1)
 		return v + s.Position, nil
 	})
-	testkit.Equal(t, next(t, open(t, src, loader.Options{World: 4, Rank: 1, Batch: 8})).Data, []int64{2, 10})
-	testkit.Equal(t, calls.Load(), 2)
+	testutil.Equal(t, next(t, open(t, src, loader.Options{World: 4, Rank: 1, Batch: 8})).Data, []int64{2, 10})
+	testutil.Equal(t, calls.Load(), 2)
 }
 
 func TestAChangedBufferIsNoticed(t *testing.T) {
@@ -154,11 +154,11 @@ func TestAChangedBufferIsNoticed(t *testing.T) {
 	_, states := launch(t, src, oneLane, 3)
 	changed.Store(true)
 	_, _, err := tryLaunch(t, src, oneLane, 1, states...)
-	testkit.WantError(t, err, "not deterministic")
+	testutil.WantError(t, err, "not deterministic")
 
 	_, states = launch(t, replayed(20, loader.Unshared), oneLane, 10)
 	_, _, err = tryLaunch(t, replayed(5, loader.Unshared), oneLane, 1, states...)
-	testkit.WantError(t, err, "ends after 5 samples, but 10 had been consumed")
+	testutil.WantError(t, err, "ends after 5 samples, but 10 had been consumed")
 }
 
 // scripted is an iterator that calls a function for each sample.
@@ -209,11 +209,11 @@ func TestAStreamThatBlocksIsCancelledAndGoesOn(t *testing.T) {
 				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 				defer cancel()
 				b, err := l.Next(ctx)
-				testkit.Must(t, err)
-				testkit.Equal(t, b.Data, seq(0, 3))
+				testutil.Must(t, err)
+				testutil.Equal(t, b.Data, seq(0, 3))
 				_, err = l.Next(ctx)
-				testkit.WantIs(t, err, context.DeadlineExceeded)
-				testkit.Equal(t, next(t, l).Data, seq(4, 7))
+				testutil.WantIs(t, err, context.DeadlineExceeded)
+				testutil.Equal(t, next(t, l).Data, seq(4, 7))
 			})
 		}
 	}
@@ -234,18 +234,18 @@ func TestAFaultInAStreamIsNeitherItsEndNorABadSample(t *testing.T) {
 					}
 					return nil
 				})[i], opts)
-				testkit.Equal(t, next(t, l).Last, false)
+				testutil.Equal(t, next(t, l).Last, false)
 				_, err := l.Next(t.Context())
-				testkit.WantError(t, err, "sample 6", want)
-				testkit.Equal(t, errors.Is(err, io.EOF), false)
+				testutil.WantError(t, err, "sample 6", want)
+				testutil.Equal(t, errors.Is(err, io.EOF), false)
 				mended.Store(true)
-				testkit.Equal(t, next(t, l).Data, seq(4, 7))
+				testutil.Equal(t, next(t, l).Data, seq(4, 7))
 			}
 		}
 	}
 	for _, src := range scriptedSources(true, func(context.Context, int64) error { return io.EOF }) {
 		_, _, err := tryLaunch(t, src, loader.Options{}, 1)
-		testkit.WantError(t, err, "declared endless")
+		testutil.WantError(t, err, "declared endless")
 	}
 }
 
@@ -253,9 +253,9 @@ func TestAStreamCanPassOverABadSample(t *testing.T) {
 	for _, src := range scriptedSources(false, func(_ context.Context, n int64) error {
 		return map[int64]error{1: fmt.Errorf("line 2: %w", loader.ErrBadSample), 5: io.EOF}[n]
 	}) {
-		testkit.Equal(t, wantResumable(t, src, loader.Options{MaxBad: 1}, 3), []int64{0, 2, 3, 4})
+		testutil.Equal(t, wantResumable(t, src, loader.Options{MaxBad: 1}, 3), []int64{0, 2, 3, 4})
 		_, _, err := tryLaunch(t, src, loader.Options{}, toTheEnd)
-		testkit.WantError(t, err, "sample 1", "line 2")
+		testutil.WantError(t, err, "sample 1", "line 2")
 	}
 }
 
@@ -268,8 +268,8 @@ func TestASequenceServesAThreadLockedTrainer(t *testing.T) {
 		_, err := l.Next(t.Context())
 		done <- err
 	}()
-	testkit.Must(t, <-done)
-	testkit.Equal(t, next(t, l).Data, []int64{1})
+	testutil.Must(t, <-done)
+	testutil.Equal(t, next(t, l).Data, []int64{1})
 }
 
 type closeFails struct{ scripted }
@@ -282,7 +282,7 @@ func TestCloseReportsAnIteratorsError(t *testing.T) {
 			return &closeFails{scripted{next: func(context.Context, int64) error { return nil }}}, nil
 		}, loader.StreamOptions{}), opts)
 		next(t, l)
-		testkit.WantError(t, l.Close(), "closing", "commit failed")
+		testutil.WantError(t, l.Close(), "closing", "commit failed")
 	}
 }
 
@@ -291,5 +291,5 @@ func TestARestoredIteratorReadsNothingTwice(t *testing.T) {
 	src := scriptedSources(true, func(_ context.Context, n int64) error { read = append(read, n); return nil })[0]
 	_, states := launch(t, src, loader.Options{Batch: 4}, 2)
 	launch(t, src, loader.Options{Batch: 4}, 1, states...)
-	testkit.Equal(t, slices.Equal(read, seq(0, 11)), true)
+	testutil.Equal(t, slices.Equal(read, seq(0, 11)), true)
 }

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/cairn/cairn/internal/keyed"
+	"github.com/cairn/cairn/internal/stablehash"
 )
 
 // ShuffleWindow returns a stream in which each lane reads size samples, yields
@@ -48,7 +48,7 @@ func (w *window[T]) fill(ctx context.Context) (items []item[T], err error) {
 		}
 		items = append(items, it)
 	}
-	keyed.Shuffle(keyed.Hash(w.key, uint64(w.n)), items)
+	stablehash.Shuffle(stablehash.Hash(w.key, uint64(w.n)), items)
 	if w.byEpoch {
 		sortEpochs(items)
 	}

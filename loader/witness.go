@@ -4,40 +4,39 @@ import (
 	"context"
 
 	"github.com/cairn/cairn/batching"
-	"github.com/cairn/cairn/internal/foreign"
-	"github.com/cairn/cairn/internal/hosting"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/iterstate"
 )
 
-// A testimony is what a [hosting.Witness] is made from.
+// A testimony is what a [iterstate.BatchDigest] is made from.
 type testimony struct {
 	before   iterstate.State
 	entry    iterstate.Entry
 	collated uint64
 }
 
-func (t testimony) witness(l layout) *hosting.Witness {
-	return &hosting.Witness{
+func (t testimony) witness(l layout) *iterstate.BatchDigest {
+	return &iterstate.BatchDigest{
 		Before: t.before, Size: int(l.next(t.before).size),
 		Positions: t.entry.Positions, IDs: t.entry.IDs, Contents: t.entry.Contents, Collated: t.collated,
 	}
 }
 
-func (l *Loader[D]) lastWitness() *hosting.Witness {
+func (l control[D]) LastDigest() *iterstate.BatchDigest {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
 	case !l.layout.witnessed:
 		return nil
 	case len(l.testimony.entry.Contents) == 0:
-		return new(hosting.Witness)
+		return new(iterstate.BatchDigest)
 	}
 	return l.testimony.witness(l.layout)
 }
 
-// remake cuts the batch as the witness's own rank, world and batch size did. It returns
+// Redigest cuts the batch as the witness's own rank, world and batch size did. It returns
 // nil if the loader makes no witnesses.
-func (l *Loader[D]) remake(ctx context.Context, w hosting.Witness) (*hosting.Witness, error) {
+func (l control[D]) Redigest(ctx context.Context, w iterstate.BatchDigest) (*iterstate.BatchDigest, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	_, then, err := l.plan(w.Before)
@@ -61,7 +60,7 @@ func (a *assembler[T, D]) testify(ctx context.Context, l layout, before iterstat
 		cancel()
 		_ = p.close() // The loader's own pass reports such a fault.
 	}()
-	err = foreign.Call(func() error {
+	err = guard.Call(func() error {
 		j, err := p.next(ctx, inTurn)
 		if err == nil {
 			err = j.load(ctx, 0, j.size)

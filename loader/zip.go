@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/cairn/cairn/internal/keyed"
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/internal/format/wire"
+	"github.com/cairn/cairn/internal/stablehash"
 )
 
 // A ZipMode says what [Zip] does when one of its sources ends before the other.
@@ -102,7 +102,7 @@ func pair[A, B any](a item[A], hasA bool, b item[B], hasB bool) item[Pair[A, B]]
 	if !hasA {
 		r = b.ref
 	}
-	r.digest, r.bad = keyed.Hash(a.digest, b.digest), cmp.Or(a.bad, b.bad)
+	r.digest, r.bad = stablehash.Hash(a.digest, b.digest), cmp.Or(a.bad, b.bad)
 	if hasA && hasB && (a.members != nil || b.members != nil || a.name() != b.name()) {
 		r.members = new(slices.Concat(a.all(), b.all()))
 	}

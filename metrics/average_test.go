@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/simdisk"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/simdisk"
 	"github.com/cairn/cairn/metrics"
 	"github.com/cairn/cairn/storage"
 )
@@ -23,23 +23,23 @@ type golden struct {
 func throughACheckpoint(t *testing.T, saved metrics.Averager) (loaded metrics.Averager) {
 	t.Helper()
 	store, err := checkpoint.Open(t.Context(), storage.FromAfero(simdisk.New(), "/c"), checkpoint.Options{})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer store.Close()
-	testkit.Must(t, store.Save(t.Context(), 1, checkpoint.State{"m": checkpoint.JSON(&saved)}))
+	testutil.Must(t, store.Save(t.Context(), 1, checkpoint.State{"m": checkpoint.JSON(&saved)}))
 	_, err = store.Load(t.Context(), checkpoint.State{"m": checkpoint.JSON(&loaded)})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	return loaded
 }
 
 func TestAveragesEqualTheReferencesBitForBitAcrossResumes(t *testing.T) {
-	for _, c := range testkit.JSONLines[golden](t, "metrics/averager.jsonl") {
+	for _, c := range testutil.JSONLines[golden](t, "metrics/averager.jsonl") {
 		a := metrics.Averager{Beta: c.Beta}
 		for _, u := range c.Updates {
 			for name, value := range u.Metrics {
 				a.Add(name, value, u.Weight)
 			}
 			a = throughACheckpoint(t, a)
-			testkit.Equal(t, a.Values(), u.Want)
+			testutil.Equal(t, a.Values(), u.Want)
 		}
 	}
 }
@@ -48,19 +48,19 @@ func TestWhatWouldSpoilAnAverageIsCounted(t *testing.T) {
 	nan, inf := math.NaN(), math.Inf(1)
 	a := metrics.Average{Beta: 0.5}
 	a.Add(nan, 0)
-	testkit.Equal(t, math.IsNaN(a.Value()), true)
+	testutil.Equal(t, math.IsNaN(a.Value()), true)
 	a.Add(2, 1)
 	bad := [][2]float64{{nan, 1}, {inf, 1}, {-inf, 1}, {1, nan}, {1, inf}, {1, -0.25}, {math.MaxFloat64, 2}}
 	for _, pair := range bad {
 		a.Add(pair[0], pair[1])
 	}
 	a.Add(5, 1)
-	testkit.Equal(t, a, metrics.Average{Beta: 0.5, Total: 6, Weight: 1.5, LeftOut: int64(len(bad))})
+	testutil.Equal(t, a, metrics.Average{Beta: 0.5, Total: 6, Weight: 1.5, LeftOut: int64(len(bad))})
 
 	for _, beta := range []float64{-1, 99, nan} {
 		a := metrics.Average{Beta: beta}
 		a.Add(1, 1)
-		testkit.Equal(t, math.IsNaN(a.Value()), true)
+		testutil.Equal(t, math.IsNaN(a.Value()), true)
 	}
 }
 
@@ -75,5 +75,5 @@ func TestMergedPartsEqualTheWhole(t *testing.T) {
 	for _, part := range parts {
 		merged.Merge(part)
 	}
-	testkit.Equal(t, merged, whole)
+	testutil.Equal(t, merged, whole)
 }

@@ -8,21 +8,21 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func TestWritesAcrossTheStepsOfWritingBehind(t *testing.T) {
 	want, path := make([]byte, 3*writeBehind+7), filepath.Join(t.TempDir(), "large")
 	_, _ = rand.NewChaCha8([32]byte{}).Read(want)
-	testkit.Must(t, WriteFile(path, func(w io.Writer) error {
+	testutil.Must(t, WriteFile(path, func(w io.Writer) error {
 		for _, part := range [][]byte{want[:5], {}, want[5 : 2*writeBehind+9], want[2*writeBehind+9:]} {
 			n, err := w.Write(part)
-			testkit.Must(t, err)
-			testkit.Equal(t, n, len(part))
+			testutil.Must(t, err)
+			testutil.Equal(t, n, len(part))
 		}
 		return nil
 	}))
 	got, err := os.ReadFile(path)
-	testkit.Must(t, err)
-	testkit.Equal(t, bytes.Equal(got, want), true)
+	testutil.Must(t, err)
+	testutil.Equal(t, bytes.Equal(got, want), true)
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/internal/durable"
-	"github.com/cairn/cairn/internal/filename"
 )
 
 // A folder is the Backend over a file system. The operating system and afero
@@ -39,7 +38,7 @@ const maxRemembered = 1024
 func (f *folder) String() string { return f.root }
 
 func (f *folder) path(ctx context.Context, op, name string) (string, error) {
-	if err := filename.Check(op, name); err != nil {
+	if err := CheckName(op, name); err != nil {
 		return "", err
 	}
 	return filepath.Join(f.root, filepath.FromSlash(name)), ctx.Err()

@@ -11,6 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"strings"
 
 	"github.com/cairn/cairn/internal/durable"
 )
@@ -110,4 +112,13 @@ func writeError(path string, err error) error {
 		return nil
 	}
 	return fmt.Errorf("writing %s: %w", path, durable.MarkFull(err))
+}
+
+// CheckName returns an error that wraps [fs.ErrInvalid] unless a [Backend] takes the
+// name. op is the operation that the error is to name.
+func CheckName(op, name string) error {
+	if !fs.ValidPath(name) || strings.Contains("/"+name, "/.") || strings.ContainsAny(name, "\\\x00") {
+		return &fs.PathError{Op: op, Path: name, Err: fs.ErrInvalid}
+	}
+	return nil
 }

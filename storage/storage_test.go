@@ -15,14 +15,14 @@ import (
 
 	"github.com/spf13/afero"
 
-	"github.com/cairn/cairn/internal/simdisk"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/simdisk"
 	"github.com/cairn/cairn/storage"
 	"github.com/cairn/cairn/storage/storagetest"
 )
 
 func TestMain(m *testing.M) {
-	testkit.Main(m, map[string]func(args []string) error{"overwrite": overwrite, "traced": traced})
+	testutil.Main(m, map[string]func(args []string) error{"overwrite": overwrite, "traced": traced})
 }
 
 func text(s string) func(io.Writer) error {
@@ -41,34 +41,34 @@ func TestConformance(t *testing.T) {
 		},
 		"Simulated": func() (storage.Backend, error) { return storage.FromAfero(simdisk.New(), "/a/b"), nil },
 	} {
-		t.Run(name, func(t *testing.T) { testkit.Must(t, storagetest.TestBackend(t.Context(), open)) })
+		t.Run(name, func(t *testing.T) { testutil.Must(t, storagetest.TestBackend(t.Context(), open)) })
 	}
 }
 
 func TestDirRefusesAFile(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "file")
-	testkit.Must(t, os.WriteFile(path, nil, 0o600))
+	testutil.Must(t, os.WriteFile(path, nil, 0o600))
 	_, err := storage.Dir(path)
-	testkit.WantError(t, err, path, "not a folder")
+	testutil.WantError(t, err, path, "not a folder")
 }
 
 func TestWriteFileKeepsTheOldFileOnFailure(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "notes")
-	testkit.Must(t, os.WriteFile(path, []byte("old"), 0o600))
+	testutil.Must(t, os.WriteFile(path, []byte("old"), 0o600))
 
-	testkit.WantIs(t, storage.WriteFile(path, func(io.Writer) error { return syscall.ENOSPC }), storage.ErrFull)
+	testutil.WantIs(t, storage.WriteFile(path, func(io.Writer) error { return syscall.ENOSPC }), storage.ErrFull)
 	func() {
-		defer func() { testkit.Equal(t, recover() != nil, true) }()
+		defer func() { testutil.Equal(t, recover() != nil, true) }()
 		_ = storage.WriteFile(path, func(io.Writer) error { panic("boom") })
 	}()
-	testkit.Equal(t, testkit.Tree(t, dir), map[string]string{"notes": "old"})
+	testutil.Equal(t, testutil.Tree(t, dir), map[string]string{"notes": "old"})
 
-	testkit.Must(t, storage.WriteFile(path, text("new")))
-	testkit.Equal(t, testkit.Tree(t, dir), map[string]string{"notes": "new"})
+	testutil.Must(t, storage.WriteFile(path, text("new")))
+	testutil.Equal(t, testutil.Tree(t, dir), map[string]string{"notes": "new"})
 	info, err := os.Stat(path)
-	testkit.Must(t, err)
-	testkit.Equal(t, info.Mode().Perm(), 0o600)
+	testutil.Must(t, err)
+	testutil.Equal(t, info.Mode().Perm(), 0o600)
 }
 
 // overwrite fills the file args[0] with the letter args[1] again and again,
@@ -100,15 +100,15 @@ func TestWriteFileFromTwoProcesses(t *testing.T) {
 	dir := t.TempDir()
 	var writers []*exec.Cmd
 	for _, letter := range []string{"a", "b"} {
-		cmd := testkit.Child(t, "overwrite", filepath.Join(dir, "shared"), letter)
+		cmd := testutil.Child(t, "overwrite", filepath.Join(dir, "shared"), letter)
 		cmd.Stderr = t.Output()
-		testkit.Must(t, cmd.Start())
+		testutil.Must(t, cmd.Start())
 		writers = append(writers, cmd)
 	}
 	for _, cmd := range writers {
-		testkit.Must(t, cmd.Wait())
+		testutil.Must(t, cmd.Wait())
 	}
-	testkit.Equal(t, len(testkit.Tree(t, dir)), 1)
+	testutil.Equal(t, len(testutil.Tree(t, dir)), 1)
 }
 
 func TestAcknowledgedChangesSurviveAPowerCut(t *testing.T) {
@@ -118,11 +118,11 @@ func TestAcknowledgedChangesSurviveAPowerCut(t *testing.T) {
 	disk := simdisk.New()
 	moments := simdisk.Moments(disk, func() int { return acked }, func() {
 		b := storage.FromAfero(disk, "/root")
-		testkit.Must(t, b.Create(t.Context(), name, text("one")))
+		testutil.Must(t, b.Create(t.Context(), name, text("one")))
 		acked++
-		testkit.Must(t, b.Put(t.Context(), name, text("two")))
+		testutil.Must(t, b.Put(t.Context(), name, text("two")))
 		acked++
-		testkit.Must(t, b.Delete(t.Context(), name))
+		testutil.Must(t, b.Delete(t.Context(), name))
 		acked++
 	})
 	read := func(d *simdisk.Disk) string {
@@ -130,7 +130,7 @@ func TestAcknowledgedChangesSurviveAPowerCut(t *testing.T) {
 		if errors.Is(err, fs.ErrNotExist) {
 			return absent
 		}
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		return string(data)
 	}
 	for i, m := range moments {
@@ -140,7 +140,7 @@ func TestAcknowledgedChangesSurviveAPowerCut(t *testing.T) {
 			}
 		}
 		// A killed writer leaves folders that look finished but are not synced.
-		testkit.Must(t, storage.FromAfero(m.Disk, "/root").Put(t.Context(), name, text("heir")))
+		testutil.Must(t, storage.FromAfero(m.Disk, "/root").Put(t.Context(), name, text("heir")))
 		if got := read(m.Disk.PowerCut(simdisk.Loss{})); got != "heir" {
 			t.Errorf("killed before %v: the next process's write became %q", m.Before, got)
 		}
@@ -156,7 +156,7 @@ func TestFolderSyncMayBeUnsupported(t *testing.T) {
 			}
 			return nil
 		})
-		testkit.Must(t, storage.FromAfero(disk, "/root").Put(t.Context(), "file", text("x")))
-		testkit.Equal(t, disk.Files(), map[string]int{"/root/file": 1})
+		testutil.Must(t, storage.FromAfero(disk, "/root").Put(t.Context(), "file", text("x")))
+		testutil.Equal(t, disk.Files(), map[string]int{"/root/file": 1})
 	}
 }

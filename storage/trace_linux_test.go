@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -42,16 +42,16 @@ func traced(args []string) error {
 // calls of the real thing. A lost or misplaced sync shows in the diff.
 func TestSystemCallTrace(t *testing.T) {
 	dir, err := filepath.EvalSymlinks(t.TempDir())
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 
 	runtime.LockOSThread() // ptrace answers only to the thread that attached
 	defer runtime.UnlockOSThread()
-	cmd := testkit.Child(t, "traced", dir)
+	cmd := testutil.Child(t, "traced", dir)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Ptrace: true}
 	if err := cmd.Start(); errors.Is(err, syscall.EPERM) {
 		t.Skip("ptrace is not permitted here")
 	} else {
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 	}
 	defer func() { _ = cmd.Wait() }() // trace has reaped it; this frees the handle
 
@@ -62,7 +62,7 @@ func TestSystemCallTrace(t *testing.T) {
 		}
 	}
 	normal := regexp.MustCompile(`\d{6,}`).ReplaceAllString(got.String(), "NNN")
-	testkit.Golden(t, "storage/os.trace", strings.ReplaceAll(normal, " \n", " /\n"))
+	testutil.Golden(t, "storage/os.trace", strings.ReplaceAll(normal, " \n", " /\n"))
 }
 
 // syscallInfo is the kernel's struct ptrace_syscall_info.
@@ -81,19 +81,19 @@ func trace(t *testing.T, pid int) (calls []string) {
 	wait := func() {
 		for {
 			if _, err := unix.Wait4(pid, &status, 0, nil); !errors.Is(err, unix.EINTR) {
-				testkit.Must(t, err)
+				testutil.Must(t, err)
 				return
 			}
 		}
 	}
 	wait()
-	testkit.Must(t, unix.PtraceSetOptions(pid, unix.PTRACE_O_TRACESYSGOOD|unix.PTRACE_O_EXITKILL))
+	testutil.Must(t, unix.PtraceSetOptions(pid, unix.PTRACE_O_TRACESYSGOOD|unix.PTRACE_O_EXITKILL))
 	var entered string
 	for signal := 0; ; {
-		testkit.Must(t, unix.PtraceSyscall(pid, signal))
+		testutil.Must(t, unix.PtraceSyscall(pid, signal))
 		wait()
 		if !status.Stopped() {
-			testkit.Equal(t, status.ExitStatus(), 0)
+			testutil.Equal(t, status.ExitStatus(), 0)
 			return calls
 		}
 		if signal = int(status.StopSignal()); signal != int(unix.SIGTRAP|0x80) {

@@ -14,7 +14,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/cairn/cairn/internal/gpucheck"
+	"github.com/cairn/cairn/internal/cuda/selfcheck"
 )
 
 // victim is the command by which the program starts itself, to be killed.
@@ -28,7 +28,7 @@ func main() {
 	var err error
 	switch {
 	case flag.NArg() == 3 && flag.Arg(0) == victim:
-		err = gpucheck.Victim(context.Background(), flag.Arg(1), flag.Arg(2), os.Stdout)
+		err = selfcheck.Victim(context.Background(), flag.Arg(1), flag.Arg(2), os.Stdout)
 	case flag.NArg() > 0:
 		misuse("%q is not a flag", flag.Arg(0))
 	case *mib < 1 || *mib > 1024:
@@ -51,7 +51,7 @@ func check(batchSize, steps int) error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	return gpucheck.Run(ctx, gpucheck.Config{Victim: []string{self, victim}, BatchSize: batchSize, Steps: steps}, os.Stdout)
+	return selfcheck.Run(ctx, selfcheck.Config{Victim: []string{self, victim}, BatchSize: batchSize, Steps: steps}, os.Stdout)
 }
 
 func misuse(format string, args ...any) {

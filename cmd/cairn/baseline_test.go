@@ -16,14 +16,14 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/cairn/cairn/batching"
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/compat"
-	"github.com/cairn/cairn/internal/corpus"
-	"github.com/cairn/cairn/internal/inspect"
-	"github.com/cairn/cairn/internal/prove"
-	"github.com/cairn/cairn/internal/prune"
-	"github.com/cairn/cairn/internal/repair"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/cli/datasets"
+	"github.com/cairn/cairn/internal/cli/drill"
+	"github.com/cairn/cairn/internal/cli/inspect"
+	"github.com/cairn/cairn/internal/cli/prune"
+	"github.com/cairn/cairn/internal/cli/repair"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/storedruns"
 )
 
 // A printing is a use of a command with --json, and the type of what it prints. The type
@@ -49,12 +49,12 @@ var printedBy = []printing{
 	{"accept", "run", reflect.TypeFor[acceptResult]()},
 	{"prune", "run --abandoned", reflect.TypeFor[prune.Result]()},
 	{"plan", "--micro-batch 8 --replicas 2 --accumulation 2 --dataset-size 1000 --samples 4000", reflect.TypeFor[batching.Plan]()},
-	{"data info", "rows.txt", reflect.TypeFor[corpus.Info]()},
+	{"data info", "rows.txt", reflect.TypeFor[datasets.Info]()},
 	{"data cat --with-ids", "rows.txt", reflect.TypeFor[struct {
 		ID     int64           `json:"id"`
 		Sample json.RawMessage `json:"sample"`
 	}]()},
-	{"drill", "--steps 4 -- faulty --dir real", reflect.TypeFor[prove.Result]()},
+	{"drill", "--steps 4 -- faulty --dir real", reflect.TypeFor[drill.Result]()},
 	{"version", "", reflect.TypeFor[version]()},
 }
 
@@ -63,14 +63,14 @@ func TestBaselineOfTheCommandLine(t *testing.T) {
 	for _, p := range printedBy {
 		facts = append(facts, keyFacts("cairn "+p.command+": prints ", "", p.result)...)
 	}
-	compat.Baseline(t, "cli.txt", slices.Concat(facts,
+	storedruns.Baseline(t, "cli.txt", slices.Concat(facts,
 		valueFacts("cairn status: prints .state", inspect.Alive, inspect.Finished, inspect.Dead, inspect.Unknown),
 		valueFacts("cairn status: prints .orders[].kind", inspect.RollbackOrder, inspect.SkipOrder, inspect.AcceptOrder),
 		valueFacts("cairn dump: prints .items[].kind", catalog.Tensors, catalog.JSON, catalog.Binary, catalog.Stream),
 		valueFacts("cairn dump --batches: prints .batches[].status", inspect.Consumed, inspect.InHand, inspect.Prefetched),
-		valueFacts("cairn drill: prints .verdict", prove.Exact, prove.Nondeterministic, prove.UntrackedState),
-		valueFacts("cairn drill: prints .difference.items[].kind", prove.Batch, prove.Tracked, prove.Logged, prove.Output, prove.End),
-		valueFacts("cairn data info: prints .format", corpus.Formats()...),
+		valueFacts("cairn drill: prints .verdict", drill.Exact, drill.Nondeterministic, drill.UntrackedState),
+		valueFacts("cairn drill: prints .difference.items[].kind", drill.Batch, drill.Tracked, drill.Logged, drill.Output, drill.End),
+		valueFacts("cairn data info: prints .format", datasets.Formats()...),
 		[]string{fmt.Sprint("cairn: exits with ", exitFailed, " on a failure"), fmt.Sprint("cairn: exits with ", exitUsage, " on wrong usage")},
 	))
 }
@@ -86,7 +86,7 @@ func valueFacts[V ~string](key string, values ...V) (facts []string) {
 func TestBaselineHasTheTypesThatArePrinted(t *testing.T) {
 	t.Chdir(t.TempDir())
 	t.Setenv("CAIRN_CACHE_DIR", "cache")
-	testkit.Must(t, os.WriteFile("rows.txt", []byte("a row\n"), 0o666))
+	testutil.Must(t, os.WriteFile("rows.txt", []byte("a row\n"), 0o666))
 	run := func(line string) []byte {
 		out, err := exec.CommandContext(t.Context(), "cairn", strings.Fields(line)...).Output()
 		if err != nil {
@@ -97,13 +97,13 @@ func TestBaselineHasTheTypesThatArePrinted(t *testing.T) {
 	run("demo train --dir run --steps 4 --save-every 2 --hidden 4")
 	for _, p := range printedBy {
 		printed, result := run(p.command+" --json "+p.args), reflect.New(p.result).Interface()
-		testkit.Must(t, json.Unmarshal(printed, result))
+		testutil.Must(t, json.Unmarshal(printed, result))
 		again, err := json.Marshal(result)
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		var got, want any
-		testkit.Must(t, json.Unmarshal(printed, &got))
-		testkit.Must(t, json.Unmarshal(again, &want))
-		testkit.Equal(t, got, want)
+		testutil.Must(t, json.Unmarshal(printed, &got))
+		testutil.Must(t, json.Unmarshal(again, &want))
+		testutil.Equal(t, got, want)
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cairn/cairn/internal/corpus"
+	"github.com/cairn/cairn/internal/cli/datasets"
 )
 
 func dataCommand() *cobra.Command {
@@ -47,7 +47,7 @@ trainer would.`,
 		Args:    cobra.MinimumNArgs(1),
 	}
 	out := withOutput(cmd)
-	workOnData(cmd, func() error { return nil }, func(c *corpus.Corpus) error {
+	workOnData(cmd, func() error { return nil }, func(c *datasets.Corpus) error {
 		bar := newProgress(cmd, "counting", false)
 		info, err := c.Info(cmd.Context(), bar.set)
 		if bar.end(); err != nil {
@@ -58,7 +58,7 @@ trainer would.`,
 	return cmd
 }
 
-func printDataInfo(t *table, info corpus.Info) {
+func printDataInfo(t *table, info datasets.Info) {
 	access := "in any order"
 	if !info.Indexed {
 		access = "as a stream"
@@ -100,7 +100,7 @@ f × 10,000,000,000 + n. Bytes that are not text come as {"base64": "..."}.`,
 		}
 		return err
 	}
-	workOnData(cmd, check, func(c *corpus.Corpus) (err error) {
+	workOnData(cmd, check, func(c *datasets.Corpus) (err error) {
 		w := &sampleWriter{Writer: bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10), withIDs: *withIDs}
 		if flags.Changed("ids") {
 			err = c.IDs(cmd.Context(), ids, w.print)

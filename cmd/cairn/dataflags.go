@@ -12,7 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/cairn/cairn/internal/corpus"
+	"github.com/cairn/cairn/internal/cli/datasets"
 )
 
 // formatsOfFlag lists the formats that a flag is for, unless it is for all.
@@ -25,14 +25,14 @@ var formatsOfFlag = map[string][]string{
 
 // dataFlags are the options of package dataset.
 type dataFlags struct {
-	corpus.Options
+	datasets.Options
 	delimiter, maxRecord string
 	endToken, startToken int
 }
 
 func (d *dataFlags) define(cmd *cobra.Command) {
 	f := cmd.Flags()
-	f.StringVar(&d.Format, "format", "", "the `FORMAT`: "+strings.Join(corpus.Formats(), ", ")+" (default: told from the files)")
+	f.StringVar(&d.Format, "format", "", "the `FORMAT`: "+strings.Join(datasets.Formats(), ", ")+" (default: told from the files)")
 	f.StringVar(&d.Split, "split", "", "the `NAME` of a folder's split, such as train, or all")
 	f.BoolVar(&d.Stream, "stream", false, "read uncompressed files as a stream too, without an index")
 	f.StringVar(&d.maxRecord, "max-record", "256MiB", "the `SIZE` of the largest sample")
@@ -54,13 +54,13 @@ func (d *dataFlags) define(cmd *cobra.Command) {
 	f.StringSliceVar(&d.Extensions, "extensions", nil, "files: read only those with these `ENDINGS`, such as .jpg")
 	cmd.MarkFlagsMutuallyExclusive("seq-len", "end-token", "start-token")
 	cmd.MarkFlagsMutuallyExclusive("header", "header-line")
-	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(corpus.Formats(), cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(datasets.Formats(), cobra.ShellCompDirectiveNoFileComp))
 }
 
 // parse checks the usage, and fills in the options that flags give as something else.
 func (d *dataFlags) parse(cmd *cobra.Command) error {
-	if d.Format != "" && !slices.Contains(corpus.Formats(), d.Format) {
-		return fmt.Errorf("--format is %q: it must be one of %s", d.Format, strings.Join(corpus.Formats(), ", "))
+	if d.Format != "" && !slices.Contains(datasets.Formats(), d.Format) {
+		return fmt.Errorf("--format is %q: it must be one of %s", d.Format, strings.Join(datasets.Formats(), ", "))
 	}
 	limit, err := humanize.ParseBytes(d.maxRecord)
 	if d.MaxRecord = int64(min(limit, math.MaxInt64)); err != nil || limit == 0 {
@@ -84,14 +84,14 @@ func (d *dataFlags) parse(cmd *cobra.Command) error {
 }
 
 // workOnData makes cmd one whose arguments are a data set. check is for its usage.
-func workOnData(cmd *cobra.Command, check func() error, body func(*corpus.Corpus) error) {
+func workOnData(cmd *cobra.Command, check func() error, body func(*datasets.Corpus) error) {
 	var d dataFlags
 	d.define(cmd)
 	cmd.PreRunE = func(*cobra.Command, []string) error { return cmp.Or(d.parse(cmd), check()) }
 	cmd.RunE = work(func(_ *cobra.Command, paths []string) error {
 		bar := newProgress(cmd, "indexing", true)
 		d.Logger, d.Progress = progressLogger(cmd.ErrOrStderr()), bar.orNil()
-		c, err := corpus.Open(cmd.Context(), paths, d.Options)
+		c, err := datasets.Open(cmd.Context(), paths, d.Options)
 		if bar.end(); err != nil {
 			return withFlags(err)
 		}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cairn/cairn/internal/charlm"
-	"github.com/cairn/cairn/internal/demo"
+	"github.com/cairn/cairn/internal/cli/demo"
+	"github.com/cairn/cairn/internal/cli/demo/charlm"
 )
 
 const dataUsage = "text `FILE` to learn from (default: a built-in text)"

@@ -10,7 +10,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
-	"github.com/cairn/cairn/internal/prove"
+	"github.com/cairn/cairn/internal/cli/drill"
 )
 
 func drillCommand() *cobra.Command {
@@ -30,7 +30,7 @@ put down to a non-deterministic trainer or to untracked state.`,
   cairn drill --steps 200 --ranks 4 --ignore 'time/*' -- ./train --out runs/lm`,
 	}
 	out, flags := withOutput(cmd), cmd.Flags()
-	var opts prove.Options
+	var opts drill.Options
 	flags.Int64Var(&opts.Steps, "steps", 30, "make `N` steps in each run")
 	flags.IntVar(&opts.Ranks, "ranks", 0, "start `N` local ranks")
 	flags.StringArrayVar(&opts.Ignore, "ignore", nil, "do not compare the metrics or items whose names match `PATTERN`, such as timings")
@@ -39,7 +39,7 @@ put down to a non-deterministic trainer or to untracked state.`,
 		if len(args) == 0 {
 			return errors.New("give the command to run after --")
 		}
-		errs := []error{atLeast("steps", opts.Steps, prove.MinSteps)}
+		errs := []error{atLeast("steps", opts.Steps, drill.MinSteps)}
 		if flags.Changed("ranks") {
 			errs = append(errs, atLeast("ranks", opts.Ranks, 1))
 		}
@@ -54,11 +54,11 @@ put down to a non-deterministic trainer or to untracked state.`,
 		opts.Say = func(text string) { fmt.Fprintln(cmd.ErrOrStderr(), "drill:", text) }
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 		defer stop()
-		result, err := prove.Run(ctx, opts)
+		result, err := drill.Run(ctx, opts)
 		if err != nil {
 			return err
 		}
-		if err := show(out, result, printDrill); err != nil || result.Verdict == prove.Exact {
+		if err := show(out, result, printDrill); err != nil || result.Verdict == drill.Exact {
 			return err
 		}
 		return errors.New("the drill has failed")
@@ -66,7 +66,7 @@ put down to a non-deterministic trainer or to untracked state.`,
 	return cmd
 }
 
-func printDrill(t *table, r *prove.Result) {
+func printDrill(t *table, r *drill.Result) {
 	d := r.Difference
 	if d == nil {
 		t.row(fmt.Sprintf("exact: resumed at %s %s, the trainer matches an unbroken run in all %d steps",
@@ -81,7 +81,7 @@ func printDrill(t *table, r *prove.Result) {
 	if r.Ranks > 1 {
 		where += fmt.Sprint(", on rank ", d.Rank)
 	}
-	if r.Verdict == prove.Nondeterministic {
+	if r.Verdict == drill.Nondeterministic {
 		t.row("non-deterministic: the trainer differs from itself, whether or not it is resumed")
 	} else {
 		t.row(fmt.Sprintf("untracked state: unbroken runs agree, but the one resumed at step %d differs", r.ResumedAt[len(r.ResumedAt)-1]))
@@ -90,25 +90,25 @@ func printDrill(t *table, r *prove.Result) {
 	t.row(drillAdvice(r.Verdict, d))
 }
 
-func drillAdvice(verdict prove.Verdict, d *prove.Difference) string {
+func drillAdvice(verdict drill.Verdict, d *drill.Difference) string {
 	switch first := d.Items[0].Kind; {
-	case first == prove.Batch:
+	case first == drill.Batch:
 		return "a function of the pipeline keeps state or draws from a shared generator: use Sample.Rand"
-	case verdict == prove.UntrackedState && d.AtStart:
+	case verdict == drill.UntrackedState && d.AtStart:
 		return "that item does not come back as it was saved, or the program changes it before its loop"
-	case verdict == prove.UntrackedState:
+	case verdict == drill.UntrackedState:
 		return "track all that a step changes and a later one reads: optimizer moments, generators, schedules, counters"
-	case first == prove.Logged:
+	case first == drill.Logged:
 		return "if that value is meant to vary, as a timing does, pass its name to --ignore"
 	}
 	return "seed each generator, and look for what has no fixed order: sums over maps, goroutines, kernels, and encoders such as gob"
 }
 
-func itemsText(items []prove.Item) string {
+func itemsText(items []drill.Item) string {
 	const shown = 8
 	var names []string
 	for _, item := range items[:min(len(items), shown)] {
-		if item.Kind == prove.Tracked || item.Kind == prove.Logged {
+		if item.Kind == drill.Tracked || item.Kind == drill.Logged {
 			names = append(names, fmt.Sprintf("%s %q", item.Kind, item.Name))
 		} else {
 			names = append(names, "the "+item.Name)

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cairn/cairn/internal/inspect"
+	"github.com/cairn/cairn/internal/cli/inspect"
 )
 
 // A batchFilter chooses the batches to show.

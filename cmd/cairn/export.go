@@ -9,9 +9,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/export"
-	"github.com/cairn/cairn/internal/inspect"
+	"github.com/cairn/cairn/internal/cli/export"
+	"github.com/cairn/cairn/internal/cli/inspect"
+	"github.com/cairn/cairn/internal/format/catalog"
 )
 
 type exported struct {

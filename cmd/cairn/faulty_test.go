@@ -15,7 +15,7 @@ import (
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/inspect"
+	"github.com/cairn/cairn/internal/cli/inspect"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
 )

@@ -10,8 +10,8 @@ import (
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/s3test"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/s3test"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
 	"github.com/cairn/cairn/storage/s3"
@@ -28,25 +28,25 @@ func wantOutput(t *testing.T, want string, name string, args ...string) {
 	if err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	testkit.WantText(t, out, want)
+	testutil.WantText(t, out, want)
 }
 
 func TestIntegrationCommandsReadS3(t *testing.T) {
 	bucket, dir := s3test.Start(t), filepath.Join(t.TempDir(), "run")
 	url := bucket + "/runs/lm"
 	remote, err := s3.Open(t.Context(), url, s3.Options{})
-	testkit.Must(t, err)
-	run, err := cairn.Open(t.Context(), dir, cairn.Options{Storage: remote, SaveEvery: 1, Keep: 4, Logger: testkit.Quiet})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
+	run, err := cairn.Open(t.Context(), dir, cairn.Options{Storage: remote, SaveEvery: 1, Keep: 4, Logger: testutil.Quiet})
+	testutil.Must(t, err)
 	defer run.Close()
 	// The frozen tensor takes several parts, and is cloned from the fourth save on.
 	w, frozen := make([]int32, 1), make([]byte, 20<<20)
 	run.Track("model", checkpoint.Tensors{"w": checkpoint.TensorOf(w), "frozen": checkpoint.TensorOf(frozen)})
 	data, err := loader.New(loader.FromSlice([]int32{1, 2, 3, 4, 5}), loader.Options{})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer data.Close()
 	for b, err := range cairn.Batches(t.Context(), run, data) {
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		w[0] += b.Data[0]
 	}
 
@@ -66,8 +66,8 @@ func TestIntegrationCommandsReadS3(t *testing.T) {
 		"not a cairn run":            {"ls", bucket + "/nothing"},
 	} {
 		out, err := combined(t, "cairn", args...)
-		testkit.WantError(t, err, "exit status 1")
-		testkit.WantText(t, out, want)
+		testutil.WantError(t, err, "exit status 1")
+		testutil.WantText(t, out, want)
 	}
 }
 
@@ -99,10 +99,10 @@ print("equal")
 func TestIntegrationPythonOpensOurFiles(t *testing.T) {
 	dir := t.TempDir()
 	b, err := storage.Dir(dir)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	store, err := checkpoint.Open(t.Context(), b, checkpoint.Options{})
-	testkit.Must(t, err)
-	testkit.Must(t, store.Save(t.Context(), 1, checkpoint.State{"model": checkpoint.Tensors{
+	testutil.Must(t, err)
+	testutil.Must(t, store.Save(t.Context(), 1, checkpoint.State{"model": checkpoint.Tensors{
 		"f32":   checkpoint.TensorOf([]float32{1.5, -2, 3, 4, 5, float32(math.Inf(1))}, 2, 3),
 		"i64":   checkpoint.TensorOf([]int64{-7}),
 		"u8":    checkpoint.TensorOf([]uint8{1, 2, 255}),
@@ -118,7 +118,7 @@ func TestIntegrationPythonOpensOurFiles(t *testing.T) {
 		filepath.Join(dir, "checkpoints", "step-000000001.a1", "model.r0-0.safetensors"), exported, filepath.Join(dir, "foreign.safetensors"))
 
 	column := make([]int16, 2)
-	testkit.Must(t, checkpoint.Import(t.Context(), b, "foreign.safetensors",
+	testutil.Must(t, checkpoint.Import(t.Context(), b, "foreign.safetensors",
 		checkpoint.Tensors{"w": checkpoint.TensorOf(column, 2, 1).ShardOf([]int{2, 3}, []int{0, 1})}))
-	testkit.Equal(t, column, []int16{1, 4})
+	testutil.Equal(t, column, []int16{1, 4})
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cairn/cairn/internal/inspect"
+	"github.com/cairn/cairn/internal/cli/inspect"
 )
 
 type listing struct {

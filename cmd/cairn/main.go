@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cairn/cairn"
-	"github.com/cairn/cairn/internal/inspect"
-	"github.com/cairn/cairn/internal/sealed"
+	"github.com/cairn/cairn/internal/cli/inspect"
+	"github.com/cairn/cairn/internal/format/checkedjson"
 )
 
 const (
@@ -137,7 +137,7 @@ func versionCommand() *cobra.Command {
 	}
 	out := withOutput(cmd)
 	cmd.RunE = work(func(*cobra.Command, []string) error {
-		v := version{"(unknown)", sealed.Format, runtime.Version()}
+		v := version{"(unknown)", checkedjson.Format, runtime.Version()}
 		if info, ok := debug.ReadBuildInfo(); ok {
 			v.Version = info.Main.Version
 		}

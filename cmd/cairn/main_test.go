@@ -16,8 +16,8 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/spf13/afero"
 
-	"github.com/cairn/cairn/internal/rundir"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/iterstate/journal"
 )
 
@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
-		Dir:                 testkit.Testdata(t, "script"),
+		Dir:                 testutil.Testdata(t, "script"),
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
@@ -58,7 +58,7 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 
 // flip FILE flips one bit.
 func flip(ts *testscript.TestScript, _ bool, args []string) {
-	testkit.Edit(helper{ts}, afero.NewOsFs(), ts.MkAbs(args[0]), testkit.FlipBit)
+	testutil.Edit(helper{ts}, afero.NewOsFs(), ts.MkAbs(args[0]), testutil.FlipBit)
 }
 
 type helper struct{ *testscript.TestScript }
@@ -118,5 +118,5 @@ func killJob(ts *testscript.TestScript, _ bool, args []string) {
 }
 
 func TestEscape(t *testing.T) {
-	testkit.Equal(t, printable("loss é\x1b[2J\r\n"), `loss é\x1b[2J\r`+"\n")
+	testutil.Equal(t, printable("loss é\x1b[2J\r\n"), `loss é\x1b[2J\r`+"\n")
 }

@@ -17,9 +17,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cairn/cairn/internal/rundir"
-	"github.com/cairn/cairn/internal/s3test"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/s3test"
 	"github.com/cairn/cairn/iterstate/journal"
 )
 
@@ -35,7 +35,7 @@ const (
 func startFlakyS3(t *testing.T) (string, *atomic.Int32) {
 	bucket, mode := s3test.Start(t), new(atomic.Int32)
 	service, err := url.Parse(os.Getenv("AWS_ENDPOINT_URL"))
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	proxy := httputil.NewSingleHostReverseProxy(service)
 	proxy.ModifyResponse = func(r *http.Response) error {
 		if mode.Load() == careless && r.StatusCode == http.StatusPreconditionFailed {
@@ -61,20 +61,20 @@ func startFlakyS3(t *testing.T) (string, *atomic.Int32) {
 }
 
 // startFaulty returns once the job has saved.
-func startFaulty(t *testing.T, dir, store string) (*exec.Cmd, *testkit.Buffer) {
-	cmd, log := exec.CommandContext(t.Context(), "faulty", "--dir", dir, "--store", store, "--save-every", "100", "--pause", "10ms"), new(testkit.Buffer)
+func startFaulty(t *testing.T, dir, store string) (*exec.Cmd, *testutil.Buffer) {
+	cmd, log := exec.CommandContext(t.Context(), "faulty", "--dir", dir, "--store", store, "--save-every", "100", "--pause", "10ms"), new(testutil.Buffer)
 	cmd.Stderr = log
-	testkit.Must(t, cmd.Start())
+	testutil.Must(t, cmd.Start())
 	awaitText(t, log, "saved step=100")
 	return cmd, log
 }
 
-func awaitText(t *testing.T, log *testkit.Buffer, text string) {
+func awaitText(t *testing.T, log *testutil.Buffer, text string) {
 	t.Helper()
 	for i := 0; i < 600 && !strings.Contains(log.String(), text); i++ {
 		time.Sleep(100 * time.Millisecond)
 	}
-	testkit.WantText(t, log.String(), text)
+	testutil.WantText(t, log.String(), text)
 }
 
 func TestIntegrationFaultsOfS3(t *testing.T) {
@@ -89,13 +89,13 @@ func TestIntegrationFaultsOfS3(t *testing.T) {
 		wantOutput(t, "failing for", "cairn", "status", dir)
 		<-back
 		mark, err := journal.ReadCursor(rundir.JournalDir(dir, 0))
-		testkit.Must(t, err)
-		testkit.Equal(t, mark.Step > 500, true)
+		testutil.Must(t, err)
+		testutil.Equal(t, mark.Step > 500, true)
 
 		mode.Store(passing)
 		awaitText(t, log, "the store works again")
-		testkit.Must(t, job.Process.Signal(syscall.SIGTERM))
-		testkit.WantError(t, job.Wait(), "exit status 75")
+		testutil.Must(t, job.Process.Signal(syscall.SIGTERM))
+		testutil.WantError(t, job.Wait(), "exit status 75")
 		wantOutput(t, "ok", "cairn", "verify", dir)
 		t.Log(log)
 	})
@@ -104,18 +104,18 @@ func TestIntegrationFaultsOfS3(t *testing.T) {
 		job, log := startFaulty(t, dir, bucket+"/silent")
 		mode.Store(silent)
 		awaitText(t, log, "waiting for the store")
-		testkit.Must(t, job.Process.Signal(syscall.SIGTERM))
+		testutil.Must(t, job.Process.Signal(syscall.SIGTERM))
 		scheduler := time.AfterFunc(30*time.Second, func() { _ = job.Process.Kill() })
 		defer scheduler.Stop()
 		wantOutput(t, "no answer", "cairn", "status", dir)
-		testkit.WantError(t, job.Wait(), "exit status 1")
-		testkit.WantText(t, log.String(), "giving up on the store because of a signal")
+		testutil.WantError(t, job.Wait(), "exit status 1")
+		testutil.WantText(t, log.String(), "giving up on the store because of a signal")
 		t.Log(log)
 	})
 	t.Run("careless", func(t *testing.T) {
 		mode.Store(careless)
 		out, err := combined(t, "faulty", "--dir", t.TempDir(), "--store", bucket+"/careless", "--steps", "1")
-		testkit.WantError(t, err, "exit status 1")
-		testkit.WantText(t, out, "If-None-Match")
+		testutil.WantError(t, err, "exit status 1")
+		testutil.WantText(t, out, "If-None-Match")
 	})
 }

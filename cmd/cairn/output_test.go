@@ -5,19 +5,19 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/inspect"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/cli/inspect"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func TestJSONCannotCommandATerminal(t *testing.T) {
 	const name = "é\u009b2J\u202e\U000e0041\x7f"
 	var out strings.Builder
-	testkit.Must(t, copyJSON(&out, strings.NewReader("\""+name+"\"\r\n")))
-	testkit.Equal(t, out.String(), `"é\u009b2J\u202e\udb40\udc41\u007f"`+"\n")
+	testutil.Must(t, copyJSON(&out, strings.NewReader("\""+name+"\"\r\n")))
+	testutil.Equal(t, out.String(), `"é\u009b2J\u202e\udb40\udc41\u007f"`+"\n")
 	var back string
-	testkit.Must(t, json.Unmarshal([]byte(out.String()), &back))
-	testkit.Equal(t, back, name)
+	testutil.Must(t, json.Unmarshal([]byte(out.String()), &back))
+	testutil.Equal(t, back, name)
 }
 
 func TestLongValuesAreCutVisibly(t *testing.T) {
@@ -25,7 +25,7 @@ func TestLongValuesAreCutVisibly(t *testing.T) {
 		return valueText(inspect.Item{Kind: catalog.JSON, Bytes: 2048, Value: []byte(value)})
 	}
 	fits := `"` + strings.Repeat("é", valueWidth-2) + `"`
-	testkit.Equal(t, text(fits), fits)
-	testkit.Equal(t, text("["+fits+"]"), "["+strings.TrimSuffix(fits, `"`)+"… (2.0 KiB; --value prints it all)")
-	testkit.Equal(t, text(""), "(2.0 KiB; --value prints it all)")
+	testutil.Equal(t, text(fits), fits)
+	testutil.Equal(t, text("["+fits+"]"), "["+strings.TrimSuffix(fits, `"`)+"… (2.0 KiB; --value prints it all)")
+	testutil.Equal(t, text(""), "(2.0 KiB; --value prints it all)")
 }

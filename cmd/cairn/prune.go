@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cairn/cairn/internal/catalog"
-	"github.com/cairn/cairn/internal/inspect"
-	"github.com/cairn/cairn/internal/prune"
+	"github.com/cairn/cairn/internal/cli/inspect"
+	"github.com/cairn/cairn/internal/cli/prune"
+	"github.com/cairn/cairn/internal/format/catalog"
 )
 
 func pruneCommand() *cobra.Command {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cairn/cairn/internal/repair"
+	"github.com/cairn/cairn/internal/cli/repair"
 	"github.com/cairn/cairn/iterstate"
 )
 

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cairn/cairn/internal/inspect"
-	"github.com/cairn/cairn/internal/report"
+	"github.com/cairn/cairn/internal/cli/inspect"
+	"github.com/cairn/cairn/internal/cli/report"
 	"github.com/cairn/cairn/storage"
 )
 

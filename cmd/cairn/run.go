@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cairn/cairn/internal/child"
-	"github.com/cairn/cairn/internal/rundir"
-	"github.com/cairn/cairn/internal/supervise"
+	"github.com/cairn/cairn/internal/cli/subprocess"
+	"github.com/cairn/cairn/internal/cli/supervise"
+	"github.com/cairn/cairn/internal/format/rundir"
 )
 
 // policyFlags are the flags that run and resume share.
@@ -74,7 +74,7 @@ func guardCommand() *cobra.Command {
 		Short:  "Kill a job whose supervisor has died; run and resume start this",
 		Hidden: true,
 		Args:   cobra.NoArgs,
-		Run:    func(cmd *cobra.Command, _ []string) { child.Guard(cmd.InOrStdin()) },
+		Run:    func(cmd *cobra.Command, _ []string) { subprocess.Guard(cmd.InOrStdin()) },
 	}
 }
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cairn/cairn/internal/inspect"
+	"github.com/cairn/cairn/internal/cli/inspect"
 )
 
 // recentAttempts is how many attempts status lists, unless it is asked for all.

@@ -23,7 +23,7 @@ import (
 	"fmt"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/columnar"
+	"github.com/cairn/cairn/dataset/internal/columnar"
 	"github.com/cairn/cairn/internal/datafile"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/ipc"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
-	"github.com/cairn/cairn/internal/columnar"
+	"github.com/cairn/cairn/dataset/internal/columnar"
 )
 
 // A batch is a record batch: a run of a file's rows.

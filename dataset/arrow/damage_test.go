@@ -11,7 +11,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/ipc"
 
 	"github.com/cairn/cairn/dataset/arrow"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 var smallFiles = []string{"pandas.feather", "deltas.arrows", "saved/holdout/data-00000-of-00001.arrow"}
@@ -22,7 +22,7 @@ func tryDamaged(t *testing.T, file []byte) error {
 	opts.MaxRecord = 1 << 16
 	_, err := read[json.RawMessage](t, "d/0.arrow", opts)
 	if err != nil {
-		testkit.WantError(t, err, "d/0.arrow")
+		testutil.WantError(t, err, "d/0.arrow")
 	}
 	return err
 }
@@ -31,7 +31,7 @@ func TestAFileThatIsCutOffIsRefused(t *testing.T) {
 	for _, name := range smallFiles {
 		file := fixture(t, name)
 		for size := range file {
-			testkit.WantError(t, tryDamaged(t, file[:size]))
+			testutil.WantError(t, tryDamaged(t, file[:size]))
 		}
 	}
 }
@@ -42,7 +42,7 @@ func TestAFlippedBitDoesNoHarm(t *testing.T) {
 		file := fixture(t, name)
 		for i := range file {
 			file[i] ^= 0x40
-			if size := testkit.Allocated(func() { _ = tryDamaged(t, file) }); size > 32<<20 {
+			if size := testutil.Allocated(func() { _ = tryDamaged(t, file) }); size > 32<<20 {
 				t.Fatalf("%s with byte %d changed takes %d bytes", name, i, size)
 			}
 			file[i] ^= 0x40
@@ -64,7 +64,7 @@ func TestOtherFilesAreRefused(t *testing.T) {
 		"version 1 of Feather":    []byte("FEA1 and so on"),
 		"joined from several":     slices.Concat(one, one),
 	} {
-		testkit.WantError(t, tryDamaged(t, file), want)
+		testutil.WantError(t, tryDamaged(t, file), want)
 	}
 }
 
@@ -86,8 +86,8 @@ func TestWhatIsAboveMaxRecordIsRefusedUnread(t *testing.T) {
 		opts := inFolder(t, c.file)
 		opts.MaxRecord = limit
 		var err error
-		size := testkit.Allocated(func() { _, err = read[json.RawMessage](t, "d", opts) })
-		testkit.WantError(t, err, "d/0.arrow", c.want, "more than MaxRecord")
+		size := testutil.Allocated(func() { _, err = read[json.RawMessage](t, "d", opts) })
+		testutil.WantError(t, err, "d/0.arrow", c.want, "more than MaxRecord")
 		if size > 4<<20 {
 			t.Errorf("refusing %s took %d bytes", c.want, size)
 		}
@@ -97,7 +97,7 @@ func TestWhatIsAboveMaxRecordIsRefusedUnread(t *testing.T) {
 func TestOpeningReadsNoBody(t *testing.T) {
 	file := stream(t, library.BinaryTypes.String, []string{`["stone"]`})
 	s, err := arrow.Open[struct{ X string }](t.Context(), "d", inFolder(t, bytes.Replace(file, []byte("stone"), []byte("\xfftone"), 1)))
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	_, err = rowsOf[struct{ X string }](s, nil)
-	testkit.WantError(t, err, `d/0.arrow: row 0: column "x"`, "damaged")
+	testutil.WantError(t, err, `d/0.arrow: row 0: column "x"`, "damaged")
 }

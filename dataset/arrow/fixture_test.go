@@ -18,7 +18,7 @@ import (
 
 	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/dataset/arrow"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -28,7 +28,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func fixture(t testing.TB, name string) []byte {
 	t.Helper()
 	data, err := os.ReadFile("testdata/" + name)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	return data
 }
 
@@ -40,10 +40,10 @@ func stream(t testing.TB, of library.DataType, batches []string, opts ...ipc.Opt
 	w := ipc.NewWriter(&file, append(opts, ipc.WithSchema(schema))...)
 	for _, values := range batches {
 		x, _, err := array.FromJSON(memory.DefaultAllocator, of, strings.NewReader(values))
-		testkit.Must(t, err)
-		testkit.Must(t, w.Write(array.NewRecordBatch(schema, []library.Array{x}, int64(x.Len()))))
+		testutil.Must(t, err)
+		testutil.Must(t, w.Write(array.NewRecordBatch(schema, []library.Array{x}, int64(x.Len()))))
 	}
-	testkit.Must(t, w.Close())
+	testutil.Must(t, w.Close())
 	return file.Bytes()
 }
 
@@ -55,9 +55,9 @@ func repeated(value string, n int) string { return "[" + strings.Repeat(value+",
 // inFolder returns options for a folder d with the files 0.arrow, 1.arrow and so on.
 func inFolder(t testing.TB, files ...[]byte) arrow.Options {
 	t.Helper()
-	opts := dataset.Options{FS: afero.NewMemMapFs(), Logger: testkit.Quiet}
+	opts := dataset.Options{FS: afero.NewMemMapFs(), Logger: testutil.Quiet}
 	for i, data := range files {
-		testkit.Must(t, afero.WriteFile(opts.FS, "d/"+strconv.Itoa(i)+".arrow", data, 0o666))
+		testutil.Must(t, afero.WriteFile(opts.FS, "d/"+strconv.Itoa(i)+".arrow", data, 0o666))
 	}
 	return arrow.Options{Options: opts}
 }
@@ -90,6 +90,6 @@ func read[T any](t testing.TB, pattern string, opts arrow.Options) ([]T, error) 
 func mustRead[T any](t testing.TB, pattern string, opts arrow.Options) []T {
 	t.Helper()
 	rows, err := read[T](t, pattern, opts)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	return rows
 }

@@ -3,7 +3,7 @@ package arrow
 import (
 	flatbuffers "github.com/google/flatbuffers/go"
 
-	"github.com/cairn/cairn/internal/columnar"
+	"github.com/cairn/cairn/dataset/internal/columnar"
 )
 
 // The library keeps its view of a message's header to itself, and has no way to count a

@@ -8,7 +8,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
-	"github.com/cairn/cairn/internal/columnar"
+	"github.com/cairn/cairn/dataset/internal/columnar"
 )
 
 // A column is the values of one node in one batch.

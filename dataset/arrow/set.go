@@ -8,7 +8,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/cairn/cairn/internal/columnar"
+	"github.com/cairn/cairn/dataset/internal/columnar"
 	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/owndata"
 )

@@ -11,7 +11,7 @@ import (
 	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/dataset/arrow"
 	"github.com/cairn/cairn/internal/owndata"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
 )
@@ -20,42 +20,42 @@ type identified struct{ ID int }
 
 func TestAFolderFromSaveToDisk(t *testing.T) {
 	store, err := storage.Dir(".")
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	for _, opts := range []dataset.Options{{}, {Storage: store, CacheDir: t.TempDir()}} {
-		log := new(testkit.Buffer)
+		log := new(testutil.Buffer)
 		opts.Logger = log.Warnings()
 		want := string(fixture(t, "saved.jsonl"))
-		testkit.Equal(t, lines(mustRead[json.RawMessage](t, "testdata/saved/train", arrow.Options{Options: opts})), want)
-		testkit.Equal(t, mustRead[identified](t, "testdata/saved/train/data-00001*", arrow.Options{Options: opts}), []identified{{3}, {1}})
+		testutil.Equal(t, lines(mustRead[json.RawMessage](t, "testdata/saved/train", arrow.Options{Options: opts})), want)
+		testutil.Equal(t, mustRead[identified](t, "testdata/saved/train/data-00001*", arrow.Options{Options: opts}), []identified{{3}, {1}})
 
 		_, err := read[identified](t, "testdata/saved", arrow.Options{Options: opts})
-		testkit.WantError(t, err, `the splits ["holdout" "train"]`)
+		testutil.WantError(t, err, `the splits ["holdout" "train"]`)
 		opts.Split = "train"
-		testkit.Equal(t, lines(mustRead[json.RawMessage](t, "testdata/saved", arrow.Options{Options: opts})), want)
+		testutil.Equal(t, lines(mustRead[json.RawMessage](t, "testdata/saved", arrow.Options{Options: opts})), want)
 		opts.Split = "holdout"
-		testkit.Equal(t, mustRead[identified](t, "testdata/saved", arrow.Options{Options: opts}), []identified{{9}})
-		testkit.Equal(t, log.String(), "")
+		testutil.Equal(t, mustRead[identified](t, "testdata/saved", arrow.Options{Options: opts}), []identified{{9}})
+		testutil.Equal(t, log.String(), "")
 	}
 }
 
 func TestTheStateSaysWhichFilesCount(t *testing.T) {
-	dir, log := t.TempDir(), new(testkit.Buffer)
-	testkit.Must(t, os.CopyFS(dir, os.DirFS("testdata/saved/train")))
+	dir, log := t.TempDir(), new(testutil.Buffer)
+	testutil.Must(t, os.CopyFS(dir, os.DirFS("testdata/saved/train")))
 	with := func(state string) ([]identified, error) {
-		testkit.Must(t, os.WriteFile(dir+"/state.json", []byte(state), 0o666))
+		testutil.Must(t, os.WriteFile(dir+"/state.json", []byte(state), 0o666))
 		return read[identified](t, dir, arrow.Options{Options: dataset.Options{Logger: log.Warnings()}})
 	}
 	const first, second = `{"filename": "data-00000-of-00002.arrow"}`, `{"filename": "data-00001-of-00002.arrow"}`
 	got, err := with(`{"_data_files": [` + second + "," + first + `]}`)
-	testkit.Must(t, err)
-	testkit.Equal(t, got, []identified{{3}, {1}, {5}, {0}})
+	testutil.Must(t, err)
+	testutil.Equal(t, got, []identified{{3}, {1}, {5}, {0}})
 	got, err = with(`{"_data_files": [` + second + `]}`)
-	testkit.Must(t, err)
-	testkit.Equal(t, got, []identified{{3}, {1}})
-	testkit.WantText(t, log.String(), "does not list", "data-00000-of-00002.arrow")
+	testutil.Must(t, err)
+	testutil.Equal(t, got, []identified{{3}, {1}})
+	testutil.WantText(t, log.String(), "does not list", "data-00000-of-00002.arrow")
 
 	_, err = with(`{"_data_files": [{"filename": "lost.arrow"}]}`)
-	testkit.WantIs(t, err, fs.ErrNotExist)
+	testutil.WantIs(t, err, fs.ErrNotExist)
 	for state, want := range map[string]string{
 		`{"_data_files": [{"filename": "../a.arrow"}]}`:  "leaves the folder",
 		`{"_data_files": [` + first + "," + first + `]}`: "named twice",
@@ -63,7 +63,7 @@ func TestTheStateSaysWhichFilesCount(t *testing.T) {
 		`{"_data_files": [`:                              "state.json: unexpected end",
 	} {
 		_, err = with(state)
-		testkit.WantError(t, err, want)
+		testutil.WantError(t, err, want)
 	}
 }
 
@@ -71,8 +71,8 @@ func openNumbers(t *testing.T, pattern string, opts arrow.Options) *arrow.Set[in
 	t.Helper()
 	opts.Columns = []string{"x"}
 	s, err := arrow.Open[int](t.Context(), pattern, opts)
-	testkit.Must(t, err)
-	t.Cleanup(func() { testkit.Must(t, s.Close()) })
+	testutil.Must(t, err)
+	t.Cleanup(func() { testutil.Must(t, s.Close()) })
 	return s
 }
 
@@ -80,51 +80,51 @@ func TestBatchesAreBlocksThatResume(t *testing.T) {
 	opts := inFolder(t, stream(t, int64s, []string{"[0,1,2]", "[]", "[3]"}), stream(t, int64s, nil), stream(t, int64s, []string{"[4,5]", "[6,7,8]"}))
 	opts.MemoryBytes = 1
 	s := openNumbers(t, "d", opts)
-	testkit.Equal(t, s.BlockEnds(), []int64{3, 4, 6, 9})
-	testkit.Equal(t, len(s.Files()), 3)
+	testutil.Equal(t, s.BlockEnds(), []int64{3, 4, 6, 9})
+	testutil.Equal(t, len(s.Files()), 3)
 	for _, src := range []loader.Source[int]{loader.From(s).Shuffle(1), loader.From(s).ShuffleBlocks(1, loader.BlockOptions{})} {
 		// Each sample comes from a new loader, which has only the state of the last.
 		var resumed []int
 		var last *loader.Loader[[]int]
 		for range 9 {
 			l, err := loader.New(src, loader.Options{Batch: 1})
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 			if last != nil {
-				testkit.Must(t, l.Restore(last.State()))
+				testutil.Must(t, l.Restore(last.State()))
 			}
 			b, err := l.Next(t.Context())
-			testkit.Must(t, err)
-			testkit.Must(t, l.Close())
+			testutil.Must(t, err)
+			testutil.Must(t, l.Close())
 			resumed, last = append(resumed, b.Data...), l
 		}
-		testkit.Equal(t, slices.Sorted(slices.Values(resumed)), []int{0, 1, 2, 3, 4, 5, 6, 7, 8})
+		testutil.Equal(t, slices.Sorted(slices.Values(resumed)), []int{0, 1, 2, 3, 4, 5, 6, 7, 8})
 	}
 
 	out := make([]int, 5)
-	testkit.Must(t, s.GetBatch(t.Context(), []int64{8, 6, 2, 3, 4}, out))
-	testkit.Equal(t, out, []int{8, 6, 2, 3, 4})
+	testutil.Must(t, s.GetBatch(t.Context(), []int64{8, 6, 2, 3, 4}, out))
+	testutil.Equal(t, out, []int{8, 6, 2, 3, 4})
 	_, err := s.Get(t.Context(), 9)
-	testkit.WantError(t, err, "no sample 9 among 9")
-	testkit.Must(t, s.Close())
+	testutil.WantError(t, err, "no sample 9 among 9")
+	testutil.Must(t, s.Close())
 	_, err = s.Get(t.Context(), 4)
-	testkit.WantError(t, err, "the data set is closed")
+	testutil.WantError(t, err, "the data set is closed")
 }
 
 func TestALongBatchIsSeveralBlocks(t *testing.T) {
 	s := openNumbers(t, "d", inFolder(t, stream(t, int64s, []string{"[1]", repeated("0", 1<<18+2)})))
-	testkit.Equal(t, s.BlockEnds(), []int64{1, 1<<18 + 1, 1<<18 + 3})
+	testutil.Equal(t, s.BlockEnds(), []int64{1, 1<<18 + 1, 1<<18 + 3})
 }
 
 func TestTheFingerprintIsThatOfTheContent(t *testing.T) {
 	file, path := stream(t, int64s, []string{"[77]"}), t.TempDir()+"/moved"
-	testkit.Must(t, os.WriteFile(path, file, 0o666))
+	testutil.Must(t, os.WriteFile(path, file, 0o666))
 	here, moved := openNumbers(t, "d", inFolder(t, file)), openNumbers(t, path, arrow.Options{})
-	testkit.Equal(t, moved.Fingerprint(), here.Fingerprint())
+	testutil.Equal(t, moved.Fingerprint(), here.Fingerprint())
 	if changed := openNumbers(t, "d", inFolder(t, bytes.Replace(file, []byte{77, 0}, []byte{78, 0}, 1))); changed.Fingerprint() == here.Fingerprint() {
 		t.Error("another value has the same fingerprint")
 	}
 
 	throughFS, _ := owndata.Of(here)
 	own, _ := owndata.Of(moved)
-	testkit.Equal(t, []bool{throughFS.CallsUser, own.CallsUser, own.Files.Files()[0].Sum != 0}, []bool{true, false, true})
+	testutil.Equal(t, []bool{throughFS.CallsUser, own.CallsUser, own.Files.Files()[0].Sum != 0}, []bool{true, false, true})
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/cairn/cairn/dataset/arrow"
 	"github.com/cairn/cairn/dataset/parquet"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func lines(rows []json.RawMessage) string {
@@ -47,34 +47,34 @@ func TestEveryTypeIsReadAsFromParquet(t *testing.T) {
 		}
 	}
 	raw, err := rowsOf[json.RawMessage](parquet.Open[json.RawMessage](t.Context(), sameInParquet, parquet.Options{}))
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	want, err := rowsOf[typed](parquet.Open[typed](t.Context(), sameInParquet, parquet.Options{}))
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	for _, path := range []string{"testdata/plain.arrows", "testdata/zstd.arrow"} {
-		testkit.Equal(t, lines(mustRead[json.RawMessage](t, path, arrow.Options{})), lines(raw))
-		testkit.Equal(t, mustRead[typed](t, path, arrow.Options{}), want)
+		testutil.Equal(t, lines(mustRead[json.RawMessage](t, path, arrow.Options{})), lines(raw))
+		testutil.Equal(t, mustRead[typed](t, path, arrow.Options{}), want)
 	}
 }
 
 func TestTypesThatParquetLacks(t *testing.T) {
 	const path = "testdata/views.arrows"
 	_, err := read[json.RawMessage](t, path, arrow.Options{})
-	testkit.WantError(t, err, `column "runs": run_end_encoded cannot be read: leave the column out`)
+	testutil.WantError(t, err, `column "runs": run_end_encoded cannot be read: leave the column out`)
 	got := mustRead[json.RawMessage](t, path, arrow.Options{Columns: []string{"view", "lists", "bytes", "day", "at", "took", "price", "level"}})
-	testkit.Equal(t, lines(got),
+	testutil.Equal(t, lines(got),
 		`{"view":"a","lists":[1,-2],"bytes":[200,255],"day":"1969-12-31","at":"1969-12-31T23:59:59Z","took":1500,"price":"-0.05","level":7}
 {"view":"more than the twelve bytes of a view","lists":null,"bytes":[],"day":null,"at":"1970-01-01T00:00:00Z","took":null,"price":null,"level":null}
 `)
 	type lists struct{ Lists, Bytes []int32 }
-	testkit.Equal(t, mustRead[lists](t, path, arrow.Options{}), []lists{{[]int32{1, -2}, []int32{200, 255}}, {nil, []int32{}}})
+	testutil.Equal(t, mustRead[lists](t, path, arrow.Options{}), []lists{{[]int32{1, -2}, []int32{200, 255}}, {nil, []int32{}}})
 }
 
 func TestEachBatchHasTheDictionaryOfItsTime(t *testing.T) {
-	testkit.Equal(t, mustRead[string](t, "testdata/deltas.arrows", arrow.Options{Columns: []string{"word"}}), []string{"a", "b", "c", "d"})
+	testutil.Equal(t, mustRead[string](t, "testdata/deltas.arrows", arrow.Options{Columns: []string{"word"}}), []string{"a", "b", "c", "d"})
 }
 
 func TestFeatherFromPandas(t *testing.T) {
-	testkit.Equal(t, lines(mustRead[json.RawMessage](t, "testdata/pandas.feather", arrow.Options{})), string(fixture(t, "pandas.jsonl")))
+	testutil.Equal(t, lines(mustRead[json.RawMessage](t, "testdata/pandas.feather", arrow.Options{})), string(fixture(t, "pandas.jsonl")))
 }
 
 func TestNothingIsRoundedOrLeftAtZero(t *testing.T) {
@@ -83,17 +83,17 @@ func TestNothingIsRoundedOrLeftAtZero(t *testing.T) {
 		"[[1, null]]":    `d/0.arrow: row 1: column "x[]": int32 cannot hold a null`,
 	} {
 		_, err := read[struct{ X []int32 }](t, "d", inFolder(t, stream(t, library.ListOf(int64s), []string{"[[1]]", values})))
-		testkit.WantError(t, err, want)
+		testutil.WantError(t, err, want)
 	}
 	floats := stream(t, library.PrimitiveTypes.Float64, []string{"[2, 0.1]"})
 	_, err := read[struct{ X float32 }](t, "d", inFolder(t, floats))
-	testkit.WantError(t, err, "0.1 would be rounded")
+	testutil.WantError(t, err, "0.1 would be rounded")
 	_, err = read[struct{ X int }](t, "d", inFolder(t, floats))
-	testkit.WantError(t, err, "d/0.arrow: field X", "float64 cannot be read into int")
+	testutil.WantError(t, err, "d/0.arrow: field X", "float64 cannot be read into int")
 
 	got, err := read[struct{ X int }](t, "d", inFolder(t, stream(t, int64s, []string{"[1]"}), floats))
-	testkit.Equal(t, got, []struct{ X int }{{1}, {2}})
-	testkit.WantError(t, err, "d/1.arrow: row 1", "0.1 does not fit int")
+	testutil.Equal(t, got, []struct{ X int }{{1}, {2}})
+	testutil.WantError(t, err, "d/1.arrow: row 1", "0.1 does not fit int")
 	_, err = read[json.RawMessage](t, "d", inFolder(t, floats, stream(t, library.BinaryTypes.String, nil)))
-	testkit.WantError(t, err, "the schemas differ")
+	testutil.WantError(t, err, "the schemas differ")
 }

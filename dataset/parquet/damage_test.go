@@ -13,14 +13,14 @@ import (
 	"github.com/parquet-go/parquet-go/format"
 
 	"github.com/cairn/cairn/dataset/parquet"
-	"github.com/cairn/cairn/internal/foreign"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/guard"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func wantFault(t *testing.T, err error, phrases ...string) {
 	t.Helper()
-	testkit.WantError(t, err, append(phrases, "data/a.parquet")...)
-	if errors.Is(err, io.EOF) || errors.Is(err, foreign.ErrPanic) {
+	testutil.WantError(t, err, append(phrases, "data/a.parquet")...)
+	if errors.Is(err, io.EOF) || errors.Is(err, guard.ErrPanic) {
 		t.Fatalf("the error passes for the end of the data, or is a panic: %v", err)
 	}
 }
@@ -43,9 +43,9 @@ func TestFlippedBits(t *testing.T) {
 			got, err := tryAll[document](t.Context(), "data", holding(t, flipped))
 			if err != nil {
 				wantFault(t, err)
-				testkit.Equal(t, got, docs[:len(got)])
+				testutil.Equal(t, got, docs[:len(got)])
 			} else {
-				testkit.Equal(t, got, docs)
+				testutil.Equal(t, got, docs)
 			}
 		}
 	}
@@ -92,7 +92,7 @@ func TestFootersThatLie(t *testing.T) {
 	} {
 		t.Run(phrase, func(t *testing.T) {
 			opts := holding(t, file)
-			size := testkit.Allocated(func() {
+			size := testutil.Allocated(func() {
 				_, err := tryAll[document](t.Context(), "data", opts)
 				wantFault(t, err, phrase)
 			})
@@ -128,10 +128,10 @@ func TestMaxRecord(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			opts := holding(t, editFooter(t, c.file, dropStatistics))
-			testkit.Must(t, open[json.RawMessage](t, "data", opts).GetBatch(t.Context(), []int64{0}, make([]json.RawMessage, 1)))
+			testutil.Must(t, open[json.RawMessage](t, "data", opts).GetBatch(t.Context(), []int64{0}, make([]json.RawMessage, 1)))
 			opts.MaxRecord = 1 << 20
 			s := open[json.RawMessage](t, "data", opts)
-			size := testkit.Allocated(func() {
+			size := testutil.Allocated(func() {
 				_, err := s.Get(t.Context(), 0)
 				wantFault(t, err, "row 0", c.phrase, "more than MaxRecord (1048576 bytes)")
 			})
@@ -166,7 +166,7 @@ func FuzzRead(f *testing.F) {
 		opts.MaxRecord, opts.MemoryBytes = 1<<20, 4<<20
 		readSome(t, opts, func(document) {})
 		readSome(t, opts, func(typedRow) {})
-		readSome(t, opts, func(row json.RawMessage) { testkit.Equal(t, json.Valid(row), true) })
+		readSome(t, opts, func(row json.RawMessage) { testutil.Equal(t, json.Valid(row), true) })
 	})
 }
 
@@ -178,7 +178,7 @@ func readSome[T any](t *testing.T, opts parquet.Options, check func(T)) {
 		return
 	}
 	defer s.Close()
-	testkit.Equal(t, slices.Max(append(s.BlockEnds(), 0)), s.Len())
+	testutil.Equal(t, slices.Max(append(s.BlockEnds(), 0)), s.Len())
 	for id := range min(s.Len(), 16) {
 		if row, err := s.Get(t.Context(), id); err != nil {
 			wantFault(t, err)

@@ -8,8 +8,8 @@ import (
 
 	"github.com/parquet-go/parquet-go/format"
 
-	"github.com/cairn/cairn/internal/columnar"
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/dataset/internal/columnar"
+	"github.com/cairn/cairn/internal/format/wire"
 )
 
 // The decoders here are told how many values to expect, and allocate by that alone.

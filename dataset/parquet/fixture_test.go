@@ -18,7 +18,7 @@ import (
 
 	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/dataset/parquet"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -47,14 +47,14 @@ func documents(from, to int) (docs []document) {
 func encode[T any](t testing.TB, rows []T, opts ...writer.WriterOption) []byte {
 	t.Helper()
 	var file bytes.Buffer
-	testkit.Must(t, writer.Write(&file, rows, opts...))
+	testutil.Must(t, writer.Write(&file, rows, opts...))
 	return file.Bytes()
 }
 
 func readFile(t testing.TB, path string) []byte {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	return data
 }
 
@@ -64,10 +64,10 @@ func editFooter(t testing.TB, file []byte, edit func(*format.FileMetaData)) []by
 	end := len(file) - 8
 	start := end - int(binary.LittleEndian.Uint32(file[end:]))
 	var meta format.FileMetaData
-	testkit.Must(t, thrift.Unmarshal(new(thrift.CompactProtocol), file[start:end], &meta))
+	testutil.Must(t, thrift.Unmarshal(new(thrift.CompactProtocol), file[start:end], &meta))
 	edit(&meta)
 	footer, err := thrift.Marshal(new(thrift.CompactProtocol), &meta)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	return withFooter(file[:start], footer)
 }
 
@@ -88,7 +88,7 @@ func holding(t testing.TB, files ...[]byte) parquet.Options {
 	t.Helper()
 	fsys := afero.NewMemMapFs()
 	for i, data := range files {
-		testkit.Must(t, afero.WriteFile(fsys, "data/"+string(rune('a'+i))+".parquet", data, 0o666))
+		testutil.Must(t, afero.WriteFile(fsys, "data/"+string(rune('a'+i))+".parquet", data, 0o666))
 	}
 	return parquet.Options{Options: dataset.Options{FS: fsys, Logger: slog.New(slog.DiscardHandler)}}
 }
@@ -96,8 +96,8 @@ func holding(t testing.TB, files ...[]byte) parquet.Options {
 func open[T any](t testing.TB, pattern string, opts parquet.Options) *parquet.Set[T] {
 	t.Helper()
 	s, err := parquet.Open[T](t.Context(), pattern, opts)
-	testkit.Must(t, err)
-	t.Cleanup(func() { testkit.Must(t, s.Close()) })
+	testutil.Must(t, err)
+	t.Cleanup(func() { testutil.Must(t, s.Close()) })
 	return s
 }
 
@@ -121,7 +121,7 @@ func tryAll[T any](ctx context.Context, pattern string, opts parquet.Options) (r
 func all[T any](t testing.TB, pattern string, opts parquet.Options) []T {
 	t.Helper()
 	rows, err := tryAll[T](t.Context(), pattern, opts)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	return rows
 }
 
@@ -129,7 +129,7 @@ func all[T any](t testing.TB, pattern string, opts parquet.Options) []T {
 func wantRows(t *testing.T, path, jsonLines string) {
 	t.Helper()
 	got, want := all[json.RawMessage](t, path, parquet.Options{}), bytes.Split(bytes.TrimSpace(readFile(t, jsonLines)), []byte("\n"))
-	testkit.Equal(t, len(got), len(want))
+	testutil.Equal(t, len(got), len(want))
 	for i := range got {
 		got, want := tokensOf(t, got[i]), tokensOf(t, want[i])
 		for j := range min(len(got), len(want)) {
@@ -137,13 +137,13 @@ func wantRows(t *testing.T, path, jsonLines string) {
 				t.Fatalf("row %d has %v, not %v, after %v", i, got[j], want[j], want[max(j-5, 0):j])
 			}
 		}
-		testkit.Equal(t, len(got), len(want))
+		testutil.Equal(t, len(got), len(want))
 	}
 }
 
 func tokensOf(t *testing.T, text []byte) (tokens []json.Token) {
 	t.Helper()
-	testkit.Equal(t, json.Valid(text), true)
+	testutil.Equal(t, json.Valid(text), true)
 	d := json.NewDecoder(bytes.NewReader(text))
 	d.UseNumber()
 	for token, err := d.Token(); err == nil; token, err = d.Token() {
@@ -195,7 +195,7 @@ func decodeLines[T any](t *testing.T, path string) (rows []T) {
 	t.Helper()
 	for line := range bytes.Lines(readFile(t, path)) {
 		var row T
-		testkit.Must(t, json.Unmarshal(line, &row))
+		testutil.Must(t, json.Unmarshal(line, &row))
 		rows = append(rows, row)
 	}
 	return rows
@@ -204,6 +204,6 @@ func decodeLines[T any](t *testing.T, path string) (rows []T) {
 func marshal[T any](t *testing.T, v T) string {
 	t.Helper()
 	text, err := json.Marshal(v)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	return string(text)
 }

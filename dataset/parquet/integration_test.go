@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/dataset/parquet"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -64,7 +64,7 @@ func BenchmarkPyarrow(b *testing.B) {
 // benchmarkPass also reports the largest live heap that a collection has found.
 func benchmarkPass[T any](b *testing.B, path string, opts parquet.Options, order func(loader.Source[T]) loader.Source[T]) {
 	info, err := os.Stat(path)
-	testkit.Must(b, err)
+	testutil.Must(b, err)
 	b.SetBytes(info.Size())
 	runtime.GC()
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
@@ -72,13 +72,13 @@ func benchmarkPass[T any](b *testing.B, path string, opts parquet.Options, order
 	start := cpuTime(b)
 	for b.Loop() {
 		s, err := parquet.Open[T](b.Context(), path, opts)
-		testkit.Must(b, err)
+		testutil.Must(b, err)
 		samples := drain(b, order(loader.From(s)), func([]T) {
 			metrics.Read(live)
 			peak = max(peak, live[0].Value.Uint64())
 		})
-		testkit.Equal(b, int64(samples), s.Len())
-		testkit.Must(b, s.Close())
+		testutil.Equal(b, int64(samples), s.Len())
+		testutil.Must(b, s.Close())
 	}
 	b.ReportMetric((cpuTime(b)-start).Seconds()/float64(b.N), "cpu-s/op")
 	b.ReportMetric(float64(peak)/(1<<20), "peak-live-MiB")
@@ -86,6 +86,6 @@ func benchmarkPass[T any](b *testing.B, path string, opts parquet.Options, order
 
 func cpuTime(b *testing.B) time.Duration {
 	var usage syscall.Rusage
-	testkit.Must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	testutil.Must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
 
-	"github.com/cairn/cairn/internal/columnar"
-	"github.com/cairn/cairn/internal/foreign"
+	"github.com/cairn/cairn/dataset/internal/columnar"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 // These are the Thrift structs of the format, less the fields that are not needed.
@@ -116,7 +116,7 @@ func (m *metadata) do(step func() error) {
 		return
 	}
 	m.in.open = m.in.open[:0]
-	if err := foreign.Call(step); err != nil {
+	if err := guard.Call(step); err != nil {
 		m.short = errors.Is(err, io.ErrUnexpectedEOF)
 		m.err = columnar.Damaged("the metadata at offset %d: %w", m.position(), err)
 	}

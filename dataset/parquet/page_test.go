@@ -10,7 +10,7 @@ import (
 	"github.com/pierrec/lz4/v4"
 	"pgregory.net/rapid"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 // An entry is one of a column of lists of int32, in which nothing may be null.
@@ -55,7 +55,7 @@ func handmade(t *testing.T, rows int, pages [][]entry, codec format.CompressionC
 		h.DataPageHeader.Valid = true
 		h.DataPageHeader.V = format.DataPageHeader{NumValues: int32(len(entries)), DefinitionLevelEncoding: format.RLE, RepetitionLevelEncoding: format.RLE}
 		header, err := thrift.Marshal(new(thrift.CompactProtocol), &h)
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		file, values = slices.Concat(file, header, body), values+len(entries)
 	}
 	return editFooter(t, slices.Concat(file, template), func(m *format.FileMetaData) {
@@ -83,9 +83,9 @@ func TestRowsThatSpanPages(t *testing.T) {
 		opts.Columns = []string{"x"}
 		ids := rapid.SliceOfN(rapid.Int64Range(0, int64(len(lists)-1)), 1, 20).Draw(r, "ids")
 		got := make([][]int32, len(ids))
-		testkit.Must(r, open[[]int32](t, "data", opts).GetBatch(t.Context(), ids, got))
+		testutil.Must(r, open[[]int32](t, "data", opts).GetBatch(t.Context(), ids, got))
 		for i, id := range ids {
-			testkit.Equal(r, got[i], lists[id])
+			testutil.Equal(r, got[i], lists[id])
 		}
 	})
 }
@@ -94,7 +94,7 @@ func TestALongRowOverSmallPages(t *testing.T) {
 	opts := holding(t, uncompressed(t, 2, slices.Collect(slices.Chunk(entriesOf([][]int32{{1}, make([]int32, 200)}), 10))...))
 	opts.Columns, opts.MaxRecord = []string{"x"}, 1000
 	got, err := tryAll[[]int32](t.Context(), "data", opts)
-	testkit.Equal(t, got, [][]int32{{1}})
+	testutil.Equal(t, got, [][]int32{{1}})
 	wantFault(t, err, "row 1", "the row needs more than MaxRecord")
 }
 
@@ -117,7 +117,7 @@ func TestBothKindsOfLegacyLZ4(t *testing.T) {
 	bare := func(data []byte) []byte {
 		block := make([]byte, lz4.CompressBlockBound(len(data)))
 		n, err := lz4.CompressBlock(data, block, nil)
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		return block[:n]
 	}
 	hadoop := func(data []byte) (framed []byte) {

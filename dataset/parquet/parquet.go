@@ -46,7 +46,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/columnar"
+	"github.com/cairn/cairn/dataset/internal/columnar"
 	"github.com/cairn/cairn/internal/datafile"
 )
 

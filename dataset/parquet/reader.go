@@ -6,7 +6,7 @@ import (
 	"math"
 	"reflect"
 
-	"github.com/cairn/cairn/internal/columnar"
+	"github.com/cairn/cairn/dataset/internal/columnar"
 )
 
 // A reader reads rows of one row group. It holds on to the last page of each column,

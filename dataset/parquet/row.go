@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/cairn/cairn/internal/columnar"
+	"github.com/cairn/cairn/dataset/internal/columnar"
 )
 
 var errLevels = columnar.Damaged("its entries do not fit the schema, or those of the columns beside it")

@@ -17,7 +17,7 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/dataset/parquet"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/loader/loadertest"
 	"github.com/cairn/cairn/storage"
@@ -41,27 +41,27 @@ func threeFiles(t *testing.T) parquet.Options {
 
 func TestSet(t *testing.T) {
 	s := open[document](t, "data", threeFiles(t))
-	testkit.Equal(t, s.Len(), 30)
-	testkit.Equal(t, s.Files(), []string{"data/a.parquet", "data/b.parquet", "data/c.parquet"})
-	testkit.Equal(t, s.BlockEnds(), []int64{5, 10, 13, 23, 30})
+	testutil.Equal(t, s.Len(), 30)
+	testutil.Equal(t, s.Files(), []string{"data/a.parquet", "data/b.parquet", "data/c.parquet"})
+	testutil.Equal(t, s.BlockEnds(), []int64{5, 10, 13, 23, 30})
 
 	docs, ids := documents(0, 30), []int64{29, 0, 1, 12, 13, 13, 4, 5}
 	out := slices.Repeat([]document{{Text: "stale", Tokens: []int32{1}}}, len(ids))
-	testkit.Must(t, s.GetBatch(t.Context(), ids, out))
+	testutil.Must(t, s.GetBatch(t.Context(), ids, out))
 	for i, id := range ids {
-		testkit.Equal(t, out[i], docs[id])
+		testutil.Equal(t, out[i], docs[id])
 	}
 	clear(out[4].Tokens)
-	testkit.Equal(t, out[5], docs[13])
+	testutil.Equal(t, out[5], docs[13])
 
 	for _, id := range []int64{-1, 30} {
-		testkit.WantError(t, s.GetBatch(t.Context(), []int64{29, id}, out), fmt.Sprintf("no sample %d among 30", id))
+		testutil.WantError(t, s.GetBatch(t.Context(), []int64{29, id}, out), fmt.Sprintf("no sample %d among 30", id))
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	testkit.WantIs(t, s.GetBatch(ctx, ids, out), context.Canceled)
-	testkit.Must(t, s.Close())
-	testkit.WantError(t, s.GetBatch(t.Context(), ids, out), "closed")
+	testutil.WantIs(t, s.GetBatch(ctx, ids, out), context.Canceled)
+	testutil.Must(t, s.Close())
+	testutil.WantError(t, s.GetBatch(t.Context(), ids, out), "closed")
 }
 
 func TestCompressions(t *testing.T) {
@@ -69,7 +69,7 @@ func TestCompressions(t *testing.T) {
 		writer.Compression(&writer.Snappy), writer.Compression(&writer.Gzip), writer.Compression(&writer.Brotli),
 		writer.Compression(&writer.Zstd), writer.Compression(&writer.Lz4Raw),
 	} {
-		testkit.Equal(t, all[document](t, "data", holding(t, encode(t, documents(0, 100), codec))), documents(0, 100))
+		testutil.Equal(t, all[document](t, "data", holding(t, encode(t, documents(0, 100), codec))), documents(0, 100))
 	}
 }
 
@@ -82,34 +82,34 @@ func TestResume(t *testing.T) {
 		"shuffled": src.Shuffle(1).Repeat(2),
 		"blocks":   src.ShuffleBlocks(1, loader.BlockOptions{}),
 	} {
-		t.Run(name, func(t *testing.T) { testkit.Must(t, loadertest.TestSource(t.Context(), src)) })
+		t.Run(name, func(t *testing.T) { testutil.Must(t, loadertest.TestSource(t.Context(), src)) })
 	}
 }
 
 func TestRemote(t *testing.T) {
 	store, err := storage.Dir("testdata")
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	var opts parquet.Options
 	opts.Storage, opts.CacheDir = store, t.TempDir()
-	testkit.Equal(t, all[json.RawMessage](t, "v2.*", opts), all[json.RawMessage](t, "testdata/v2.parquet", parquet.Options{}))
+	testutil.Equal(t, all[json.RawMessage](t, "v2.*", opts), all[json.RawMessage](t, "testdata/v2.parquet", parquet.Options{}))
 }
 
 func TestFingerprint(t *testing.T) {
 	of := func(name string, file []byte, columns ...string) string {
 		opts := holding(t)
-		testkit.Must(t, afero.WriteFile(opts.FS, "data/"+name, file, 0o666))
+		testutil.Must(t, afero.WriteFile(opts.FS, "data/"+name, file, 0o666))
 		opts.Columns = columns
 		return open[json.RawMessage](t, "data", opts).Fingerprint()
 	}
 	file := encode(t, documents(0, 9))
 	whole := of("a.parquet", file)
-	testkit.Equal(t, of("moved.PQ", file, "text", "tokens", "id"), whole)
-	testkit.Equal(t, open[document](t, "data", holding(t, file)).Fingerprint(), whole)
-	testkit.Equal(t, of("a.parq", file, "text") == whole, false)
-	testkit.Equal(t, of("a.parq", encode(t, documents(1, 10))) == whole, false)
+	testutil.Equal(t, of("moved.PQ", file, "text", "tokens", "id"), whole)
+	testutil.Equal(t, open[document](t, "data", holding(t, file)).Fingerprint(), whole)
+	testutil.Equal(t, of("a.parq", file, "text") == whole, false)
+	testutil.Equal(t, of("a.parq", encode(t, documents(1, 10))) == whole, false)
 
 	// It is in the states of loaders, so it must not change.
-	testkit.Equal(t, open[json.RawMessage](t, "testdata/v2.parquet", parquet.Options{}).Fingerprint(),
+	testutil.Equal(t, open[json.RawMessage](t, "testdata/v2.parquet", parquet.Options{}).Fingerprint(),
 		"parquet, columns=2f0c4f050c97f6d5, files=1, content=29b2243a5007f19f, all=292582e9379d6d9f")
 }
 
@@ -123,7 +123,7 @@ func TestOnlyChosenColumnsAreRead(t *testing.T) {
 	s := open[struct{ Tokens []int32 }](t, "data", opts)
 	s.Fingerprint() // The pass that hashes the file is not what is measured.
 	read.Store(0)
-	testkit.Equal(t, drain(t, loader.From(s), nil), 100)
+	testutil.Equal(t, drain(t, loader.From(s), nil), 100)
 	if read.Load() > 50_000 {
 		t.Errorf("%d bytes were read, beside a megabyte of text", read.Load())
 	}
@@ -133,12 +133,12 @@ func TestOnlyChosenColumnsAreRead(t *testing.T) {
 func drain[T any](t testing.TB, src loader.Source[T], visit func([]T)) (samples int) {
 	t.Helper()
 	l, err := loader.New(src, loader.Options{Batch: 32})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer l.Close()
 	for {
 		b, err := l.Next(t.Context())
 		if err != nil {
-			testkit.WantIs(t, err, io.EOF)
+			testutil.WantIs(t, err, io.EOF)
 			return samples
 		}
 		if samples += len(b.Data); visit != nil {
@@ -158,7 +158,7 @@ func TestALargeRowGroupIsReadInBlocks(t *testing.T) {
 	opts.MemoryBytes, opts.MaxRecord = 1<<20, 4<<20
 	read := meter(&opts)
 	s := open[document](t, "data", opts)
-	testkit.Equal(t, s.BlockEnds(), []int64{1666, 3333, 5000})
+	testutil.Equal(t, s.BlockEnds(), []int64{1666, 3333, 5000})
 	s.Fingerprint()
 
 	// The first pass has to count the rows of each page.
@@ -171,10 +171,10 @@ func TestALargeRowGroupIsReadInBlocks(t *testing.T) {
 		drain(t, c.src, func(batch []document) {
 			for _, d := range batch {
 				seen[d.ID] = slices.Equal(d.Tokens, docs[d.ID].Tokens)
-				testkit.Equal(t, seen[d.ID], true)
+				testutil.Equal(t, seen[d.ID], true)
 			}
 		})
-		testkit.Equal(t, len(seen), rows)
+		testutil.Equal(t, len(seen), rows)
 		if times := float64(read.Load()) / float64(len(file)); times > c.most {
 			t.Errorf("the file was read %.2f times", times)
 		}
@@ -191,10 +191,10 @@ func TestLargePagesAreDecodedOnce(t *testing.T) {
 	opts.MemoryBytes = 1 << 20
 	read := meter(&opts)
 	s := open[document](t, "data", opts)
-	testkit.Equal(t, s.BlockEnds(), []int64{200})
+	testutil.Equal(t, s.BlockEnds(), []int64{200})
 	s.Fingerprint()
 	read.Store(0)
-	testkit.Equal(t, drain(t, loader.From(s), nil), 200)
+	testutil.Equal(t, drain(t, loader.From(s), nil), 200)
 	if times := float64(read.Load()) / float64(len(file)); times > 1.1 {
 		t.Errorf("the file was read %.2f times", times)
 	}
@@ -211,9 +211,9 @@ func TestManyFilesKeepLittleOfTheirFooters(t *testing.T) {
 	const files, groups = 1000, 20
 	dir := t.TempDir()
 	original := filepath.Join(dir, "0.parquet")
-	testkit.Must(t, os.WriteFile(original, encode(t, documents(0, groups), writer.MaxRowsPerRowGroup(1)), 0o666))
+	testutil.Must(t, os.WriteFile(original, encode(t, documents(0, groups), writer.MaxRowsPerRowGroup(1)), 0o666))
 	for i := 1; i < files; i++ {
-		testkit.Must(t, os.Link(original, filepath.Join(dir, fmt.Sprint(i, ".parquet"))))
+		testutil.Must(t, os.Link(original, filepath.Join(dir, fmt.Sprint(i, ".parquet"))))
 	}
 	var opts parquet.Options
 	opts.MemoryBytes = 64 << 10
@@ -222,8 +222,8 @@ func TestManyFilesKeepLittleOfTheirFooters(t *testing.T) {
 	s := open[document](t, dir, opts)
 	for _, id := range rand.Perm(files * groups)[:2000] {
 		d, err := s.Get(t.Context(), int64(id))
-		testkit.Must(t, err)
-		testkit.Equal(t, d.ID, int64(id%groups))
+		testutil.Must(t, err)
+		testutil.Equal(t, d.ID, int64(id%groups))
 	}
 	if each := (liveHeap() - before) / files; each > 1024+groups*80 {
 		t.Errorf("each file takes %d bytes", each)

@@ -13,7 +13,7 @@ import (
 	"github.com/parquet-go/parquet-go/format"
 
 	"github.com/cairn/cairn/dataset/parquet"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func TestPublicFiles(t *testing.T) {
@@ -24,16 +24,16 @@ func TestPublicFiles(t *testing.T) {
 		{"alltypes_plain.snappy.parquet", 2, 6, 13},
 		{"alltypes_tiny_pages.parquet", 7300, 122, 26_641_350},
 	} {
-		path, sum := testkit.Sample(t, "parquet/"+c.name), 0
+		path, sum := testutil.Sample(t, "parquet/"+c.name), 0
 		rows := all[struct{ ID int }](t, path, parquet.Options{})
 		for _, row := range rows {
 			sum += row.ID
 		}
-		testkit.Equal(t, []int{len(rows), rows[0].ID, sum}, []int{c.rows, c.first, c.sum})
-		testkit.Equal(t, len(all[json.RawMessage](t, path, parquet.Options{})), c.rows)
+		testutil.Equal(t, []int{len(rows), rows[0].ID, sum}, []int{c.rows, c.first, c.sum})
+		testutil.Equal(t, len(all[json.RawMessage](t, path, parquet.Options{})), c.rows)
 	}
-	int96 := all[time.Time](t, testkit.Sample(t, "parquet/alltypes_plain.snappy.parquet"), parquet.Options{Columns: []string{"timestamp_col"}})
-	testkit.Equal(t, int96[1], time.Date(2009, 4, 1, 0, 1, 0, 0, time.UTC))
+	int96 := all[time.Time](t, testutil.Sample(t, "parquet/alltypes_plain.snappy.parquet"), parquet.Options{Columns: []string{"timestamp_col"}})
+	testutil.Equal(t, int96[1], time.Date(2009, 4, 1, 0, 1, 0, 0, time.UTC))
 }
 
 func TestPyarrowAsJSON(t *testing.T) {
@@ -83,7 +83,7 @@ func wantTypedRows(t *testing.T, path, jsonLines string) {
 	got := all[typedRow](t, path, parquet.Options{})
 	for i, want := range decodeLines[typedRow](t, jsonLines) {
 		// As JSON, nil and empty differ.
-		testkit.Equal(t, marshal(t, got[i]), marshal(t, want))
+		testutil.Equal(t, marshal(t, got[i]), marshal(t, want))
 	}
 }
 
@@ -122,14 +122,14 @@ func readX[T any](t *testing.T, file []byte) ([]T, error) {
 func wantX[T any](t *testing.T, file []byte, want ...T) {
 	t.Helper()
 	got, err := readX[T](t, file)
-	testkit.Must(t, err)
-	testkit.Equal(t, got, want)
+	testutil.Must(t, err)
+	testutil.Equal(t, got, want)
 }
 
 func refusedX[T any](t *testing.T, file []byte, phrases ...string) {
 	t.Helper()
 	_, err := readX[T](t, file)
-	testkit.WantError(t, err, append(phrases, "data/a.parquet", `column "x`)...)
+	testutil.WantError(t, err, append(phrases, "data/a.parquet", `column "x`)...)
 }
 
 func TestValuesThatFit(t *testing.T) {
@@ -165,7 +165,7 @@ func TestValuesThatDoNotFit(t *testing.T) {
 	refusedX[time.Duration](t, annotated(t, column(t, int32(-1)), deprecated.TimeMillis), "not a time of day")
 
 	_, err := tryAll[struct{ Large []int64 }](t.Context(), pyarrowFiles[0], parquet.Options{})
-	testkit.WantError(t, err, `column "large[]": int64 cannot hold a null`)
+	testutil.WantError(t, err, `column "large[]": int64 cannot hold a null`)
 }
 
 func TestTypesThatDoNotFit(t *testing.T) {
@@ -219,8 +219,8 @@ func TestChoosingColumns(t *testing.T) {
 		opts.Columns = columns
 		return opts
 	}
-	testkit.Equal(t, all[*struct{ InputIDs []int }](t, "data", with())[0].InputIDs, []int{7})
-	testkit.Equal(t, string(all[json.RawMessage](t, "data", with("A_B", "input_ids"))[0]), `{"A_B":2,"input_ids":[7]}`)
+	testutil.Equal(t, all[*struct{ InputIDs []int }](t, "data", with())[0].InputIDs, []int{7})
+	testutil.Equal(t, string(all[json.RawMessage](t, "data", with("A_B", "input_ids"))[0]), `{"A_B":2,"input_ids":[7]}`)
 
 	type untagged struct{ Labels []int }
 	type tagged struct {
@@ -242,7 +242,7 @@ func TestChoosingColumns(t *testing.T) {
 		"holds one column":               opening[int](with()),
 		"named twice":                    opening[json.RawMessage](with("ab", "ab")),
 	} {
-		testkit.WantError(t, err, phrase)
+		testutil.WantError(t, err, phrase)
 	}
 }
 
@@ -261,18 +261,18 @@ func TestSchemasThatDiffer(t *testing.T) {
 	}
 	text := "b"
 	opts := holding(t, encode(t, documents(1, 2)), encode(t, []narrow{{&text, 2}}))
-	testkit.Equal(t, all[struct{ Text string }](t, "data", opts), []struct{ Text string }{{"b"}, {"b"}})
-	testkit.Equal(t, all[struct{ ID int }](t, "data", opts), []struct{ ID int }{{1}, {2}})
-	testkit.WantError(t, opening[struct{ Tokens []int }](opts), "data/b.parquet", `no column "Tokens"`)
+	testutil.Equal(t, all[struct{ Text string }](t, "data", opts), []struct{ Text string }{{"b"}, {"b"}})
+	testutil.Equal(t, all[struct{ ID int }](t, "data", opts), []struct{ ID int }{{1}, {2}})
+	testutil.WantError(t, opening[struct{ Tokens []int }](opts), "data/b.parquet", `no column "Tokens"`)
 
 	opts = holding(t, column(t, "a"), encode(t, []struct {
 		X string `parquet:"x"`
 		Y bool   `parquet:"y"`
 	}{{}}))
-	testkit.WantError(t, opening[json.RawMessage](opts), `column "y" is missing in data/a.parquet, but bool in data/b.parquet`)
+	testutil.WantError(t, opening[json.RawMessage](opts), `column "y" is missing in data/a.parquet, but bool in data/b.parquet`)
 
 	// These differ in the names within their lists, and in how decimals are stored.
 	opts = parquet.Options{}
 	opts.More = pyarrowFiles[1:]
-	testkit.Equal(t, len(all[json.RawMessage](t, pyarrowFiles[0], opts)), 48)
+	testutil.Equal(t, len(all[json.RawMessage](t, pyarrowFiles[0], opts)), 48)
 }

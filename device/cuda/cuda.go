@@ -18,7 +18,7 @@ import (
 	"os"
 
 	"github.com/cairn/cairn/device"
-	"github.com/cairn/cairn/internal/libcuda"
+	"github.com/cairn/cairn/internal/cuda/libcuda"
 )
 
 // ErrUnavailable is wrapped by the error of [Open] on a machine that has no

@@ -9,11 +9,11 @@ import (
 
 	"github.com/cairn/cairn/device"
 	"github.com/cairn/cairn/device/cuda"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func TestMain(m *testing.M) {
-	testkit.Main(m, map[string]func([]string) error{"open": func([]string) error {
+	testutil.Main(m, map[string]func([]string) error{"open": func([]string) error {
 		_, err := cuda.Open(cuda.Options{})
 		fmt.Println("unavailable:", errors.Is(err, cuda.ErrUnavailable), err)
 		return nil
@@ -23,16 +23,16 @@ func TestMain(m *testing.M) {
 // A process keeps the first driver that it loads, so this needs a new one.
 func TestUnusableDriver(t *testing.T) {
 	dir := t.TempDir()
-	testkit.Must(t, os.WriteFile(filepath.Join(dir, "libcuda.so.1"), nil, 0o666))
+	testutil.Must(t, os.WriteFile(filepath.Join(dir, "libcuda.so.1"), nil, 0o666))
 	t.Setenv("LD_LIBRARY_PATH", dir)
-	out, err := testkit.Child(t, "open").Output()
-	testkit.Must(t, err)
-	testkit.WantText(t, string(out), "unavailable: true cuda: no GPU is available: ")
+	out, err := testutil.Child(t, "open").Output()
+	testutil.Must(t, err)
+	testutil.WantText(t, string(out), "unavailable: true cuda: no GPU is available: ")
 }
 
 func TestPerThreadStreamIsRefused(t *testing.T) {
 	_, err := cuda.Open(cuda.Options{Options: device.Options{Stream: 2}})
-	testkit.WantError(t, err, "CU_STREAM_PER_THREAD", "create a stream")
+	testutil.WantError(t, err, "CU_STREAM_PER_THREAD", "create a stream")
 }
 
 func TestChoiceOfGPU(t *testing.T) {
@@ -55,7 +55,7 @@ func TestChoiceOfGPU(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			gpu, err := cuda.Choose(c.named, c.visible, func(name string) string { return c.env[name] })
-			testkit.WantText(t, fmt.Sprint(gpu, " ", err), c.want)
+			testutil.WantText(t, fmt.Sprint(gpu, " ", err), c.want)
 		})
 	}
 }

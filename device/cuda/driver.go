@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cairn/cairn/device"
-	"github.com/cairn/cairn/internal/libcuda"
+	"github.com/cairn/cairn/internal/cuda/libcuda"
 )
 
 // A driver is the [device.Driver] of one GPU. It holds a reference to that GPU's

@@ -13,15 +13,15 @@ import (
 	"github.com/cairn/cairn/device"
 	"github.com/cairn/cairn/device/cuda"
 	"github.com/cairn/cairn/device/devicetest"
-	"github.com/cairn/cairn/internal/cudatest"
-	"github.com/cairn/cairn/internal/libcuda"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/cuda/fakedriver"
+	"github.com/cairn/cairn/internal/cuda/libcuda"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func openDriver(t *testing.T) device.Driver {
 	t.Helper()
 	d, err := cuda.OpenDriver()
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	return d
 }
 
@@ -29,77 +29,77 @@ func openDriver(t *testing.T) device.Driver {
 func open(t *testing.T, opts cuda.Options) *device.Device {
 	t.Helper()
 	dev, err := cuda.Open(opts)
-	testkit.Must(t, err)
-	t.Cleanup(func() { testkit.Must(t, dev.Close()) })
+	testutil.Must(t, err)
+	t.Cleanup(func() { testutil.Must(t, dev.Close()) })
 	return dev
 }
 
 func TestDriverConforms(t *testing.T) {
-	cudatest.Install(t)
-	testkit.Must(t, devicetest.TestDriver(t.Context(), cuda.OpenDriver))
+	fakedriver.Install(t)
+	testutil.Must(t, devicetest.TestDriver(t.Context(), cuda.OpenDriver))
 }
 
 func TestNoCallDisturbsTheCaptureOfAGraph(t *testing.T) {
-	cudatest.Install(t).Capture(true)
-	testkit.Must(t, devicetest.TestDriver(t.Context(), cuda.OpenDriver))
+	fakedriver.Install(t).Capture(true)
+	testutil.Must(t, devicetest.TestDriver(t.Context(), cuda.OpenDriver))
 }
 
 func TestNoGPU(t *testing.T) {
-	cudatest.Install(t).SetGPUs(0)
+	fakedriver.Install(t).SetGPUs(0)
 	_, err := cuda.Open(cuda.Options{})
-	testkit.WantIs(t, err, cuda.ErrUnavailable)
-	testkit.WantError(t, err, "cuInit: CUDA_ERROR_NO_DEVICE")
+	testutil.WantIs(t, err, cuda.ErrUnavailable)
+	testutil.WantError(t, err, "cuInit: CUDA_ERROR_NO_DEVICE")
 }
 
 func TestBrokenDriverIsNoReasonToFallBack(t *testing.T) {
-	sim := cudatest.Install(t)
+	sim := fakedriver.Install(t)
 	for n, call := range []string{"cuInit", "cuDeviceGetCount", "cuDeviceGet", "cuDeviceGetName", "cuDevicePrimaryCtxRetain"} {
 		sim.Fail(int64(n+1), false)
 		_, err := cuda.Open(cuda.Options{})
-		testkit.WantError(t, err, call+": CUDA_ERROR_ECC_UNCORRECTABLE")
-		testkit.Equal(t, errors.Is(err, cuda.ErrUnavailable), false)
+		testutil.WantError(t, err, call+": CUDA_ERROR_ECC_UNCORRECTABLE")
+		testutil.Equal(t, errors.Is(err, cuda.ErrUnavailable), false)
 	}
 }
 
 func TestLocalRankPicksTheGPU(t *testing.T) {
-	cudatest.Install(t).SetGPUs(4)
+	fakedriver.Install(t).SetGPUs(4)
 	t.Setenv("LOCAL_RANK", "2")
 	local, named := open(t, cuda.Options{}), open(t, cuda.Options{GPU: new(3)})
-	testkit.Equal(t, local.String(), "cuda:2 (simulated GPU 2)")
-	testkit.Equal(t, named.String(), "cuda:3 (simulated GPU 3)")
+	testutil.Equal(t, local.String(), "cuda:2 (simulated GPU 2)")
+	testutil.Equal(t, named.String(), "cuda:3 (simulated GPU 3)")
 
 	// A thread gets its context back after a call on another GPU.
 	api, err := libcuda.Load(libcuda.Name)
-	testkit.Must(t, err)
-	testkit.Must(t, local.Do(func() error {
+	testutil.Must(t, err)
+	testutil.Must(t, local.Do(func() error {
 		var e libcuda.Event
-		testkit.Must(t, api.EventCreate(&e, 0))
-		testkit.Must(t, named.Sync(t.Context()))
+		testutil.Must(t, api.EventCreate(&e, 0))
+		testutil.Must(t, named.Sync(t.Context()))
 		return api.EventDestroy(e)
 	}))
 
 	// A wrong choice is no reason to fall back to the host.
 	_, err = cuda.Open(cuda.Options{GPU: new(4)})
-	testkit.WantError(t, err, "Options.GPU is 4")
-	testkit.Equal(t, errors.Is(err, cuda.ErrUnavailable), false)
+	testutil.WantError(t, err, "Options.GPU is 4")
+	testutil.Equal(t, errors.Is(err, cuda.ErrUnavailable), false)
 }
 
 func TestContextOutlivesAnotherUsersClose(t *testing.T) {
-	cudatest.Install(t)
+	fakedriver.Install(t)
 	a, err := device.Alloc[int32](open(t, cuda.Options{}), 3)
-	testkit.Must(t, err)
-	testkit.Must(t, a.Write(t.Context(), []int32{1, 2, 3}))
-	testkit.Must(t, open(t, cuda.Options{}).Close())
+	testutil.Must(t, err)
+	testutil.Must(t, a.Write(t.Context(), []int32{1, 2, 3}))
+	testutil.Must(t, open(t, cuda.Options{}).Close())
 	got := make([]int32, 3)
-	testkit.Must(t, a.Read(t.Context(), got))
-	testkit.Equal(t, got, []int32{1, 2, 3})
+	testutil.Must(t, a.Read(t.Context(), got))
+	testutil.Equal(t, got, []int32{1, 2, 3})
 }
 
 func TestDoKeepsItsThreadAndSurvivesAPanic(t *testing.T) {
-	cudatest.Install(t)
+	fakedriver.Install(t)
 	dev := open(t, cuda.Options{})
 	api, err := libcuda.Load(libcuda.Name)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	var wg sync.WaitGroup
 	errs := make([]error, 16)
 	for i := range errs {
@@ -114,35 +114,35 @@ func TestDoKeepsItsThreadAndSurvivesAPanic(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	testkit.Must(t, errors.Join(errs...))
+	testutil.Must(t, errors.Join(errs...))
 
-	defer func() { testkit.Equal(t, recover(), "in f") }()
-	testkit.Must(t, dev.Do(func() error { panic("in f") }))
+	defer func() { testutil.Equal(t, recover(), "in f") }()
+	testutil.Must(t, dev.Do(func() error { panic("in f") }))
 }
 
 func TestOutOfMemory(t *testing.T) {
-	cudatest.Install(t).SetMemory(4 << 20)
+	fakedriver.Install(t).SetMemory(4 << 20)
 	dev := open(t, cuda.Options{})
 	first, err := device.Alloc[uint8](dev, 1<<20)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	_, err = device.Alloc[uint8](dev, 7<<19)
-	testkit.WantIs(t, err, device.ErrOutOfMemory)
-	testkit.WantError(t, err, "cuMemAlloc_v2: CUDA_ERROR_OUT_OF_MEMORY", "simulated GPU 0")
+	testutil.WantIs(t, err, device.ErrOutOfMemory)
+	testutil.WantError(t, err, "cuMemAlloc_v2: CUDA_ERROR_OUT_OF_MEMORY", "simulated GPU 0")
 
 	// The cache gives way, and the device is none the worse.
 	first.Free()
 	_, err = device.Alloc[uint8](dev, 7<<19)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 }
 
 func TestSyncEndsWithItsContext(t *testing.T) {
-	sim := cudatest.Install(t)
+	sim := fakedriver.Install(t)
 	dev := open(t, cuda.Options{})
 	sim.Hold(true)
 	defer sim.Hold(false)
 	_, err := device.Alloc[uint8](dev, 100)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
-	testkit.WantIs(t, dev.Sync(ctx), context.DeadlineExceeded)
+	testutil.WantIs(t, dev.Sync(ctx), context.DeadlineExceeded)
 }

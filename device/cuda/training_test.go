@@ -13,26 +13,26 @@ import (
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/device"
 	"github.com/cairn/cairn/device/cuda"
-	"github.com/cairn/cairn/internal/cudatest"
-	"github.com/cairn/cairn/internal/gpucheck"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/cuda/fakedriver"
+	"github.com/cairn/cairn/internal/cuda/selfcheck"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
 
-const data gpucheck.Data = 4096
+const data selfcheck.Data = 4096
 
 // A trainer is one launch, without a run.
 type trainer struct {
 	t       *testing.T
-	gpu     *gpucheck.GPU
-	weights gpucheck.Array
-	batches *loader.Loader[gpucheck.Array]
+	gpu     *selfcheck.GPU
+	weights selfcheck.Array
+	batches *loader.Loader[selfcheck.Array]
 }
 
 // train calls f with a trainer on dev, and then closes dev.
 func train(t *testing.T, dev *device.Device, depth loader.Options, opts device.PrefetchOptions, f func(trainer) error) error {
-	return errors.Join(gpucheck.On(dev, func(g *gpucheck.GPU) error {
+	return errors.Join(selfcheck.On(dev, func(g *selfcheck.GPU) error {
 		weights, err := device.Alloc[uint32](dev, int(data))
 		if err != nil {
 			return err
@@ -70,34 +70,34 @@ func (tr trainer) finish(n int, total int64) error {
 }
 
 func TestPrefetchedBytes(t *testing.T) {
-	cudatest.Install(t)
+	fakedriver.Install(t)
 	for _, opts := range []device.PrefetchOptions{{}, {KeepOnHost: true}} {
-		testkit.Must(t, gpucheck.With(cuda.Options{}, func(g *gpucheck.GPU) error { return data.CheckCopies(t.Context(), g, opts, 20) }))
+		testutil.Must(t, selfcheck.With(cuda.Options{}, func(g *selfcheck.GPU) error { return data.CheckCopies(t.Context(), g, opts, 20) }))
 		for _, depth := range []loader.Options{{}, {Workers: 1, Prefetch: 2}, {Workers: 4, Prefetch: 8}} {
-			testkit.Must(t, train(t, open(t, cuda.Options{}), depth, opts, func(tr trainer) error { return tr.finish(30, 30) }))
+			testutil.Must(t, train(t, open(t, cuda.Options{}), depth, opts, func(tr trainer) error { return tr.finish(30, 30) }))
 		}
 	}
 }
 
 func TestTrainerOnAStreamOfItsOwn(t *testing.T) {
-	cudatest.Install(t)
+	fakedriver.Install(t)
 	library := openDriver(t)
 	stream, err := library.NewStream()
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 
 	opts := cuda.Options{Options: device.Options{Stream: stream}}
-	testkit.Must(t, gpucheck.With(opts, func(g *gpucheck.GPU) error {
-		testkit.Equal(t, g.Stream(), stream)
-		return gpucheck.CheckCheckpoints(t.Context(), g, t.TempDir(), cairn.Overlapped)
+	testutil.Must(t, selfcheck.With(opts, func(g *selfcheck.GPU) error {
+		testutil.Equal(t, g.Stream(), stream)
+		return selfcheck.CheckCheckpoints(t.Context(), g, t.TempDir(), cairn.Overlapped)
 	}))
-	testkit.Must(t, library.DestroyStream(stream))
-	testkit.Must(t, library.Close())
+	testutil.Must(t, library.DestroyStream(stream))
+	testutil.Must(t, library.Close())
 }
 
 func TestNextDoesNotWaitForTheGPU(t *testing.T) {
-	sim := cudatest.Install(t)
-	testkit.Must(t, train(t, open(t, cuda.Options{}), loader.Options{Prefetch: 2}, device.PrefetchOptions{}, func(tr trainer) error {
-		testkit.Must(t, tr.gpu.Sync(t.Context()))
+	sim := fakedriver.Install(t)
+	testutil.Must(t, train(t, open(t, cuda.Options{}), loader.Options{Prefetch: 2}, device.PrefetchOptions{}, func(tr trainer) error {
+		testutil.Must(t, tr.gpu.Sync(t.Context()))
 		sim.Hold(true)
 		err := tr.steps(1)
 		sim.Hold(false)
@@ -106,12 +106,12 @@ func TestNextDoesNotWaitForTheGPU(t *testing.T) {
 }
 
 func TestUnconsumedBatchesComeAgain(t *testing.T) {
-	cudatest.Install(t)
+	fakedriver.Install(t)
 	const done, ahead = 5, 4
 	weights := make([]uint32, data)
 	var state iterstate.State
-	testkit.Must(t, train(t, open(t, cuda.Options{}), loader.Options{Workers: 2, Prefetch: ahead}, device.PrefetchOptions{}, func(tr trainer) error {
-		testkit.Must(t, tr.steps(done))
+	testutil.Must(t, train(t, open(t, cuda.Options{}), loader.Options{Workers: 2, Prefetch: ahead}, device.PrefetchOptions{}, func(tr trainer) error {
+		testutil.Must(t, tr.steps(done))
 		// No batch has less than three quarters of the weights' size, nor a block more.
 		for inUse := int64(0); inUse <= ahead*int64(data)*4; runtime.Gosched() {
 			memory, _ := tr.gpu.Usage()
@@ -120,36 +120,36 @@ func TestUnconsumedBatchesComeAgain(t *testing.T) {
 		state = tr.batches.State()
 		return tr.weights.Read(t.Context(), weights)
 	}))
-	testkit.Must(t, train(t, open(t, cuda.Options{}), loader.Options{}, device.PrefetchOptions{}, func(tr trainer) error {
-		testkit.Must(t, tr.batches.Restore(state))
-		testkit.Must(t, tr.weights.Write(t.Context(), weights))
-		testkit.Must(t, tr.finish(7, done+7))
+	testutil.Must(t, train(t, open(t, cuda.Options{}), loader.Options{}, device.PrefetchOptions{}, func(tr trainer) error {
+		testutil.Must(t, tr.batches.Restore(state))
+		testutil.Must(t, tr.weights.Write(t.Context(), weights))
+		testutil.Must(t, tr.finish(7, done+7))
 
 		// A loader that is sent back drops what it has on the GPU.
-		testkit.Must(t, tr.batches.Restore(state))
-		testkit.Must(t, tr.weights.Write(t.Context(), weights))
+		testutil.Must(t, tr.batches.Restore(state))
+		testutil.Must(t, tr.weights.Write(t.Context(), weights))
 		return tr.finish(3, done+3)
 	}))
 }
 
 func TestCheckpoints(t *testing.T) {
-	cudatest.Install(t)
-	for name, mode := range gpucheck.SaveModes {
+	fakedriver.Install(t)
+	for name, mode := range selfcheck.SaveModes {
 		t.Run(name, func(t *testing.T) {
-			testkit.Must(t, gpucheck.With(cuda.Options{}, func(g *gpucheck.GPU) error {
-				return gpucheck.CheckCheckpoints(t.Context(), g, t.TempDir(), mode)
+			testutil.Must(t, selfcheck.With(cuda.Options{}, func(g *selfcheck.GPU) error {
+				return selfcheck.CheckCheckpoints(t.Context(), g, t.TempDir(), mode)
 			}))
 		})
 	}
 }
 
 func TestBatchesThatDoNotFit(t *testing.T) {
-	sim := cudatest.Install(t)
+	sim := fakedriver.Install(t)
 	sim.SetMemory(int(data) * 6)
-	testkit.Must(t, train(t, open(t, cuda.Options{}), loader.Options{}, device.PrefetchOptions{}, func(tr trainer) error {
+	testutil.Must(t, train(t, open(t, cuda.Options{}), loader.Options{}, device.PrefetchOptions{}, func(tr trainer) error {
 		err := tr.steps(1)
-		testkit.WantIs(t, err, device.ErrOutOfMemory)
-		testkit.WantError(t, err, "CUDA_ERROR_OUT_OF_MEMORY")
+		testutil.WantIs(t, err, device.ErrOutOfMemory)
+		testutil.WantError(t, err, "CUDA_ERROR_OUT_OF_MEMORY")
 		sim.SetMemory(1 << 20) // The loader has not moved.
 		return tr.finish(5, 5)
 	}))
@@ -176,18 +176,18 @@ func (h *heedless) Await(s device.Stream, e device.Event) error {
 }
 
 func TestEachWaitIsNeeded(t *testing.T) {
-	cudatest.Install(t)
+	fakedriver.Install(t)
 	for stream, want := range []string{
 		"the kernel fold: it races with cuMemcpyHtoDAsync_v2", // a step, for its batch
 		"cuMemcpyHtoDAsync_v2: it races with the kernel fold", // a batch, for the step that had its buffer
 		"cuMemcpyDtoHAsync_v2: it races with the kernel fold", // a save, for its step
 	} {
 		dev, err := device.New(&heedless{openDriver(t), []device.Stream{0}, stream}, device.Options{})
-		testkit.Must(t, err)
-		err = gpucheck.On(dev, func(g *gpucheck.GPU) error {
-			return gpucheck.CheckCheckpoints(t.Context(), g, t.TempDir(), cairn.Async)
+		testutil.Must(t, err)
+		err = selfcheck.On(dev, func(g *selfcheck.GPU) error {
+			return selfcheck.CheckCheckpoints(t.Context(), g, t.TempDir(), cairn.Async)
 		})
-		testkit.WantError(t, errors.Join(err, dev.Close()), want)
+		testutil.WantError(t, errors.Join(err, dev.Close()), want)
 	}
 }
 
@@ -197,10 +197,10 @@ func TestEachWaitIsNeeded(t *testing.T) {
 func TestDriverErrors(t *testing.T) {
 	for lasting, stride := range map[bool]int64{false: 1, true: 5} {
 		t.Run(fmt.Sprint("lasting=", lasting), func(t *testing.T) {
-			sim := cudatest.Install(t)
+			sim := fakedriver.Install(t)
 			launch := func(dir string) error {
-				return gpucheck.With(cuda.Options{}, func(g *gpucheck.GPU) error {
-					_, err := gpucheck.Job{Dir: dir, Mode: cairn.Overlapped, Steps: 5}.Train(t.Context(), g, func(int64) error { return nil })
+				return selfcheck.With(cuda.Options{}, func(g *selfcheck.GPU) error {
+					_, err := selfcheck.Job{Dir: dir, Mode: cairn.Overlapped, Steps: 5}.Train(t.Context(), g, func(int64) error { return nil })
 					return err
 				})
 			}
@@ -209,8 +209,8 @@ func TestDriverErrors(t *testing.T) {
 				sim.Fail(n, lasting)
 				err := launch(dir)
 				if sim.FailurePending() {
-					testkit.Must(t, err)
-					testkit.Equal(t, n > 100, true)
+					testutil.Must(t, err)
+					testutil.Equal(t, n > 100, true)
 					return
 				}
 				if err != nil && (!strings.Contains(err.Error(), "CUDA_ERROR_ECC_UNCORRECTABLE") || strings.Contains(err.Error(), "is wrong")) {
@@ -227,17 +227,17 @@ func TestDriverErrors(t *testing.T) {
 // BenchmarkOverlap compares a step on a prefetched batch with the larger of its
 // copy and its compute, and with a step that does one after the other.
 func BenchmarkOverlap(b *testing.B) {
-	cudatest.Install(b)
+	fakedriver.Install(b)
 	for _, percent := range []int{50, 100, 200} {
 		b.Run(fmt.Sprintf("compute=%d%%", percent), func(b *testing.B) {
-			testkit.Must(b, gpucheck.With(cuda.Options{}, func(g *gpucheck.GPU) error {
-				watch := gpucheck.Stopwatch{GPU: g, Size: 2 << 20, Steps: 100}
+			testutil.Must(b, selfcheck.With(cuda.Options{}, func(g *selfcheck.GPU) error {
+				watch := selfcheck.Stopwatch{GPU: g, Size: 2 << 20, Steps: 100}
 				var larger, serial, overlapped time.Duration
 				for b.Loop() {
 					copies, err := watch.Copies(b.Context())
-					testkit.Must(b, err)
+					testutil.Must(b, err)
 					steps, err := watch.Overlap(b.Context(), copies.Bare*time.Duration(percent)/100)
-					testkit.Must(b, err)
+					testutil.Must(b, err)
 					larger += max(copies.Bare, steps.Compute)
 					serial += steps.Serial
 					overlapped += steps.Overlapped

@@ -16,7 +16,7 @@ import (
 	"unsafe"
 
 	"github.com/cairn/cairn/device"
-	"github.com/cairn/cairn/internal/conform"
+	"github.com/cairn/cairn/internal/testutil/conformance"
 )
 
 type check struct {
@@ -61,7 +61,7 @@ func TestDriver(ctx context.Context, open func() (device.Driver, error)) error {
 }
 
 func (c check) on(open func() (device.Driver, error)) error {
-	return conform.Run("devicetest: "+c.name, func(check *conform.Check) {
+	return conformance.Run("devicetest: "+c.name, func(check *conformance.Check) {
 		d, err := open()
 		check.Must(err)
 		s := suite{check, d, &held{streams: []device.Stream{0}}}

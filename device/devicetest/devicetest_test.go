@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/device"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 // A lazy is a driver that does work only when it must, with one flaw or none.
@@ -157,13 +157,13 @@ func openLazy(flaw string) func() (device.Driver, error) {
 }
 
 func TestSoundDriverPasses(t *testing.T) {
-	testkit.Must(t, TestDriver(t.Context(), openLazy("")))
+	testutil.Must(t, TestDriver(t.Context(), openLazy("")))
 }
 
 func TestAnEndedContextStopsTheChecks(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	testkit.WantIs(t, TestDriver(ctx, openLazy("")), context.Canceled)
+	testutil.WantIs(t, TestDriver(ctx, openLazy("")), context.Canceled)
 }
 
 func TestFlawsAreFound(t *testing.T) {
@@ -181,7 +181,7 @@ func TestFlawsAreFound(t *testing.T) {
 	} {
 		t.Run(flaw, func(t *testing.T) {
 			c := checks[slices.IndexFunc(checks, func(c check) bool { return c.name == want.check })]
-			testkit.WantError(t, c.on(openLazy(flaw)), want.check, want.says)
+			testutil.WantError(t, c.on(openLazy(flaw)), want.check, want.says)
 		})
 	}
 }

@@ -5,13 +5,13 @@ import (
 	"errors"
 
 	"github.com/cairn/cairn/device"
-	"github.com/cairn/cairn/internal/conform"
+	"github.com/cairn/cairn/internal/testutil/conformance"
 )
 
 // A suite is the driver of one check. What the check gets through it is freed
 // when the check ends, after all queued work.
 type suite struct {
-	*conform.Check
+	*conformance.Check
 	d device.Driver
 	*held
 }

@@ -13,13 +13,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cairn/cairn/internal/rundir"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/iterstate/journal"
 )
 
 func TestMain(m *testing.M) {
-	testkit.Main(m, map[string]func([]string) error{"infer": func(args []string) error { return infer(context.Background(), args[0], args[1]) }})
+	testutil.Main(m, map[string]func([]string) error{"infer": func(args []string) error { return infer(context.Background(), args[0], args[1]) }})
 }
 
 func TestEachOf200000RowsIsWrittenOnceUnder50Kills(t *testing.T) {
@@ -30,13 +30,13 @@ func TestEachOf200000RowsIsWrittenOnceUnder50Kills(t *testing.T) {
 	for id := range rows {
 		text.WriteString(strings.Repeat("word ", 1+id%7) + "\n")
 	}
-	testkit.Must(t, os.WriteFile(input, []byte(text.String()), 0o666))
+	testutil.Must(t, os.WriteFile(input, []byte(text.String()), 0o666))
 
 	start := func(world int) (ranks []*exec.Cmd) {
 		for rank := range world {
-			cmd := testkit.Child(t, "infer", dir, input)
-			cmd.Env, cmd.Stderr = append(cmd.Env, fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", world)), new(testkit.Buffer)
-			testkit.Must(t, cmd.Start())
+			cmd := testutil.Child(t, "infer", dir, input)
+			cmd.Env, cmd.Stderr = append(cmd.Env, fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", world)), new(testutil.Buffer)
+			testutil.Must(t, cmd.Start())
 			ranks = append(ranks, cmd)
 		}
 		return ranks
@@ -67,11 +67,11 @@ func TestEachOf200000RowsIsWrittenOnceUnder50Kills(t *testing.T) {
 	}
 
 	paths, err := filepath.Glob(filepath.Join(dir, "output", "scores.rank-*.jsonl"))
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	seen := make(map[int64]bool)
 	for _, path := range paths {
 		data, err := os.ReadFile(path)
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		for line := range bytes.Lines(data) {
 			var r result
 			if err := json.Unmarshal(line, &r); err != nil || seen[r.ID] || r.Words != int(1+r.ID%7) {
@@ -80,7 +80,7 @@ func TestEachOf200000RowsIsWrittenOnceUnder50Kills(t *testing.T) {
 			seen[r.ID] = true
 		}
 	}
-	testkit.Equal(t, []int{len(paths), len(seen)}, []int{3, rows})
+	testutil.Equal(t, []int{len(paths), len(seen)}, []int{3, rows})
 }
 
 // awaitStep waits until rank 0 has done a step in an attempt or a later one.

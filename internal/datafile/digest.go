@@ -7,8 +7,8 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/cairn/cairn/internal/keyed"
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/internal/format/wire"
+	"github.com/cairn/cairn/internal/stablehash"
 )
 
 // takeDigest hashes the file's size and evenly spread samples of it, its first and
@@ -45,5 +45,5 @@ func (f *File) checkNoPointer(content []byte) error {
 
 // Fingerprint describes the content of files by their digests, in order.
 func Fingerprint(digests []uint64) string {
-	return fmt.Sprintf("files=%d, content=%016x", len(digests), keyed.Hash(digests...))
+	return fmt.Sprintf("files=%d, content=%016x", len(digests), stablehash.Hash(digests...))
 }

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/cairn/cairn/internal/foreign"
-	"github.com/cairn/cairn/internal/simd"
+	"github.com/cairn/cairn/internal/datafile/simd"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 // A File is a file of a group. It is open only while the process has room for
@@ -231,6 +231,6 @@ type ReadError struct{ Err error }
 func (e *ReadError) Error() string { return e.Err.Error() }
 
 // Is keeps a loader from taking it for a bad sample.
-func (*ReadError) Is(target error) bool { return target == foreign.ErrUnread }
+func (*ReadError) Is(target error) bool { return target == guard.ErrUnread }
 
 func (e *ReadError) Unwrap() error { return e.Err }

@@ -11,8 +11,8 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/cairn/cairn/internal/keyed"
-	"github.com/cairn/cairn/internal/pipeline"
+	"github.com/cairn/cairn/internal/format/fingerprint"
+	"github.com/cairn/cairn/internal/stablehash"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -65,13 +65,13 @@ func (g *Group) Hash(ctx context.Context) error { return g.hash(ctx, g.unhashed(
 func (g *Group) FullFingerprint() string {
 	if err := g.hash(g.life, g.unhashed(true), false, nil); err != nil {
 		g.Logger.Warn("cannot take the fingerprint of a data set", "error", err)
-		return pipeline.All(0)
+		return fingerprint.All(0)
 	}
 	var all uint64
 	for _, f := range g.included {
-		all = keyed.Hash(all, f.sum.Load())
+		all = stablehash.Hash(all, f.sum.Load())
 	}
-	return pipeline.All(all)
+	return fingerprint.All(all)
 }
 
 // HashAll reads what FullFingerprint would, for a caller that has a context and wants the error.

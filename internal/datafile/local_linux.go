@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cairn/cairn/internal/simd"
+	"github.com/cairn/cairn/internal/datafile/simd"
 )
 
 const (

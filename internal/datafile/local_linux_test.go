@@ -11,29 +11,29 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 // mappedFile returns a file that has been read often enough to be mapped.
 func mappedFile(t *testing.T, size int) (*File, []byte) {
 	content, path := make([]byte, size), filepath.Join(t.TempDir(), "data")
 	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
-	testkit.Must(t, os.WriteFile(path, content, 0o666))
+	testutil.Must(t, os.WriteFile(path, content, 0o666))
 	g, err := NewGroup(Options{})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	t.Cleanup(func() {
-		testkit.Must(t, g.Close())
-		testkit.Equal(t, mappedBytes.Load(), 0)
+		testutil.Must(t, g.Close())
+		testutil.Equal(t, mappedBytes.Load(), 0)
 	})
 	f, err := g.Open(t.Context(), path, 1)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	if _, err := unix.Preadv2(local(f).fd, [][]byte{{0}}, 0, unix.RWF_NOWAIT); err != nil {
 		t.Skip("the file system does not say what is cached:", err)
 	}
 	for range 2 * cachedAfter {
-		testkit.Must(t, f.Fill(t.Context(), make([]byte, 1), 0))
+		testutil.Must(t, f.Fill(t.Context(), make([]byte, 1), 0))
 	}
-	testkit.Equal(t, f.mapped.Load() != 0, true)
+	testutil.Equal(t, f.mapped.Load() != 0, true)
 	return f, content
 }
 
@@ -46,10 +46,10 @@ func TestMappedReadsEqualTheFile(t *testing.T) {
 		offset := r.IntN(len(content))
 		got := make([]byte, r.IntN(len(content)-offset+1))
 		f.Expect(int64(offset), int64(len(got)))
-		testkit.Must(t, f.Fill(t.Context(), got, int64(offset)))
-		testkit.Equal(t, bytes.Equal(got, content[offset:][:len(got)]), true)
+		testutil.Must(t, f.Fill(t.Context(), got, int64(offset)))
+		testutil.Equal(t, bytes.Equal(got, content[offset:][:len(got)]), true)
 	}
-	testkit.Equal(t, local(f).plain.Load(), false)
+	testutil.Equal(t, local(f).plain.Load(), false)
 }
 
 func TestViewShowsTheMapOrDeclines(t *testing.T) {
@@ -63,12 +63,12 @@ func TestViewShowsTheMapOrDeclines(t *testing.T) {
 			}
 		}) && same == len(offsets)
 	}
-	testkit.Equal(t, []bool{view(3*page, 0, 5*page-100), view(0, 5*page-99), view(-1, 0)}, []bool{true, false, false})
+	testutil.Equal(t, []bool{view(3*page, 0, 5*page-100), view(0, 5*page-99), view(-1, 0)}, []bool{true, false, false})
 
-	testkit.Must(t, os.Truncate(f.Path, 2*page+50))
-	testkit.Equal(t, f.View([]int64{2 * page}, 100, func(int, []byte) {}), false)
-	testkit.Must(t, f.group.Close())
-	testkit.Equal(t, view(0), false)
+	testutil.Must(t, os.Truncate(f.Path, 2*page+50))
+	testutil.Equal(t, f.View([]int64{2 * page}, 100, func(int, []byte) {}), false)
+	testutil.Must(t, f.group.Close())
+	testutil.Equal(t, view(0), false)
 }
 
 // The rest of a page in which a file now ends reads as zeros, with no fault.
@@ -76,12 +76,12 @@ func TestAMappedFileThatShrinksGivesNoZeros(t *testing.T) {
 	page := int64(os.Getpagesize())
 	for _, size := range []int64{0, 10, page, page + 10, 3*page + 10, 4 * page, 4*page + 10} {
 		f, content := mappedFile(t, int(4*page+500))
-		testkit.Must(t, os.Truncate(f.Path, size))
-		testkit.WantError(t, f.Fill(t.Context(), make([]byte, 20), max(size-5, 0)), f.Name, "has shrunk")
+		testutil.Must(t, os.Truncate(f.Path, size))
+		testutil.WantError(t, f.Fill(t.Context(), make([]byte, 20), max(size-5, 0)), f.Name, "has shrunk")
 		left, err := io.ReadAll(io.LimitReader(f.Reader(t.Context(), 0), size))
-		testkit.Must(t, err)
-		testkit.Equal(t, bytes.Equal(left, content[:size]), true)
-		testkit.Must(t, f.group.Close())
+		testutil.Must(t, err)
+		testutil.Equal(t, bytes.Equal(left, content[:size]), true)
+		testutil.Must(t, f.group.Close())
 	}
 }
 
@@ -93,11 +93,11 @@ func TestMappedFilesAreClosedToMakeRoomWhileOthersAreRead(t *testing.T) {
 	files := []*File{first}
 	for range 5 {
 		f, err := g.Open(t.Context(), first.Path, 1)
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		files = append(files, f)
 	}
 
-	testkit.Must(t, Each(8, func(reader int) error {
+	testutil.Must(t, Each(8, func(reader int) error {
 		r, got := rand.New(rand.NewPCG(1, uint64(reader))), make([]byte, 100)
 		for range 30 {
 			f := files[r.IntN(len(files))]

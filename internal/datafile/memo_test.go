@@ -4,13 +4,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 func TestAMemoKeepsWhatFitsAndWarnsOfWaste(t *testing.T) {
-	log := new(testkit.Buffer)
+	log := new(testutil.Buffer)
 	g, err := NewGroup(Options{MemoryBytes: 2 << 20, Logger: log.Warnings()})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer g.Close()
 	loads := func(blocks, samples int) (n int) {
 		m := NewMemo[int](g)
@@ -19,13 +19,13 @@ func TestAMemoKeepsWhatFitsAndWarnsOfWaste(t *testing.T) {
 				n++
 				return i % blocks, 1 << 20, nil
 			})
-			testkit.Must(t, err)
-			testkit.Equal(t, got, i%blocks)
+			testutil.Must(t, err)
+			testutil.Equal(t, got, i%blocks)
 		}
 		return n
 	}
-	testkit.Equal(t, []int{loads(2, 1), loads(3, 1000)}, []int{2, 100})
-	testkit.Equal(t, log.String(), "")
+	testutil.Equal(t, []int{loads(2, 1), loads(3, 1000)}, []int{2, 100})
+	testutil.Equal(t, log.String(), "")
 	loads(3, 1)
-	testkit.Equal(t, strings.Count(log.String(), "use ShuffleBlocks"), 1)
+	testutil.Equal(t, strings.Count(log.String(), "use ShuffleBlocks"), 1)
 }

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/cairn/cairn/internal/monitor"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -81,9 +81,9 @@ func Agree(ctx context.Context, g *Group, label string, failure error) error {
 
 // publish also tells of a rank's cancellation, so that the others need not wait.
 func publish[T any](ctx context.Context, g *Group, name string, value T, failure error) error {
-	ctx, done := monitor.Outlast(ctx)
+	ctx, done := guard.Outlast(ctx)
 	defer done()
-	defer monitor.Remind(func(waited time.Duration) {
+	defer guard.Remind(func(waited time.Duration) {
 		g.store.Log.WarnContext(ctx, "waiting for the store, to reach the other ranks", "waited", waited)
 	})()
 	return put(ctx, g, name, message[T]{value, FaultOf(failure)})

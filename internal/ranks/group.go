@@ -12,8 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cairn/cairn/internal/monitor"
-	"github.com/cairn/cairn/internal/sealed"
+	"github.com/cairn/cairn/internal/format/checkedjson"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -51,7 +51,7 @@ func (p Place) Leads() bool { return p.Rank == 0 }
 // It is safe for concurrent use, though each label serves one goroutine.
 type Group struct {
 	Place
-	store *monitor.Store
+	store *guard.Store
 	dir   string // of this launch
 
 	outbox outbox
@@ -70,7 +70,7 @@ func Post[T any](ctx context.Context, g *Group, name string, value T) error {
 }
 
 func put[T any](ctx context.Context, g *Group, name string, m message[T]) error {
-	return g.retry(ctx, func() error { return g.store.Put(ctx, g.dir+"/"+name, sealed.Write(m)) })
+	return g.retry(ctx, func() error { return g.store.Put(ctx, g.dir+"/"+name, checkedjson.Write(m)) })
 }
 
 // outage is how long a store is tried whose fault does not look like one that passes.
@@ -94,11 +94,11 @@ type message[T any] struct {
 }
 
 func peek[T any](ctx context.Context, b storage.Backend, name string) (message[T], bool, error) {
-	m, err := sealed.Read[message[T]](ctx, b, name)
+	m, err := checkedjson.Read[message[T]](ctx, b, name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return m, false, nil
 	}
-	if errors.Is(err, sealed.ErrDamaged) {
+	if errors.Is(err, checkedjson.ErrDamaged) {
 		// This must not pass for damage to a checkpoint, which would be a reason to fall back.
 		err = errors.New(err.Error())
 	}

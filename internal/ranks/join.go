@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/cairn/cairn/internal/monitor"
-	"github.com/cairn/cairn/internal/sealed"
+	"github.com/cairn/cairn/internal/format/checkedjson"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 const (
@@ -28,7 +28,7 @@ type hello struct {
 // The store may hold anything that earlier launches left. So rank 0 names a new
 // folder, each other rank puts a fresh nonce into whichever folder is named at
 // the time, and goes on only when rank 0's roster there lists that nonce.
-func Join(ctx context.Context, b *monitor.Store, name string, p Place) (*Group, error) {
+func Join(ctx context.Context, b *guard.Store, name string, p Place) (*Group, error) {
 	p.Timeout = cmp.Or(p.Timeout, DefaultTimeout)
 	g := &Group{Place: p, store: b, rounds: make(map[string]int)}
 	if p.World == 1 {
@@ -50,7 +50,7 @@ func (g *Group) lead(ctx context.Context, root string, me hello) error {
 		return err
 	}
 	g.dir = root + "/" + me.Nonce
-	if err := g.store.Put(ctx, root+"/current", sealed.Write(message[hello]{Value: me})); err != nil {
+	if err := g.store.Put(ctx, root+"/current", checkedjson.Write(message[hello]{Value: me})); err != nil {
 		return err
 	}
 	hellos, err := gather(ctx, g, joinFolder, "join", me, g.Timeout)
@@ -81,7 +81,7 @@ func (g *Group) follow(ctx context.Context, root string, me hello) error {
 		if dir := root + "/" + leader.Value.Nonce; dir != g.dir {
 			g.dir = dir
 			// In the folder of a dead launch the name may be taken, or the folder just being removed.
-			err := g.store.Create(ctx, dir+"/"+g.Own(joinFolder), sealed.Write(message[hello]{Value: me}))
+			err := g.store.Create(ctx, dir+"/"+g.Own(joinFolder), checkedjson.Write(message[hello]{Value: me}))
 			if err != nil && !errors.Is(err, fs.ErrExist) && !errors.Is(err, fs.ErrNotExist) {
 				g.dir = ""
 				return false, err

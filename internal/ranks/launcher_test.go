@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 // environment returns a getenv for settings such as "A=1 B=2".
@@ -32,7 +32,7 @@ func TestFromEnvironment(t *testing.T) {
 		"JOB_COMPLETION_INDEX=x WORLD_SIZE=two": "do not name a rank",
 	} {
 		rank, world, err := FromEnvironment(environment(env))
-		testkit.WantText(t, fmt.Sprint(rank, " of ", world, " ", err), want)
+		testutil.WantText(t, fmt.Sprint(rank, " of ", world, " ", err), want)
 	}
 }
 
@@ -55,6 +55,6 @@ func TestLocalRank(t *testing.T) {
 		"SLURM_LOCALID=x":                                  `SLURM_LOCALID="x" does not name`,
 	} {
 		local, err := LocalRank(environment(env))
-		testkit.WantText(t, fmt.Sprint(local, " ", err), want)
+		testutil.WantText(t, fmt.Sprint(local, " ", err), want)
 	}
 }

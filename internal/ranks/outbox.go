@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/cairn/cairn/internal/sealed"
+	"github.com/cairn/cairn/internal/format/checkedjson"
 )
 
 // leave ends a rank's part in a round without the store. Its own failure makes the round
@@ -30,7 +30,7 @@ func (g *Group) TryStore(ctx context.Context) (down error) {
 		if down = g.store.Down(); down != nil {
 			return true, nil //nolint:nilerr // It ends the tries, and is returned below.
 		}
-		return true, g.store.Put(ctx, g.dir+"/"+g.Own("probe"), sealed.Write(message[bool]{}))
+		return true, g.store.Put(ctx, g.dir+"/"+g.Own("probe"), checkedjson.Write(message[bool]{}))
 	})
 	return down
 }

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/cairn/cairn/internal/monitor"
-	"github.com/cairn/cairn/internal/sealed"
+	"github.com/cairn/cairn/internal/format/checkedjson"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 const (
@@ -47,7 +47,7 @@ func (g *Group) StartPulse(step func() int64, changed func(silent []int)) (stop 
 	}
 	p := &pulse{group: g, heard: make([]beat, watched), missed: make([]int, watched)}
 	// All ranks together write at most about 100 times a second.
-	interval := min(max(monitor.Grace/missedBeats, time.Duration(g.World)*10*time.Millisecond), g.Timeout/4)
+	interval := min(max(guard.Grace/missedBeats, time.Duration(g.World)*10*time.Millisecond), g.Timeout/4)
 	ctx, cancel := context.WithCancel(context.Background())
 	var stopped sync.WaitGroup
 	stopped.Go(func() {
@@ -80,7 +80,7 @@ func (p *pulse) beat(ctx context.Context, step int64) {
 		}
 		p.own.Silent = g.Silent()
 	}
-	if g.store.Put(ctx, g.dir+"/"+g.Own(pulseFolder), sealed.Write(message[beat]{Value: p.own})) == nil {
+	if g.store.Put(ctx, g.dir+"/"+g.Own(pulseFolder), checkedjson.Write(message[beat]{Value: p.own})) == nil {
 		p.listen(ctx)
 	}
 }

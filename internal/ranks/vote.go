@@ -9,16 +9,16 @@ import (
 	"time"
 )
 
-// A Wish is what a rank wants all ranks to do at one step. Each includes those
+// A Request is what a rank wants all ranks to do at one step. Each includes those
 // before it.
-type Wish int
+type Request int
 
 // The wishes.
 const (
-	Nothing  Wish = iota
-	Report        // how the save in the background has ended
-	SaveSoon      // at a step far enough ahead that no trainer waits for the vote
-	Rehearse      // a save that is not kept
+	Nothing  Request = iota
+	Report           // how the save in the background has ended
+	SaveSoon         // at a step far enough ahead that no trainer waits for the vote
+	Rehearse         // a save that is not kept
 	Save
 	Preempt // save and exit
 	Stop    // save and end the run
@@ -43,17 +43,17 @@ type Voter struct {
 	passedAt time.Time
 	stepTime time.Duration
 	retired  bool
-	wish     Wish // not yet put to the vote
+	wish     Request // not yet put to the vote
 	voting   bool
 	bid      ballot // while voting
-	decided  map[int64]Wish
+	decided  map[int64]Request
 	err      error
 }
 
 type ballot struct {
-	Step  int64 `json:"step"`
-	Wish  Wish  `json:"wish"`
-	Ahead bool  `json:"ahead"` // the step is later than it need be
+	Step    int64   `json:"step"`
+	Request Request `json:"wish"`
+	Ahead   bool    `json:"ahead"` // the step is later than it need be
 }
 
 // StartVoter starts the voter of a rank that stands after a step.
@@ -61,7 +61,7 @@ func StartVoter(g *Group, step int64) *Voter {
 	ctx, cancel := context.WithCancel(context.Background())
 	v := &Voter{
 		group: g, cancel: cancel, exited: make(chan struct{}), kick: make(chan struct{}, 1),
-		changed: make(chan struct{}), passed: step, decided: make(map[int64]Wish),
+		changed: make(chan struct{}), passed: step, decided: make(map[int64]Request),
 	}
 	go v.run(ctx)
 	return v
@@ -75,7 +75,7 @@ func (v *Voter) Close() {
 
 // Boundary is called once after each step, with the rank's own wish. It returns
 // what all ranks are to do here.
-func (v *Voter) Boundary(ctx context.Context, step int64, wish Wish) (Wish, error) {
+func (v *Voter) Boundary(ctx context.Context, step int64, wish Request) (Request, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.want(wish)
@@ -103,19 +103,19 @@ func (v *Voter) Boundary(ctx context.Context, step int64, wish Wish) (Wish, erro
 
 // Retire says that the rank has taken its last step, and that the others have
 // saved up to a step. It can still have a wish.
-func (v *Voter) Retire(saved int64, wish Wish) {
+func (v *Voter) Retire(saved int64, wish Request) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	maps.DeleteFunc(v.decided, func(step int64, _ Wish) bool { return step <= saved })
+	maps.DeleteFunc(v.decided, func(step int64, _ Request) bool { return step <= saved })
 	v.retired = true
 	v.want(wish)
 }
 
 // want calls a vote, unless one that covers the wish is under way or decided.
-func (v *Voter) want(wish Wish) {
+func (v *Voter) want(wish Request) {
 	covered := slices.Max(append(slices.Collect(maps.Values(v.decided)), v.wish))
 	if v.voting {
-		covered = max(covered, v.bid.Wish)
+		covered = max(covered, v.bid.Request)
 	}
 	if wish > covered {
 		v.wish = wish
@@ -146,10 +146,10 @@ func (v *Voter) run(ctx context.Context) {
 
 func tally(bids []ballot) (result ballot) {
 	for _, b := range bids {
-		result = ballot{max(result.Step, b.Step), max(result.Wish, b.Wish), result.Ahead || b.Ahead}
+		result = ballot{max(result.Step, b.Step), max(result.Request, b.Request), result.Ahead || b.Ahead}
 	}
 	if result.Ahead {
-		result.Wish = SaveSoon // A higher wish must not be put off. It gets the next vote.
+		result.Request = SaveSoon // A higher wish must not be put off. It gets the next vote.
 	}
 	return result
 }
@@ -161,7 +161,7 @@ const idleInterval = 250 * time.Millisecond
 func (v *Voter) interval() time.Duration { return max(v.group.Interval(), idleInterval) }
 
 // awaitCall returns once this rank or another has called a vote.
-func (v *Voter) awaitCall(ctx context.Context, call string) (Wish, error) {
+func (v *Voter) awaitCall(ctx context.Context, call string) (Request, error) {
 	for {
 		v.mu.Lock()
 		wish := v.wish
@@ -178,21 +178,21 @@ func (v *Voter) awaitCall(ctx context.Context, call string) (Wish, error) {
 		case <-v.kick:
 		case <-time.After(v.interval()):
 			// A store that fails for a moment is no reason to stop training.
-			if wish, called, _ := Peek[Wish](ctx, v.group, call); called {
+			if wish, called, _ := Peek[Request](ctx, v.group, call); called {
 				return wish, nil
 			}
 		}
 	}
 }
 
-func (v *Voter) cast(called Wish) ballot {
+func (v *Voter) cast(called Request) ballot {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.bid = ballot{Step: v.passed + 1, Wish: max(called, v.wish)}
+	v.bid = ballot{Step: v.passed + 1, Request: max(called, v.wish)}
 	switch {
 	case v.retired:
 		v.bid.Step = v.passed
-	case v.bid.Wish == SaveSoon && v.stepTime > 0:
+	case v.bid.Request == SaveSoon && v.stepTime > 0:
 		v.bid.Ahead = true
 		v.bid.Step += int64(2 * v.interval() / v.stepTime)
 	}
@@ -205,8 +205,8 @@ func (v *Voter) count(result ballot, err error) {
 	defer v.mu.Unlock()
 	v.voting, v.err = false, err
 	if err == nil {
-		v.decided[result.Step] = max(v.decided[result.Step], result.Wish)
-		if v.wish = max(v.wish, v.bid.Wish); v.wish <= result.Wish {
+		v.decided[result.Step] = max(v.decided[result.Step], result.Request)
+		if v.wish = max(v.wish, v.bid.Request); v.wish <= result.Request {
 			v.wish = Nothing
 		}
 	}

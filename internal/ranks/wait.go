@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cairn/cairn/internal/monitor"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -17,7 +17,7 @@ import (
 // passed, counted from the last step that any rank is known to have made.
 func (g *Group) Wait(ctx context.Context, verb string, limit time.Duration, look func() (awaited []int, err error)) error {
 	var awaited atomic.Pointer[[]int]
-	defer monitor.Remind(func(waited time.Duration) {
+	defer guard.Remind(func(waited time.Duration) {
 		if fault := g.store.Fault(); fault.Err != nil {
 			g.store.Log.WarnContext(ctx, "the ranks are waiting for the store, to "+verb, "waited", waited, "cause", fault.Err)
 		} else if ranks := awaited.Load(); ranks != nil {

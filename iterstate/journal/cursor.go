@@ -9,7 +9,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/cairn/cairn/internal/pebblefs"
+	"github.com/cairn/cairn/iterstate/journal/internal/pebblefs"
 )
 
 func cursorPath(dir string) string { return filepath.Join(dir, cursorName) }

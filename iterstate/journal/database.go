@@ -11,7 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/cairn/cairn/internal/pebblefs"
+	"github.com/cairn/cairn/iterstate/journal/internal/pebblefs"
 )
 
 // errCorrupt is wrapped by errors about what the disk delivered, as opposed to

@@ -6,7 +6,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 )
 
 // withoutStatfs cannot say how full it is, as a network file system at times cannot.
@@ -16,7 +16,7 @@ func (withoutStatfs) GetDiskUsage(string) (vfs.DiskUsage, error) { return vfs.Di
 
 func TestUnknownFreeSpaceIsNoDamage(t *testing.T) {
 	d, err := openDatabase(withoutStatfs{vfs.Default}, t.TempDir(), defaultMaxBytes, false)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	d.close()
-	testkit.Must(t, d.fs.Err())
+	testutil.Must(t, d.fs.Err())
 }

@@ -14,13 +14,13 @@ import (
 	"github.com/spf13/afero"
 	"github.com/zeebo/xxh3"
 
-	"github.com/cairn/cairn/internal/simdisk"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/simdisk"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/iterstate/journal"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m, nil) }
+func TestMain(m *testing.M) { testutil.Main(m, nil) }
 
 // entry is batch number step, where each sample's id is its position.
 func entry(step int64, size, rank, world int) iterstate.Entry {
@@ -45,7 +45,7 @@ func batch(step int64) iterstate.Entry { return entry(step, batchSize, 0, 1) }
 func open(t *testing.T, dir string, opts journal.Options) *journal.Journal {
 	t.Helper()
 	j, err := journal.Open(dir, opts)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	t.Cleanup(func() { _ = j.Close() })
 	return j
 }
@@ -54,9 +54,9 @@ func open(t *testing.T, dir string, opts journal.Options) *journal.Journal {
 func advance(t *testing.T, j *journal.Journal, from, to int64) {
 	t.Helper()
 	for step := from; step <= to+1; step++ {
-		testkit.Must(t, j.Record([]iterstate.Entry{batch(step)}))
+		testutil.Must(t, j.Record([]iterstate.Entry{batch(step)}))
 		if step <= to {
-			testkit.Must(t, j.Consume(batch(step).State, journal.ConsumeOptions{}))
+			testutil.Must(t, j.Consume(batch(step).State, journal.ConsumeOptions{}))
 		}
 	}
 }
@@ -66,7 +66,7 @@ func last(t *testing.T, j *journal.Journal) int64 {
 	t.Helper()
 	mark, state, ok := j.Last()
 	if ok {
-		testkit.Equal(t, state, batch(mark.Step).State)
+		testutil.Equal(t, state, batch(mark.Step).State)
 	}
 	return mark.Step
 }
@@ -76,7 +76,7 @@ func written(t *testing.T, steps int64) string {
 	dir := filepath.Join(t.TempDir(), "journal")
 	j := open(t, dir, journal.Options{})
 	advance(t, j, 1, steps)
-	testkit.Must(t, j.Close())
+	testutil.Must(t, j.Close())
 	return dir
 }
 
@@ -84,11 +84,11 @@ func TestResumesAfterTheLastConsumedBatch(t *testing.T) {
 	dir := written(t, 3)
 	for range 2 {
 		j := open(t, dir, journal.Options{})
-		testkit.Equal(t, last(t, j), 3)
-		testkit.WantError(t, j.Consume(batch(4).State, journal.ConsumeOptions{}), "no batch up to position 400 was recorded")
-		testkit.Must(t, j.Close())
-		testkit.Must(t, j.Close())
-		testkit.WantError(t, j.Record([]iterstate.Entry{batch(4)}), "closed")
+		testutil.Equal(t, last(t, j), 3)
+		testutil.WantError(t, j.Consume(batch(4).State, journal.ConsumeOptions{}), "no batch up to position 400 was recorded")
+		testutil.Must(t, j.Close())
+		testutil.Must(t, j.Close())
+		testutil.WantError(t, j.Record([]iterstate.Entry{batch(4)}), "closed")
 	}
 }
 
@@ -96,31 +96,31 @@ func TestOnlyOneWriter(t *testing.T) {
 	dir := written(t, 3)
 	open(t, dir, journal.Options{})
 	_, err := journal.Open(dir, journal.Options{})
-	testkit.WantError(t, err, "lock")
+	testutil.WantError(t, err, "lock")
 	_, damaged := errors.AsType[*journal.DamageError](err)
-	testkit.Equal(t, damaged, false)
+	testutil.Equal(t, damaged, false)
 }
 
 func TestInspectALiveJournal(t *testing.T) {
 	_, err := journal.Inspect(t.TempDir())
-	testkit.WantIs(t, err, fs.ErrNotExist)
+	testutil.WantIs(t, err, fs.ErrNotExist)
 
 	dir := written(t, 2)
 	advance(t, open(t, dir, journal.Options{Attempt: 5}), 3, 3)
 	mark, err := journal.ReadCursor(dir)
-	testkit.Must(t, err)
-	testkit.Equal(t, mark, journal.Mark{Attempt: 5, Step: 3, Position: 300, Time: mark.Time})
+	testutil.Must(t, err)
+	testutil.Equal(t, mark, journal.Mark{Attempt: 5, Step: 3, Position: 300, Time: mark.Time})
 
 	view, err := journal.Inspect(dir)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer view.Close()
-	testkit.Must(t, view.Verify())
+	testutil.Must(t, view.Verify())
 	var got []journal.Batch
 	for b, err := range view.Batches() {
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		got = append(got, b)
 	}
-	testkit.Equal(t, got, []journal.Batch{
+	testutil.Equal(t, got, []journal.Batch{
 		{Attempt: 1, Consumed: true, Entry: batch(1)},
 		{Attempt: 1, Consumed: true, Entry: batch(2)},
 		{Attempt: 1, Entry: batch(3)},
@@ -142,11 +142,11 @@ func TestInspectWhileTheJournalChurns(t *testing.T) {
 		}
 		done <- err
 	}()
-	defer func() { stop.Store(true); testkit.Must(t, <-done) }()
+	defer func() { stop.Store(true); testutil.Must(t, <-done) }()
 	for range 100 {
 		view, err := journal.Inspect(dir)
-		testkit.Must(t, err)
-		testkit.Must(t, errors.Join(view.Verify(), view.Close()))
+		testutil.Must(t, err)
+		testutil.Must(t, errors.Join(view.Verify(), view.Close()))
 	}
 }
 
@@ -162,39 +162,39 @@ func TestReplaysAreComparedByPosition(t *testing.T) {
 	}
 	for range 2 { // A second launch must not take the first one's word.
 		err := replay(func(e *iterstate.Entry) { e.IDs[1] = 7 })
-		testkit.WantIs(t, err, journal.ErrDiverged)
-		testkit.WantError(t, err, "attempt 1", "position 103 held sample 103, and now it holds 7")
+		testutil.WantIs(t, err, journal.ErrDiverged)
+		testutil.WantError(t, err, "attempt 1", "position 103 held sample 103, and now it holds 7")
 	}
-	testkit.WantError(t, replay(func(e *iterstate.Entry) { e.Digests[2] = 1 }), "sample 106 at position 106 had the digest")
-	testkit.Must(t, replay(func(e *iterstate.Entry) { e.Digests = nil }))
-	testkit.Must(t, replay(func(*iterstate.Entry) {}))
+	testutil.WantError(t, replay(func(e *iterstate.Entry) { e.Digests[2] = 1 }), "sample 106 at position 106 had the digest")
+	testutil.Must(t, replay(func(e *iterstate.Entry) { e.Digests = nil }))
+	testutil.Must(t, replay(func(*iterstate.Entry) {}))
 
 	other := batch(1)
 	other.IDs[0], other.State.Pipeline = 7, []string{"other data"}
-	testkit.Must(t, open(t, dir, journal.Options{}).Record([]iterstate.Entry{other}))
+	testutil.Must(t, open(t, dir, journal.Options{}).Record([]iterstate.Entry{other}))
 }
 
 func TestRecordsBeyondARewindAreDropped(t *testing.T) {
 	dir := t.TempDir()
 	j := open(t, dir, journal.Options{})
 	advance(t, j, 1, 1)
-	testkit.Must(t, j.Record([]iterstate.Entry{batch(3), batch(4)}))
+	testutil.Must(t, j.Record([]iterstate.Entry{batch(3), batch(4)}))
 	mixed := entry(51, 2, 0, 1)
 	mixed.Sources = []string{"web", "code"}
-	testkit.Must(t, j.Record([]iterstate.Entry{mixed}))
+	testutil.Must(t, j.Record([]iterstate.Entry{mixed}))
 
 	view, err := journal.Inspect(dir)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer view.Close()
 	var got []iterstate.Entry
 	for b, err := range view.Batches() {
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		got = append(got, b.Entry)
 	}
-	testkit.Equal(t, got, []iterstate.Entry{batch(1), mixed})
+	testutil.Equal(t, got, []iterstate.Entry{batch(1), mixed})
 
 	mixed.Sources = mixed.Sources[:1]
-	testkit.WantError(t, j.Record([]iterstate.Entry{mixed}), "2 ids, but 2 positions, 1 sources")
+	testutil.WantError(t, j.Record([]iterstate.Entry{mixed}), "2 ids, but 2 positions, 1 sources")
 }
 
 func TestSizeIsCapped(t *testing.T) {
@@ -202,9 +202,9 @@ func TestSizeIsCapped(t *testing.T) {
 	disk := simdisk.New()
 	for from := int64(0); from < steps; from += steps / 3 {
 		j := open(t, "/j", journal.Options{FS: disk, MaxBytes: limit})
-		testkit.Equal(t, last(t, j), from)
+		testutil.Equal(t, last(t, j), from)
 		advance(t, j, from+1, from+steps/3)
-		testkit.Must(t, j.Close())
+		testutil.Must(t, j.Close())
 	}
 	size := 0
 	for _, n := range disk.Files() {
@@ -219,11 +219,11 @@ func TestSyncsByItself(t *testing.T) {
 	disk := simdisk.New()
 	advance(t, open(t, "/j", journal.Options{FS: disk}), 1, 3)
 	for range 300 {
-		j := open(t, "/j", journal.Options{FS: disk.PowerCut(simdisk.Loss{}), Logger: testkit.Quiet})
+		j := open(t, "/j", journal.Options{FS: disk.PowerCut(simdisk.Loss{}), Logger: testutil.Quiet})
 		if last(t, j) == 3 {
 			return
 		}
-		testkit.Must(t, j.Close())
+		testutil.Must(t, j.Close())
 		time.Sleep(100 * time.Millisecond)
 	}
 	t.Error("the journal was never synced")
@@ -232,15 +232,15 @@ func TestSyncsByItself(t *testing.T) {
 func TestDamage(t *testing.T) {
 	each := func(dir, pattern string, do func(path string)) {
 		paths, _ := filepath.Glob(filepath.Join(dir, pattern))
-		testkit.Equal(t, len(paths) > 0, true)
+		testutil.Equal(t, len(paths) > 0, true)
 		for _, path := range paths {
 			do(path)
 		}
 	}
 	edit := func(change func([]byte) []byte) func(string) {
-		return func(path string) { testkit.Edit(t, afero.NewOsFs(), path, change) }
+		return func(path string) { testutil.Edit(t, afero.NewOsFs(), path, change) }
 	}
-	remove := func(path string) { testkit.Must(t, os.Remove(path)) }
+	remove := func(path string) { testutil.Must(t, os.Remove(path)) }
 	for _, c := range []struct {
 		pattern string
 		do      func(string)
@@ -249,16 +249,16 @@ func TestDamage(t *testing.T) {
 	}{
 		{"cursor", edit(func(b []byte) []byte { return b[:100] }), false, -1},
 		{"cursor", remove, false, -1},
-		{"*.log", edit(testkit.FlipBit), false, 3},
+		{"*.log", edit(testutil.FlipBit), false, 3},
 		{"*.log", remove, false, 3},
-		{"*.sst", edit(testkit.FlipBit), true, 3},
+		{"*.sst", edit(testutil.FlipBit), true, 3},
 		{"*.sst", remove, true, 3},
-		{"MANIFEST-*", edit(testkit.FlipBit), true, 3},
+		{"MANIFEST-*", edit(testutil.FlipBit), true, 3},
 	} {
 		t.Run(c.pattern, func(t *testing.T) {
 			dir := written(t, 3)
 			if c.flushed {
-				testkit.Must(t, open(t, dir, journal.Options{}).Close())
+				testutil.Must(t, open(t, dir, journal.Options{}).Close())
 			}
 			each(dir, c.pattern, c.do)
 
@@ -281,11 +281,11 @@ func TestDamageToAnOldTableIsFoundAtOpen(t *testing.T) {
 	dir := written(t, 3)
 	j := open(t, dir, journal.Options{})
 	tables, _ := filepath.Glob(filepath.Join(dir, "*.sst"))
-	testkit.Equal(t, len(tables), 1)
+	testutil.Equal(t, len(tables), 1)
 	advance(t, j, 4, 6)
-	testkit.Must(t, j.Close())
+	testutil.Must(t, j.Close())
 
-	testkit.Edit(t, afero.NewOsFs(), tables[0], func(b []byte) []byte { clear(b[len(b)-8:]); return b })
+	testutil.Edit(t, afero.NewOsFs(), tables[0], func(b []byte) []byte { clear(b[len(b)-8:]); return b })
 	_, err := journal.Open(dir, journal.Options{})
 	if damage, ok := errors.AsType[*journal.DamageError](err); !ok || damage.Step != 6 {
 		t.Errorf("got %v, want damage at step 6", err)
@@ -295,27 +295,27 @@ func TestDamageToAnOldTableIsFoundAtOpen(t *testing.T) {
 func TestOneDamagedSlotIsSurvivedAndReported(t *testing.T) {
 	for slot := range 4 {
 		dir := written(t, 3)
-		testkit.Edit(t, afero.NewOsFs(), filepath.Join(dir, "cursor"), func(b []byte) []byte { b[slot*512+300] ^= 1; return b })
+		testutil.Edit(t, afero.NewOsFs(), filepath.Join(dir, "cursor"), func(b []byte) []byte { b[slot*512+300] ^= 1; return b })
 		view, err := journal.Inspect(dir)
-		testkit.Must(t, err)
-		testkit.WantError(t, errors.Join(view.Verify(), view.Close()), "1 of the cursor's 4 slots")
+		testutil.Must(t, err)
+		testutil.WantError(t, errors.Join(view.Verify(), view.Close()), "1 of the cursor's 4 slots")
 
-		var log testkit.Buffer
-		testkit.Equal(t, last(t, open(t, dir, journal.Options{Logger: log.Warnings()})), 3)
-		testkit.WantText(t, log.String(), "cursor is damaged")
+		var log testutil.Buffer
+		testutil.Equal(t, last(t, open(t, dir, journal.Options{Logger: log.Warnings()})), 3)
+		testutil.WantText(t, log.String(), "cursor is damaged")
 	}
 }
 
 func TestAFutureFormatIsNotDamage(t *testing.T) {
 	dir := written(t, 1)
-	testkit.Edit(t, afero.NewOsFs(), filepath.Join(dir, "cursor"), func(b []byte) []byte {
+	testutil.Edit(t, afero.NewOsFs(), filepath.Join(dir, "cursor"), func(b []byte) []byte {
 		b[4] = 2
 		binary.LittleEndian.PutUint64(b[504:], xxh3.Hash(b[:504]))
 		return b
 	})
-	before := testkit.Tree(t, dir)
+	before := testutil.Tree(t, dir)
 	_, err := journal.Open(dir, journal.Options{})
-	testkit.WantError(t, err, "format version 2", "upgrade")
-	testkit.Equal(t, strings.Contains(err.Error(), "damaged"), false)
-	testkit.Equal(t, testkit.Tree(t, dir), before)
+	testutil.WantError(t, err, "format version 2", "upgrade")
+	testutil.Equal(t, strings.Contains(err.Error(), "damaged"), false)
+	testutil.Equal(t, testutil.Tree(t, dir), before)
 }

@@ -12,7 +12,8 @@ import (
 	"github.com/spf13/afero"
 	"github.com/zeebo/xxh3"
 
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/internal/format/wire"
+	"github.com/cairn/cairn/iterstate"
 )
 
 // A Mark names the last batch consumed. It is zero before the first.
@@ -29,6 +30,9 @@ type Mark struct {
 	Output    int64  `json:"output_bytes,omitempty"`
 	OutputSum uint64 `json:"-"`
 }
+
+// StepID returns the step that consumed the batch.
+func (m Mark) StepID() iterstate.StepID { return iterstate.StepID{Step: m.Step, Attempt: m.Attempt} }
 
 func (m Mark) key() key { return key{m.Attempt, m.Position} }
 

@@ -10,9 +10,9 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/spf13/afero"
 
-	"github.com/cairn/cairn/internal/pebblefs"
-	"github.com/cairn/cairn/internal/wire"
+	"github.com/cairn/cairn/internal/format/wire"
 	"github.com/cairn/cairn/iterstate"
+	"github.com/cairn/cairn/iterstate/journal/internal/pebblefs"
 	"github.com/cairn/cairn/storage"
 )
 

@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/cairn/cairn/internal/simdisk"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/simdisk"
 	"github.com/cairn/cairn/iterstate/journal"
 )
 
@@ -15,7 +15,7 @@ func TestAReplayDoesNotReadATableForEachBatch(t *testing.T) {
 	disk := simdisk.New()
 	first := open(t, "/j", journal.Options{FS: disk})
 	advance(t, first, 1, steps)
-	testkit.Must(t, first.Close())
+	testutil.Must(t, first.Close())
 
 	second := open(t, "/j", journal.Options{FS: disk})
 	var reads atomic.Int64

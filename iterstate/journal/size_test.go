@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/iterstate/journal"
 )
@@ -18,17 +18,17 @@ func TestTrimmedRecordsLeaveTheDisk(t *testing.T) {
 	j := open(t, dir, journal.Options{MaxBytes: limit})
 	for step := range int64(steps) {
 		e := entry(step+1, samples, 0, 1)
-		testkit.Must(t, j.Record([]iterstate.Entry{e}))
-		testkit.Must(t, j.Consume(e.State, journal.ConsumeOptions{}))
+		testutil.Must(t, j.Record([]iterstate.Entry{e}))
+		testutil.Must(t, j.Consume(e.State, journal.ConsumeOptions{}))
 	}
-	testkit.Must(t, j.Close())
+	testutil.Must(t, j.Close())
 
 	files, err := os.ReadDir(dir)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	var size int64
 	for _, f := range files {
 		info, err := f.Info()
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		size += info.Size()
 	}
 	if size > 4*limit {

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/cairn/cairn/internal/simdisk"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/simdisk"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/iterstate/journal"
 )
@@ -42,7 +42,7 @@ func (j *job) note(change func(*progress)) {
 // that it changes its log, flushes, compacts and trims on the way. A launch that
 // syncs all its steps also prefetches, so that they share syncs of the log.
 func (j *job) launch(disk *simdisk.Disk, steps int64, syncAll bool) (err error) {
-	jr, err := journal.Open("/run/j", journal.Options{FS: disk, MaxBytes: 12 << 10, SyncEveryStep: syncAll, Logger: testkit.Quiet})
+	jr, err := journal.Open("/run/j", journal.Options{FS: disk, MaxBytes: 12 << 10, SyncEveryStep: syncAll, Logger: testutil.Quiet})
 	if err != nil {
 		return err
 	}
@@ -93,7 +93,7 @@ func (j *job) live(disk *simdisk.Disk) error {
 
 func wantResume(t *testing.T, disk *simdisk.Disk, lo, hi int64, when string) {
 	t.Helper()
-	j, err := journal.Open("/run/j", journal.Options{FS: disk, MaxBytes: 1 << 20, Logger: testkit.Quiet})
+	j, err := journal.Open("/run/j", journal.Options{FS: disk, MaxBytes: 1 << 20, Logger: testutil.Quiet})
 	if err != nil {
 		t.Fatalf("%s: %v", when, err)
 	}
@@ -102,13 +102,13 @@ func wantResume(t *testing.T, disk *simdisk.Disk, lo, hi int64, when string) {
 	if step < lo || step > hi {
 		t.Fatalf("%s: resumed after step %d, want %d to %d", when, step, lo, hi)
 	}
-	testkit.Must(t, j.Record([]iterstate.Entry{batch(step + 1)}))
+	testutil.Must(t, j.Record([]iterstate.Entry{batch(step + 1)}))
 }
 
 func TestKillAndPowerCutAtEveryOperation(t *testing.T) {
 	t.Parallel()
 	j, disk := newJob(t, progress{}), simdisk.New()
-	moments := simdisk.Moments(disk, j.now, func() { testkit.Must(t, j.live(disk)) })
+	moments := simdisk.Moments(disk, j.now, func() { testutil.Must(t, j.live(disk)) })
 	t.Logf("%d moments", len(moments))
 	for i, m := range moments {
 		// The note is taken just before the copy, so one more step may have begun.
@@ -122,11 +122,11 @@ func TestKillAndPowerCutAtEveryOperation(t *testing.T) {
 func TestPowerCutWhileRecoveringFromAKill(t *testing.T) {
 	t.Parallel()
 	first, disk := newJob(t, progress{}), simdisk.New()
-	kills := simdisk.Moments(disk, first.now, func() { testkit.Must(t, first.launch(disk, 10, false)) })
+	kills := simdisk.Moments(disk, first.now, func() { testutil.Must(t, first.launch(disk, 10, false)) })
 	for i := 0; i < len(kills); i += 5 {
 		kill := kills[i]
 		heir := newJob(t, kill.Note)
-		cuts := simdisk.Moments(kill.Disk, heir.now, func() { testkit.Must(t, heir.launch(kill.Disk, 1, false)) })
+		cuts := simdisk.Moments(kill.Disk, heir.now, func() { testutil.Must(t, heir.launch(kill.Disk, 1, false)) })
 		for k, cut := range cuts {
 			loss := simdisk.Losses(uint64(i<<16 + k))[k%6]
 			wantResume(t, cut.Disk.PowerCut(loss), cut.Note.synced, cut.Note.begun+1,

@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/cairn/cairn/internal/simdisk"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/simdisk"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/iterstate/journal"
 )
@@ -23,21 +23,21 @@ func TestPrefetchedBatchesShareASyncOfTheLog(t *testing.T) {
 	})
 	consume := func(e iterstate.Entry, wantSyncs int64) {
 		t.Helper()
-		testkit.Must(t, j.Consume(e.State, journal.ConsumeOptions{}))
-		testkit.Equal(t, syncs.Load(), wantSyncs)
+		testutil.Must(t, j.Consume(e.State, journal.ConsumeOptions{}))
+		testutil.Equal(t, syncs.Load(), wantSyncs)
 		_, state, _ := open(t, "/j", journal.Options{FS: disk.PowerCut(simdisk.Loss{})}).Last()
-		testkit.Equal(t, state, e.State)
+		testutil.Equal(t, state, e.State)
 	}
 
-	testkit.Must(t, j.Record([]iterstate.Entry{batch(1), batch(2), batch(3)}))
+	testutil.Must(t, j.Record([]iterstate.Entry{batch(1), batch(2), batch(3)}))
 	consume(batch(1), 1)
-	testkit.Must(t, j.Record([]iterstate.Entry{batch(4), batch(5), batch(6)}))
+	testutil.Must(t, j.Record([]iterstate.Entry{batch(4), batch(5), batch(6)}))
 	consume(batch(2), 1)
 	consume(batch(3), 1)
 	consume(batch(4), 2)
 
 	// The loader goes back, so what was synced for these positions no longer counts.
 	smaller := entry(9, batchSize/2, 0, 1)
-	testkit.Must(t, j.Record([]iterstate.Entry{smaller}))
+	testutil.Must(t, j.Record([]iterstate.Entry{smaller}))
 	consume(smaller, 3)
 }

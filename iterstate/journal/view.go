@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/afero"
 
-	"github.com/cairn/cairn/internal/pebblefs"
 	"github.com/cairn/cairn/iterstate"
+	"github.com/cairn/cairn/iterstate/journal/internal/pebblefs"
 )
 
 // A View is a copy in memory of a journal as it was at one time. It is not safe

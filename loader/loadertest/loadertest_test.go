@@ -8,12 +8,12 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/loader/loadertest"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m, nil) }
+func TestMain(m *testing.M) { testutil.Main(m, nil) }
 
 // A cursor counts up to 40, with one flaw or none.
 type cursor struct {
@@ -65,10 +65,10 @@ func (c *cursor) State() ([]byte, error) {
 func TestSoundSourcesPass(t *testing.T) {
 	for _, sharing := range []loader.Sharing{loader.Unshared, loader.ByLane, loader.ByRank} {
 		src := source("", sharing)
-		testkit.Must(t, loadertest.TestSource(t.Context(), src))
-		testkit.Must(t, loadertest.TestSource(t.Context(), src.ShuffleWindow(3, 1).Repeat(loader.Forever)))
+		testutil.Must(t, loadertest.TestSource(t.Context(), src))
+		testutil.Must(t, loadertest.TestSource(t.Context(), src.ShuffleWindow(3, 1).Repeat(loader.Forever)))
 	}
-	testkit.Must(t, loadertest.TestSource(t.Context(), loader.FromSlice(make([]int, 1000)).Shuffle(1)))
+	testutil.Must(t, loadertest.TestSource(t.Context(), loader.FromSlice(make([]int, 1000)).Shuffle(1)))
 }
 
 func TestFlawsAreFound(t *testing.T) {
@@ -79,10 +79,10 @@ func TestFlawsAreFound(t *testing.T) {
 		"counts from its resume": "resuming after",
 		"reuses its memory":      "resuming after",
 	} {
-		testkit.WantError(t, loadertest.TestSource(t.Context(), source(flaw, loader.Unshared)), want)
+		testutil.WantError(t, loadertest.TestSource(t.Context(), source(flaw, loader.Unshared)), want)
 	}
-	testkit.WantError(t, loadertest.TestSource(t.Context(), source("ignores its share", loader.ByLane)), "its own part")
-	testkit.WantError(t, loadertest.TestSource(t.Context(), loader.FromSlice([]int{})), "too few")
+	testutil.WantError(t, loadertest.TestSource(t.Context(), source("ignores its share", loader.ByLane)), "its own part")
+	testutil.WantError(t, loadertest.TestSource(t.Context(), loader.FromSlice([]int{})), "too few")
 }
 
 func ExampleTestSource() {

@@ -18,8 +18,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cairn/cairn/internal/s3test"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/s3test"
 	"github.com/cairn/cairn/storage"
 	"github.com/cairn/cairn/storage/s3"
 )
@@ -56,7 +56,7 @@ func newFake(t *testing.T) (*fake, storage.Backend) {
 	t.Cleanup(server.Close)
 	s3test.Setenv(t, server.URL)
 	b, err := s3.New(s3test.Client(t), "bucket", "run", s3.Options{PartSize: s3.MinPartSize, ParallelParts: 2})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	s3.Hurry(b, time.Minute)
 	return f, b
 }

@@ -14,8 +14,8 @@ import (
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/cairn/cairn/internal/s3test"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/s3test"
 	"github.com/cairn/cairn/storage"
 	"github.com/cairn/cairn/storage/s3"
 	"github.com/cairn/cairn/storage/storagetest"
@@ -42,12 +42,12 @@ func TestSeaweedFS(t *testing.T) {
 	client, bucket := s3test.Client(t), strings.TrimPrefix(url, "s3://")
 	open := func(t *testing.T) storage.Backend {
 		b, err := s3.Open(t.Context(), url+"/"+t.Name(), s3.Options{})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		return b
 	}
 	uploads := func(t *testing.T) (names []string) {
 		out, err := client.ListMultipartUploads(t.Context(), &awss3.ListMultipartUploadsInput{Bucket: &bucket, Prefix: new(t.Name())})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		for _, u := range out.Uploads {
 			names = append(names, strings.TrimPrefix(*u.Key, t.Name()+"/"))
 		}
@@ -56,7 +56,7 @@ func TestSeaweedFS(t *testing.T) {
 
 	t.Run("Contract", func(t *testing.T) {
 		var opened int
-		testkit.Must(t, storagetest.TestBackend(t.Context(), func() (storage.Backend, error) {
+		testutil.Must(t, storagetest.TestBackend(t.Context(), func() (storage.Backend, error) {
 			polite := awss3.New(client.Options(), func(o *awss3.Options) { o.HTTPClient = &turnTaker{client: o.HTTPClient} })
 			opened++
 			return s3.New(polite, bucket, fmt.Sprint(t.Name(), "/", opened), s3.Options{})
@@ -71,36 +71,36 @@ func TestSeaweedFS(t *testing.T) {
 		}
 		racers.Wait()
 		losers := slices.DeleteFunc(errs, func(err error) bool { return err == nil })
-		testkit.Equal(t, len(losers), 2)
+		testutil.Equal(t, len(losers), 2)
 		for _, err := range losers {
-			testkit.WantIs(t, err, fs.ErrExist)
+			testutil.WantIs(t, err, fs.ErrExist)
 		}
 	})
 
 	t.Run("Multipart", func(t *testing.T) {
 		b, data := open(t), noise(20<<20)
-		testkit.Must(t, b.Create(t.Context(), "f", content(data)))
-		testkit.WantIs(t, b.Create(t.Context(), "f", content(data[1:])), fs.ErrExist)
+		testutil.Must(t, b.Create(t.Context(), "f", content(data)))
+		testutil.WantIs(t, b.Create(t.Context(), "f", content(data[1:])), fs.ErrExist)
 		wantFile(t, b, "f", data)
-		testkit.Equal(t, uploads(t), nil)
+		testutil.Equal(t, uploads(t), nil)
 
 		f, err := b.Open(t.Context(), "f")
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		defer f.Close()
 		put(t, b, "f", make([]byte, len(data)))
 		_, err = readAll(f)
-		testkit.WantError(t, err, "replaced")
+		testutil.WantError(t, err, "replaced")
 	})
 
 	t.Run("Clone", func(t *testing.T) {
 		b, data := open(t), noise(12<<20)
 		cloner := b.(storage.Cloner)
 		put(t, b, "a é+%", data)
-		testkit.Must(t, cloner.Clone(t.Context(), "a é+%", "whole"))
+		testutil.Must(t, cloner.Clone(t.Context(), "a é+%", "whole"))
 		s3.SetCopySize(b, s3.MinPartSize)
-		testkit.Must(t, cloner.Clone(t.Context(), "a é+%", "parts"))
-		testkit.WantIs(t, cloner.Clone(t.Context(), "whole", "parts"), fs.ErrExist)
-		testkit.Must(t, b.Delete(t.Context(), "a é+%"))
+		testutil.Must(t, cloner.Clone(t.Context(), "a é+%", "parts"))
+		testutil.WantIs(t, cloner.Clone(t.Context(), "whole", "parts"), fs.ErrExist)
+		testutil.Must(t, b.Delete(t.Context(), "a é+%"))
 		wantFile(t, b, "whole", data)
 		wantFile(t, b, "parts", data)
 	})
@@ -110,13 +110,13 @@ func TestSeaweedFS(t *testing.T) {
 		put(t, b, "a/done", noise(1))
 		for _, name := range []string{"a/1", "a/sub/2", "ab/3"} {
 			_, err := client.CreateMultipartUpload(t.Context(), &awss3.CreateMultipartUploadInput{Bucket: &bucket, Key: new(t.Name() + "/" + name)})
-			testkit.Must(t, err)
+			testutil.Must(t, err)
 		}
-		testkit.Must(t, b.(storage.Sweeper).Sweep(t.Context(), "a"))
-		testkit.Equal(t, uploads(t), []string{"ab/3"})
+		testutil.Must(t, b.(storage.Sweeper).Sweep(t.Context(), "a"))
+		testutil.Equal(t, uploads(t), []string{"ab/3"})
 		wantFile(t, b, "a/done", noise(1))
-		testkit.Must(t, b.DeleteAll(t.Context(), "ab"))
-		testkit.Equal(t, uploads(t), nil)
+		testutil.Must(t, b.DeleteAll(t.Context(), "ab"))
+		testutil.Equal(t, uploads(t), nil)
 	})
 
 	t.Run("LongListing", func(t *testing.T) {
@@ -129,24 +129,24 @@ func TestSeaweedFS(t *testing.T) {
 			want = append(want, storage.Entry{Name: name})
 			puts.Go(func() error { return b.Put(t.Context(), "d/"+name, content(nil)) })
 		}
-		testkit.Must(t, puts.Wait())
+		testutil.Must(t, puts.Wait())
 		wantList(t, b, "d", want...)
-		testkit.Must(t, b.DeleteAll(t.Context(), "d"))
+		testutil.Must(t, b.DeleteAll(t.Context(), "d"))
 		wantList(t, b, "d")
 	})
 
 	t.Run("MissingBucket", func(t *testing.T) {
 		b, err := s3.Open(t.Context(), "s3://absent/run", s3.Options{})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 		_, err = b.Open(t.Context(), "f")
-		testkit.WantError(t, err, "bucket does not exist")
+		testutil.WantError(t, err, "bucket does not exist")
 		_, err = b.List(t.Context(), ".")
-		testkit.WantError(t, err, "bucket does not exist")
+		testutil.WantError(t, err, "bucket does not exist")
 	})
 
 	t.Run("WrongSecret", func(t *testing.T) {
 		t.Setenv("AWS_SECRET_ACCESS_KEY", "mistyped")
 		_, err := open(t).List(t.Context(), ".")
-		testkit.WantIs(t, err, fs.ErrPermission)
+		testutil.WantIs(t, err, fs.ErrPermission)
 	})
 }

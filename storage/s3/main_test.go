@@ -6,11 +6,11 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/storage"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m, nil) }
+func TestMain(m *testing.M) { testutil.Main(m, nil) }
 
 func noise(n int) []byte {
 	data := make([]byte, n)
@@ -27,7 +27,7 @@ func content(data []byte) func(io.Writer) error {
 
 func put(t *testing.T, b storage.Backend, name string, data []byte) {
 	t.Helper()
-	testkit.Must(t, b.Put(t.Context(), name, content(data)))
+	testutil.Must(t, b.Put(t.Context(), name, content(data)))
 }
 
 func readAll(f storage.File) ([]byte, error) {
@@ -39,10 +39,10 @@ func readAll(f storage.File) ([]byte, error) {
 func wantFile(t *testing.T, b storage.Backend, name string, want []byte) {
 	t.Helper()
 	f, err := b.Open(t.Context(), name)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer f.Close()
 	got, err := readAll(f)
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	if !bytes.Equal(got, want) {
 		t.Fatalf("%s holds %d bytes that are not the %d written", name, len(got), len(want))
 	}
@@ -51,6 +51,6 @@ func wantFile(t *testing.T, b storage.Backend, name string, want []byte) {
 func wantList(t *testing.T, b storage.Backend, dir string, want ...storage.Entry) {
 	t.Helper()
 	got, err := b.List(t.Context(), dir)
-	testkit.Must(t, err)
-	testkit.Equal(t, got, want)
+	testutil.Must(t, err)
+	testutil.Equal(t, got, want)
 }

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/storage/s3"
 )
 
@@ -54,7 +54,7 @@ func TestSlowServiceHoldsWritersBack(t *testing.T) {
 	if held > writers+parallel {
 		t.Errorf("%d parts were in memory at once, want at most %d", held, writers+parallel)
 	}
-	testkit.Equal(t, extra, 0)
+	testutil.Equal(t, extra, 0)
 	for i := range writers {
 		wantFile(t, b, fmt.Sprint(i), data[i:][:parts*s3.MinPartSize])
 	}

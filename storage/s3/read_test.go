@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/storage/s3"
 )
 
@@ -17,7 +17,7 @@ func TestSmallFileTakesOneRequest(t *testing.T) {
 	f, b := newFake(t)
 	put(t, b, "f", noise(s3.HeadSize))
 	wantFile(t, b, "f", noise(s3.HeadSize))
-	testkit.Equal(t, []int{f.count("PUT"), f.count("GET")}, []int{1, 1})
+	testutil.Equal(t, []int{f.count("PUT"), f.count("GET")}, []int{1, 1})
 }
 
 func TestReadsOutlastFaults(t *testing.T) {
@@ -39,18 +39,18 @@ func TestReadsOutlastFaults(t *testing.T) {
 func TestA503AtAnyReadOfALoadIsNoReasonToFallBack(t *testing.T) {
 	f, b := newFake(t)
 	store, err := checkpoint.Open(t.Context(), b, checkpoint.Options{})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer store.Close()
 	var value int64
 	state := checkpoint.State{"value": checkpoint.JSON(&value)}
 	for _, value = range []int64{10, 20} {
-		testkit.Must(t, store.Save(t.Context(), value, state))
+		testutil.Must(t, store.Save(t.Context(), value, state))
 	}
 	wantLoad := func(step int64, opts ...checkpoint.LoadOption) {
 		value = 0
 		_, err := store.Load(t.Context(), state, opts...)
-		testkit.Must(t, err)
-		testkit.Equal(t, value, step)
+		testutil.Must(t, err)
+		testutil.Equal(t, value, step)
 	}
 	before := f.count("GET")
 	wantLoad(20)
@@ -67,7 +67,7 @@ func TestOutageIsNoEOFAndLeavesRetriesWorking(t *testing.T) {
 	for range 12 {
 		f.inject("GET", outage(breakOff(0))...)
 		_, err := b.Open(t.Context(), "f")
-		testkit.WantError(t, err, "gave up after 10 attempts")
+		testutil.WantError(t, err, "gave up after 10 attempts")
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Fatalf("%v passes for a short file", err)
 		}
@@ -81,17 +81,17 @@ func TestReadsNeverReturnOtherBytes(t *testing.T) {
 	data := noise(2 * s3.HeadSize)
 	put(t, b, "f", data)
 	file, err := b.Open(t.Context(), "f")
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	defer file.Close()
 
 	f.inject("GET", ignore("Range"))
 	_, err = readAll(file)
-	testkit.WantError(t, err, "range")
+	testutil.WantError(t, err, "range")
 
 	put(t, b, "f", make([]byte, len(data)))
 	for _, fault := range []fault{pass, ignore("If-Match")} {
 		f.inject("GET", fault)
 		_, err = readAll(file)
-		testkit.WantError(t, err, "s3://bucket/run/f", "replaced")
+		testutil.WantError(t, err, "s3://bucket/run/f", "replaced")
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/cairn/cairn/internal/monitor"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 // A retryPolicy has no state, so one outage takes nothing from the next.
@@ -33,7 +33,7 @@ func (p retryPolicy) do(ctx context.Context, request func(context.Context) error
 		// Bytes that are sent again are no progress.
 		err := watch(ctx, p.stall, attempt == 1, request)
 		if err == nil {
-			monitor.Moved(ctx)
+			guard.Moved(ctx)
 			return nil
 		}
 		if ctx.Err() != nil {
@@ -46,7 +46,7 @@ func (p retryPolicy) do(ctx context.Context, request func(context.Context) error
 		if attempt == p.attempts {
 			return fmt.Errorf("gave up after %d attempts: %w", attempt, failure)
 		}
-		monitor.Retrying(ctx, failure)
+		guard.Retrying(ctx, failure)
 		select {
 		case <-ctx.Done():
 		case <-time.After(pause/2 + rand.N(pause)): // Ranks must not return in step.

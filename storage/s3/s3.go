@@ -29,7 +29,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/cairn/cairn/internal/filename"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -120,7 +119,7 @@ func (b *backend) String() string { return strings.TrimSuffix(b.url(b.prefix), "
 func (b *backend) url(key string) string { return scheme + b.bucket + "/" + key }
 
 func (b *backend) key(op, name string) (string, error) {
-	return b.prefix + name, filename.Check(op, name)
+	return b.prefix + name, storage.CheckName(op, name)
 }
 
 // folder returns what the keys below dir start with.
@@ -128,7 +127,7 @@ func (b *backend) folder(op, dir string) (string, error) {
 	if dir == "." {
 		return b.prefix, nil
 	}
-	return b.prefix + dir + "/", filename.Check(op, dir)
+	return b.prefix + dir + "/", storage.CheckName(op, dir)
 }
 
 // failed names the object that an error is about.

@@ -6,15 +6,15 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/cairn/cairn/internal/s3test"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/s3test"
 	"github.com/cairn/cairn/storage"
 	"github.com/cairn/cairn/storage/s3"
 	"github.com/cairn/cairn/storage/storagetest"
 )
 
 func TestContract(t *testing.T) {
-	testkit.Must(t, storagetest.TestBackend(t.Context(), func() (storage.Backend, error) {
+	testutil.Must(t, storagetest.TestBackend(t.Context(), func() (storage.Backend, error) {
 		newFake(t)
 		return s3.Open(t.Context(), "s3://bucket", s3.Options{})
 	}))
@@ -24,22 +24,22 @@ func TestOpenChecksItsArguments(t *testing.T) {
 	newFake(t)
 	for url, want := range map[string]string{"s3://b/": "s3://b", "s3://b/x/y/": "s3://b/x/y", "s3://b/50% x": "s3://b/50% x"} {
 		b, err := s3.Open(t.Context(), url, s3.Options{})
-		testkit.Must(t, err)
-		testkit.Equal(t, b.String(), want)
+		testutil.Must(t, err)
+		testutil.Equal(t, b.String(), want)
 	}
 	for url, want := range map[string]string{"b/x": "form", "s3:///x": "bucket", "s3://k:s@b": "bucket", "s3://b/../x": "prefix", "s3://b//x": "prefix"} {
 		_, err := s3.Open(t.Context(), url, s3.Options{})
-		testkit.WantError(t, err, want)
+		testutil.WantError(t, err, want)
 	}
 	for want, opts := range map[string]s3.Options{"PartSize": {PartSize: 1}, "ParallelParts": {ParallelParts: -1}} {
 		_, err := s3.New(s3test.Client(t), "bucket", "", opts)
-		testkit.WantError(t, err, want)
+		testutil.WantError(t, err, want)
 	}
 }
 
 func wantNoAbsence(t *testing.T, err error, phrase string) {
 	t.Helper()
-	testkit.WantError(t, err, phrase)
+	testutil.WantError(t, err, phrase)
 	if errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("%v passes for a missing file", err)
 	}
@@ -49,7 +49,7 @@ func TestMissingBucketIsNotAMissingFile(t *testing.T) {
 	newFake(t)
 	ctx := t.Context()
 	b, err := s3.Open(ctx, "s3://absent/run", s3.Options{})
-	testkit.Must(t, err)
+	testutil.Must(t, err)
 	_, openErr := b.Open(ctx, "f")
 	_, listErr := b.List(ctx, ".")
 	for _, err := range []error{
@@ -65,7 +65,7 @@ func TestRefusalsAreNotAbsence(t *testing.T) {
 	f.inject("GET", refuse(http.StatusForbidden, "AccessDenied"), refuse(http.StatusNotFound, ""))
 	_, err := b.Open(t.Context(), "f")
 	wantNoAbsence(t, err, "AccessDenied")
-	testkit.WantIs(t, err, fs.ErrPermission)
+	testutil.WantIs(t, err, fs.ErrPermission)
 	_, err = b.Open(t.Context(), "f")
 	wantNoAbsence(t, err, "404")
 
@@ -82,7 +82,7 @@ func TestListingIsPagedAndSortedByName(t *testing.T) {
 		put(t, b, name, nil)
 	}
 	wantList(t, b, "d", []storage.Entry{{Name: "a", IsDir: true}, {Name: "a +%"}, {Name: "a-1"}, {Name: "b\x01"}, {Name: "c"}}...)
-	testkit.Must(t, b.DeleteAll(t.Context(), "d"))
+	testutil.Must(t, b.DeleteAll(t.Context(), "d"))
 	wantList(t, b, ".")
 }
 
@@ -93,7 +93,7 @@ func TestDeleteAllChecksEachKey(t *testing.T) {
 		return reply("<R><Error><Key>run/d/f</Key><Code>" + code + "</Code></Error></R>")
 	}
 	f.inject("POST delete", failKey("AccessDenied"), failKey("InternalError"))
-	testkit.WantError(t, b.DeleteAll(t.Context(), "d"), "run/d/f", "AccessDenied")
-	testkit.Must(t, b.DeleteAll(t.Context(), "d"))
+	testutil.WantError(t, b.DeleteAll(t.Context(), "d"), "run/d/f", "AccessDenied")
+	testutil.Must(t, b.DeleteAll(t.Context(), "d"))
 	wantList(t, b, ".")
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/cairn/cairn/internal/monitor"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 // progressKey finds the func() that tells watch of traffic.
@@ -25,7 +25,7 @@ func watch(ctx context.Context, limit time.Duration, first bool, request func(co
 	err := request(context.WithValue(ctx, progressKey{}, func() {
 		timer.Reset(limit)
 		if first {
-			monitor.Moved(ctx)
+			guard.Moved(ctx)
 		}
 	}))
 	if err != nil && ctx.Err() != nil {

@@ -11,8 +11,8 @@ import (
 
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/cairn/cairn/internal/s3test"
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/s3test"
 	"github.com/cairn/cairn/storage"
 	"github.com/cairn/cairn/storage/s3"
 )
@@ -21,11 +21,11 @@ func TestPartBoundaries(t *testing.T) {
 	for size, parts := range map[int]int{s3.MinPartSize: 0, 2 * s3.MinPartSize: 2, 4*s3.MinPartSize + 1: 5} {
 		f, b := newFake(t)
 		data := noise(size)
-		testkit.Must(t, b.Put(t.Context(), "f", func(w io.Writer) error {
+		testutil.Must(t, b.Put(t.Context(), "f", func(w io.Writer) error {
 			return errors.Join(content(data[:7])(w), content(data[7:])(w))
 		}))
 		wantFile(t, b, "f", data)
-		testkit.Equal(t, f.count("PUT uploadId"), parts)
+		testutil.Equal(t, f.count("PUT uploadId"), parts)
 	}
 }
 
@@ -37,7 +37,7 @@ func TestPartsGrowToHoldTerabytes(t *testing.T) {
 	if total < 4<<40 {
 		t.Errorf("an upload holds only %d bytes", total)
 	}
-	testkit.Equal(t, s3.PartSize(s3.MaxPartSize, s3.MaxParts-1), s3.MaxPartSize)
+	testutil.Equal(t, s3.PartSize(s3.MaxPartSize, s3.MaxParts-1), s3.MaxPartSize)
 }
 
 func TestSmallFileTakesNoPartBuffer(t *testing.T) {
@@ -56,16 +56,16 @@ func TestCreateKnowsItsOwnWrite(t *testing.T) {
 		t.Run(op, func(t *testing.T) {
 			f, b := newFake(t)
 			f.inject(op, refuse(http.StatusConflict, "ConditionalRequestConflict"), loseAnswer)
-			testkit.Must(t, b.Create(t.Context(), "f", content(data)))
+			testutil.Must(t, b.Create(t.Context(), "f", content(data)))
 			wantFile(t, b, "f", data)
 
 			f.inject(op, refuse(http.StatusInternalServerError, "InternalError"), loseAnswer)
-			testkit.WantIs(t, b.Create(t.Context(), "f", content(data)), fs.ErrExist)
-			testkit.Equal(t, f.unfinished(), 0)
+			testutil.WantIs(t, b.Create(t.Context(), "f", content(data)), fs.ErrExist)
+			testutil.Equal(t, f.unfinished(), 0)
 
 			f.inject(op, loseAnswer)
 			f.inject("GET", outage(refuse(http.StatusServiceUnavailable, ""))...)
-			testkit.WantError(t, b.Create(t.Context(), "g", content(data)), "unknown")
+			testutil.WantError(t, b.Create(t.Context(), "g", content(data)), "unknown")
 		})
 	}
 }
@@ -83,13 +83,13 @@ func TestFailedUploadIsAborted(t *testing.T) {
 		f, b := newFake(t)
 		ctx, cancel := context.WithCancel(t.Context())
 		calls := 0
-		testkit.WantIs(t, b.Put(ctx, "f", func(w io.Writer) error {
+		testutil.WantIs(t, b.Put(ctx, "f", func(w io.Writer) error {
 			calls++
-			testkit.Must(t, content(data)(w))
+			testutil.Must(t, content(data)(w))
 			return end(f, cancel)
 		}), want)
 		cancel()
-		testkit.Equal(t, []int{calls, f.count("POST uploads"), f.unfinished()}, []int{1, 1, 0})
+		testutil.Equal(t, []int{calls, f.count("POST uploads"), f.unfinished()}, []int{1, 1, 0})
 		wantList(t, b, ".")
 	}
 }
@@ -97,8 +97,8 @@ func TestFailedUploadIsAborted(t *testing.T) {
 func TestPanicAbortsUpload(t *testing.T) {
 	f, b := newFake(t)
 	defer func() {
-		testkit.Equal(t, recover(), any("broken"))
-		testkit.Equal(t, []int{f.count("POST uploads"), f.unfinished()}, []int{1, 0})
+		testutil.Equal(t, recover(), any("broken"))
+		testutil.Equal(t, []int{f.count("POST uploads"), f.unfinished()}, []int{1, 0})
 	}()
 	_ = b.Put(t.Context(), "f", func(w io.Writer) error {
 		_, _ = w.Write(noise(s3.MinPartSize + 1))
@@ -112,10 +112,10 @@ func TestCloneInParts(t *testing.T) {
 	s3.SetCopySize(b, 1000)
 	put(t, b, "a", data)
 	f.inject("PUT uploadId", loseAnswer)
-	testkit.Must(t, cloner.Clone(t.Context(), "a", "b"))
+	testutil.Must(t, cloner.Clone(t.Context(), "a", "b"))
 	wantFile(t, b, "b", data)
-	testkit.Equal(t, f.count("PUT uploadId"), 4)
-	testkit.WantIs(t, cloner.Clone(t.Context(), "a", "b"), fs.ErrExist)
+	testutil.Equal(t, f.count("PUT uploadId"), 4)
+	testutil.WantIs(t, cloner.Clone(t.Context(), "a", "b"), fs.ErrExist)
 
 	f.inject("POST uploads", func(w http.ResponseWriter, r *http.Request, serve func(http.ResponseWriter)) {
 		if err := b.Put(r.Context(), "a", content(noise(2501))); err != nil {
@@ -123,7 +123,7 @@ func TestCloneInParts(t *testing.T) {
 		}
 		serve(w)
 	})
-	testkit.WantError(t, cloner.Clone(t.Context(), "a", "c"), "PreconditionFailed")
+	testutil.WantError(t, cloner.Clone(t.Context(), "a", "c"), "PreconditionFailed")
 	wantList(t, b, ".", storage.Entry{Name: "a"}, storage.Entry{Name: "b"})
 }
 
@@ -133,11 +133,11 @@ func TestSweepStaysInItsFolder(t *testing.T) {
 	client := s3test.Client(t)
 	for _, key := range []string{"run/a/1", "run/a/1", "run/a/sub/2", "run/ab/3", "other/a/4"} {
 		_, err := client.CreateMultipartUpload(t.Context(), &awss3.CreateMultipartUploadInput{Bucket: new("bucket"), Key: &key})
-		testkit.Must(t, err)
+		testutil.Must(t, err)
 	}
-	testkit.Must(t, b.(storage.Sweeper).Sweep(t.Context(), "a"))
-	testkit.Equal(t, f.unfinished(), 2)
+	testutil.Must(t, b.(storage.Sweeper).Sweep(t.Context(), "a"))
+	testutil.Equal(t, f.unfinished(), 2)
 	wantFile(t, b, "a/done", noise(1))
-	testkit.Must(t, b.DeleteAll(t.Context(), "ab"))
-	testkit.Equal(t, f.unfinished(), 1)
+	testutil.Must(t, b.DeleteAll(t.Context(), "ab"))
+	testutil.Equal(t, f.unfinished(), 1)
 }

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/cairn/cairn/internal/conform"
+	"github.com/cairn/cairn/internal/testutil/conformance"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -43,7 +43,7 @@ func TestBackend(ctx context.Context, open func() (storage.Backend, error)) erro
 		{"Clone", suite.cloning},
 		{"InvalidNames", suite.invalidNames},
 	} {
-		failures = append(failures, conform.Run("storagetest: "+c.name, func(check *conform.Check) {
+		failures = append(failures, conformance.Run("storagetest: "+c.name, func(check *conformance.Check) {
 			b, err := open()
 			check.Must(err)
 			c.check(suite{check, ctx, b})
@@ -53,7 +53,7 @@ func TestBackend(ctx context.Context, open func() (storage.Backend, error)) erro
 }
 
 type suite struct {
-	*conform.Check
+	*conformance.Check
 	ctx context.Context
 	b   storage.Backend
 }

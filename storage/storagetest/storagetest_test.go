@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/afero"
 
-	"github.com/cairn/cairn/internal/testkit"
+	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/storage"
 	"github.com/cairn/cairn/storage/storagetest"
 )
@@ -48,7 +48,7 @@ func TestFlawsAreFound(t *testing.T) {
 		"lists out of order":  `List: List(".") = ["b" "ab/" "a/"]`,
 		"panics":              "Delete: panic: no folders here",
 	} {
-		testkit.WantError(t, storagetest.TestBackend(t.Context(), func() (storage.Backend, error) {
+		testutil.WantError(t, storagetest.TestBackend(t.Context(), func() (storage.Backend, error) {
 			return flawed{storage.FromAfero(afero.NewMemMapFs(), "store"), flaw}, nil
 		}), says)
 	}
@@ -56,5 +56,5 @@ func TestFlawsAreFound(t *testing.T) {
 
 func TestAFailureToOpenIsReturned(t *testing.T) {
 	refused := errors.New("refused")
-	testkit.WantIs(t, storagetest.TestBackend(t.Context(), func() (storage.Backend, error) { return nil, refused }), refused)
+	testutil.WantIs(t, storagetest.TestBackend(t.Context(), func() (storage.Backend, error) { return nil, refused }), refused)
 }

@@ -1,0 +1,147 @@
+// Package datasets opens data sets of any format for the CLI, with their samples as JSON.
+package datasets
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/cairn/cairn/dataset"
+	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/owndata"
+	"github.com/cairn/cairn/loader"
+	"github.com/cairn/cairn/storage/s3"
+)
+
+// Options are those of all formats together.
+type Options struct {
+	// Format is told from the files if it is empty.
+	Format string
+	dataset.Options
+
+	Encoding   dataset.Encoding
+	KeepBlank  bool
+	Field      string
+	Metadata   dataset.Metadata
+	Extensions []string
+
+	Columns, Header []string
+	Delimiter       rune
+	Quotes          dataset.Quoting
+	HeaderLine      int
+
+	SeqLen               int
+	NoTarget             bool
+	TokenType            dataset.TokenType
+	EndToken, StartToken *int
+}
+
+// samples is a data set. If its length is negative, it is loader.Sharded too.
+type samples interface {
+	loader.Dataset[json.RawMessage]
+	loader.Fingerprinter
+	Files() []string
+	io.Closer
+}
+
+// A Corpus is an open data set.
+type Corpus struct {
+	samples
+	Format string
+}
+
+// Open opens the files of some patterns, which may all be in one S3 bucket.
+func Open(ctx context.Context, patterns []string, opts Options) (c *Corpus, err error) {
+	if patterns, err = opts.locate(ctx, patterns); err != nil {
+		return nil, err
+	}
+	opts.More = patterns[1:]
+	if opts.Format == "" {
+		if opts.Format, err = detect(ctx, patterns[0], opts); err != nil {
+			return nil, err
+		}
+	}
+	i := slices.IndexFunc(formats, func(f format) bool { return f.name == opts.Format })
+	if i < 0 {
+		return nil, fmt.Errorf("there is no format %q, but %s", opts.Format, strings.Join(Formats(), ", "))
+	}
+	s, err := formats[i].open(ctx, patterns[0], opts)
+	if err != nil {
+		return nil, err
+	}
+	return &Corpus{s, opts.Format}, nil
+}
+
+// locate opens the bucket that the patterns are in, if any, and returns them within it.
+func (o *Options) locate(ctx context.Context, patterns []string) (within []string, err error) {
+	var bucket string
+	for i, p := range patterns {
+		name := ""
+		if rest, ok := strings.CutPrefix(p, "s3://"); ok {
+			name, p, _ = strings.Cut(rest, "/")
+			if name = "s3://" + name; p == "" {
+				p = "."
+			}
+		}
+		if i > 0 && name != bucket {
+			return nil, errors.New("the paths must all be local, or all in one bucket")
+		}
+		bucket, within = name, append(within, p)
+	}
+	if bucket != "" {
+		o.Storage, err = s3.Open(ctx, bucket, s3.Options{})
+	}
+	return within, err
+}
+
+// Info says what a data set is.
+type Info struct {
+	Format  string `json:"format"`
+	Shards  int    `json:"shards"`
+	Samples int64  `json:"samples"`
+	// Indexed is false for a stream, whose ids have gaps between its files.
+	Indexed     bool   `json:"indexed"`
+	Fingerprint string `json:"fingerprint"`
+}
+
+// Info reads all that has no hash in the cache. If it has to count a stream, it tells
+// progress of each file that is done.
+func (c *Corpus) Info(ctx context.Context, progress func(done, total int64)) (Info, error) {
+	if facts, _ := owndata.Of(c.samples); facts.Files != nil {
+		if err := facts.Files.HashAll(ctx); err != nil {
+			return Info{}, err
+		}
+	}
+	info := Info{Format: c.Format, Shards: len(c.Files()), Samples: max(c.Len(), 0), Indexed: c.Len() >= 0, Fingerprint: c.Fingerprint()}
+	if info.Indexed {
+		return info, nil
+	}
+	if m, ok := c.samples.(loader.Measured); ok {
+		if counts, exact := m.ShardSizes(); exact {
+			for _, n := range counts {
+				info.Samples += n
+			}
+			return info, nil
+		}
+	}
+	var mu sync.Mutex
+	var done int64
+	err := datafile.Each(info.Shards, func(shard int) error {
+		var n int64
+		err := c.scan(ctx, int64(shard)*dataset.ShardStride, int64(shard+1)*dataset.ShardStride, func(int64, decoder) error {
+			n++
+			return nil
+		})
+		mu.Lock()
+		defer mu.Unlock()
+		info.Samples, done = info.Samples+n, done+1
+		progress(done, int64(info.Shards))
+		return err
+	})
+	return info, err
+}

@@ -1,0 +1,56 @@
+package datasets
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+
+	"github.com/cairn/cairn/dataset"
+	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/datafile/npy"
+)
+
+// firstArray returns the header of a pattern's first .npy file. It is zero if there is
+// none that can be read, and whoever opens the set then says why.
+func firstArray(ctx context.Context, pattern string, o Options) npy.Header {
+	o.Logger = slog.New(slog.DiscardHandler)
+	g, err := datafile.NewGroup(datafile.Options(o.Options))
+	if err != nil {
+		return npy.Header{}
+	}
+	defer g.Close()
+	paths, err := g.Find(ctx, pattern, ".npy")
+	if err != nil {
+		return npy.Header{}
+	}
+	f, err := g.Open(ctx, paths[0], len(paths))
+	if err != nil {
+		return npy.Header{}
+	}
+	head, _ := f.Peek(ctx, 0, npy.HeadSize)
+	h, _ := npy.Parse(head, f.Size)
+	return h
+}
+
+// holdsRows tells an array of samples from one of tokens.
+func holdsRows(h npy.Header) bool {
+	return len(h.Shape) > 1 || len(h.Shape) == 1 && (h.Kind() == 'f' || h.Kind() == 'b' || h.Type[0] == '>')
+}
+
+// openNumPy takes a type that holds the numbers exactly, and prints no digits beyond theirs.
+func openNumPy(ctx context.Context, pattern string, o Options) (samples, error) {
+	switch h := firstArray(ctx, pattern, o); {
+	case h.Type == "", h.Kind() == 'f' && h.Width() == 8:
+		return openRows(ctx, pattern, o, floatsJSON[float64])
+	case h.Kind() == 'f':
+		return openRows(ctx, pattern, o, floatsJSON[float32])
+	case h.Kind() == 'u' && h.Width() == 8:
+		return openRows(ctx, pattern, o, marshal[[]uint64])
+	}
+	return openRows(ctx, pattern, o, marshal[[]int64])
+}
+
+func openRows[N dataset.Number](ctx context.Context, pattern string, o Options, encode func([]N) (json.RawMessage, error)) (samples, error) {
+	s, err := dataset.NumPy[N](ctx, pattern, dataset.NumPyOptions{Options: o.Options})
+	return asJSON(s, encode), err
+}

@@ -1,0 +1,154 @@
+// Package demo kills a trainer again and again, and compares its weights with
+// those of a run that was left alone.
+package demo
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/cairn/cairn/internal/cli/subprocess"
+	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/iterstate/journal"
+)
+
+// Config describes a demo.
+type Config struct {
+	// Trainer is the command of the trainer, without its flags.
+	Trainer []string
+	Data    string // empty for the trainer's own text
+	Dir     string // of the run that is killed; empty for a temporary one
+	Steps   int64
+	Kills   int
+}
+
+// Run plays the demo and reports on out. It fails if the weights differ.
+func Run(ctx context.Context, cfg Config, out io.Writer) error {
+	if entries, _ := os.ReadDir(cfg.Dir); len(entries) > 0 {
+		return fmt.Errorf("%s is not empty: the demo needs a new run", cfg.Dir)
+	}
+	scratch, err := os.MkdirTemp("", "cairn-demo")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+	if cfg.Dir == "" {
+		cfg.Dir = filepath.Join(scratch, "killed")
+	}
+
+	fmt.Fprintf(out, "Training for %d steps, with %d kills:\n", cfg.Steps, cfg.Kills)
+	var killed result
+	for i, target := range append(killSteps(cfg), never) {
+		workers := 1 + i%4
+		if killed, err = cfg.launch(ctx, cfg.Dir, workers, target); err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "  launch %d, workers %d: %s\n", i+1, workers, killed.story(i == 0))
+	}
+	fmt.Fprintf(out, "  %s\n  %s\nTraining again, unbroken:\n", killed.loss, killed.weights)
+
+	unbroken, err := cfg.launch(ctx, filepath.Join(scratch, "unbroken"), 0, never)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "  %s\n  %s\n", unbroken.loss, unbroken.weights)
+	if killed.weights == "" || killed.weights != unbroken.weights {
+		return errors.New("the weights differ")
+	}
+	fmt.Fprintln(out, "The weights are equal, bit for bit.")
+	return nil
+}
+
+const never = -1
+
+// killSteps returns a random step from each of as many stretches of the run.
+// The last stretch is spared, lest the trainer finish before its kill.
+func killSteps(cfg Config) []int64 {
+	steps := make([]int64, cfg.Kills)
+	stretch := float64(cfg.Steps) / float64(cfg.Kills+1)
+	for i := range steps {
+		steps[i] = 1 + int64((float64(i)+rand.Float64())*stretch)
+	}
+	return steps
+}
+
+// A result is what became of one launch.
+type result struct {
+	from, killedIn int64
+	loss, weights  string
+}
+
+func (r result) story(first bool) string {
+	start := fmt.Sprintf("resumed after step %d", r.from)
+	if first {
+		start = "started"
+	} else if r.from == 0 {
+		start = "started over, with no checkpoint yet"
+	}
+	if r.killedIn == 0 {
+		return start + ", finished"
+	}
+	return fmt.Sprintf("%s, SIGKILL in step %d", start, r.killedIn)
+}
+
+// launch runs the trainer, and kills it a moment after it has done a step.
+func (cfg Config) launch(ctx context.Context, dir string, workers int, killAfter int64) (r result, err error) {
+	args := slices.Concat(cfg.Trainer[1:], []string{
+		"--dir", dir, "--data", cfg.Data, "--workers", fmt.Sprint(workers),
+		"--steps", fmt.Sprint(cfg.Steps), "--save-every", fmt.Sprint(max(cfg.Steps/20, 1)),
+	})
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, cfg.Trainer[0], args...)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	before, _ := journal.ReadCursor(rundir.JournalDir(dir, 0))
+	proc, err := subprocess.Start(cmd)
+	if err != nil {
+		return r, err
+	}
+	shot := killAfter != never && awaitStep(proc, dir, before, killAfter)
+	if shot {
+		time.Sleep(rand.N(5 * time.Millisecond))
+		proc.Signal(syscall.SIGKILL)
+	}
+	<-proc.Exited()
+
+	lines := strings.Split(strings.TrimSpace(stdout.String()), "\n")
+	_, _ = fmt.Sscanf(lines[0], "from step %d", &r.from)
+	switch exit := cmd.ProcessState; {
+	case ctx.Err() != nil:
+		return r, context.Cause(ctx)
+	case exit.Success() && len(lines) == 3:
+		r.loss, r.weights = lines[1], lines[2]
+	case shot && !exit.Exited():
+		mark, err := journal.ReadCursor(rundir.JournalDir(dir, 0))
+		r.killedIn = mark.Step + 1
+		return r, err
+	default:
+		return r, fmt.Errorf("the trainer ended with %v:\n%s", exit, strings.TrimSpace(stderr.String()))
+	}
+	return r, nil
+}
+
+// awaitStep watches the cursor, and reports false if the process ends first.
+func awaitStep(proc *subprocess.Process, dir string, stale journal.Mark, step int64) bool {
+	for {
+		select {
+		case <-proc.Exited():
+			return false
+		case <-time.After(2 * time.Millisecond):
+		}
+		if mark, err := journal.ReadCursor(rundir.JournalDir(dir, 0)); err == nil && mark != stale && mark.Step >= step {
+			return true
+		}
+	}
+}

@@ -1,0 +1,99 @@
+package inspect
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/rundir"
+)
+
+// A Summary describes a checkpoint by its manifest and its metrics.
+type Summary struct {
+	Name    string    `json:"name"`
+	Step    int64     `json:"step"`
+	Attempt int       `json:"attempt"`
+	Created time.Time `json:"created,omitzero"`
+	World   int       `json:"world,omitempty"`
+	Bytes   int64     `json:"bytes"`
+	Score   *float64  `json:"score,omitempty"`
+	// Metrics holds numbers, or the strings "NaN", "+Inf" and "-Inf".
+	Metrics map[string]json.RawMessage `json:"metrics,omitempty"`
+	// MetricSteps holds the step in which each was logged.
+	MetricSteps map[string]int64 `json:"metric_steps,omitempty"`
+}
+
+// A Listed checkpoint is one of a run's.
+type Listed struct {
+	Summary
+	// Abandoned is set if a rollback or a fallback has left it behind.
+	Abandoned bool `json:"abandoned"`
+	Pinned    bool `json:"pinned"`
+	// Damage is what was met in reading the summary. The rest is not checked.
+	Damage string `json:"damage,omitempty"`
+}
+
+// List returns the run's checkpoints in step order.
+func (r *Run) List(ctx context.Context) ([]Listed, error) {
+	return despitePruning(func() ([]Listed, error) { return r.list(ctx) })
+}
+
+func (r *Run) list(ctx context.Context) ([]Listed, error) {
+	survey, err := catalog.Scan(ctx, r.store)
+	if err != nil {
+		return nil, err
+	}
+	if err := survey.Loss(r.store); err != nil && len(survey.Committed) == 0 {
+		return nil, err
+	}
+	pins, err := catalog.Pins(ctx, r.store)
+	if err != nil {
+		return nil, err
+	}
+	list, err := readEach(ctx, survey.Committed, func(ctx context.Context, id catalog.ID) (Listed, error) {
+		entry, err := r.listed(ctx, id)
+		if errors.Is(err, catalog.ErrGone) && id != survey.Head() {
+			return Listed{}, nil
+		}
+		entry.Abandoned, entry.Pinned = !survey.Counts(id), pins[id]
+		return entry, err
+	})
+	return slices.DeleteFunc(list, func(l Listed) bool { return l.Name == "" }), err
+}
+
+func (r *Run) listed(ctx context.Context, id catalog.ID) (Listed, error) {
+	entry := Listed{Summary: Summary{Name: id.String(), Step: id.Step, Attempt: id.Attempt}}
+	c, err := catalog.OpenValues(ctx, r.store, id)
+	if err == nil {
+		entry.Summary, err = summarize(ctx, c)
+	}
+	if errors.Is(err, catalog.ErrDamaged) {
+		entry.Damage, err = err.Error(), nil
+	}
+	return entry, err
+}
+
+func summarize(ctx context.Context, c *catalog.Checkpoint) (Summary, error) {
+	s := Summary{Name: c.ID().String(), Step: c.Step, Attempt: c.Attempt, Created: c.Created, World: c.World, Bytes: c.Size(), Score: c.Score}
+	item, ok := c.Item(rundir.MetricsItem)
+	if !ok {
+		return s, nil
+	}
+	data, err := c.ReadAll(ctx, item.File)
+	if err != nil {
+		return s, err
+	}
+	var metrics map[string]struct {
+		Step  int64
+		Value json.RawMessage
+	}
+	err = json.Unmarshal(data, &metrics)
+	s.Metrics, s.MetricSteps = make(map[string]json.RawMessage), make(map[string]int64)
+	for name, m := range metrics {
+		s.Metrics[name], s.MetricSteps[name] = m.Value, m.Step
+	}
+	return s, err
+}

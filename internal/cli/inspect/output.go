@@ -1,0 +1,89 @@
+package inspect
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/cairn/cairn/internal/engine/output"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/iterstate"
+	"github.com/cairn/cairn/iterstate/journal"
+)
+
+// verifyOutput checks each file as far as the next launch would keep it.
+func (r *Run) verifyOutput(ctx context.Context) (parts []Part) {
+	// A record that cannot be read is the fault of another part.
+	kept, _ := despitePruning(func() (rundir.Output, error) { return r.keptOutput(ctx) })
+	if kept.Name != "" && r.local == nil {
+		return []Part{{Name: rundir.OutputDir, Note: "it stays in the run's folder on each rank's machine"}}
+	}
+	journals := rundir.JournalRanks(r.path)
+	for rank := range kept.Sizes {
+		path, want := rundir.OutputPath(r.path, kept.Name, rank), kept.Extent(rank)
+		part := Part{Name: rundir.OutputDir + "/" + filepath.Base(path), Bytes: want.Size}
+		info, missing := os.Stat(path)
+		switch {
+		case missing != nil && r.link != nil && !slices.Contains(journals, rank):
+			part.Note = "in the folder of another machine"
+		case missing == nil && info.Size() > want.Size && output.Verify(path, want) == nil && r.finishedAt(ctx, kept):
+			part.note(fmt.Errorf("%s: %w: it has %d bytes, but the run wrote %d", path, catalog.ErrDamaged, info.Size(), want.Size))
+		case want.Sum == 0 && want.Size > 0:
+			part.Note = "only its length is known, until the run saves again"
+			fallthrough
+		default:
+			part.note(output.Verify(path, want))
+		}
+		parts = append(parts, part)
+	}
+	return parts
+}
+
+// finishedAt reports whether the run is over, and a record still is its last.
+func (r *Run) finishedAt(ctx context.Context, kept rundir.Output) bool {
+	attempts, _ := catalog.Attempts(ctx, r.store)
+	if len(attempts) == 0 {
+		return false
+	}
+	end, _ := rundir.Read[rundir.End](ctx, r.store, rundir.EndName(slices.Max(attempts)))
+	now, _ := r.keptOutput(ctx)
+	return end != nil && end.Outcome.Complete() && slices.Equal(now.Sizes, kept.Sizes)
+}
+
+// keptOutput returns the record of the newest checkpoint, with all that counts beyond it.
+func (r *Run) keptOutput(ctx context.Context) (kept rundir.Output, err error) {
+	c, err := r.Checkpoint(ctx, AnyStep)
+	if c == nil {
+		return kept, err
+	}
+	item, ok := c.Item(rundir.OutputItem)
+	if !ok {
+		return kept, nil
+	}
+	data, err := c.ReadAll(ctx, item.File)
+	if err == nil {
+		err = json.Unmarshal(data, &kept)
+	}
+	if err != nil {
+		return kept, err
+	}
+	orders, err := rundir.ReadRepairs(ctx, r.store)
+	if ahead := orders.AheadOf(iterstate.StepID(c.ID())); ahead != nil {
+		kept = ahead.Output
+	}
+	id, _ := rundir.Read[rundir.Identity](ctx, r.store, rundir.IdentityName)
+	if err != nil || r.local == nil || id == nil || id.Resume != byCursor {
+		return kept, err
+	}
+	cursors := make(map[int]rundir.Extent)
+	for _, rank := range rundir.JournalRanks(r.path) {
+		if m, err := journal.ReadCursor(rundir.JournalDir(r.path, rank)); err == nil && orders.Counts(m.StepID(), iterstate.StepID(c.ID())) {
+			cursors[rank] = rundir.Extent{Size: m.Output, Sum: m.OutputSum}
+		}
+	}
+	return kept.With(cursors), nil
+}

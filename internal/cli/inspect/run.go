@@ -1,0 +1,137 @@
+// Package inspect reads runs, checkpoints and safetensors files for the CLI. It
+// never writes, and works beside a live job.
+package inspect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/iterstate/journal"
+	"github.com/cairn/cairn/storage"
+	"github.com/cairn/cairn/storage/s3"
+)
+
+// A Run is the folder of a run, or of a checkpoint store that works alone.
+type Run struct {
+	path  string
+	store storage.Backend
+	local storage.Backend // the folder with the journal; nil for a remote path
+	// link is the local folder's identity, if that names another store.
+	link *rundir.Identity
+}
+
+func isRemote(path string) bool { return strings.HasPrefix(path, "s3://") }
+
+// OpenStorage returns the back end for a folder or an s3:// URL.
+func OpenStorage(ctx context.Context, path string) (storage.Backend, error) {
+	if isRemote(path) {
+		return s3.Open(ctx, path, s3.Options{})
+	}
+	return storage.Dir(path)
+}
+
+// openBackend is OpenStorage for a place that must exist.
+func openBackend(ctx context.Context, path string) (storage.Backend, error) {
+	if _, err := os.Stat(path); err != nil && !isRemote(path) {
+		return nil, err
+	}
+	return OpenStorage(ctx, path)
+}
+
+// OpenRun fails unless path, a folder or an s3:// URL, holds a run. From the
+// folder of a run that keeps its checkpoints elsewhere, it goes on to those.
+func OpenRun(ctx context.Context, path string) (*Run, error) {
+	store, err := openBackend(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	entries, err := store.List(ctx, ".")
+	if err != nil {
+		return nil, err
+	}
+	if !rundir.IsRun(entries) && !isStore(ctx, store) {
+		return nil, fmt.Errorf("%s is not a cairn run: it has no %s", path, rundir.IdentityName)
+	}
+	r := &Run{path: path, store: store}
+	if isRemote(path) {
+		return r, nil
+	}
+	r.local = store
+	// A damaged identity is left for Verify to report.
+	if id, _ := rundir.Read[rundir.Identity](ctx, store, rundir.IdentityName); id != nil && id.Storage != "" {
+		r.link = id
+		if r.store, err = openBackend(ctx, id.Storage); err != nil {
+			return nil, fmt.Errorf("%s keeps its checkpoints in %s: %w", path, id.Storage, err)
+		}
+	}
+	return r, nil
+}
+
+// CheckOwner fails unless the folder that the run was opened with may change its store.
+func (r *Run) CheckOwner(ctx context.Context) error {
+	if r.link == nil {
+		return nil
+	}
+	if err := r.link.CheckOwner(ctx, rundir.FolderAt(r.local.String())); err != nil {
+		return err
+	}
+	if stored, _ := rundir.Read[rundir.Identity](ctx, r.store, rundir.IdentityName); stored != nil && stored.ID != r.link.ID {
+		return fmt.Errorf("%s holds another run by now than that of %s", r.store, r.path)
+	}
+	return nil
+}
+
+// Store returns where the run's checkpoints are.
+func (r *Run) Store() storage.Backend { return r.store }
+
+// String returns the path that the run was opened with.
+func (r *Run) String() string { return r.path }
+
+// Checkpoint opens the checkpoint of a step, or for AnyStep the newest. It
+// returns nil if the run has none yet.
+func (r *Run) Checkpoint(ctx context.Context, step int64) (*catalog.Checkpoint, error) {
+	survey, err := catalog.Scan(ctx, r.store)
+	if err != nil {
+		return nil, err
+	}
+	id := survey.Head()
+	if step != AnyStep {
+		if id, err = survey.Find(step); err != nil {
+			return nil, fmt.Errorf("%s: %w", r.path, err)
+		}
+	} else if len(survey.Lineage) == 0 {
+		return nil, survey.Loss(r.store)
+	}
+	return catalog.Open(ctx, r.store, id)
+}
+
+// ErrRemoteJournal says why a run at a URL has no journal to show.
+var ErrRemoteJournal = errors.New("the journal is unavailable: it stays in the run's folder on each rank's machine")
+
+// Journal returns a copy of a rank's journal.
+func (r *Run) Journal(rank int) (*journal.View, error) {
+	if r.local == nil {
+		return nil, ErrRemoteJournal
+	}
+	view, err := journal.Inspect(rundir.JournalDir(r.path, rank))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s has no journal of rank %d: %w", r.path, rank, fs.ErrNotExist)
+	}
+	return view, err
+}
+
+func isStore(ctx context.Context, b storage.Backend) bool {
+	attempts, _ := catalog.Attempts(ctx, b)
+	folders, _ := b.List(ctx, catalog.CheckpointsDir)
+	return len(attempts) > 0 || slices.ContainsFunc(folders, func(e storage.Entry) bool {
+		_, ok := catalog.ParseID(e.Name)
+		return ok
+	})
+}

@@ -1,0 +1,64 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/metriclog"
+	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/metrics"
+)
+
+// A Story is all that there is to draw of a run.
+type Story struct {
+	Path string
+	*Status
+	Checkpoints []Listed
+	// Curves is empty if the history is damaged, of which there is a warning.
+	Curves map[string][]metrics.Point
+}
+
+// Story reads the run's status, its checkpoints and the history of its metrics.
+func (r *Run) Story(ctx context.Context) (_ *Story, err error) {
+	s := &Story{Path: r.path}
+	if s.Status, err = r.Status(ctx); err != nil {
+		return nil, err
+	}
+	if s.Checkpoints, err = r.List(ctx); err != nil {
+		return nil, err
+	}
+	s.Curves, err = despitePruning(func() (map[string][]metrics.Point, error) { return r.curves(ctx, s.Status) })
+	if errors.Is(err, catalog.ErrDamaged) {
+		s.Warnings, err = append(s.Warnings, "the metrics cannot be drawn: "+err.Error()), nil
+	}
+	return s, err
+}
+
+// curves includes the points that only the newest checkpoint holds.
+func (r *Run) curves(ctx context.Context, s *Status) (map[string][]metrics.Point, error) {
+	q := metriclog.Query{Attempt: s.newest, ByCursor: s.ByCursor, Wanted: func(string) bool { return true }}
+	c, err := r.Checkpoint(ctx, AnyStep)
+	if err != nil {
+		return nil, err
+	}
+	if c != nil {
+		q.Attempt = max(q.Attempt, c.Attempt) // One may have begun since.
+		if q.Unstored, err = unstored(ctx, c); err != nil {
+			return nil, err
+		}
+	}
+	return metriclog.Read(ctx, r.store, q)
+}
+
+func unstored(ctx context.Context, c *catalog.Checkpoint) (entries metriclog.Entries, err error) {
+	item, ok := c.Item(rundir.HistoryItem)
+	if !ok {
+		return nil, nil
+	}
+	data, err := c.ReadAll(ctx, item.File)
+	if err == nil {
+		err = entries.UnmarshalBinary(data)
+	}
+	return entries, err
+}

@@ -1,0 +1,181 @@
+package inspect
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"math"
+	"math/bits"
+	"strconv"
+	"sync"
+
+	"github.com/cairn/cairn/internal/format/safetensors"
+)
+
+// Stats describe the elements of a tensor. Min, Max and Mean are those of the
+// finite ones, and empty if there are none.
+type Stats struct {
+	Min  json.Number `json:"min,omitempty"`
+	Max  json.Number `json:"max,omitempty"`
+	Mean json.Number `json:"mean,omitempty"`
+	NaN  int64       `json:"nan"`
+	Inf  int64       `json:"inf"`
+}
+
+// A tally takes a tensor's data in any order, in parts of whole elements.
+type tally interface {
+	add(data []byte)
+	stats() *Stats
+}
+
+// newTally returns nil for complex numbers, which have no order, and for 6-bit
+// floats, whose packing safetensors leaves open.
+func newTally(dtype string, size int64) tally {
+	le, width := binary.LittleEndian, int(safetensors.Bits(dtype)/8)
+	switch dtype {
+	case "BOOL", "U8":
+		return tallyOf(size, width, func(b []byte) uint8 { return b[0] })
+	case "I8":
+		return tallyOf(size, width, func(b []byte) int8 { return int8(b[0]) })
+	case "U16":
+		return tallyOf(size, width, le.Uint16)
+	case "I16":
+		return tallyOf(size, width, func(b []byte) int16 { return int16(le.Uint16(b)) })
+	case "U32":
+		return tallyOf(size, width, le.Uint32)
+	case "I32":
+		return tallyOf(size, width, func(b []byte) int32 { return int32(le.Uint32(b)) })
+	case "U64":
+		return tallyOf(size, width, le.Uint64)
+	case "I64":
+		return tallyOf(size, width, func(b []byte) int64 { return int64(le.Uint64(b)) })
+	case "F32":
+		return tallyOf(size, width, func(b []byte) float32 { return math.Float32frombits(le.Uint32(b)) })
+	case "F64":
+		return tallyOf(size, width, func(b []byte) float64 { return math.Float64frombits(le.Uint64(b)) })
+	}
+	table, ok := smallFloats[dtype]
+	if !ok {
+		return nil
+	}
+	switch values := table(); width {
+	case 2:
+		return tallyOf(size, width, func(b []byte) float32 { return values[le.Uint16(b)] })
+	case 1:
+		return tallyOf(size, width, func(b []byte) float32 { return values[b[0]] })
+	default:
+		return tallyOf(2*size, 1, func(b []byte) float32 { return values[b[0]&15] }, func(b []byte) float32 { return values[b[0]>>4] })
+	}
+}
+
+type number interface {
+	uint8 | int8 | uint16 | int16 | uint32 | int32 | uint64 | int64 | float32 | float64
+}
+
+// A typedTally keeps the extremes in their own type, so that they stay exact.
+type typedTally[N number] struct {
+	width    int
+	decoders []func([]byte) N // one for each element in width bytes
+	// scale is a power of two that keeps the sum from overflowing.
+	scale, sum       float64
+	min, max         N
+	finite, nan, inf int64
+}
+
+// tallyOf returns a tally for at most limit elements.
+func tallyOf[N number](limit int64, width int, decoders ...func([]byte) N) tally {
+	return &typedTally[N]{width: width, decoders: decoders, scale: math.Ldexp(1, -bits.Len64(uint64(limit)))}
+}
+
+func (t *typedTally[N]) add(data []byte) {
+	var sum float64 // Summing in two levels loses fewer digits.
+	for _, decode := range t.decoders {
+		for at := 0; at < len(data); at += t.width {
+			n := decode(data[at:])
+			switch f := float64(n); {
+			case math.IsNaN(f):
+				t.nan++
+			case math.IsInf(f, 0):
+				t.inf++
+			default:
+				if t.finite == 0 || n < t.min {
+					t.min = n
+				}
+				if t.finite == 0 || n > t.max {
+					t.max = n
+				}
+				sum += f * t.scale
+				t.finite++
+			}
+		}
+	}
+	t.sum += sum
+}
+
+func (t *typedTally[N]) stats() *Stats {
+	s := &Stats{NaN: t.nan, Inf: t.inf}
+	if t.finite > 0 {
+		mean := min(max(t.sum/(float64(t.finite)*t.scale), float64(t.min)), float64(t.max))
+		s.Min, s.Max = json.Number(fmt.Sprint(t.min)), json.Number(fmt.Sprint(t.max))
+		s.Mean = json.Number(strconv.FormatFloat(mean, 'g', -1, 64))
+	}
+	return s
+}
+
+// smallFloats gives the value of each bit pattern of the floats narrower than 32 bits.
+var smallFloats = map[string]func() []float32{
+	"BF16":        floatFormat{8, 7, 127, ieee}.table(),
+	"F16":         floatFormat{5, 10, 15, ieee}.table(),
+	"F8_E5M2":     floatFormat{5, 2, 15, ieee}.table(),
+	"F8_E4M3":     floatFormat{4, 3, 7, topIsNaN}.table(),
+	"F8_E5M2FNUZ": floatFormat{5, 2, 16, minusZeroIsNaN}.table(),
+	"F8_E4M3FNUZ": floatFormat{4, 3, 8, minusZeroIsNaN}.table(),
+	"F8_E8M0":     floatFormat{8, 0, 127, topIsNaN}.table(),
+	"F4":          floatFormat{2, 1, 1, allFinite}.table(),
+}
+
+// A floatFormat without a mantissa has no sign and no zero either.
+type floatFormat struct {
+	exponentBits, mantissaBits, bias int
+	specials                         specials
+}
+
+// specials says which patterns of a format are not finite.
+type specials int
+
+const (
+	ieee specials = iota
+	topIsNaN
+	minusZeroIsNaN
+	allFinite
+)
+
+func (f floatFormat) table() func() []float32 {
+	return sync.OnceValue(func() []float32 {
+		values := make([]float32, 2<<(f.exponentBits+f.mantissaBits))
+		for pattern := range values {
+			values[pattern] = float32(f.value(pattern))
+		}
+		return values
+	})
+}
+
+func (f floatFormat) value(pattern int) float64 {
+	signBit, one := 1<<(f.exponentBits+f.mantissaBits), 1<<f.mantissaBits
+	magnitude, sign := pattern%signBit, 1-2*(pattern/signBit)
+	exponent, mantissa := magnitude/one, magnitude%one
+	infinity := signBit - one
+	switch {
+	case f.specials == ieee && magnitude == infinity:
+		return math.Inf(sign)
+	case f.specials == ieee && magnitude > infinity,
+		f.specials == topIsNaN && magnitude == signBit-1,
+		f.specials == minusZeroIsNaN && pattern == signBit:
+		return math.NaN()
+	case exponent == 0 && f.mantissaBits > 0:
+		exponent = 1
+	default:
+		mantissa += one
+	}
+	return math.Ldexp(float64(sign*mantissa), exponent-f.bias-f.mantissaBits)
+}

@@ -1,0 +1,93 @@
+package repair
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"time"
+
+	"github.com/cairn/cairn/checkpoint"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/rundir"
+)
+
+// A Rollback says where the next launch goes on.
+type Rollback struct {
+	Step int64 `json:"step"`
+	// Abandoned lists the checkpoints that no longer count. They are still there.
+	Abandoned []catalog.ID `json:"abandoned"`
+}
+
+// RollBack makes the checkpoint of a step the one to go on from.
+func (r *Run) RollBack(ctx context.Context, step int64) (Rollback, error) {
+	i := slices.IndexFunc(r.survey.Lineage, func(id catalog.ID) bool { return id.Step == step })
+	if i < 0 {
+		return Rollback{}, fmt.Errorf("%s has no checkpoint of step %d to go back to, but of %v", r, step, stepsOf(r.survey.Lineage))
+	}
+	if i == len(r.survey.Lineage)-1 && !r.cursor {
+		return Rollback{}, fmt.Errorf("step %d is the newest checkpoint of %s, from which it goes on anyway", step, r)
+	}
+	return r.moveTo(ctx, r.survey.Lineage[:i+1])
+}
+
+func stepsOf(ids []catalog.ID) (steps []int64) {
+	for _, id := range ids {
+		steps = append(steps, id.Step)
+	}
+	return steps
+}
+
+// UndoRollback returns to the checkpoints that the last rollback left. That is
+// a rollback too, so a second call undoes the first.
+func (r *Run) UndoRollback(ctx context.Context) (Rollback, error) {
+	for n := r.survey.LastAttempt; n > 0; n-- {
+		record, err := catalog.ReadAttempt(ctx, r.store, n)
+		switch {
+		case errors.Is(err, fs.ErrNotExist), err == nil && record.Rollback == nil:
+			continue
+		case err != nil:
+			return Rollback{}, err
+		}
+		head := record.Rollback[len(record.Rollback)-1]
+		c, err := catalog.Open(ctx, r.store, head)
+		if errors.Is(err, catalog.ErrGone) {
+			return Rollback{}, fmt.Errorf("the rollback from step %d cannot be undone: that checkpoint has been pruned", head.Step)
+		} else if err != nil {
+			return Rollback{}, err
+		}
+		if _, has := c.Item(rundir.OutputItem); has && n < r.survey.LastAttempt {
+			return Rollback{}, fmt.Errorf("the rollback from step %d cannot be undone: a launch has cut the output back since", head.Step)
+		}
+		return r.moveTo(ctx, slices.DeleteFunc(record.Rollback, func(id catalog.ID) bool { return !slices.Contains(r.survey.Committed, id) }))
+	}
+	return Rollback{}, fmt.Errorf("%s has never been rolled back", r)
+}
+
+// moveTo records an attempt that inherits a lineage, and trains nothing.
+func (r *Run) moveTo(ctx context.Context, lineage []catalog.ID) (Rollback, error) {
+	base := lineage[len(lineage)-1]
+	if err := catalog.Verify(ctx, r.store, base); errors.Is(err, checkpoint.ErrDamaged) {
+		return Rollback{}, fmt.Errorf("%w: choose another step", err)
+	} else if err != nil {
+		return Rollback{}, err
+	}
+	// Should the record not follow, the run only repeats the steps past its checkpoint.
+	if r.cursor {
+		r.dropCursors()
+		if err := r.writeOrders(ctx); err != nil {
+			return Rollback{}, err
+		}
+	}
+	if err := catalog.Reaffirm(ctx, r.store, base); err != nil {
+		return Rollback{}, err
+	}
+	left := r.survey.Lineage
+	record := catalog.Attempt{
+		Number: r.survey.LastAttempt + 1, Started: time.Now().UTC(), World: r.survey.Newest.World, Keep: r.survey.Newest.Keep,
+		Inherits: lineage, HasSaved: true, Rollback: left,
+	}
+	abandoned := slices.DeleteFunc(append([]catalog.ID{}, left...), func(id catalog.ID) bool { return slices.Contains(lineage, id) })
+	return Rollback{base.Step, abandoned}, record.Claim(ctx, r.store)
+}

@@ -1,0 +1,93 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cairn/cairn/internal/format/checkedjson"
+	"github.com/cairn/cairn/storage"
+)
+
+// An Attempt is the record that a launch stores before it trains.
+type Attempt struct {
+	Number  int       `json:"attempt"`
+	Started time.Time `json:"started"`
+	World   int       `json:"world"`
+	// Keep is the retention that the attempt was given.
+	Keep Retention `json:"keep"`
+	// Inherits lists the earlier checkpoints that still count, oldest first.
+	// The last is the base, from which the attempt goes on.
+	Inherits []ID `json:"inherits"`
+	// HasSaved is set once the lineage has held a checkpoint. From then on,
+	// finding none is a loss rather than a fresh start.
+	HasSaved bool `json:"has_saved"`
+	// Rollback is set if the record is that of a rollback, and of no launch. It
+	// holds the lineage that was left.
+	Rollback []ID `json:"rollback_from,omitempty"`
+}
+
+// Base returns the zero ID if the attempt inherits nothing.
+func (a Attempt) Base() ID {
+	if len(a.Inherits) == 0 {
+		return ID{}
+	}
+	return a.Inherits[len(a.Inherits)-1]
+}
+
+// AttemptPath is the name of an attempt's record within its store.
+func AttemptPath(number int) string { return fmt.Sprintf("%s/%06d.json", AttemptsDir, number) }
+
+// Claim stores the record unless another launch has taken its number.
+func (a Attempt) Claim(ctx context.Context, b storage.Backend) error {
+	return b.Create(ctx, AttemptPath(a.Number), checkedjson.Write(a))
+}
+
+// Update replaces the stored record.
+func (a Attempt) Update(ctx context.Context, b storage.Backend) error {
+	return b.Put(ctx, AttemptPath(a.Number), checkedjson.Write(a))
+}
+
+// Superseded reports whether a later attempt has begun.
+func (a Attempt) Superseded(ctx context.Context, b storage.Backend) (bool, error) {
+	return exists(ctx, b, AttemptPath(a.Number+1))
+}
+
+// ReadAttempt returns the record of an attempt.
+func ReadAttempt(ctx context.Context, b storage.Backend, number int) (Attempt, error) {
+	return checkedjson.Read[Attempt](ctx, b, AttemptPath(number))
+}
+
+// Attempts returns, in order, the numbers of the attempts that left any file.
+func Attempts(ctx context.Context, b storage.Backend) ([]int, error) {
+	entries, err := b.List(ctx, AttemptsDir)
+	var numbers []int
+	for _, e := range entries {
+		digits, _, _ := strings.Cut(e.Name, ".")
+		if n, err := strconv.Atoi(digits); err == nil && n > 0 {
+			numbers = append(numbers, n)
+		}
+	}
+	slices.Sort(numbers)
+	return slices.Compact(numbers), err
+}
+
+// newestAttempt returns the newest record there is, or the zero Attempt.
+func newestAttempt(ctx context.Context, b storage.Backend, numbers []int) (Attempt, error) {
+	for _, n := range slices.Backward(numbers) {
+		a, err := ReadAttempt(ctx, b, n)
+		if errors.Is(err, ErrDamaged) {
+			// Guessing could undo a rollback, so a person has to ask for it.
+			return a, fmt.Errorf("%w; it says which checkpoints count: remove it to go on from the newest", err)
+		}
+		if !errors.Is(err, fs.ErrNotExist) {
+			return a, err
+		}
+	}
+	return Attempt{}, nil
+}

@@ -1,0 +1,188 @@
+package rundir
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/checkedjson"
+	"github.com/cairn/cairn/iterstate"
+	"github.com/cairn/cairn/storage"
+)
+
+// An Identity is written by a run's first launch. If the checkpoints are kept
+// in another store, both places hold it, which ties them together.
+type Identity struct {
+	ID     string `json:"id"`
+	Resume string `json:"resume"`
+	// In the local folder's record, Storage describes that other store, and Folder is
+	// where the last launch found the record.
+	Storage string `json:"storage,omitempty"`
+	Folder  Folder `json:"folder,omitzero"`
+}
+
+// A Stop records that the trainer ended the run by its own choice. It is stored
+// before the step is, and binds only a launch that resumes at that step.
+type Stop struct {
+	Attempt  int   `json:"attempt"`
+	Step     int64 `json:"step"`
+	MaxSteps int64 `json:"max_steps"`
+}
+
+// An Outcome says how an attempt ended.
+type Outcome string
+
+// The outcomes. An attempt that was killed has none.
+const (
+	Finished    Outcome = "finished"    // at the end of the data or the budget
+	Stopped     Outcome = "stopped"     // by Run.Stop
+	Preempted   Outcome = "preempted"   // by a signal, after a save
+	Failed      Outcome = "failed"      // with an error of cairn's
+	Interrupted Outcome = "interrupted" // closed before any of these
+)
+
+// Complete reports whether the attempt left no step to do.
+func (o Outcome) Complete() bool { return o == Finished || o == Stopped }
+
+// An End is what an attempt stores last.
+type End struct {
+	Outcome Outcome   `json:"outcome"`
+	Step    int64     `json:"step"`
+	Time    time.Time `json:"time"`
+	Error   string    `json:"error,omitempty"`
+	// Waited is how long the trainer waited for batches, in seconds.
+	Waited float64 `json:"waited_for_data"`
+}
+
+// EndName is the name of an attempt's End within the store.
+func EndName(attempt int) string {
+	return fmt.Sprintf("%s/%06d.end.json", catalog.AttemptsDir, attempt)
+}
+
+// Progress is how far an attempt has come. Its rank 0 stores it when it is ready to
+// train, every ten seconds, and at its end.
+type Progress struct {
+	// Began is when it was ready, after the step From.
+	Began    time.Time `json:"began"`
+	From     int64     `json:"from"`
+	MaxSteps int64     `json:"max_steps"`
+	// Found is what the cursor said then. The attempt that it names may have been
+	// killed before it could say so itself.
+	Found Reach `json:"found,omitzero"`
+	// Time is when the record was made.
+	Time time.Time `json:"time"`
+	// Step ended at StepTime, with so many Batches taken over all attempts.
+	Step     int64     `json:"step"`
+	StepTime time.Time `json:"step_time,omitzero"`
+	Batches  int64     `json:"batches"`
+	// Rate is that of the latest steps, in steps a second.
+	Rate float64 `json:"rate"`
+	// These are the seconds for which the trainer has done other things.
+	Waited     float64 `json:"waited_for_data"`
+	Saving     float64 `json:"saving"`
+	Evaluating float64 `json:"evaluating"`
+	// Batching describes the batch size.
+	Batching string `json:"batching,omitempty"`
+	// Silent lists the ranks that have stopped showing signs of life.
+	Silent []int   `json:"silent,omitempty"`
+	Outage *Outage `json:"outage,omitempty"`
+	Replay *Replay `json:"replay,omitempty"`
+}
+
+// An Outage is a fault of the store that a job is sitting out. While it lasts, rank 0
+// also keeps it in the run's own folder, where it can be read without the store.
+type Outage struct {
+	Attempt int       `json:"attempt"`
+	Since   time.Time `json:"since"`
+	Error   string    `json:"error"`
+	// Step is the last one done, and Saved that of the newest checkpoint, or -1.
+	Step  int64 `json:"step"`
+	Saved int64 `json:"saved_step"`
+}
+
+// A Replay is how the values that repeated steps have logged compare with the first time.
+type Replay struct {
+	// The steps from First to Last have been compared.
+	First int64 `json:"first_step"`
+	Last  int64 `json:"last_step"`
+	// Differences holds the first of each metric that has any.
+	Differences []Difference `json:"differences"`
+}
+
+// A Difference is a value that a repeated step has logged, and the one that it did before.
+// They are text, since JSON has no NaN.
+type Difference struct {
+	Metric string `json:"metric"`
+	Step   int64  `json:"step"`
+	Was    string `json:"was"`
+	Now    string `json:"now"`
+}
+
+// A Reach is the last step of an attempt, and when that ended.
+type Reach struct {
+	iterstate.StepID
+	StepTime time.Time `json:"step_time,omitzero"`
+}
+
+// ProgressName is the name of an attempt's Progress within the store.
+func ProgressName(attempt int) string {
+	return fmt.Sprintf("%s/%06d.progress.json", catalog.AttemptsDir, attempt)
+}
+
+// A Witness is that of an attempt's first batch. Under FromCursor it stands in while the
+// newest checkpoint has none, since the cursors' work then builds on no other.
+type Witness struct {
+	Attempt int `json:"attempt"`
+	iterstate.BatchDigest
+}
+
+// A Command is what `cairn run` was asked to run. The environment is left out,
+// because it holds secrets.
+type Command struct {
+	Args []string `json:"args"`
+	Dir  string   `json:"dir"` // to run it in
+	// Run is where the run's folder was, which is where Args will look for it.
+	Run string `json:"run"`
+	// Policy is nil in a record that leaves it to the defaults.
+	Policy *Policy `json:"policy,omitempty"`
+}
+
+// A Policy says how a command is supervised. A duration of zero is no limit.
+type Policy struct {
+	// Ranks is how many copies run. With zero, one runs and is not told its rank.
+	Ranks int `json:"ranks"`
+	// Restarts is how many restarts in a row may fail to make progress.
+	Restarts int `json:"restarts"`
+	// HangTimeout is how long the job may show no sign of life.
+	HangTimeout time.Duration `json:"hang_timeout_ns"`
+	// BusyTimeout takes its place in start-up, in saves and after the last step.
+	// Zero leaves it to be derived from HangTimeout.
+	BusyTimeout time.Duration `json:"busy_timeout_ns"`
+	// Grace is how long a preempted job has to save and end.
+	Grace time.Duration `json:"grace_ns"`
+}
+
+// A Record is one of those in a run's folder.
+type Record interface {
+	Identity | Stop | End | Command | Launch | Repairs | Progress | Outage | Witness
+}
+
+// Read returns the record in a file, or nil if there is no such file.
+func Read[T Record](ctx context.Context, b storage.Backend, name string) (*T, error) {
+	record, err := checkedjson.Read[T](ctx, b, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &record, nil
+}
+
+// Write durably stores a record.
+func Write[T Record](ctx context.Context, b storage.Backend, name string, record T) error {
+	return b.Put(ctx, name, checkedjson.Write(record))
+}

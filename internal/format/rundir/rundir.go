@@ -1,0 +1,100 @@
+// Package rundir is the layout of a run's folder, and the records in it other
+// than checkpoints. docs/format.md describes it.
+package rundir
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/ranks"
+	"github.com/cairn/cairn/storage"
+)
+
+// The files at the top of a run's folder.
+const (
+	IdentityName   = "run.json"
+	StopName       = "stop.json"
+	CommandName    = "command.json"
+	OutageName     = "outage.json"
+	WitnessName    = "witness.json"
+	SupervisorLock = "supervisor.lock"
+)
+
+// The items that a run adds to its checkpoints.
+const (
+	DataItem      = catalog.OwnPrefix + "data"
+	MetricsItem   = catalog.MetricsItem
+	HistoryItem   = catalog.OwnPrefix + "history"
+	OutputItem    = catalog.OwnPrefix + "output"    // only if the run has one
+	WitnessItem   = catalog.OwnPrefix + "witness"   // only if the loader calls a function of the user's
+	UnchangedItem = catalog.OwnPrefix + "unchanged" // only while no tensor has changed
+	FinishedItem  = catalog.OwnPrefix + "finished"  // only if samples ahead are done
+)
+
+// JobLock is the name of a rank's lock.
+func JobLock(rank int) string {
+	if rank == 0 {
+		return "job.lock"
+	}
+	return fmt.Sprintf("job.%d.lock", rank)
+}
+
+// LockRank is the inverse of JobLock.
+func LockRank(name string) (rank int, ok bool) {
+	_, _ = fmt.Sscanf(name, "job.%d.lock", &rank)
+	return rank, JobLock(rank) == name
+}
+
+// JournalsDir is the folder of all journals in the run at dir.
+func JournalsDir(dir string) string { return filepath.Join(dir, "journal") }
+
+// JournalDir is the folder of a rank's journal in the run at dir.
+func JournalDir(dir string, rank int) string {
+	return filepath.Join(JournalsDir(dir), fmt.Sprint("rank-", rank))
+}
+
+// JournalRanks returns, in order, the ranks that have a journal in the run at dir.
+func JournalRanks(dir string) (found []int) {
+	entries, _ := os.ReadDir(JournalsDir(dir))
+	for _, e := range entries {
+		if rank, err := strconv.Atoi(strings.TrimPrefix(e.Name(), "rank-")); err == nil {
+			found = append(found, rank)
+		}
+	}
+	slices.Sort(found)
+	return found
+}
+
+// IsRun reports whether a launch has ever claimed the folder.
+func IsRun(entries []storage.Entry) bool {
+	return slices.ContainsFunc(entries, func(e storage.Entry) bool {
+		lock, _ := path.Match("job.*lock", e.Name)
+		return lock || e.Name == IdentityName || e.Name == SupervisorLock
+	})
+}
+
+// CheckUsable fails unless the folder is a run or is free to become one. Logs
+// do not stand in the way, since launchers create them before the job starts.
+func CheckUsable(ctx context.Context, b storage.Backend) error {
+	entries, err := b.List(ctx, ".")
+	if err != nil || IsRun(entries) {
+		return err
+	}
+	if attempts, err := catalog.Attempts(ctx, b); err == nil && len(attempts) > 0 {
+		return nil
+	}
+	for _, e := range entries {
+		// Ranks meet before the first of them writes anything else.
+		if e.Name != "lost+found" && e.Name != ranks.Dir && !slices.Contains([]string{".log", ".out", ".err"}, strings.ToLower(filepath.Ext(e.Name))) {
+			return fmt.Errorf("%s is not a cairn run, and it holds %s: use a new or empty folder", b, e.Name)
+		}
+	}
+	return nil
+}

@@ -1,3 +1,0 @@
-// Package sourcetest has only tests, which read the project's own source: its
-// exported API, its imports, and the code in its documentation.
-package sourcetest

@@ -1,0 +1,136 @@
+package loader
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/cairn/cairn/iterstate"
+)
+
+// Control is what a training loop needs of a loader beyond its batches, if the loop
+// saves and restores that loader. A cairn.Run is such a loop, so a trainer has no use
+// for it. Only this package implements it, and it may gain methods.
+type Control interface {
+	// Attach gives a loader at its start the rank, world size and recorder of a job. It
+	// fails if the loader's options say otherwise.
+	Attach(Job) error
+	// Ready reports whether the next batch, or its failure, has been prefetched.
+	Ready() bool
+	// Omit leaves samples out of their batches. No other sample moves.
+	Omit(Omission)
+	// Accept is [Loader.Accept] with choices.
+	Accept(Acceptance, ...iterstate.State) error
+
+	// Files returns the identity of the data files. Until ctx ends it waits for their
+	// hashes, for a few seconds in all.
+	Files(ctx context.Context) []iterstate.File
+	// Hashed reports whether those hashes have been made.
+	Hashed() bool
+	// Unchanged fails if a data file has been written since it was opened.
+	Unchanged(context.Context) error
+	// CheckData makes [Loader.Restore]'s check of a state's data and pipeline.
+	CheckData(context.Context, iterstate.State) error
+
+	// Deterministic is the opposite of [Options.Nondeterministic].
+	Deterministic() bool
+	// LastDigest returns the digest of the last batch with any samples. It is empty if
+	// there was none, and nil if the pipeline calls no function that could change.
+	LastDigest() *iterstate.BatchDigest
+	// Redigest loads the batch of a digest again, without moving the loader. It returns
+	// nil where LastDigest would.
+	Redigest(context.Context, iterstate.BatchDigest) (*iterstate.BatchDigest, error)
+
+	isControl()
+}
+
+// A Job is what a loader is attached to.
+type Job struct {
+	Rank, World int
+	// UnevenEnds turns on the loader's option of that name.
+	UnevenEnds bool
+	Recorder   iterstate.Recorder
+	// Evaluation asks for every sample once. The loader goes back to its start,
+	// and allows uneven ends.
+	Evaluation bool
+}
+
+// An Acceptance says how a loader is to go on with changed data.
+type Acceptance struct {
+	// FromStart takes the data from its first sample.
+	FromStart bool
+	// NewSplit lets samples change sides between training and validation.
+	NewSplit bool
+	// Reordered is set if a function of the pipeline now gives other samples.
+	Reordered bool
+}
+
+// An Omission is a set of samples. It holds each either by its position, or by its
+// lane and its number within that lane, counted from 0.
+type Omission interface {
+	HasPosition(position int64) bool
+	HasSample(lane int, n int64) bool
+}
+
+// Control returns the calls by which a run drives the loader.
+func (l *Loader[D]) Control() Control { return control[D]{l} }
+
+type control[D any] struct{ *Loader[D] }
+
+func (control[D]) isControl() {}
+
+func (l control[D]) Attach(job Job) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	opts := l.opts
+	switch {
+	case opts.World != 0 && (opts.Rank != job.Rank || opts.World != job.World):
+		return fmt.Errorf("loader: its options say rank %d of %d, but its run is rank %d of %d", opts.Rank, opts.World, job.Rank, job.World)
+	case opts.Recorder != nil:
+		return errors.New("loader: it has a Recorder or a run already")
+	case l.state.Step != 0 && !job.Evaluation:
+		return errors.New("loader: it has been used, but a run needs one that stands at its start")
+	case job.Evaluation && l.recipe.length == unbounded:
+		return errors.New("loader: its source never ends, so an evaluation would not: leave out Repeat, or add Take")
+	case job.Evaluation && opts.Tail == DropTail:
+		return errors.New("loader: DropTail would leave samples out of an evaluation: use KeepTail or PadTail")
+	}
+	opts.Rank, opts.World, opts.Recorder = job.Rank, job.World, job.Recorder
+	opts.UnevenEnds = opts.UnevenEnds || job.UnevenEnds || job.Evaluation
+	l.handedOut = iterstate.Entry{}
+	if err := l.configure(opts); err != nil {
+		return err
+	}
+	l.job = &job
+	l.layout.witnessed = !job.Evaluation && !opts.Nondeterministic && l.recipe.has(callsUser)
+	return nil
+}
+
+func (l control[D]) Omit(done Omission) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.layout.omitted = done
+	l.moveTo(l.state)
+}
+
+func (l control[D]) Ready() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.fetcher != nil && l.fetcher.atHand()
+}
+
+func (l control[D]) Accept(how Acceptance, states ...iterstate.State) error {
+	return l.accept(how, states...)
+}
+
+func (l control[D]) Files(ctx context.Context) []iterstate.File { return l.identity.await(ctx, l.life) }
+
+func (l control[D]) Hashed() bool { return l.identity.ended() }
+
+func (l control[D]) Unchanged(ctx context.Context) error { return l.identity.unchanged(ctx) }
+
+func (l control[D]) CheckData(ctx context.Context, s iterstate.State) error {
+	return l.checkData(ctx, s)
+}
+
+func (l control[D]) Deterministic() bool { return !l.opts.Nondeterministic }

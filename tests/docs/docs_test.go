@@ -1,0 +1,142 @@
+package docs
+
+import (
+	"errors"
+	"fmt"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/cairn/cairn/internal/testutil"
+)
+
+// standard holds the packages of Go that a fragment may use without importing them.
+var standard = []string{"context", "encoding/json", "errors", "fmt", "io", "iter", "log", "log/slog", "math/rand/v2", "os", "slices", "strings", "testing", "time"}
+
+// Each block is a whole program or a fragment. A fragment is checked as the body of a
+// function that returns an error. It sees the public packages, the standard ones
+// above, and whatever testdata/PAGE.go declares and imports.
+func TestTheCodeInTheDocsCompiles(t *testing.T) {
+	pages := []string{"README.md"}
+	testutil.Must(t, fs.WalkDir(os.DirFS(root), "docs", func(name string, _ fs.DirEntry, err error) error {
+		if filepath.Ext(name) == ".md" {
+			pages = append(pages, name)
+		}
+		return err
+	}))
+	known := slices.Concat(standard, libraries(t, "."))
+	importer := compiled(t, ".", known)
+	for _, name := range pages {
+		t.Run(name, func(t *testing.T) {
+			text, err := os.ReadFile(filepath.Join(root, name))
+			testutil.Must(t, err)
+			blocks, err := goBlocks(string(text))
+			testutil.Must(t, err)
+			p := newPage(t, name, known, importer)
+			for _, b := range blocks {
+				if err := p.check(b); err != nil {
+					t.Errorf("%v\n(what a fragment takes for granted is declared in tests/docs/%s)", err, p.surroundingsPath())
+				}
+			}
+		})
+	}
+}
+
+func TestWrongCodeIsFound(t *testing.T) {
+	known := []string{module + "/loader", "errors"}
+	p := newPage(t, "page.md", known, compiled(t, ".", known))
+	testutil.Must(t, p.check(block{1, "l, err := loader.NewCollated(loader.FromSlice([]int{1}), loader.Options{}, func(int, []int) (int, error) { ... })"}))
+	for code, says := range map[string]string{
+		"_ = 0\nloader.Nothing()":         "page.md:8:",
+		`loader.Options{Batch: "8"}`:      "cannot use",
+		"if err := errors.New(``) {":      "page.md:7:",
+		"package main\nimport \"errors\"": "not used",
+	} {
+		testutil.WantError(t, p.check(block{7, code}), says)
+	}
+}
+
+// A page checks the blocks of one.
+type page struct {
+	name         string
+	fset         *token.FileSet
+	importer     types.Importer
+	imports      []string
+	surroundings []*ast.File
+}
+
+func (p *page) surroundingsPath() string {
+	return filepath.Join("testdata", strings.TrimSuffix(filepath.Base(p.name), ".md")+".go")
+}
+
+func newPage(t *testing.T, name string, known []string, importer types.Importer) *page {
+	p := &page{name: name, fset: token.NewFileSet(), importer: importer}
+	file, err := parser.ParseFile(p.fset, p.surroundingsPath(), nil, 0)
+	if !errors.Is(err, fs.ErrNotExist) {
+		testutil.Must(t, err)
+		p.surroundings = []*ast.File{file}
+		var own []string
+		for _, spec := range file.Imports {
+			path, _ := strconv.Unquote(spec.Path.Value)
+			if own = append(own, path); spec.Name != nil || slices.Contains(known, path) {
+				continue
+			}
+			p.imports = append(p.imports, path)
+		}
+		// The nested module is another build, in which the page sees only what it imports.
+		if slices.Contains(own, module+"/gomlx") {
+			known = slices.DeleteFunc(slices.Clone(known), func(path string) bool { return isOurs(path) && !slices.Contains(own, path) })
+			p.importer = compiled(t, "gomlx", slices.Concat(known, own))
+		} else if len(p.imports) > 0 {
+			p.importer = compiled(t, ".", slices.Concat(known, own))
+		}
+	}
+	p.imports = append(p.imports, known...)
+	return p
+}
+
+var (
+	isProgram = regexp.MustCompile(`(?m)^package \w+$`)
+	elision   = regexp.MustCompile(`\{ (\.\.\.|…) \}`)
+	// A fragment need not use what it declares, and may be a bare value.
+	unused = regexp.MustCompile(`declared and not used|imported (as \w+ )?and not used|^\S+\{.*\} \(value of .*\) is not used`)
+)
+
+func (p *page) check(b block) error {
+	code := fmt.Sprintf("//line %s:%d:1\n%s\n", p.name, b.line, b.code)
+	if isProgram.MatchString(b.code) {
+		return p.compile(code, nil, func(string) bool { return false })
+	}
+	head := "package docs\n"
+	for _, path := range p.imports {
+		head += fmt.Sprintf("import %q\n", path)
+	}
+	code = elision.ReplaceAllString(code, "{ panic(0) }")
+	if !strings.HasPrefix(b.code, "func ") && !strings.Contains(b.code, "\nfunc ") {
+		code = "func _() error {\n" + code + "return nil\n}\n"
+	}
+	return p.compile(head+code, p.surroundings, unused.MatchString)
+}
+
+func (p *page) compile(code string, others []*ast.File, excused func(message string) bool) (faults error) {
+	file, err := parser.ParseFile(p.fset, "", code, 0)
+	if err != nil {
+		return err
+	}
+	config := types.Config{Importer: p.importer, Error: func(err error) {
+		if fault, ok := errors.AsType[types.Error](err); !ok || !excused(fault.Msg) {
+			faults = errors.Join(faults, err)
+		}
+	}}
+	_, _ = config.Check("docs", p.fset, append([]*ast.File{file}, others...), nil) // Error has heard of each.
+	return faults
+}
