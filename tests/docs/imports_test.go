@@ -12,11 +12,11 @@ import (
 	"github.com/cairn/cairn/internal/testutil"
 )
 
-// layers gives each package its row in the table of docs/architecture.md, from the top.
+// layers gives each package its row in the table of docs/internals/architecture.md, from the top.
 type layers map[string]int
 
 func readLayers(t *testing.T) layers {
-	page, err := os.ReadFile(filepath.Join(root, "docs", "architecture.md"))
+	page, err := os.ReadFile(filepath.Join(root, "docs", "internals", "architecture.md"))
 	testutil.Must(t, err)
 	_, table, _ := strings.Cut(string(page), "| package |")
 	table, _, _ = strings.Cut(table, "\n\n")
@@ -68,7 +68,7 @@ func TestImportsPointDownTheTable(t *testing.T) {
 	eachSystem(t, func(t *testing.T, p listed, via func(string) string) {
 		name := short(p.ImportPath)
 		if _, ok := rows[name]; !ok {
-			t.Errorf("%s is missing from the table in docs/architecture.md", name)
+			t.Errorf("%s is missing from the table in docs/internals/architecture.md", name)
 			return
 		}
 		for _, dep := range p.Deps {
