@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -11,7 +12,6 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/cairn/cairn/internal/datafile"
-	"github.com/cairn/cairn/internal/owndata"
 )
 
 // FileOptions configure [Files]. The zero value is ready to use.
@@ -69,8 +69,7 @@ func Files(ctx context.Context, pattern string, opts FileOptions) (_ *FileSet, e
 	if err != nil {
 		return nil, err
 	}
-	facts, _ := owndata.Of(s.Set)
-	s.ownBadge = owndata.NewBadge(s, facts)
+	s.info.Type = reflect.TypeOf(s)
 	return s, nil
 }
 

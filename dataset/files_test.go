@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/owndata"
 	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
@@ -55,9 +54,9 @@ func TestEachFileIsASample(t *testing.T) {
 			{Path: "train.txt", Data: []byte{}, Label: -1},
 		})
 		testutil.WantText(t, log.String(), "d/README.md")
-		facts, _ := owndata.Of(s)
-		testutil.Equal(t, facts.CallsUser, opts.FS != nil)
-		testutil.Equal(t, len(facts.Files.Files()), int(s.Len()))
+		info := s.Describe()
+		testutil.Equal(t, info.Prefetch, opts.FS == nil)
+		testutil.Equal(t, len(info.Files.Files()), int(s.Len()))
 	}
 }
 

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"reflect"
 	"sync"
-
-	"github.com/cairn/cairn/internal/owndata"
 )
 
 // JSONOptions configure [JSONLines].
@@ -68,7 +66,7 @@ func JSONLines[T any](ctx context.Context, pattern string, opts JSONOptions) (*S
 		agree: func() error { return compareOutlines(outlines, keys) },
 	})
 	if err == nil && decodesItself(reflect.TypeFor[T](), make(map[reflect.Type]bool)) {
-		s.amendBadge(func(facts *owndata.Facts) { facts.CallsUser = true })
+		s.info.Prefetch = false
 	}
 	return s, err
 }

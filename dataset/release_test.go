@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/dataset"
-	"github.com/cairn/cairn/internal/owndata"
 	"github.com/cairn/cairn/internal/testutil"
 )
 
@@ -24,8 +23,7 @@ func describeSet[T any](t *testing.T) func(*dataset.Set[T], error) string {
 	return func(s *dataset.Set[T], err error) string {
 		samples, err := readAll(s, err)
 		testutil.Must(t, err)
-		facts, _ := owndata.Of(s)
-		return fmt.Sprintf("%s\n\t%+q", facts.Fingerprint, any(samples))
+		return fmt.Sprintf("%s\n\t%+q", s.Describe().Fingerprint, any(samples))
 	}
 }
 

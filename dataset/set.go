@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
 	"slices"
 
 	"github.com/cairn/cairn/internal/datafile"
-	"github.com/cairn/cairn/internal/owndata"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -19,15 +19,12 @@ const ShardStride = 10_000_000_000
 // A Set is the samples of some files, for loader.From. It is safe for concurrent
 // use. Close it after the loaders that read it.
 type Set[T any] struct {
-	ownBadge
+	info        loader.DatasetInfo
 	group       *datafile.Group
 	fingerprint string
 	shards      []shard[T]
 	ends        []int64 // the samples in each shard and those before it; nil in a stream
 }
-
-// ownBadge is the name under which a set embeds its badge, unexported.
-type ownBadge = owndata.Badge
 
 // A shard is the samples of one file. It has either open or scan.
 type shard[T any] struct {
@@ -75,24 +72,11 @@ func newSet[T any](opts Options, find func(*datafile.Group) ([]shard[T], string,
 		samples += sh.samples
 		s.ends = append(s.ends, samples)
 	}
-	s.grantBadge()
-	return s, nil
-}
-
-// grantBadge lets loaders know the set. They prefetch it unasked, unless it is read through a user's FS.
-func (s *Set[T]) grantBadge() {
-	facts := owndata.Facts{Files: s.group, Fingerprint: s.fingerprint, CallsUser: s.group.FS != nil}
+	s.info = loader.DatasetInfo{Type: reflect.TypeOf(s), Files: g, Fingerprint: s.fingerprint, Prefetch: g.FS == nil}
 	for _, sh := range s.shards {
-		facts.SampleBytes, facts.Bulky = max(facts.SampleBytes, sh.bytes/max(sh.samples, 1)), sh.bulky
+		s.info.SampleBytes, s.info.Bulky = max(s.info.SampleBytes, sh.bytes/max(sh.samples, 1)), sh.bulky
 	}
-	s.ownBadge = owndata.NewBadge(s, facts)
-}
-
-// amendBadge changes what loaders know of the set.
-func (s *Set[T]) amendBadge(amend func(*owndata.Facts)) {
-	facts, _ := owndata.Of(s)
-	amend(&facts)
-	s.ownBadge = owndata.NewBadge(s, facts)
+	return s, nil
 }
 
 func wrap(err error) error {
@@ -125,6 +109,9 @@ func (s *Set[T]) start(shard int) int64 {
 // Fingerprint describes the format and all of the content, but names no path. It reads the
 // files that have no hash in the cache, which a loader does not wait for.
 func (s *Set[T]) Fingerprint() string { return s.fingerprint + s.group.FullFingerprint() }
+
+// Describe implements [loader.Describer].
+func (s *Set[T]) Describe() loader.DatasetInfo { return s.info }
 
 // Files returns the names of the files, in order. Each is a shard and a block.
 func (s *Set[T]) Files() []string {

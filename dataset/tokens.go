@@ -7,7 +7,6 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/cairn/cairn/internal/datafile"
-	"github.com/cairn/cairn/internal/owndata"
 	"github.com/cairn/cairn/internal/stablehash"
 )
 
@@ -73,25 +72,9 @@ func TokensContext(ctx context.Context, pattern string, opts TokenOptions) (*Set
 		return shards, fmt.Sprintf("tokens=%s, seq_len=%d+%d, %s", files[0].kind, seqLen, extra, fingerprintOf(files)), nil
 	})
 	if err == nil {
-		s.amendBadge(func(facts *owndata.Facts) {
-			facts.Reserve = func(batch [][]int32) { reserve(batch, int(seqLen+extra)) }
-		})
+		s.info.Tokens = int(seqLen + extra)
 	}
 	return s, err
-}
-
-// reserve gives room for so many tokens to each sample that lacks it.
-func reserve(batch [][]int32, length int) {
-	var room []int32
-	for i, sample := range batch {
-		if cap(sample) >= length {
-			continue
-		}
-		if room == nil {
-			room = make([]int32, (len(batch)-i)*length)
-		}
-		batch[i], room = room[:length:length], room[length:]
-	}
 }
 
 // windows returns samples of a length, one every so many tokens.

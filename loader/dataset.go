@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 
 	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/format/fingerprint"
-	"github.com/cairn/cairn/internal/owndata"
 	"github.com/cairn/cairn/internal/stablehash"
 	"github.com/cairn/cairn/iterstate"
 
@@ -17,7 +17,7 @@ import (
 // A Dataset is data that can be read in any order. It must not change while it
 // is in use, and with several workers Get is called concurrently.
 //
-// It may also be a [Fingerprinter], a [BatchGetter], [Blocked] and [Sharded].
+// It may also be a [Fingerprinter], a [BatchGetter], [Blocked], [Sharded] and a [Describer].
 type Dataset[T any] interface {
 	// Len is the number of samples.
 	Len() int64
@@ -48,6 +48,53 @@ type Blocked interface {
 	BlockEnds() []int64
 }
 
+// A Describer is a [Dataset] that tells a loader how it can be read. The sets of
+// package dataset and its subpackages are Describers.
+type Describer interface {
+	// Describe returns the same value each time.
+	Describe() DatasetInfo
+}
+
+// DatasetInfo is what a [Describer] knows about itself. A zero field promises nothing.
+type DatasetInfo struct {
+	// Type is the type of the Describer. A type that embeds a Describer inherits
+	// Describe, but its own Get may do anything. So if Type is not the type that
+	// was passed to [From], the loader uses only Files and Bulky.
+	Type reflect.Type
+
+	// Files are the files behind the samples. The loader hashes them in the background,
+	// and reports a file that changes. Only cairn's own sets can fill this in.
+	Files *datafile.Group
+	// Bulky is set if the samples of a stream are likely large, as images are. Lanes
+	// then split fewer of its files, so Bulky affects the order.
+	Bulky bool
+
+	// Prefetch allows reading in the background even if [Options] do not ask for it.
+	// Cairn's sets allow it unless reading them runs the user's code.
+	Prefetch bool
+	// SampleBytes is about the size of a sample. It bounds how much is prefetched.
+	SampleBytes int64
+	// Tokens is the length of every sample, if the samples are []int32. The loader
+	// then passes GetBatch samples that share one allocation.
+	Tokens int
+	// Fingerprint is used in place of a [Fingerprinter]'s, which may have to read all of Files.
+	Fingerprint string
+}
+
+// infoOf returns the part of a data set's description that can be trusted, and
+// whether the data set has only inherited that description by embedding.
+func infoOf[T any](data Dataset[T]) (info DatasetInfo, inherited bool) {
+	d, ok := data.(Describer)
+	if !ok {
+		return DatasetInfo{}, false
+	}
+	info = d.Describe()
+	if info.Type != reflect.TypeOf(data) {
+		return DatasetInfo{Files: info.Files, Bulky: info.Bulky}, true
+	}
+	return info, false
+}
+
 // From returns the samples of data, in order. The caller still owns data, and
 // closes it after the loader. The source is indexed, unless data is [Sharded] and
 // does not know its length.
@@ -55,29 +102,29 @@ func From[T any](data Dataset[T]) Source[T] {
 	if data == nil {
 		return fixed(invalid[T](errors.New("the data set is nil")))
 	}
-	facts, own := owndata.Of(data)
-	r := recipe{length: data.Len(), sampleBytes: facts.SampleBytes}
-	if facts.CallsUser {
+	info, inherited := infoOf(data)
+	r := recipe{length: data.Len(), sampleBytes: info.SampleBytes}
+	if !info.Prefetch {
 		r.traits |= callsUser
 	}
-	if facts.Files != nil {
-		r.files = []*datafile.Group{facts.Files}
+	if info.Files != nil {
+		r.files = []*datafile.Group{info.Files}
 	}
 	if r.sampleBytes == 0 {
 		r.traits |= unsized
 	}
 	var fingerprint string
-	if f, ok := data.(Fingerprinter); facts.Fingerprint != "" {
-		fingerprint = ", " + facts.Fingerprint
+	if f, ok := data.(Fingerprinter); info.Fingerprint != "" {
+		fingerprint = ", " + info.Fingerprint
 	} else if ok {
 		fingerprint = ", " + f.Fingerprint()
 	}
 	if sharded, ok := data.(Sharded[T]); ok && r.length < 0 {
 		set := &shardSet[T]{Sharded: sharded, enough: enoughUnits}
-		if facts.Bulky {
+		if info.Bulky {
 			set.enough = enoughBulkyUnits
 		}
-		return fromShards(set, r, fingerprint, facts.Files != nil && !own)
+		return fromShards(set, r, fingerprint, inherited)
 	}
 	r.pool = r.length
 	if r.length < 0 {
@@ -87,7 +134,7 @@ func From[T any](data Dataset[T]) Source[T] {
 	if b, ok := data.(Blocked); ok {
 		r.blocks = b.BlockEnds()
 	}
-	reserve, _ := any(facts.Reserve).(func([]T))
+	reserveTokens, _ := any(reserve).(func([]T, int))
 	batches, batched := data.(BatchGetter[T])
 	if batched {
 		r.traits |= batchReads
@@ -102,8 +149,8 @@ func From[T any](data Dataset[T]) Source[T] {
 			}
 		}
 		// The samples of a lane go separate ways, so one must not keep the others alive.
-		if reserve != nil && len(refs) > 0 && refs[0].position != unplaced {
-			reserve(out)
+		if reserveTokens != nil && info.Tokens > 0 && len(refs) > 0 && refs[0].position != unplaced {
+			reserveTokens(out, info.Tokens)
 		}
 		if batched && whole && getBatch(ctx, batches, refs, out) == nil {
 			return nil
@@ -116,6 +163,20 @@ func From[T any](data Dataset[T]) Source[T] {
 	return Source[T]{func(set setting) node[T] {
 		return node[T]{recipe: r, read: func(ctx context.Context, refs []ref, out []T) error { return read(ctx, refs, out, set.banned) }}
 	}}
+}
+
+// reserve gives room for length tokens to each sample that lacks it, from one allocation.
+func reserve(batch [][]int32, length int) {
+	var room []int32
+	for i, sample := range batch {
+		if cap(sample) >= length {
+			continue
+		}
+		if room == nil {
+			room = make([]int32, (len(batch)-i)*length)
+		}
+		batch[i], room = room[:length:length], room[length:]
+	}
 }
 
 func getBatch[T any](ctx context.Context, data BatchGetter[T], refs []ref, out []T) error {

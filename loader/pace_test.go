@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -14,7 +15,6 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/cairn/cairn/internal/owndata"
 	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
@@ -22,16 +22,17 @@ import (
 
 // An ownSet passes for one of cairn's data sets. Its samples are their ids.
 type ownSet struct {
-	owndata.Badge
-	n int64
+	n, sampleBytes int64
 	// before, if set, is called for each read, and may fail it.
 	before func(id int64) error
 }
 
 func newOwnSet(n, sampleBytes int64) *ownSet {
-	s := &ownSet{n: n}
-	s.Badge = owndata.NewBadge(s, owndata.Facts{SampleBytes: sampleBytes})
-	return s
+	return &ownSet{n: n, sampleBytes: sampleBytes}
+}
+
+func (s *ownSet) Describe() loader.DatasetInfo {
+	return loader.DatasetInfo{Type: reflect.TypeOf(s), Prefetch: true, SampleBytes: s.sampleBytes}
 }
 
 func (s *ownSet) Len() int64 { return s.n }

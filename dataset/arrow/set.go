@@ -10,14 +10,14 @@ import (
 
 	"github.com/cairn/cairn/dataset/internal/columnar"
 	"github.com/cairn/cairn/internal/datafile"
-	"github.com/cairn/cairn/internal/owndata"
+	"github.com/cairn/cairn/loader"
 )
 
 // A Set is the rows of some files, for loader.From. Ids count up from 0. It is safe
 // for concurrent use, and samples share no memory. Close it after the loaders that
 // read it.
 type Set[T any] struct {
-	ownBadge
+	info        loader.DatasetInfo
 	group       *datafile.Group
 	memo        *datafile.Memo[[]column] // by the number of the batch
 	names       []string
@@ -26,9 +26,6 @@ type Set[T any] struct {
 	starts      []int64 // the id of each batch's first row, and then the number of rows
 	closed      atomic.Bool
 }
-
-// ownBadge is the name under which a set embeds its badge, unexported.
-type ownBadge = owndata.Badge
 
 func (s *Set[T]) open(ctx context.Context, pattern string, columns []string) error {
 	choice, err := columnar.NewChoice(reflect.TypeFor[T](), columns, "arrow")
@@ -68,7 +65,7 @@ func (s *Set[T]) open(ctx context.Context, pattern string, columns []string) err
 		}
 	}
 	s.fingerprint = fmt.Sprintf("arrow, columns=%016x, %s", plans[0].Digest(), datafile.Fingerprint(digests))
-	s.ownBadge = owndata.NewBadge(s, owndata.Facts{Files: s.group, Fingerprint: s.fingerprint, CallsUser: s.group.FS != nil})
+	s.info = loader.DatasetInfo{Type: reflect.TypeOf(s), Files: s.group, Fingerprint: s.fingerprint, Prefetch: s.group.FS == nil}
 	return columnar.CheckAgreement(plans, s.names)
 }
 
@@ -78,6 +75,9 @@ func (s *Set[T]) Len() int64 { return s.starts[len(s.batches)] }
 // Fingerprint describes the chosen columns and all of the content, but names no path. It
 // reads the files that have no hash in the cache, which a loader does not wait for.
 func (s *Set[T]) Fingerprint() string { return s.fingerprint + s.group.FullFingerprint() }
+
+// Describe implements [loader.Describer].
+func (s *Set[T]) Describe() loader.DatasetInfo { return s.info }
 
 // Files returns the names of the files, in order.
 func (s *Set[T]) Files() []string { return slices.Clone(s.names) }

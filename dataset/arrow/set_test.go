@@ -10,7 +10,6 @@ import (
 
 	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/dataset/arrow"
-	"github.com/cairn/cairn/internal/owndata"
 	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
@@ -124,7 +123,6 @@ func TestTheFingerprintIsThatOfTheContent(t *testing.T) {
 		t.Error("another value has the same fingerprint")
 	}
 
-	throughFS, _ := owndata.Of(here)
-	own, _ := owndata.Of(moved)
-	testutil.Equal(t, []bool{throughFS.CallsUser, own.CallsUser, own.Files.Files()[0].Sum != 0}, []bool{true, false, true})
+	throughFS, own := here.Describe(), moved.Describe()
+	testutil.Equal(t, []bool{throughFS.Prefetch, own.Prefetch, own.Files.Files()[0].Sum != 0}, []bool{false, true, true})
 }

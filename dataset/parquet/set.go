@@ -10,22 +10,19 @@ import (
 	"sync/atomic"
 
 	"github.com/cairn/cairn/internal/datafile"
-	"github.com/cairn/cairn/internal/owndata"
+	"github.com/cairn/cairn/loader"
 )
 
 // A Set is the rows of some files, for loader.From. Ids count up from 0. It is safe
 // for concurrent use, and samples share no memory. Close it after the loaders that
 // read it.
 type Set[T any] struct {
-	ownBadge
+	info   loader.DatasetInfo
 	group  *datafile.Group
 	files  []*file
 	ends   []int64 // the rows in each file and those before it
 	closed atomic.Bool
 }
-
-// ownBadge is the name under which a set embeds its badge, unexported.
-type ownBadge = owndata.Badge
 
 func newSet[T any](g *datafile.Group, files []*file) *Set[T] {
 	s := &Set[T]{group: g, files: files, ends: make([]int64, len(files))}
@@ -37,7 +34,7 @@ func newSet[T any](g *datafile.Group, files []*file) *Set[T] {
 		rows, size = rows+f.rows(), size+f.Size
 		s.ends[i] = rows
 	}
-	s.ownBadge = owndata.NewBadge(s, owndata.Facts{Files: g, Fingerprint: s.sampled(), CallsUser: g.FS != nil})
+	s.info = loader.DatasetInfo{Type: reflect.TypeOf(s), Files: g, Fingerprint: s.sampled(), Prefetch: g.FS == nil}
 	return s
 }
 
@@ -55,6 +52,9 @@ func (s *Set[T]) sampled() string {
 	}
 	return fmt.Sprintf("parquet, columns=%016x, %s", s.files[0].plan.Digest(), datafile.Fingerprint(digests))
 }
+
+// Describe implements [loader.Describer].
+func (s *Set[T]) Describe() loader.DatasetInfo { return s.info }
 
 // Files returns the names of the files, in order.
 func (s *Set[T]) Files() []string {

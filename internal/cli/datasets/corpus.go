@@ -13,7 +13,6 @@ import (
 
 	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/internal/datafile"
-	"github.com/cairn/cairn/internal/owndata"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage/s3"
 )
@@ -45,6 +44,7 @@ type Options struct {
 type samples interface {
 	loader.Dataset[json.RawMessage]
 	loader.Fingerprinter
+	loader.Describer
 	Files() []string
 	io.Closer
 }
@@ -112,10 +112,8 @@ type Info struct {
 // Info reads all that has no hash in the cache. If it has to count a stream, it tells
 // progress of each file that is done.
 func (c *Corpus) Info(ctx context.Context, progress func(done, total int64)) (Info, error) {
-	if facts, _ := owndata.Of(c.samples); facts.Files != nil {
-		if err := facts.Files.HashAll(ctx); err != nil {
-			return Info{}, err
-		}
+	if err := c.Describe().Files.HashAll(ctx); err != nil {
+		return Info{}, err
 	}
 	info := Info{Format: c.Format, Shards: len(c.Files()), Samples: max(c.Len(), 0), Indexed: c.Len() >= 0, Fingerprint: c.Fingerprint()}
 	if info.Indexed {
