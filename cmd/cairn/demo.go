@@ -19,9 +19,10 @@ func demoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Kill a real trainer several times, and compare it with an unbroken run",
-		Long: `Train a small language model, kill it with SIGKILL at random moments, and resume
-it each time with another number of workers. Then train it once more without a
-break. The command fails unless both end with the same weights.`,
+		Long: `Train a small character-level language model, kill it with SIGKILL at random
+moments, and resume it each time with another number of workers. Then train it
+once more without a break. The exit code is 1 unless both runs end with the same
+weights.`,
 		Example: "  cairn demo\n  cairn demo --data book.txt --dir runs/demo",
 		Args:    cobra.NoArgs,
 		PreRunE: func(*cobra.Command, []string) error {
@@ -52,8 +53,9 @@ func trainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "train --dir RUN",
 		Short: "Run the demo's trainer alone",
-		Long: `Train the demo's language model, going on from wherever RUN stands. The last line
-of the output is a hash of the weights.`,
+		Long: `Train the demo's language model on one rank, resuming RUN if it exists. The last
+line of the output is a hash of the weights. On SIGTERM or SIGINT the trainer
+saves, and the exit code is 75.`,
 		Example: "  cairn demo train --dir runs/lm --data book.txt --steps 5000 --save-every 500",
 		Args:    cobra.NoArgs,
 		PreRunE: func(*cobra.Command, []string) error {

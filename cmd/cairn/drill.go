@@ -18,22 +18,37 @@ func drillCommand() *cobra.Command {
 		Use:   "drill [flags] -- COMMAND...",
 		Short: "Prove that your own trainer resumes exactly",
 		Long: `Run COMMAND for some steps: twice without a break, and once with two kills and
-resumes. After each step, compare the tracked state, the logged values, the batch
-and the output.
+resumes. After each step, compare the tracked state, the logged values, the
+batch and the output, bit for bit and on every rank. The verdict is one of:
 
-Whatever folder and store COMMAND gives to cairn.Open, it gets a temporary folder
-instead, and it is killed before any code after its loop runs.
+  exact              all is equal
+  non-deterministic  runs differ although neither was resumed, or a difference
+                     does not come again
+  untracked state    only resumed runs differ, twice from the same step
 
-The exit code is 0 if all is equal. Otherwise it is 1, and the first difference is
-put down to a non-deterministic trainer or to untracked state.`,
+The exit code is 0 for exact, and 1 otherwise.
+
+COMMAND needs no change. Whatever folder and store it gives to cairn.Open, it
+gets a folder under TMPDIR instead, which needs room for two checkpoints. It is
+killed before any code after its loop runs. What it does before and in its loop,
+such as logging to a dashboard, it does in a drill too. Raise --steps to cover
+an evaluation, the end of an epoch or a warm-up.
+
+JSON keys:
+  verdict       exact, nondeterministic or untracked_state
+  steps, ranks  the size of each run
+  resumed_at    the steps after which the killed run was resumed
+  compared      the kind and name of all that was compared
+  difference    the first: its step, rank and items, and at_start if the
+                attempt had not done a step yet`,
 		Example: `  cairn drill -- ./train
   cairn drill --steps 200 --ranks 4 --ignore 'time/*' -- ./train --out runs/lm`,
 	}
 	out, flags := withOutput(cmd), cmd.Flags()
 	var opts drill.Options
-	flags.Int64Var(&opts.Steps, "steps", 30, "make `N` steps in each run")
+	flags.Int64Var(&opts.Steps, "steps", 30, "train for `N` steps in each run")
 	flags.IntVar(&opts.Ranks, "ranks", 0, "start `N` local ranks")
-	flags.StringArrayVar(&opts.Ignore, "ignore", nil, "do not compare the metrics or items whose names match `PATTERN`, such as timings")
+	flags.StringArrayVar(&opts.Ignore, "ignore", nil, "do not compare the metrics or items whose names match `PATTERN`, such as timings (repeatable)")
 	flags.SetInterspersed(false)
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		if len(args) == 0 {
@@ -76,7 +91,7 @@ func printDrill(t *table, r *drill.Result) {
 	}
 	where := fmt.Sprint("step ", d.Step)
 	if d.AtStart {
-		where += ", as the launch begins"
+		where += ", as the attempt begins"
 	}
 	if r.Ranks > 1 {
 		where += fmt.Sprint(", on rank ", d.Rank)

@@ -23,11 +23,39 @@ func dumpCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dump PATH",
 		Short: "Show what a run, a checkpoint or a safetensors file holds",
-		Long: `Show the tensors, values and iterator state of a checkpoint. PATH is a run, whose
-newest checkpoint is shown, a checkpoint's folder, or a model: a safetensors file,
-the index of a sharded one, or a folder with either.
+		Long: `Show the tensors, values and iterator state of a checkpoint. PATH is a run,
+whose newest checkpoint is shown, a checkpoint's folder, or a model: a
+safetensors file, the index of a sharded model, or a folder with either.
 
-With --batches, --in-hand or --sample, show batches from a run's journal instead.`,
+A JSON value is cut after 200 characters, and with --json it is left out above
+1 MiB. --value prints a value of any length. --stats takes the min, max and mean
+of the finite elements over all shards, but not for complex or 6-bit tensors.
+A stream's state is shown lane by lane. Epochs and windows count from 0.
+
+With --batches, --in-hand or --sample, show batches from the run's journal
+instead, which needs the run's folder. The documents of a packed row are joined
+by "+". A batch has one of these statuses:
+
+  consumed    its step is done
+  current     the first batch of the step that the attempt was in, or was about
+              to begin ("in hand" in JSON)
+  prefetched  it was loaded ahead
+
+If a step takes several batches, the journal does not know the steps: the column
+is BATCH instead of STEP, and --step is refused.
+
+JSON keys:
+  checkpoint  as in 'cairn ls'
+  items       what is tracked: name, kind, rank, bytes, and tensors or value
+  iterator    the position in the data, and the state of each lane
+  cursor      the last step that the journal has recorded
+  notes       what could not be shown, and why
+
+JSON keys for the journal: notes, and batches, each with
+  rank, attempt, batch, step, status
+  start       the position at which the global batch begins
+  positions, ids, sources  for each of this rank's samples
+  state       the iterator's state after the batch`,
 		Example: `  cairn dump runs/lm --step 1200 --stats
   cairn dump runs/lm --value schedule
   cairn dump runs/lm --in-hand
@@ -44,9 +72,9 @@ With --batches, --in-hand or --sample, show batches from a run's journal instead
 	flags.StringVar(&req.Item, "item", "", "show only what is tracked as `NAME`")
 	flags.BoolVar(&req.Stats, "stats", false, "read the tensors, and show their min, max, mean, and counts of NaN and Inf")
 	value := flags.String("value", "", "print the whole value that is tracked as `NAME`, and nothing else")
-	batches := flags.Bool("batches", false, "show the journalled batches and their sample ids")
-	flags.BoolVar(&filter.inHand, "in-hand", false, "show the batch that each attempt was working on last")
-	flags.Var(&filter.samples, "sample", "show the batches that held a sample: its `ID`, or in a mix SOURCE:ID")
+	batches := flags.Bool("batches", false, "show the journal's batches and their sample ids")
+	flags.BoolVar(&filter.inHand, "in-hand", false, "show only the current batch of each attempt")
+	flags.Var(&filter.samples, "sample", "show the batches that held a sample: its `ID`, or in a mix SOURCE:ID (repeatable)")
 	for _, ofCheckpoint := range []string{"item", "stats"} {
 		cmd.MarkFlagsMutuallyExclusive("value", ofCheckpoint)
 	}
@@ -179,7 +207,7 @@ func printState(t *table, s *inspect.Iterator) {
 		t.row(fmt.Sprintf("  will skip positions %d to %d", skip.From, skip.To-1))
 	}
 	for _, sample := range s.Banned {
-		t.row(fmt.Sprintf("  leaves sample %v out of every epoch", sample))
+		t.row(fmt.Sprintf("  skips sample %v in every epoch", sample))
 	}
 	if s.LeftOut > 0 {
 		t.row(fmt.Sprintf("  has left out %d bad samples", s.LeftOut))

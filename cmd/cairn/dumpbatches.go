@@ -95,7 +95,11 @@ func (t *batchTable) print(b inspect.Batch) {
 	for _, members := range b.Samples() {
 		ids = append(ids, inspect.Escape(joinSamples(members, "+"), ""))
 	}
-	t.row(fmt.Sprint(b.Rank), fmt.Sprint(b.Attempt), fmt.Sprint(b.Number), fmt.Sprint(b.Start), string(b.Fate), strings.Join(ids, " "))
+	status := string(b.Fate)
+	if b.Fate == inspect.InHand {
+		status = "current"
+	}
+	t.row(fmt.Sprint(b.Rank), fmt.Sprint(b.Attempt), fmt.Sprint(b.Number), fmt.Sprint(b.Start), status, strings.Join(ids, " "))
 }
 
 func (t *batchTable) end(notes []string) error {

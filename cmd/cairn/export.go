@@ -23,8 +23,12 @@ func exportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "export RUN --out DIR",
 		Short: "Write a checkpoint's tensors in Hugging Face's layout",
-		Long: `Write one item of a checkpoint as plain safetensors, with its shards merged: as
-model.safetensors or, if it is large, as several files and their index.`,
+		Long: `Write one item of a checkpoint as plain safetensors: as model.safetensors or, if
+the item is large, as numbered files and model.safetensors.index.json. Shards
+are merged, data is decompressed and checked, and 64 MiB are held in memory at a
+time. A model that is already in DIR is never replaced.
+
+JSON keys: step, and files, the names of what was written in DIR.`,
 		Example: "  cairn export runs/lm --out model\n  cairn export s3://bucket/lm --step 1200 --item ema --out model",
 		Args:    cobra.ExactArgs(1),
 	}

@@ -21,8 +21,17 @@ func lsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "ls RUN",
 		Short: "List a run's checkpoints",
-		Long: `List a run's checkpoints, oldest first. One that a rollback or a fallback has left
-behind is marked as abandoned. To check their content, use 'cairn verify'.`,
+		Long: `List a run's checkpoints, oldest first. A checkpoint is abandoned once the run
+has gone back to an earlier one, by a rollback or because of damage. ls reads no
+tensor data: to check that, use 'cairn verify'.
+
+JSON keys: checkpoints, each with
+  name, step, attempt, created, bytes, abandoned, pinned
+  world         the world size that saved it
+  score         the value by which the best checkpoints are kept
+  metrics       the last value of each metric
+  metric_steps  the step in which each of those values was logged
+  damage        what is wrong with its manifest or its metrics`,
 		Example: "  cairn ls runs/lm",
 		Args:    cobra.ExactArgs(1),
 	}

@@ -30,9 +30,19 @@ func rootCommand() *cobra.Command {
 		Short: "Run, resume and inspect training jobs that are safe to kill",
 		Long: `Run, resume and inspect training jobs that are safe to kill.
 
-A RUN to read is a folder or an s3://bucket/prefix.
+A run is a job's folder and all its history. An attempt is one start of the
+trainer, up to its end or death. Except for run and resume, RUN may also be an
+s3://bucket/prefix.
 
-Exit codes: 0 done, 1 failed, 2 usage, 75 preempted and saved.`,
+status, ls, dump, verify, report and export take no lock and write nothing to
+the run, so they work on a live run and on a read-only copy.
+
+Results go to stdout, and progress to stderr. With --json, times are in
+RFC 3339, durations in seconds and sizes in bytes, and a key that does not apply
+is left out. A later release may add keys and values, but keeps every key, and
+every value of a state, status, kind, dtype or format. Other text may change.
+
+Exit codes: 0 done, 1 failed, 2 wrong usage, 75 preempted and saved.`,
 		Example: `  cairn demo
   cairn run --dir runs/lm -- ./train --out runs/lm
   cairn status runs/lm`,
@@ -130,8 +140,11 @@ type version struct {
 
 func versionCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "version",
-		Short:   "Print the version of cairn and of its stored format",
+		Use:   "version",
+		Short: "Print the version of cairn and of its stored format",
+		Long: `Print the version of cairn and of its stored format.
+
+JSON keys: version, format, and go, the version of Go that built cairn.`,
 		Example: "  cairn version --json",
 		Args:    cobra.NoArgs,
 	}

@@ -13,8 +13,12 @@ func planCommand() *cobra.Command {
 		Use:   "plan --dataset-size N --samples N",
 		Short: "Size a job: its global batch, steps and epochs",
 		Long: `Work out a job's global batch, steps and epochs. The job is cut down to whole
-executions, each being the work between two logs. What had to be lowered is
-reported on stderr.`,
+executions, each of --batches-per-log weight updates. What had to be lowered is
+reported on stderr. A job is refused if it fills no execution, or if its model
+is pipelined and --accumulation is not a multiple of twice --stages.
+
+JSON keys: global_batch, steps, epochs, micro_batches_per_epoch,
+total_micro_batches, steps_per_execution, samples_per_execution.`,
 		Example: "  cairn plan --micro-batch 8 --replicas 2 --accumulation 240 --dataset-size 1281167 --samples 34239360\n" +
 			"  cairn plan --micro-batch 8 --replicas 16 --dataset-size 38000000 --bert 128 --json",
 		Args: cobra.NoArgs,

@@ -14,12 +14,17 @@ import (
 func pruneCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "prune RUN",
-		Short: "Retire checkpoints, or pin them",
-		Long: `Remove the checkpoints that need not be kept. Whatever no flag sets is as in the
-run's last launch. Pinned checkpoints, the newest, and the newest good one always
-stay. It is safe beside a live job.
+		Short: "Remove old checkpoints, or pin them",
+		Long: `Remove the checkpoints that need not be kept. Where a --keep flag is not given,
+the setting of the run's last attempt applies. Pinned checkpoints, the newest,
+and the newest undamaged one always stay. It is safe beside a live job.
 
-With --pin or --unpin, nothing is removed.`,
+With --pin or --unpin, nothing is removed.
+
+JSON keys:
+  dry_run
+  removed           the names of the checkpoints
+  pinned, unpinned  the steps whose pins were changed`,
 		Example: "  cairn prune runs/lm --keep 1 --dry-run\n  cairn prune runs/lm --abandoned\n  cairn prune runs/lm --pin 1200",
 		Args:    cobra.ExactArgs(1),
 	}
@@ -27,11 +32,11 @@ With --pin or --unpin, nothing is removed.`,
 	var req prune.Request
 	var asked catalog.Retention
 	flags := cmd.Flags()
-	flags.IntVar(&asked.Last, "keep", 1, "keep the newest `N`")
+	flags.IntVar(&asked.Last, "keep", 1, "keep the newest `N` checkpoints")
 	flags.Lookup("keep").DefValue = "0" // It has no default to show.
 	flags.Int64Var(&asked.Every, "keep-every", 0, "keep the steps that are multiples of `N`, or with 0 none")
-	flags.IntVar(&asked.Best, "keep-best", 0, "keep the `N` with the best scores")
-	flags.BoolVar(&req.Abandoned, "abandoned", false, "also remove those that rollbacks and fallbacks have left behind")
+	flags.IntVar(&asked.Best, "keep-best", 0, "keep the `N` checkpoints with the best scores")
+	flags.BoolVar(&req.Abandoned, "abandoned", false, "also remove abandoned checkpoints, which no rollback can then return to")
 	flags.BoolVar(&req.DryRun, "dry-run", false, "only show what would be removed")
 	flags.Int64SliceVar(&req.Pin, "pin", nil, "never prune these `STEPS`")
 	flags.Int64SliceVar(&req.Unpin, "unpin", nil, "let these `STEPS` be pruned again")

@@ -13,13 +13,13 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
-const repeatsFromCheckpoint = "the ranks may stand at different steps, so all go on from the last checkpoint"
+const repeatsFromCheckpoint = "the ranks may be at different steps, so all resume from the last checkpoint"
 
 // order makes cmd one that gives the run in its argument an order, and prints the result.
 func order[T any](cmd *cobra.Command, give func(context.Context, *repair.Run) (T, error), text func(*table, T)) {
 	out := withOutput(cmd)
 	cmd.Args = cobra.ExactArgs(1)
-	cmd.Long += "\n\nThe order is durable, and for the next launch. It starts nothing, and a live run\nis refused."
+	cmd.Long += "\n\nA repair is stored in the run for the next attempt, and 'cairn status' shows it.\nIt starts nothing, and a live run is refused."
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
 		run, err := repair.Open(cmd.Context(), args[0])
 		if err != nil {
@@ -36,9 +36,16 @@ func order[T any](cmd *cobra.Command, give func(context.Context, *repair.Run) (T
 func rollbackCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rollback RUN (--step N | --undo)",
-		Short: "Have a run go on from an earlier checkpoint",
-		Long: `Have a run go on from an earlier checkpoint. The later ones stop counting, but stay
-until 'cairn prune --abandoned', so that --undo can return to them.`,
+		Short: "Make a run resume from an earlier checkpoint",
+		Long: `Make the next attempt resume from an earlier checkpoint, which is verified
+first. The later checkpoints are abandoned but not deleted, so --undo can return
+to them until 'cairn prune --abandoned'. An undo is a rollback too, and can be
+undone. A run with an output cannot undo after another attempt, which cuts the
+output's files back.
+
+Under FromCursor, the next attempt resumes from the checkpoint, not the cursor.
+
+JSON keys: step, and abandoned, the names of the later checkpoints.`,
 		Example: "  cairn rollback runs/lm --step 1000\n  cairn rollback runs/lm --undo",
 	}
 	step := cmd.Flags().Int64("step", 0, "go back to the checkpoint of step `N`")
@@ -52,7 +59,7 @@ until 'cairn prune --abandoned', so that --undo can return to them.`,
 		}
 		return run.RollBack(ctx, *step)
 	}, func(t *table, r repair.Rollback) {
-		t.row(fmt.Sprintf("the next launch goes on after step %d", r.Step))
+		t.row(fmt.Sprintf("the next attempt resumes after step %d", r.Step))
 		for _, id := range r.Abandoned {
 			t.row(fmt.Sprintf("step %d of attempt %d is abandoned, but not deleted", id.Step, id.Attempt))
 		}
@@ -70,21 +77,31 @@ type skipResult struct {
 func skipCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "skip RUN (--steps A-B | --batches A-B | --sample ID | --cancel)",
-		Short: "Have a run leave out some steps' samples, or one for good",
-		Long: `Have a run leave out the samples that some steps had, or would have had. The steps
-must lie past the place where the run goes on: if not, roll back first. The
-samples that follow take their step numbers.
+		Short: "Leave out the samples of some steps, or one sample for good",
+		Long: `Leave out the samples that some steps had, or would have had. The steps must lie
+after the one from which the run resumes: if not, roll back first. The samples
+that follow take over the step numbers. The skip is stored as positions, so it
+leaves out the same samples after any crash, rollback or change of batch size.
+If steps take a varying number of batches, use --batches.
 
-With --sample, that sample is left out of every later epoch. Its batch is then
+With --sample, leave that sample out of every later epoch. Its batch is then
 shorter, or padded, and no other sample moves. A packed row is filled with the
-documents that follow.`,
+documents that follow.
+
+JSON keys:
+  asked                 the steps or batches, in words
+  positions             their positions: from, and to, which is not included
+  from_checkpoint       under FromCursor, all ranks go back to the checkpoint,
+                        since some may have passed those positions
+  samples               with --sample: the source and id of each
+  cancelled, withdrawn  with --cancel: true, and the skips in words`,
 		Example: "  cairn skip runs/lm --steps 1203\n  cairn skip runs/lm --sample web:4093\n  cairn rollback runs/lm --step 1000 && cairn skip runs/lm --steps 1180-1240",
 	}
 	steps := cmd.Flags().String("steps", "", "leave out step `A`, or the steps A-B with both ends")
-	batches := cmd.Flags().String("batches", "", "the same by the batch numbers `A-B` of 'cairn dump --batches', for steps that take several")
+	batches := cmd.Flags().String("batches", "", "leave out the batches `A-B`, as 'cairn dump --batches' numbers them")
 	var samples sampleList
 	cmd.Flags().Var(&samples, "sample", "leave the sample with this `ID`, as 'cairn dump --batches' prints it, out of every epoch")
-	cancel := cmd.Flags().Bool("cancel", false, "withdraw the skips that no launch has seen")
+	cancel := cmd.Flags().Bool("cancel", false, "withdraw the skips that no attempt has seen")
 	cmd.MarkFlagsOneRequired("steps", "batches", "sample", "cancel")
 	cmd.MarkFlagsMutuallyExclusive("steps", "batches", "sample", "cancel")
 	var span repair.Span
@@ -146,16 +163,27 @@ type acceptResult struct {
 func acceptCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "accept RUN [--from-start] [--new-split] [--cancel]",
-		Short: "Let a run go on with changed data",
-		Long: `Let a run go on although its data or its pipeline has changed. It keeps its weights
-and its step, and takes the new data from the same position, or from its start.
-Each part of a mix goes on where it was, whatever its weight is now. Only the data
-that the next launch has is accepted.`,
+		Short: "Let a run resume with changed data",
+		Long: `Let a run resume although its data, its pipeline or a function in the pipeline
+has changed. This applies once, to the data that the next attempt opens.
+
+The run keeps its weights and its step, and reads the new data from the same
+position. That position now holds another sample, so in this epoch some samples
+may come twice and some not at all. Each part of a mix goes on where it was,
+whatever its weight is now.
+
+--from-start restarts a batch-size ramp too, and drops any skip still ahead.
+
+JSON keys:
+  step             that of the newest checkpoint
+  from_start
+  from_checkpoint  under FromCursor, all ranks go back to the checkpoint
+  cancelled        with --cancel`,
 		Example: "  cairn accept runs/lm\n  cairn accept runs/lm --from-start",
 	}
 	fromStart := cmd.Flags().Bool("from-start", false, "begin the new data at its first sample")
 	newSplit := cmd.Flags().Bool("new-split", false, "let a validation split change, though it may then hold samples that were trained on")
-	cancel := cmd.Flags().Bool("cancel", false, "withdraw the order, if no launch has taken it")
+	cancel := cmd.Flags().Bool("cancel", false, "withdraw the accept, if no attempt has used it")
 	cmd.MarkFlagsMutuallyExclusive("from-start", "cancel")
 	cmd.MarkFlagsMutuallyExclusive("new-split", "cancel")
 	order(cmd, func(ctx context.Context, run *repair.Run) (acceptResult, error) {
@@ -173,9 +201,9 @@ func printAcceptance(t *table, r acceptResult) {
 	case r.Cancelled:
 		t.row("changed data is an error again")
 	case r.FromStart:
-		t.row("if the next launch has other data, it takes that from its start")
+		t.row("if the next attempt finds changed data, it reads that data from its start")
 	default:
-		t.row("if the next launch has other data, it takes that from the same position, and each part of a mix from where it was")
+		t.row("if the next attempt finds changed data, it reads that data from the same position, and each part of a mix from where it was")
 	}
 	if !r.Cancelled && r.FromCheckpoint {
 		t.row(repeatsFromCheckpoint)

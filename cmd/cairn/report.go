@@ -21,8 +21,12 @@ func reportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "report RUN",
 		Short: "Draw a run on one HTML page",
-		Long: `Write one HTML page with a run's status, a timeline of its attempts, checkpoints and
-lost work, and the curves of its metrics. The page loads nothing and has no script.`,
+		Long: `Write one HTML page with a run's status, a timeline of its attempts, checkpoints
+and lost work, and the curves of its metrics. A curve shows means and extremes,
+so a spike of one step is visible. A live run's curves may lag by 30 seconds.
+The page loads nothing and has no script.
+
+JSON keys: file; curves, how many were drawn; and the page's warnings.`,
 		Example: "  cairn report runs/lm --out lm.html\n  cairn report s3://bucket/lm > lm.html",
 		Args:    cobra.ExactArgs(1),
 	}

@@ -24,9 +24,9 @@ func withPolicy(cmd *cobra.Command, defaults rundir.Policy) *policyFlags {
 	p := &policyFlags{changed: flags.Changed}
 	flags.IntVar(&p.Ranks, "ranks", defaults.Ranks, "start `N` local ranks, and restart them together")
 	flags.IntVar(&p.Restarts, "restarts", defaults.Restarts, "give up after `N` restarts in a row without progress")
-	flags.DurationVar(&p.HangTimeout, "hang-timeout", defaults.HangTimeout, "restart a job that shows no sign of life for the time `D`; 0 for never")
-	flags.DurationVar(&p.BusyTimeout, "busy-timeout", defaults.BusyTimeout, "the same time `D` for start-up and saves; 0 for the longer of 30m and a --hang-timeout")
-	flags.DurationVar(&p.Grace, "grace", defaults.Grace, "kill a job that has not ended the time `D` after a signal; 0 for never")
+	flags.DurationVar(&p.HangTimeout, "hang-timeout", defaults.HangTimeout, "restart a job that has no heartbeat for this `DURATION`; 0 for never")
+	flags.DurationVar(&p.BusyTimeout, "busy-timeout", defaults.BusyTimeout, "the `DURATION` allowed in start-up and saves; 0 for 30m, or --hang-timeout if longer")
+	flags.DurationVar(&p.Grace, "grace", defaults.Grace, "kill a job that is still running this `DURATION` after a signal; 0 for never")
 	return p
 }
 
@@ -82,12 +82,28 @@ func runCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run --dir RUN [flags] -- COMMAND...",
 		Short: "Run a command, record it, and restart it when it crashes or hangs",
-		Long: `Record COMMAND, the current folder and these flags in RUN, run it, and restart it
-when it crashes or hangs. COMMAND must open the same RUN itself. Its output is
-passed through, and kept in RUN/launches.
+		Long: `Record COMMAND, the current folder and these flags in RUN, run COMMAND, and
+restart it when it crashes or hangs. COMMAND must open the same RUN itself. It
+gets no standard input. Its output is passed through, and kept in RUN/launches
+as one log for each start. With --ranks, each copy gets RANK, WORLD_SIZE,
+LOCAL_RANK and LOCAL_WORLD_SIZE, and when one copy fails all are restarted.
 
-SIGTERM, SIGINT and SIGUSR1 are passed on. A job that then saves is not restarted,
-and the exit code is 75.`,
+The pause before a restart is 100ms, and doubles up to 30s while there is no
+progress: a step or a checkpoint beyond any so far.
+
+A job hangs when no rank has a heartbeat for --hang-timeout. A heartbeat is a
+step, a batch of an evaluation, the start or end of a save, or a call of
+Run.Heartbeat. Before the first step, in a save and after the last step,
+--busy-timeout applies instead. With neither flag, no hang is noticed. A hung
+job gets SIGQUIT, on which a Go program prints its goroutines, and is killed
+within 5s.
+
+SIGTERM, SIGINT and SIGUSR1 are passed on, and SIGHUP as SIGTERM. After a signal
+the job is not restarted, and has the time of --grace to save. Whatever it has
+started is killed when it ends, or when cairn is killed.
+
+The exit code is 0 if COMMAND succeeds, 75 if it is preempted and saves, and 1
+if it is preempted without a save or the restarts are used up.`,
 		Example: `  cairn run --dir runs/lm -- ./train --out runs/lm
   cairn run --dir runs/lm --ranks 8 --hang-timeout 5m --grace 25s -- ./train --out runs/lm`,
 	}
@@ -114,9 +130,16 @@ func resumeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "resume RUN",
 		Short: "Run the recorded command again",
-		Long: `Run the command that 'cairn run' recorded in RUN, in the same folder as then and
-with the present environment, and supervise it in the same way. A flag overrides
-the recorded one for this time only.`,
+		Long: `Run the command that 'cairn run' recorded in RUN, and supervise it in the same
+way. The command runs in the recorded folder, without a shell, and with the
+present environment: that is never recorded, since it holds secrets. The flags
+default to the recorded ones, and override them for this time only.
+
+A live run is refused. So is a run that has moved, and a command that another
+user recorded. If the run is finished, resume says so and runs nothing; use
+--force if, say, you have raised the budget in a file.
+
+The exit codes are those of 'cairn run'.`,
 		Example: `  cairn resume runs/lm
   cairn resume runs/lm --dry-run
   cairn resume runs/lm --ranks 4`,

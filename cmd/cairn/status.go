@@ -15,11 +15,43 @@ func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status RUN",
 		Short: "Show whether a run is alive, how far it is, and where its time went",
-		Long: `Show whether a run is alive, finished or dead; its step and rate; its last
-checkpoint and the work that a crash would lose; the orders that it was given; and
-its goodput, the share of its time that went to steps which still count.
+		Long: `Show a run's state, its step and rate, its newest checkpoint, the work that a
+crash would lose, its repairs, its goodput and its attempts. The exit code is 0
+in every state:
 
-The exit code is 0 in every state.`,
+  alive      a job or a supervisor holds the run's lock; or, where the lock
+             cannot be seen, the last heartbeat is less than 45s old
+  finished   the run reached the end of its data or budget, or Run.Stop
+  preempted  the job got a signal and saved (in JSON: state is "dead", and
+             preempted is true)
+  dead       the job was killed, failed, hung or could not start
+  unknown    RUN is a checkpoint store alone, which records no heartbeats
+
+A rollback is pending until the next attempt, an accept until an attempt has
+used it, and a skip until a later attempt has saved.
+
+Goodput is the share of the time that went to steps which still count. The rest
+went to start-up, waiting for data, saving, evaluating, steps that were repeated
+after a crash or rolled back, hangs, and down time between attempts.
+
+JSON keys:
+  time, state, reason  when the status was taken, and what it is
+  step, step_ended     the last step done, and when
+  max_steps, steps_per_second, remaining_seconds
+  stalled_seconds      how long a live job has had no heartbeat, if that is
+                       over a minute and over ten steps
+  by_cursor            the run resumes from its cursor, not its checkpoint
+  checkpoint           the newest, as in 'cairn ls'
+  parts                how far each part of a mix is, as of that checkpoint
+  at_risk              the steps and seconds that a crash would lose
+  outage               since when the store has been failing, and how
+  dead_ranks           the ranks that a live job has lost
+  replay               whether repeated steps logged the same values again
+  goodput, seconds     a fraction, and the run's time by cause
+  orders               the repairs: kind, text and pending
+  cursors              the last step of each rank with a journal in the folder
+  attempts             the world size, times, steps and outcome of each
+  warnings             damaged records, which were left out`,
 		Example: "  cairn status runs/lm\n  cairn status s3://bucket/lm --json | jq -r .state",
 		Args:    cobra.ExactArgs(1),
 	}

@@ -11,9 +11,16 @@ import (
 
 func verifyCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "verify RUN",
-		Short:   "Check every stored byte of a run",
-		Long:    "Check a run's checkpoints, records, journal and output against their checksums.\nThe exit code is 1 if anything is damaged or cannot be read.",
+		Use:   "verify RUN",
+		Short: "Check every stored byte of a run",
+		Long: `Check a run's checkpoints, records, metrics, journal and output against their
+checksums. Logs have none. The exit code is 1 if anything is damaged or cannot
+be read.
+
+JSON keys: ok, and parts, each with
+  name, bytes
+  faults  what is damaged or unreadable
+  note    why the part was not checked, if that is no fault`,
 		Example: "  cairn verify runs/lm",
 		Args:    cobra.ExactArgs(1),
 	}

@@ -62,7 +62,7 @@ func TestASkipLeavesOutTheSameSamplesWhateverFollows(t *testing.T) {
 	m := newTeam(t, cairn.Options{SaveEvery: 10})
 	m.load = loader.Options{Batch: 4}
 	m.wantSamples(1, 14, 0, 52)
-	testutil.WantError(t, m.skip(10, 12), "goes on after step 10, so roll back first")
+	testutil.WantError(t, m.skip(10, 12), "resumes after step 10, so roll back first")
 	testutil.Must(t, m.skip(12, 13))
 	testutil.Must(t, m.skip(12, 13))
 	for range 2 { // with no checkpoint in between

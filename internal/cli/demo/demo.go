@@ -53,7 +53,7 @@ func Run(ctx context.Context, cfg Config, out io.Writer) error {
 		if killed, err = cfg.launch(ctx, cfg.Dir, workers, target); err != nil {
 			return err
 		}
-		fmt.Fprintf(out, "  launch %d, workers %d: %s\n", i+1, workers, killed.story(i == 0))
+		fmt.Fprintf(out, "  attempt %d, workers %d: %s\n", i+1, workers, killed.story(i == 0))
 	}
 	fmt.Fprintf(out, "  %s\n  %s\nTraining again, unbroken:\n", killed.loss, killed.weights)
 

@@ -79,7 +79,7 @@ func (ch Choice) items(c *catalog.Checkpoint) (chosen []catalog.Item, err error)
 		labels = append(labels, it.Label())
 	}
 	if ch.Rank >= max(c.World, 1) {
-		return nil, fmt.Errorf("%s has no rank %d: its world is %d", c.ID(), ch.Rank, c.World)
+		return nil, fmt.Errorf("%s has no rank %d: its world size is %d", c.ID(), ch.Rank, c.World)
 	}
 	if len(chosen) == 0 && ch.Item != "" {
 		return nil, fmt.Errorf("%s has no item %q: choose among %q", c.ID(), ch.Item, labels)

@@ -15,9 +15,17 @@ import (
 // A Fact is a line of a status, in words.
 type Fact struct{ Name, Text string }
 
+// Label is the state as people are shown it.
+func (s *Status) Label() string {
+	if s.Preempted {
+		return "preempted"
+	}
+	return string(s.State)
+}
+
 // Facts puts a status into words, apart from its times by cause and its attempts.
 func (s *Status) Facts() []Fact {
-	facts := []Fact{{"state", fmt.Sprintf("%s: %s", s.State, s.Reason)}, {"step", s.stepText()}}
+	facts := []Fact{{"state", fmt.Sprintf("%s: %s", s.Label(), s.Reason)}, {"step", s.stepText()}}
 	add := func(name, format string, args ...any) {
 		facts = append(facts, Fact{name, fmt.Sprintf(format, args...)})
 	}
@@ -52,7 +60,7 @@ func (s *Status) Facts() []Fact {
 		add("repeated", "%s", replayText(s.Replay))
 	}
 	for _, o := range s.Orders {
-		add("order", "%v", o)
+		add("repair", "%v", o)
 	}
 	for _, w := range s.Warnings {
 		add("warning", "%s", w)
@@ -60,7 +68,7 @@ func (s *Status) Facts() []Fact {
 	if total := s.Times.Total(); total > 0 {
 		add("data", "waited for %v, %.1f%% of the time", s.Times.Waiting, 100*s.Times.Waiting/total)
 		if s.State == Alive {
-			facts[len(facts)-1].Text += " (noted every 10s)"
+			facts[len(facts)-1].Text += " (updated every 10s)"
 		}
 		add("goodput", "%.1f%% of %v", 100*s.Goodput, total)
 	}
@@ -71,7 +79,7 @@ func (s *Status) riskText() string {
 	risk := s.AtRisk
 	switch {
 	case risk.Steps == 0 && s.ByCursor:
-		return "only the step in hand, since the run resumes from its cursor"
+		return "only the current step, since the run resumes from its cursor"
 	case risk.Steps == 0:
 		return "nothing"
 	}
@@ -85,7 +93,7 @@ func (s *Status) riskText() string {
 	}
 	text := fmt.Sprintf("%s since the %s (%v)", steps, since, risk.Time)
 	if s.Attempts[len(s.Attempts)-1].Repeated > 0 {
-		text += ", which the next launch repeats"
+		text += ", which the next attempt repeats"
 	}
 	return text
 }

@@ -120,7 +120,7 @@ func (e *evidence) state(l locks, attempts []Attempt) (State, string) {
 	case e.running != 0 && l.job != nil:
 		return Alive, fmt.Sprintf("attempt %d is running as %s", e.running, process(l.job))
 	case e.running != 0:
-		return Alive, fmt.Sprintf("attempt %d showed a sign of life %v ago; its lock cannot be seen from here", e.running, between(e.lastSign(), e.now))
+		return Alive, fmt.Sprintf("attempt %d had a heartbeat %v ago; its lock cannot be seen from here", e.running, between(e.lastSign(), e.now))
 	case l.job != nil && last.records != nil && last.records.end != nil && !l.job.Since.After(last.records.Started):
 		return Alive, fmt.Sprintf("attempt %d is over (%s), but %s has not closed the run", last.Number, last.Outcome, process(l.job))
 	case l.job != nil:
@@ -128,29 +128,43 @@ func (e *evidence) state(l locks, attempts []Attempt) (State, string) {
 	case l.supervisor != nil:
 		return Alive, fmt.Sprintf("no job has the run open, but its supervisor, %s, is there", process(l.supervisor))
 	case e.identity == nil && len(e.warnings) == 0 && last.records != nil && last.records.progress == nil:
-		return Unknown, "a checkpoint store that works alone records no signs of life"
+		return Unknown, "a checkpoint store that works alone records no heartbeats"
 	}
 
 	// A launch that fails early, as on changed data, leaves no attempt.
 	var failedLaunch string
 	if n := len(e.launches); n > 0 && e.launches[n-1].Started.After(last.Started) {
 		l := e.launches[n-1]
-		failedLaunch = fmt.Sprintf("launch %d ended before it began an attempt: %s", l.Number, launchOutcome(l))
+		failedLaunch = fmt.Sprintf("start %d ended before it began an attempt: %s", l.Number, launchOutcome(l))
 	}
 	ago := between(last.Ended, e.now)
 	switch n := len(e.attempts); {
 	case failedLaunch != "":
 		return Dead, failedLaunch
 	case n == 0:
-		return Dead, "no launch has got as far as an attempt"
+		return Dead, "no attempt has begun"
 	case e.attempts[n-1].isRollback():
-		return Dead, fmt.Sprintf("rolled back to step %d, and not launched since", e.attempts[n-1].Base().Step)
+		return Dead, fmt.Sprintf("rolled back to step %d, and not started since", e.attempts[n-1].Base().Step)
 	case last.records.complete() && !last.records.commandFailed():
 		return Finished, fmt.Sprintf("attempt %d %s %v ago", last.Number, last.Outcome, ago)
+	case last.records.preempted():
+		return Dead, fmt.Sprintf("attempt %d saved and ended %v ago", last.Number, ago)
 	case last.records.end == nil && (last.records.launch == nil || last.records.launch.Cause == ""):
-		return Dead, fmt.Sprintf("attempt %d left no word of its end; its last sign of life was %v ago", last.Number, ago)
+		return Dead, fmt.Sprintf("attempt %d did not record how it ended; its last heartbeat was %v ago", last.Number, ago)
 	}
 	return Dead, fmt.Sprintf("attempt %d ended %v ago: %s", last.Number, ago, last.Outcome)
+}
+
+// preempted reports whether the last thing to run was a job that got a signal and saved.
+func (e *evidence) preempted(attempts []Attempt) bool {
+	if len(attempts) == 0 {
+		return false
+	}
+	last, n := attempts[len(attempts)-1], len(e.launches)
+	if n > 0 && e.launches[n-1].Started.After(last.Started) {
+		return e.launches[n-1].Cause == rundir.Preemption && !e.launches[n-1].Unsaved && last.records.preempted()
+	}
+	return last.records.preempted()
 }
 
 func process(h *rundir.Holder) string {

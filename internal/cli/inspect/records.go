@@ -52,6 +52,14 @@ func (a *attemptRecords) commandFailed() bool {
 	return a.launch != nil && a.launch.Cause != "" && !a.launch.Succeeded()
 }
 
+// preempted reports whether the attempt got a signal and saved.
+func (a *attemptRecords) preempted() bool {
+	if a.end != nil {
+		return a.end.Outcome == rundir.Preempted
+	}
+	return a.launch != nil && a.launch.Cause == rundir.Preemption && !a.launch.Unsaved
+}
+
 // settled reports whether the attempt ended between two steps, and saved.
 func (a *attemptRecords) settled() bool {
 	return a.complete() || a.end != nil && a.end.Outcome == rundir.Preempted

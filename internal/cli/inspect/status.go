@@ -20,6 +20,8 @@ type Status struct {
 	Time   time.Time `json:"time"`
 	State  State     `json:"state"`
 	Reason string    `json:"reason"`
+	// Preempted is set if the State is Dead only because the job got a signal and saved.
+	Preempted bool `json:"preempted,omitempty"`
 	// Step is the last one done, or the one that a pending rollback goes back to.
 	Step     int64     `json:"step"`
 	StepTime time.Time `json:"step_ended,omitzero"`
@@ -166,6 +168,7 @@ func (s *Status) reckon(e *evidence, held locks) {
 	s.Time, s.Orders, s.Warnings, s.Step = e.now, e.listOrders(), e.warnings, e.head.Step
 	s.Attempts, s.Times = e.timeline()
 	s.State, s.Reason = e.state(held, s.Attempts)
+	s.Preempted = s.State == Dead && e.preempted(s.Attempts)
 	if s.State == Unknown {
 		s.Attempts, s.Times = []Attempt{}, Times{}
 	}

@@ -28,8 +28,8 @@ func TestEverySecondHasItsCause(t *testing.T) {
 	f.train(2, 100, 210, 440, 660)
 	second := f.save(200, 2, 640)
 
-	s := f.want(Dead, "attempt 2 left no word")
-	testutil.Equal(t, s.riskText(), "10 steps since the checkpoint (20.0s), which the next launch repeats")
+	s := f.want(Dead, "attempt 2 did not record")
+	testutil.Equal(t, s.riskText(), "10 steps since the checkpoint (20.0s), which the next attempt repeats")
 	testutil.Equal(t, s.Times, Times{Training: 400, StartUp: 30, Waiting: 25, Saving: 10, Evaluating: 5, Repeated: 120, Hangs: 40, Down: 30})
 	testutil.Equal(t, s.Goodput, 400.0/660)
 	testutil.Equal(t, s.Attempts[0].Outcome, "hung")
@@ -95,7 +95,7 @@ func TestLocksSayWhoIsAlive(t *testing.T) {
 	f.want(Alive, "its supervisor")
 	testutil.Must(t, supervisor.Close())
 	put(f, rundir.LaunchName(1), rundir.Launch{Number: 1, Started: f.at(-9), Ended: f.at(-8), Cause: rundir.Exited, Code: 3})
-	f.want(Dead, "launch 1 ended before it began an attempt: exited with code 3")
+	f.want(Dead, "start 1 ended before it began an attempt: exited with code 3")
 
 	// A relaunch that has the lock does not bring the attempt before it back to life.
 	f.attempt(1, -5)
@@ -107,7 +107,7 @@ func TestLocksSayWhoIsAlive(t *testing.T) {
 	f.attempt(2, 600)
 	f.want(Alive, "attempt 2 is running")
 	testutil.Must(t, job.Close())
-	f.want(Dead, "attempt 2 left no word")
+	f.want(Dead, "attempt 2 did not record")
 }
 
 func TestALaunchIsToldAsItEnded(t *testing.T) {
@@ -150,7 +150,7 @@ func TestAJobElsewhereIsJudgedByItsSignsOfLife(t *testing.T) {
 	testutil.Must(t, os.WriteFile(filepath.Join(f.dir, rundir.JobLock(0)), []byte(holder.String()+"\n"), 0o666))
 	f.attempt(1, 0)
 	p := f.train(1, 0, 100, 0, 100)
-	f.want(Dead, "its last sign of life was 15m")
+	f.want(Dead, "its last heartbeat was 15m")
 
 	// It still writes its record, but does no steps.
 	p.Time = f.at(1000)

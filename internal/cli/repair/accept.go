@@ -41,7 +41,7 @@ func (r *Run) Accept(ctx context.Context, fromStart, newSplit bool) (Acceptance,
 // CancelAccept withdraws an acceptance that no launch has taken.
 func (r *Run) CancelAccept(ctx context.Context) error {
 	if a := r.orders.Accept; a == nil || a.Pipeline != nil {
-		return errors.New("no acceptance is waiting for a launch")
+		return errors.New("no accept is waiting for an attempt")
 	}
 	r.orders.Accept = nil
 	return r.writeOrders(ctx)

@@ -27,7 +27,7 @@ func (r *Run) RollBack(ctx context.Context, step int64) (Rollback, error) {
 		return Rollback{}, fmt.Errorf("%s has no checkpoint of step %d to go back to, but of %v", r, step, stepsOf(r.survey.Lineage))
 	}
 	if i == len(r.survey.Lineage)-1 && !r.cursor {
-		return Rollback{}, fmt.Errorf("step %d is the newest checkpoint of %s, from which it goes on anyway", step, r)
+		return Rollback{}, fmt.Errorf("step %d is the newest checkpoint of %s, from which it resumes anyway", step, r)
 	}
 	return r.moveTo(ctx, r.survey.Lineage[:i+1])
 }
@@ -58,7 +58,7 @@ func (r *Run) UndoRollback(ctx context.Context) (Rollback, error) {
 			return Rollback{}, err
 		}
 		if _, has := c.Item(rundir.OutputItem); has && n < r.survey.LastAttempt {
-			return Rollback{}, fmt.Errorf("the rollback from step %d cannot be undone: a launch has cut the output back since", head.Step)
+			return Rollback{}, fmt.Errorf("the rollback from step %d cannot be undone: an attempt has cut the output back since", head.Step)
 		}
 		return r.moveTo(ctx, slices.DeleteFunc(record.Rollback, func(id catalog.ID) bool { return !slices.Contains(r.survey.Committed, id) }))
 	}

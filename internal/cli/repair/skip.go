@@ -52,7 +52,7 @@ func (r *Run) Skip(ctx context.Context, span Span) (Skipped, error) {
 		}
 	}
 	if span.First <= t.saved.Step {
-		return s, fmt.Errorf("%s cannot be skipped: the run goes on after step %d, so roll back first", s.Asked, r.survey.Head().Step)
+		return s, fmt.Errorf("%s cannot be skipped: the run resumes after step %d, so roll back first", s.Asked, r.survey.Head().Step)
 	}
 	var end iterstate.State
 	if s.Positions, end, err = t.positionsOf(span); err != nil {
@@ -60,7 +60,7 @@ func (r *Run) Skip(ctx context.Context, span Span) (Skipped, error) {
 	}
 	if s.FromCheckpoint = r.cursor && r.mayHavePassed(s.Positions.From); s.FromCheckpoint {
 		if r.widestWorld() == 1 && r.orders.AheadOf(iterstate.StepID(r.survey.Head())) == nil {
-			return s, fmt.Errorf("%s cannot be skipped: the run goes on after step %d, so roll back first", s.Asked, t.mark.Step)
+			return s, fmt.Errorf("%s cannot be skipped: the run resumes after step %d, so roll back first", s.Asked, t.mark.Step)
 		}
 		r.dropCursors()
 	}
@@ -108,7 +108,7 @@ func (r *Run) CancelSkips(ctx context.Context) (cancelled []string, err error) {
 		return b.After >= launched
 	})
 	if cancelled == nil {
-		return nil, errors.New("no skip is waiting for a launch")
+		return nil, errors.New("no skip is waiting for an attempt")
 	}
 	return cancelled, r.writeOrders(ctx)
 }

@@ -52,13 +52,13 @@ func (l *launch) doing(rank int) (what string, step int64) {
 	step = l.stepOf(rank) + 1
 	switch batch, err := l.inHand(rank); {
 	case err != nil:
-		return fmt.Sprint("had unknown samples in hand: ", err), 0
+		return fmt.Sprint("has an unknown current batch: ", err), 0
 	case l.mute, l.journalFellBehind():
-		return "had unknown samples in hand: its journal had failed", 0
+		return "has an unknown current batch: its journal had failed", 0
 	case stepped && mark.Busy:
 		return "was saving, or had left its loop", 0
 	case batch != nil:
-		return fmt.Sprintf("was in step %d, with these samples in hand: %s", step, samples(batch)), step
+		return fmt.Sprintf("was in step %d, whose batch holds these samples: %s", step, samples(batch)), step
 	case stepped, l.after.ready:
 		return fmt.Sprintf("was waiting for the batch of step %d", step), step
 	}

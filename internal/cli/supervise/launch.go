@@ -79,7 +79,7 @@ func (l *launch) run(ctx context.Context) error {
 // store writes the launch's record. No resume depends on it.
 func (l *launch) store(ctx context.Context) {
 	if err := rundir.Write(ctx, l.local, rundir.LaunchName(l.record.Number), l.record); err != nil {
-		l.sayf("cannot record the launch: %v", err)
+		l.sayf("cannot record this start: %v", err)
 	}
 }
 

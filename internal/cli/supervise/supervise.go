@@ -111,7 +111,7 @@ func (s *supervisor) keepRunning(ctx context.Context) error {
 		case l.record.Unsaved:
 			return fmt.Errorf("%s, and had not saved; %s", l.summary(), s.wayOn(now))
 		case l.record.Cause == rundir.Preemption:
-			return fmt.Errorf("%w; go on with: cairn resume %s", cairn.ErrPreempted, quote(s.dir))
+			return fmt.Errorf("%w; continue with: cairn resume %s", cairn.ErrPreempted, quote(s.dir))
 		case l.record.Succeeded():
 			if step, finished := s.finished(ctx); finished {
 				s.sayf("the run is finished, at step %d", step)
@@ -137,5 +137,5 @@ func (s *supervisor) keepRunning(ctx context.Context) error {
 }
 
 func (s *supervisor) wayOn(p progress) string {
-	return fmt.Sprintf("go on from step %d with: cairn resume %s", p.base, quote(s.dir))
+	return fmt.Sprintf("continue from step %d with: cairn resume %s", p.base, quote(s.dir))
 }

@@ -149,7 +149,7 @@ func (l *launch) hangs(ctx context.Context) bool {
 
 // askForDump sends SIGQUIT, on which a Go program prints its goroutines and ends.
 func (l *launch) askForDump() {
-	l.sayf("no sign of life for %v; asking for a goroutine dump", l.pulse.allowance())
+	l.sayf("no heartbeat for %v; asking for a goroutine dump", l.pulse.allowance())
 	l.family.SignalAll(syscall.SIGQUIT)
 	l.family.SignalAll(syscall.SIGCONT) // in case it was stopped
 	l.await(dumpTime, func() bool { return l.family.Empty() && !l.jobLive() })

@@ -50,7 +50,7 @@ func (c Config) checkKills(ctx context.Context, dir string) error {
 			err = resumed(first - 1)
 		}
 		if err != nil {
-			return fmt.Errorf("launch %d, with %s saves: %w", i+1, mode, err)
+			return fmt.Errorf("attempt %d, with %s saves: %w", i+1, mode, err)
 		}
 		last = killed
 	}

@@ -88,7 +88,7 @@ func CheckCheckpoints(ctx context.Context, g *GPU, dir string, mode cairn.SaveMo
 		return nil
 	})
 	if !errors.Is(err, abandoned) {
-		return errors.Join(errors.New("the first launch has ended early"), err)
+		return errors.Join(errors.New("the first attempt has ended early"), err)
 	}
 	from, err := job.Train(ctx, g, goOn)
 	if err == nil && from != saved {

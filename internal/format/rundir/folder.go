@@ -60,7 +60,7 @@ func (id *Identity) CheckOwner(ctx context.Context, here Folder) error {
 			return !slices.Contains(JournalRanks(path), 0) || changed(path) >= changed(here.Path)
 		}))
 	case was.Host != here.Host && was.Inode != here.Inode:
-		return fmt.Errorf("%s comes from %s on %s, which owns the checkpoints in %s: if it was moved, launch the job from here once, or name that store itself",
+		return fmt.Errorf("%s comes from %s on %s, which owns the checkpoints in %s: if it was moved, start the job from here once, or name that store itself",
 			here.Path, was.Path, was.Host, id.Storage)
 	}
 	return id.CheckNoCopy(ctx, here)

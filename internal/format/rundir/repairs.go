@@ -57,7 +57,7 @@ func (o Repairs) AheadOf(id iterstate.StepID) *Ahead {
 func ReadRepairs(ctx context.Context, b storage.Backend) (Repairs, error) {
 	o, err := Read[Repairs](ctx, b, RepairsName)
 	if errors.Is(err, checkedjson.ErrDamaged) {
-		err = fmt.Errorf("%w; remove it, and give any order that is still needed again", err)
+		err = fmt.Errorf("%w; remove it, and repeat any skip or accept that is still needed", err)
 	}
 	if o == nil {
 		return Repairs{}, err
