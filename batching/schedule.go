@@ -11,7 +11,7 @@ import (
 
 // A Schedule is a global batch size that is constant, or that ramps up in
 // equal stages. It depends only on the samples consumed, so it has no state to
-// save and is the same in a world of any size.
+// save and is the same at any world size.
 //
 // Its other methods require that Check has passed.
 type Schedule struct {

@@ -56,7 +56,7 @@ func Wrap[T checkpoint.Element](d *Device, p Ptr, shape ...int) (*Array[T], erro
 		err = errors.New("cannot wrap a null pointer")
 	}
 	if err != nil {
-		return nil, d.blame(err)
+		return nil, d.wrap(err)
 	}
 	a.region.place(p)
 	return a, nil

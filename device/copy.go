@@ -9,7 +9,7 @@ import (
 func (d *Device) chunkSize() int {
 	const usual = 8 << 20
 	if limit := d.pinned.limit; limit > 0 {
-		return int(max(min(limit/4/grain*grain, usual), grain))
+		return int(max(min(limit/4/blockUnit*blockUnit, usual), blockUnit))
 	}
 	return usual
 }
@@ -26,7 +26,8 @@ func (d *Device) write(ctx context.Context, to Ptr, size int, fill func(chunk []
 		fill(b.host[:n], at)
 		err = d.driver.Upload(d.trainer, to+Ptr(at), b.host[:n])
 		b.busyUntil(d.trainer)
-		if b.putBack(); err != nil {
+		b.putBack()
+		if err != nil {
 			return err
 		}
 	}
@@ -40,13 +41,15 @@ func (d *Device) read(ctx context.Context, to []byte, from Ptr) error {
 			return err
 		}
 		err = d.driver.Download(d.trainer, b.host[:len(chunk)], from)
-		if b.busyUntil(d.trainer); err == nil {
+		b.busyUntil(d.trainer)
+		if err == nil {
 			err = d.drain(ctx, d.trainer)
 		}
 		if err == nil {
 			from += Ptr(copy(chunk, b.host))
 		}
-		if b.putBack(); err != nil {
+		b.putBack()
+		if err != nil {
 			return err
 		}
 	}

@@ -41,25 +41,25 @@ type Device struct {
 	memory, pinned              *pool
 
 	mu sync.Mutex
-	// holders counts the calls, blocks and goroutines that need the driver, and
-	// one more until Close. The last to go closes it.
-	holders int
-	waiters int
-	idle    sync.Cond // of waiters
-	closed  bool
-	owned   map[*region]struct{} // from Alloc
-	// failure is the first error that no caller was there to take. The order of
-	// the streams is then in doubt, so all later calls return it.
+	// refs counts the calls, blocks and goroutines that need the driver, plus one until Close.
+	// The driver is closed when the count reaches zero.
+	refs       int
+	goroutines int       // started by background
+	idle       sync.Cond // signals that one of the goroutines has ended
+	closed     bool
+	allocated  map[*region]struct{} // from Alloc
+	// failure is the first error that could not be returned to a caller. The order of the
+	// streams is then in doubt, so all later calls return it.
 	failure error
 }
 
-// New returns the device behind a driver, which it closes in the end, or now if
-// it fails.
+// New returns the device behind a driver. The device closes the driver, and so does New if it
+// fails.
 func New(driver Driver, opts Options) (*Device, error) {
 	if driver == nil {
 		return nil, errors.New("device: the driver is nil")
 	}
-	d := &Device{driver: driver, trainer: opts.Stream, holders: 1, owned: make(map[*region]struct{})}
+	d := &Device{driver: driver, trainer: opts.Stream, refs: 1, allocated: make(map[*region]struct{})}
 	d.idle.L = &d.mu
 	d.memory = &pool{dev: d, limit: opts.MaxBytes}
 	d.pinned = &pool{dev: d, limit: opts.MaxPinnedBytes, pinned: true}
@@ -72,7 +72,7 @@ func New(driver Driver, opts Options) (*Device, error) {
 		}
 	}
 	if err != nil {
-		return nil, d.blame(errors.Join(err, driver.Close()))
+		return nil, d.wrap(errors.Join(err, driver.Close()))
 	}
 	return d, nil
 }
@@ -85,10 +85,10 @@ func (d *Device) Stream() Stream { return d.trainer }
 // Do calls f on a thread on which other libraries can use the device: for CUDA,
 // one whose context is current. It returns f's error.
 func (d *Device) Do(f func() error) error {
-	if err := d.hold(); err != nil {
-		return d.blame(err)
+	if err := d.ref(); err != nil {
+		return d.wrap(err)
 	}
-	defer d.letGo()
+	defer d.unref()
 	return d.driver.Do(f)
 }
 
@@ -111,70 +111,70 @@ func (d *Device) ReleaseCache() {
 	d.pinned.release()
 }
 
-// Close waits for the work on the device's memory, and frees the cache and the
-// arrays of [Alloc]. What a loader or a checkpoint store still holds is freed when
-// that is closed, so the order does not matter. Close may be called again.
+// Close waits for the work on the device's memory, and frees the cache and the arrays of
+// [Alloc]. Memory that a loader or a checkpoint store still holds is freed when the loader or
+// store is closed, so they can be closed in any order. Close may be called again.
 func (d *Device) Close() error {
 	d.mu.Lock()
-	again, owned := d.closed, slices.Collect(maps.Keys(d.owned))
+	again, allocated := d.closed, slices.Collect(maps.Keys(d.allocated))
 	d.closed = true
 	d.mu.Unlock()
 	if again {
 		return nil
 	}
 	d.fail(d.drain(context.Background(), d.uploads)) // A transfer may be using an array.
-	for _, r := range owned {
+	for _, r := range allocated {
 		r.free()
 	}
 	d.memory.close()
 	d.pinned.close()
-	d.awaitWaiters()
-	d.letGo()
+	d.awaitBackground()
+	d.unref()
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.blame(d.failure)
+	return d.wrap(d.failure)
 }
 
 // use runs f while the driver is open, and says in its error which device failed.
 func (d *Device) use(f func() error) error {
-	if err := d.hold(); err != nil {
-		return d.blame(err)
+	if err := d.ref(); err != nil {
+		return d.wrap(err)
 	}
-	defer d.letGo()
-	return d.blame(f())
+	defer d.unref()
+	return d.wrap(f())
 }
 
-func (d *Device) blame(err error) error {
+func (d *Device) wrap(err error) error {
 	if err == nil {
 		return nil
 	}
 	return fmt.Errorf("device: %s: %w", d, err)
 }
 
-// hold keeps the driver open until letGo, unless the device is closed or has failed.
-func (d *Device) hold() error {
+// ref keeps the driver open until unref. It fails if the device is closed or has failed.
+func (d *Device) ref() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.closed {
 		return errClosed
 	}
 	if d.failure == nil {
-		d.holders++
+		d.refs++
 	}
 	return d.failure
 }
 
-// holdAgain is hold for a caller that has a hold already.
-func (d *Device) holdAgain() {
+// addRef is ref for a caller that holds a reference already.
+func (d *Device) addRef() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.holders++
+	d.refs++
 }
 
-func (d *Device) letGo() {
+func (d *Device) unref() {
 	d.mu.Lock()
-	d.holders--
-	last := d.holders == 0
+	d.refs--
+	last := d.refs == 0
 	d.mu.Unlock()
 	if last {
 		d.fail(errors.Join(d.driver.DestroyStream(d.uploads), d.driver.DestroyStream(d.downloads), d.driver.Close()))

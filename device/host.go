@@ -53,7 +53,7 @@ func (h *hostDriver) Alloc(size int) (Ptr, error) {
 }
 
 func (*hostDriver) AllocPinned(size int) ([]byte, error) {
-	// The runtime would end the process.
+	// The runtime would end the process rather than fail.
 	if total := memory.TotalMemory(); total > 0 && uint64(size) > total {
 		return nil, fmt.Errorf("%w: the machine has %d bytes", ErrOutOfMemory, total)
 	}

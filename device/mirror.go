@@ -31,8 +31,8 @@ func (r *region) NewMirror() (checkpoint.Mirror, error) {
 type mirror struct {
 	*region
 	pinned *block
-	// copying is the stream with the last work on that memory, its earlier owner's
-	// included, until that has been waited for.
+	// copying is the stream with the last work on the pinned memory, which may be work of the
+	// block's previous user. It is nil once that work has been waited for.
 	copying *Stream
 }
 
@@ -68,11 +68,12 @@ func (m *mirror) queue(s *Stream, move func(Ptr, []byte) error) error {
 	})
 }
 
-// Bytes needs no hold but that of its block, so a save outlives the device's Close.
+// Bytes takes no reference to the device. The pinned block has its own, so a save can go on
+// after the device's Close.
 func (m *mirror) Bytes(ctx context.Context) ([]byte, error) {
 	if m.copying != nil {
 		if err := m.dev.drain(ctx, *m.copying); err != nil {
-			return nil, m.dev.blame(err)
+			return nil, m.dev.wrap(err)
 		}
 		m.copying = nil
 	}
@@ -81,5 +82,5 @@ func (m *mirror) Bytes(ctx context.Context) ([]byte, error) {
 
 func (m *mirror) Release() {
 	m.pinned.putBack()
-	m.dev.awaitWaiters()
+	m.dev.awaitBackground()
 }

@@ -8,8 +8,8 @@ import (
 	"sync"
 )
 
-// grain is what the size of a block is a multiple of.
-const grain = 256
+// blockUnit is what the size of a block is a multiple of.
+const blockUnit = 256
 
 // A block is an allocation of the device's memory, or of pinned memory.
 type block struct {
@@ -24,7 +24,7 @@ type block struct {
 // A pool reuses blocks, since allocating and freeing them stalls a device.
 //
 // It grows only when no cached block fits, and first trims the cache to the most
-// that was ever in use. So it holds about twice that at worst, whatever sizes are
+// that was ever in use. So it holds about twice its peak at worst, whatever sizes are
 // asked for. It never waits for a block to be put back.
 type pool struct {
 	dev    *Device
@@ -35,7 +35,7 @@ type pool struct {
 	resizing sync.Mutex
 
 	mu     sync.Mutex
-	cached []*block // the one put back first comes first
+	cached []*block // the oldest first
 	held   Usage
 	peak   int64
 	closed bool
@@ -74,7 +74,7 @@ func (p *pool) forHost(ctx context.Context, size int) (*block, error) {
 
 // get returns a block on which work may still be queued.
 func (p *pool) get(size int) (*block, error) {
-	size = (max(size, 1) + grain - 1) / grain * grain
+	size = (max(size, 1) + blockUnit - 1) / blockUnit * blockUnit
 	if b := p.reuse(size); b != nil {
 		return b, nil
 	}
@@ -147,7 +147,7 @@ func (p *pool) grow(size int) (b *block, err error) {
 		p.dev.destroy(b.idle)
 		return nil, err
 	}
-	p.dev.holdAgain()
+	p.dev.addRef()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.count(b)
@@ -156,8 +156,8 @@ func (p *pool) grow(size int) (b *block, err error) {
 
 func always() bool { return true }
 
-// trim frees cached blocks, the oldest first, while more says so. That is called
-// under mu, and the caller holds resizing.
+// trim frees cached blocks, the oldest first, while more returns true. more is called under
+// mu. The caller holds resizing.
 func (p *pool) trim(more func() bool) {
 	for {
 		p.mu.Lock()
@@ -187,8 +187,8 @@ func (p *pool) close() {
 	p.release()
 }
 
-// busyUntil notes that the work queued on s so far uses the block. It must
-// include, or wait for, the work that was noted before.
+// busyUntil notes that the work queued on s so far uses the block. That work must include, or
+// wait for, the work that was noted before.
 func (b *block) busyUntil(s Stream) {
 	d := b.pool.dev
 	d.fail(d.driver.Record(s, b.idle))
@@ -219,5 +219,5 @@ func (b *block) free() {
 		d.fail(d.driver.Free(b.ptr))
 	}
 	d.destroy(b.idle)
-	d.letGo()
+	d.unref()
 }

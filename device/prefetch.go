@@ -31,8 +31,8 @@ func Prefetch[A, D any](d *Device, host *loader.Loader[A], opts PrefetchOptions,
 		return nil, errors.New("device: Prefetch needs a device and a function")
 	}
 	return loader.Lend(host, func(ctx context.Context, b loader.Batch[A]) (loan loader.Loan[D], err error) {
-		if err := d.hold(); err != nil {
-			return loan, d.blame(err)
+		if err := d.ref(); err != nil {
+			return loan, d.wrap(err)
 		}
 		t := &Transfer{dev: d, ctx: ctx}
 		defer func() {
@@ -41,7 +41,8 @@ func Prefetch[A, D any](d *Device, host *loader.Loader[A], opts PrefetchOptions,
 			}
 		}()
 		data, err := collate(t, b.Data)
-		if t.seal(); err == nil && !opts.KeepOnHost {
+		t.sealed = true
+		if err == nil && !opts.KeepOnHost {
 			err = d.use(t.send)
 		}
 		if err != nil {

@@ -306,7 +306,7 @@ func TestNothingOfABatchCanBeUsedAfterItsTime(t *testing.T) {
 	b.Release()
 	b.Release()
 	testutil.Equal(t, b.Data.Ptr(), 0)
-	testutil.WantError(t, b.Data.Read(t.Context(), make([]uint8, 1)), "not in hand")
+	testutil.WantError(t, b.Data.Read(t.Context(), make([]uint8, 1)), "has been released")
 }
 
 func TestARankWithoutSamplesGetsAnEmptyArray(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"sync"
 )
 
-var errGone = errors.New("the array has been freed, or its batch is not in hand")
+var errGone = errors.New("the array has been freed, or its batch has been released or not yet handed out")
 
 // A region is the memory of an array.
 type region struct {
@@ -49,7 +49,7 @@ func (r *region) use(f func(Ptr) error) error {
 }
 
 // allocate gives a new region memory of its own, filled with zeros. The side
-// stream waits for those, or they could overwrite what a program's own transfer
+// stream waits for the zeros, or they could overwrite what a program's own transfer
 // puts there.
 func (r *region) allocate() (err error) {
 	d := r.dev
@@ -60,7 +60,7 @@ func (r *region) allocate() (err error) {
 	err = d.write(context.Background(), r.ptr, r.size, func(chunk []byte, _ int) { clear(chunk) })
 	r.block.busyUntil(d.trainer)
 	if err = cmp.Or(err, d.driver.Await(d.uploads, r.block.idle)); err == nil {
-		err = d.own(r)
+		err = d.track(r)
 	}
 	if err != nil {
 		r.free()
@@ -72,28 +72,29 @@ func (r *region) free() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	d, b := r.dev, r.block
-	if r.placed, r.block = false, nil; b == nil {
+	r.placed, r.block = false, nil
+	if b == nil {
 		return
 	}
-	d.disown(r)
+	d.untrack(r)
 	d.fail(d.drain(context.Background(), d.downloads)) // A save may be reading it.
 	b.busyUntil(d.trainer)
 	b.putBack()
 }
 
-// own has Close free a region.
-func (d *Device) own(r *region) error {
+// track has Close free a region.
+func (d *Device) track(r *region) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.closed {
 		return errClosed
 	}
-	d.owned[r] = struct{}{}
+	d.allocated[r] = struct{}{}
 	return nil
 }
 
-func (d *Device) disown(r *region) {
+func (d *Device) untrack(r *region) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	delete(d.owned, r)
+	delete(d.allocated, r)
 }

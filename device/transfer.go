@@ -16,7 +16,7 @@ type Transfer struct {
 	ctx    context.Context
 	sealed bool
 	arrays []staged
-	own    []func(side Stream) (func(), error)
+	custom []func(side Stream) (func(), error) // from Queue
 	frees  []func()
 
 	// arrived happens when the copies are done. It exists once sent is set.
@@ -24,7 +24,7 @@ type Transfer struct {
 	sent, delivered bool
 }
 
-// A staged is an array of a transfer. Its memory is nil until that is sent.
+// A staged is an array of a transfer. Its memory is nil until the transfer is sent.
 type staged struct {
 	region         *region
 	pinned, memory *block
@@ -64,11 +64,11 @@ func stage[T checkpoint.Element](t *Transfer, shape []int) (*Array[T], []T, erro
 	}
 	a, err := newArray[T](d, shape)
 	if err != nil {
-		return nil, nil, d.blame(err)
+		return nil, nil, d.wrap(err)
 	}
 	b, err := d.pinned.forHost(t.ctx, a.region.size)
 	if err != nil {
-		return nil, nil, d.blame(err)
+		return nil, nil, d.wrap(err)
 	}
 	t.arrays = append(t.arrays, staged{region: a.region, pinned: b})
 	return a, elementsOf[T](b.host[:a.region.size]), nil
@@ -89,11 +89,9 @@ func (t *Transfer) Queue(queue func(side Stream) (free func(), err error)) error
 	if t.sealed {
 		return errSealed
 	}
-	t.own = append(t.own, queue)
+	t.custom = append(t.custom, queue)
 	return nil
 }
-
-func (t *Transfer) seal() { t.sealed = true }
 
 // send queues the copies.
 func (t *Transfer) send() (err error) {
@@ -108,7 +106,7 @@ func (t *Transfer) send() (err error) {
 			return err
 		}
 	}
-	for _, queue := range t.own {
+	for _, queue := range t.custom {
 		err := d.call(func() error {
 			free, err := queue(d.uploads)
 			if free != nil {
@@ -130,7 +128,8 @@ func (s *staged) send(d *Device) (err error) {
 	if s.memory, err = d.memory.forStream(d.uploads, size); err != nil {
 		return err
 	}
-	if s.region.place(s.memory.ptr); size == 0 {
+	s.region.place(s.memory.ptr)
+	if size == 0 {
 		return nil
 	}
 	return d.driver.Upload(d.uploads, s.memory.ptr, s.pinned.host[:size])
@@ -154,7 +153,7 @@ func (t *Transfer) deliver() error {
 	return err
 }
 
-// release gives everything back, and lets go of the transfer's hold.
+// release returns the transfer's memory to the pools, and drops its reference to the device.
 func (t *Transfer) release() {
 	d := t.dev
 	last := d.uploads // the stream with the last work on the batch
@@ -175,8 +174,8 @@ func (t *Transfer) release() {
 	if len(t.frees) > 0 {
 		t.freeAfter(last)
 	}
-	d.letGo()
-	d.awaitWaiters()
+	d.unref()
+	d.awaitBackground()
 }
 
 // freeAfter calls the user's functions when the work queued on s has ended.

@@ -23,16 +23,17 @@ func (d *Device) drain(ctx context.Context, s Stream) error {
 	if err != nil {
 		return err
 	}
-	if err = d.wait(ctx, e, func() { d.destroy(e) }); err == nil {
-		d.destroy(e)
+	if err := d.wait(ctx, e, func() { d.destroy(e) }); err != nil {
+		return err
 	}
-	return err
+	d.destroy(e)
+	return nil
 }
 
 // wait returns nil once e has happened. A driver's wait cannot be interrupted,
 // and may outlast ctx. So after an error the event is no longer the caller's:
-// giveUp is called for it, when nothing uses it any more.
-func (d *Device) wait(ctx context.Context, e Event, giveUp func()) error {
+// abandon is called for it, when nothing uses it any more.
+func (d *Device) wait(ctx context.Context, e Event, abandon func()) error {
 	happened, err := d.driver.Happened(e)
 	if err == nil && !happened {
 		result := make(chan error)
@@ -40,7 +41,7 @@ func (d *Device) wait(ctx context.Context, e Event, giveUp func()) error {
 			select {
 			case result <- d.driver.Wait(e):
 			case <-ctx.Done():
-				giveUp()
+				abandon()
 			}
 		})
 		select {
@@ -50,32 +51,32 @@ func (d *Device) wait(ctx context.Context, e Event, giveUp func()) error {
 		}
 	}
 	if err != nil {
-		giveUp()
+		abandon()
 	}
 	return err
 }
 
-// background runs f on a goroutine that Close waits for. The caller has a hold.
+// background runs f on a goroutine that Close waits for. The caller holds a reference.
 func (d *Device) background(f func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.holders++
-	d.waiters++
+	d.refs++
+	d.goroutines++
 	go func() {
 		f()
-		d.letGo()
+		d.unref()
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		d.waiters--
+		d.goroutines--
 		d.idle.Broadcast()
 	}()
 }
 
-// awaitWaiters waits for those goroutines, if the device is closed.
-func (d *Device) awaitWaiters() {
+// awaitBackground waits for the goroutines of background, if the device is closed.
+func (d *Device) awaitBackground() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for d.closed && d.waiters > 0 {
+	for d.closed && d.goroutines > 0 {
 		d.idle.Wait()
 	}
 }

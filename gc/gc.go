@@ -32,8 +32,8 @@ type Options struct {
 	Release func()
 }
 
-// active is set while a schedule has the runtime's settings, which are the
-// process's.
+// active is set while a schedule controls the runtime's settings, which are global to the
+// process.
 var active atomic.Bool
 
 // A Schedule is in charge of garbage collection from Start to Stop. It is safe
@@ -59,12 +59,12 @@ func Start(opts Options) (*Schedule, error) {
 		return nil, errors.New("gc: the process already has a schedule")
 	}
 	s := &Schedule{opts: opts, limit: debug.SetMemoryLimit(-1)}
-	net, err := safetyNet(opts.MemoryLimit, s.limit)
+	limit, err := memoryLimit(opts.MemoryLimit, s.limit)
 	if err != nil {
 		active.Store(false)
 		return nil, fmt.Errorf("gc: %w", err)
 	}
-	debug.SetMemoryLimit(net)
+	debug.SetMemoryLimit(limit)
 	s.percent = debug.SetGCPercent(-1)
 	s.collect()
 	return s, nil
@@ -104,12 +104,14 @@ func (s *Schedule) Step(step int64) {
 func (s *Schedule) Eval(evaluate func() error) error {
 	s.locked(func() {
 		s.collect()
-		if s.evals++; !s.opts.KeepOffInEval {
+		s.evals++
+		if !s.opts.KeepOffInEval {
 			debug.SetGCPercent(s.percentWhenOn())
 		}
 	})
 	defer s.locked(func() {
-		if s.evals--; s.evals == 0 {
+		s.evals--
+		if s.evals == 0 {
 			debug.SetGCPercent(-1)
 		}
 		s.collect()

@@ -10,8 +10,8 @@ import (
 	"github.com/KimMachineGun/automemlimit/memlimit"
 )
 
-// safetyNet returns the memory limit to use while automatic collection is off.
-func safetyNet(asked, current int64) (int64, error) {
+// memoryLimit returns the memory limit to use while automatic collection is off.
+func memoryLimit(asked, current int64) (int64, error) {
 	if asked > 0 {
 		return asked, nil
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 // An encoded state is the magic, a version byte, the fields, and the XXH3-64
-// of all that. Only the fields may change between versions.
+// of those three. Only the fields may change between versions.
 const (
 	magic   = "CIST"
 	version = 2
@@ -48,10 +48,10 @@ func (s State) AppendBinary(b []byte) ([]byte, error) {
 	return wire.AppendWord(b, xxh3.Hash(b[start:])), nil
 }
 
-// appendVersion2 appends the fields that follow those of version 1.
+// appendVersion2 appends the fields that version 2 has added.
 func (s State) appendVersion2(b []byte) []byte {
 	b = wire.AppendBytes(wire.AppendInt(b, s.Rules), s.Mixes)
-	b = appendList(b, s.Banned, func(b []byte, s Sample) []byte { return wire.AppendInt(wire.AppendBytes(b, s.Source), s.ID) })
+	b = appendList(b, s.SkippedSamples, func(b []byte, s Sample) []byte { return wire.AppendInt(wire.AppendBytes(b, s.Source), s.ID) })
 	b = appendList(b, s.Files, func(b []byte, f File) []byte {
 		return wire.AppendWord(wire.AppendWord(wire.AppendWord(b, f.Sum), f.Place), f.Stamp)
 	})
@@ -68,7 +68,7 @@ func (s *State) readVersion2(r *wire.Reader) {
 		return Draws{string(r.Bytes()), int(r.Int()), r.Int(), r.Int(), r.Int(), readList(r, r.Int)}
 	}
 	s.Rules, s.Mixes = int(r.Int()), string(r.Bytes())
-	s.Banned = readList(r, func() Sample { return Sample{string(r.Bytes()), r.Int()} })
+	s.SkippedSamples = readList(r, func() Sample { return Sample{string(r.Bytes()), r.Int()} })
 	s.Files = readList(r, func() File { return File{r.Word(), r.Word(), r.Word()} })
 	s.Parts, s.Draws = readList(r, part), readList(r, draws)
 	for i := range s.Lanes {

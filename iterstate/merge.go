@@ -12,7 +12,7 @@ import (
 
 // Merge combines the states that all ranks had after the same step, given in
 // any order. With uneven ends, a rank whose data has ended gives its last. The
-// result fits a loader in a world of any size.
+// result fits a loader at any world size.
 func Merge(states ...State) (State, error) {
 	merged, err := merge(states)
 	if err != nil {
@@ -62,7 +62,7 @@ func (s State) agreesWith(lead State) error {
 	}
 	switch {
 	case s.World != lead.World:
-		return fmt.Errorf("the states come from worlds of %d and of %d ranks", lead.World, s.World)
+		return fmt.Errorf("the states have different world sizes, %d and %d", lead.World, s.World)
 	case s.Rules != lead.Rules:
 		return fmt.Errorf("ranks %d and %d follow the rules of different formats", lead.Rank, s.Rank)
 	case s.LaneCount != lead.LaneCount:

@@ -22,9 +22,9 @@ type Entry struct {
 	State State `json:"state"`
 }
 
-// A Member is a sample within another.
+// A Member is a sample that is part of a packed row or a pair.
 type Member struct {
-	// Of is the index of that other in [Entry.IDs].
+	// Of is the index of the row or pair in [Entry.IDs].
 	Of int `json:"of"`
 	Sample
 }
@@ -32,11 +32,11 @@ type Member struct {
 // A Recorder is told about each batch before a loader hands it out. Package
 // journal has one that writes to disk.
 type Recorder interface {
-	// Record receives, in order, batches that became ready together. An error
-	// withholds them and becomes the loader's. Calls do not overlap, and the
-	// entries are valid during the call only.
+	// Record receives, in order, batches that became ready together. If it fails, the loader
+	// returns the error in place of those batches. Calls do not overlap, and the entries are
+	// valid during the call only.
 	//
-	// A loader that has dropped what it prefetched starts again at an earlier
-	// position. The entries recorded beyond that no longer hold.
+	// A loader that has dropped what it prefetched starts again at an earlier position. The
+	// entries recorded beyond that position no longer hold.
 	Record(entries []Entry) error
 }

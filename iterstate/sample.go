@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// A Sample names a sample by its id in its data set, and by the part of a mix or a
-// concatenation that this set is, if any.
+// A Sample names a sample by its id in its data set. If the data set is a part of a mix or a
+// concatenation, Source is the name of that part.
 type Sample struct {
 	Source string `json:"source,omitempty"`
 	ID     int64  `json:"id"`
@@ -31,7 +31,7 @@ func (s Sample) Compare(other Sample) int {
 // A Part says how much has been taken from a part of a mix or a concatenation.
 type Part struct {
 	Source string `json:"source"`
-	// Samples counts documents if they are packed. Skipped ones count too.
+	// Samples includes skipped samples. Under a Pack it counts documents, not rows.
 	Samples int64 `json:"samples"`
 	// Size is the number of samples in an epoch of the part, or 0 if that is unknown.
 	Size int64 `json:"size,omitempty"`

@@ -20,14 +20,13 @@ type State struct {
 	Step int64 `json:"step"`
 	// Position counts the samples passed so far, on all ranks together.
 	Position int64 `json:"position"`
-	// Rank and World say whose state this is. A merged state is that of the
-	// one rank in a world of 1.
+	// Rank and World say whose state this is. A merged state has rank 0 and world size 1.
 	Rank  int `json:"rank"`
 	World int `json:"world"`
 	// Pipeline is the fingerprint of the order.
 	Pipeline Pipeline `json:"pipeline"`
-	// Rules is the format whose rules made that order, or 0 for format 1. A loader
-	// goes on under the rules of the state that it is given.
+	// Rules is the version of the rules that define the order: the number of the format that
+	// introduced them, or 0 for format 1. A restored loader keeps the rules of its state.
 	Rules int `json:"rules,omitempty"`
 	// Batching describes the batch size. It may change at a restore, and matters
 	// only to ranks that go on from different steps.
@@ -36,10 +35,10 @@ type State struct {
 	// LaneCount is the number of lanes in which a stream runs, or 0 for an
 	// indexed source, which needs nothing but Position.
 	LaneCount int `json:"lane_count,omitempty"`
-	// Lanes holds those that the rank runs, by index. A merged state has all.
+	// Lanes holds the lanes that the rank runs, sorted by index. A merged state has them all.
 	Lanes []Lane `json:"lanes,omitempty"`
-	// Uneven is set if the ranks may run out of data at different steps, and
-	// Ended once this one has.
+	// Uneven is set if the ranks may run out of data at different steps, and Ended once this
+	// rank has.
 	Uneven bool `json:"uneven,omitempty"`
 	Ended  bool `json:"ended,omitempty"`
 
@@ -47,13 +46,13 @@ type State struct {
 	Skips []Range `json:"skips,omitempty"`
 	// LeftOut counts the bad samples that the rank has left out.
 	LeftOut int64 `json:"left_out,omitempty"`
-	// Banned holds the samples that are left out of every epoch, sorted.
-	Banned []Sample `json:"banned,omitempty"`
+	// SkippedSamples holds the samples that are left out of every epoch, sorted.
+	SkippedSamples []Sample `json:"banned,omitempty"`
 
 	// Parts counts the samples of an indexed source by part; see [State.Progress].
 	Parts []Part `json:"parts,omitempty"`
-	// Mixes records the parts and weights that each mix has had, in a form of the
-	// loader's own. Draws says how far the mixes of an indexed source have come.
+	// Mixes records the parts and weights that each mix has had. Only the loader reads it.
+	// Draws says how far the mixes of an indexed source have come.
 	Mixes string  `json:"mixes,omitempty"`
 	Draws []Draws `json:"draws,omitempty"`
 
@@ -66,11 +65,11 @@ type Lane struct {
 	Index int `json:"index"`
 	// Samples counts what the lane has yielded.
 	Samples int64 `json:"samples"`
-	// State is that of the lane's stages. It is empty at the start.
+	// State is the encoded state of the lane's stages. It is empty at the start.
 	State []byte `json:"state"`
-	// Epoch is that of its last sample.
+	// Epoch is the epoch of the lane's last sample.
 	Epoch int64 `json:"epoch,omitempty"`
-	// Parts and Draws are the lane's share of those in [State].
+	// Parts and Draws are as in [State], for this lane's samples.
 	Parts []Part  `json:"parts,omitempty"`
 	Draws []Draws `json:"draws,omitempty"`
 }
@@ -81,8 +80,8 @@ type Draws struct {
 	Mix string `json:"mix"`
 	// Era counts the accepted changes of the mix before these draws.
 	Era int `json:"era"`
-	// Epoch is that of a mix that is itself repeated. If that is indexed, the
-	// epoch began at the position Start.
+	// Epoch is set if the mix itself is repeated. For an indexed mix, Start is the
+	// position at which that epoch began.
 	Epoch int64 `json:"epoch,omitempty"`
 	Start int64 `json:"start,omitempty"`
 	// Count is the samples or tokens drawn in the epoch, and Parts the samples of each part.
@@ -92,7 +91,7 @@ type Draws struct {
 
 // A File identifies a data file, without its name.
 type File struct {
-	// Sum is a hash of all its content, or 0 if that has not been read yet.
+	// Sum is a hash of all its content, or 0 if the file has not been hashed yet.
 	Sum uint64 `json:"sum"`
 	// Place is a hash of where it was, and Stamp of its size and its times or ETag.
 	// While both stay the same, so does the content. A Stamp of 0 promises nothing.
@@ -112,19 +111,19 @@ type Pipeline []string
 
 func (s State) check() error {
 	if min(s.Step, s.Position, s.LeftOut) < 0 || s.Rank < 0 || s.Rank >= s.World {
-		return fmt.Errorf("no loader has the state step %d, position %d, rank %d of %d", s.Step, s.Position, s.Rank, s.World)
+		return fmt.Errorf("invalid state: step %d, position %d, rank %d of %d", s.Step, s.Position, s.Rank, s.World)
 	}
 	if s.LaneCount < 0 || s.LaneCount > fingerprint.MaxLanes {
-		return fmt.Errorf("no loader has %d lanes", s.LaneCount)
+		return fmt.Errorf("invalid state: %d lanes", s.LaneCount)
 	}
 	for i, lane := range s.Lanes {
 		if lane.Index < 0 || lane.Index >= s.LaneCount || lane.Samples < 0 || i > 0 && lane.Index <= s.Lanes[i-1].Index {
-			return fmt.Errorf("lane %d of %d is out of place", lane.Index, s.LaneCount)
+			return fmt.Errorf("lane %d of %d is out of range or out of order", lane.Index, s.LaneCount)
 		}
 	}
 	for i, r := range s.Skips {
 		if r.From < s.Position || r.To <= r.From || i > 0 && r.From <= s.Skips[i-1].To {
-			return fmt.Errorf("the skip from %d to %d is out of place", r.From, r.To)
+			return fmt.Errorf("the skip from %d to %d is out of range or out of order", r.From, r.To)
 		}
 	}
 	return nil

@@ -80,10 +80,10 @@ func TestMerge(t *testing.T) {
 		"hold 5 of 6 lanes":        {state(0, 2), lame},
 		"lane 0 has yielded 8":     {state(0, 2), twin},
 		"rank 1 skips []":          {state(0, 2), eager},
-		"no loader has":            {{}},
+		"invalid state":            {{}},
 		"rank 1 of 3 is missing":   {state(0, 3), state(2, 3)},
 		"rank 0 is given twice":    {state(0, 2), state(0, 2)},
-		"worlds of 2 and of 3":     {state(0, 2), state(1, 3)},
+		"world sizes, 2 and 3":     {state(0, 2), state(1, 3)},
 		"rank 1 at step 4":         {state(0, 2), ahead},
 		"has repeat, but the load": {state(0, 2), other},
 	} {

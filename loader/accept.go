@@ -44,7 +44,7 @@ func (l *Loader[D]) accept(how Acceptance, states ...iterstate.State) error {
 // startAt returns the loader's first state, with the step and the bans of another.
 func (l *Loader[D]) startAt(s iterstate.State, skips []iterstate.Range) iterstate.State {
 	start := l.start
-	start.Step, start.Banned, start.Skips = s.Step, s.Banned, skips
+	start.Step, start.SkippedSamples, start.Skips = s.Step, s.SkippedSamples, skips
 	return start
 }
 

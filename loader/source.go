@@ -54,7 +54,7 @@ type setting struct {
 // settingOf returns that of a whole source, when it goes on from a state.
 func settingOf(s iterstate.State) (setting, error) {
 	past, err := historyOf(s)
-	return setting{format1: s.Rules == 0, banned: s.Banned, past: past, lanes: s.LaneCount > 0 && s.Rules > 0}, err
+	return setting{format1: s.Rules == 0, banned: s.SkippedSamples, past: past, lanes: s.LaneCount > 0 && s.Rules > 0}, err
 }
 
 // These give the setting of a stage's input.

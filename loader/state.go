@@ -54,7 +54,7 @@ func (l *Loader[D]) plan(s iterstate.State) (recipe, layout, error) {
 // own rank, which its layout is for.
 func (l *Loader[D]) moveTo(s iterstate.State) {
 	l.stopFetching()
-	s.Skips, s.Banned, s.Ended = skipsFrom(joinSkips(s.Skips, l.skips), s.Position), joinBans(s.Banned, l.bans), false
+	s.Skips, s.SkippedSamples, s.Ended = skipsFrom(joinSkips(s.Skips, l.skips), s.Position), joinBans(s.SkippedSamples, l.bans), false
 	l.state, l.layout.lanes = s, s.LaneCount
 	l.counters.done.Store(false)
 	l.counters.leftOut.Store(s.LeftOut)

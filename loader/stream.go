@@ -41,7 +41,7 @@ type runningLane[T any] struct {
 func newStreamCutter[T any](src node[T], l layout, from iterstate.State) *streamCutter[T] {
 	c := &streamCutter[T]{layout: l, state: from}
 	for _, saved := range from.Lanes {
-		lane := &runningLane[T]{now: saved, draws: drawLog{slices.Clone(saved.Draws)}, banned: from.Banned}
+		lane := &runningLane[T]{now: saved, draws: drawLog{slices.Clone(saved.Draws)}, banned: from.SkippedSamples}
 		if src.has(named) && from.Rules > 0 { // Format 1 has no counts to go on from.
 			lane.sizes = make(map[string]int64)
 			maps.Copy(lane.sizes, src.sizes)

@@ -6,22 +6,22 @@ package metrics
 
 import "math"
 
-// An Average is a weighted mean. The zero value is an empty, plain one.
+// An Average is a weighted mean. The zero value is an empty, plain mean.
 type Average struct {
-	// Beta, from 0 to 1, is the share of its weight that the past keeps at each
-	// Add. The average is corrected for its short past, so it begins at the
-	// first value. Zero stands for 1, a plain mean.
+	// Beta, from 0 to 1, is the factor by which the weights of earlier values decay at each
+	// Add. The average is bias-corrected, so it begins at the first value. Zero stands for 1,
+	// a plain mean.
 	Beta float64 `json:"beta"`
-	// Total is the weighted sum of the values, and Weight that of the weights.
+	// Total is the weighted sum of the values, and Weight the sum of the weights.
 	Total  float64 `json:"total"`
 	Weight float64 `json:"weight"`
 	// LeftOut counts the values that would have spoiled the average for good.
 	LeftOut int64 `json:"left_out"`
 }
 
-// Add takes a value into the average. A weight of zero, as of an empty batch,
-// changes nothing. The value is left out, and counted, if it is NaN or infinite,
-// if its weight is that or negative, or if a sum would overflow.
+// Add takes a value into the average. A weight of zero, as of an empty batch, changes nothing.
+// The value is left out, and counted in LeftOut, if it or its weight is NaN or infinite, if
+// its weight is negative, or if a sum would overflow.
 func (a *Average) Add(value, weight float64) {
 	if weight == 0 {
 		return

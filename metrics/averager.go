@@ -1,9 +1,9 @@
 package metrics
 
 // An Averager keeps an [Average] for each name. The zero value is empty, and
-// makes plain ones.
+// makes plain means.
 type Averager struct {
-	// Beta is that of the averages which Add begins.
+	// Beta is given to each average that Add creates.
 	Beta     float64            `json:"beta"`
 	Averages map[string]Average `json:"averages"`
 }
@@ -25,7 +25,8 @@ func (a *Averager) update(name string, change func(*Average)) {
 	if !ok {
 		avg.Beta = a.Beta
 	}
-	if change(&avg); a.Averages == nil {
+	change(&avg)
+	if a.Averages == nil {
 		a.Averages = make(map[string]Average)
 	}
 	a.Averages[name] = avg

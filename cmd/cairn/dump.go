@@ -206,7 +206,7 @@ func printState(t *table, s *inspect.Iterator) {
 	for _, skip := range s.Skips {
 		t.row(fmt.Sprintf("  will skip positions %d to %d", skip.From, skip.To-1))
 	}
-	for _, sample := range s.Banned {
+	for _, sample := range s.SkippedSamples {
 		t.row(fmt.Sprintf("  skips sample %v in every epoch", sample))
 	}
 	if s.LeftOut > 0 {

@@ -23,7 +23,8 @@ import (
 
 // ErrUnavailable is wrapped by the error of [Open] on a machine that has no
 // driver or shows the process no GPU. [device.Host] can stand in then. A driver
-// or a GPU that fails is another error, lest a job crawl on a broken machine.
+// or a GPU that fails gives a different error, so that a job does not fall back
+// to the host on a broken machine.
 var ErrUnavailable = errors.New("cuda: no GPU is available")
 
 // Options configure a GPU. The zero value is ready to use.
@@ -33,7 +34,7 @@ type Options struct {
 	// Slurm has set, or 0 if the process runs alone or sees only one GPU.
 	GPU *int
 
-	// A Stream in these must belong to that GPU's primary context.
+	// A Stream in these options must belong to the GPU's primary context.
 	device.Options
 }
 

@@ -61,7 +61,7 @@ func (d *driver) Do(f func() error) (err error) {
 }
 
 // call is Do for calls of our own. While the trainer captures a CUDA graph, an allocation
-// or a query on any thread would invalidate that, unless the thread's mode is relaxed.
+// or a query on any thread would invalidate the capture, unless the thread's mode is relaxed.
 func (d *driver) call(f func() error) error {
 	return translate(d.Do(func() (err error) {
 		mode := libcuda.CaptureRelaxed
@@ -150,7 +150,8 @@ func (d *driver) Await(s device.Stream, e device.Event) error {
 func (d *driver) Happened(e device.Event) (happened bool, err error) {
 	err = d.call(func() error {
 		err := d.api.EventQuery(libcuda.Event(e))
-		if happened = err == nil; libcuda.Is(err, libcuda.NotReady) {
+		happened = err == nil
+		if libcuda.Is(err, libcuda.NotReady) {
 			return nil
 		}
 		return err

@@ -49,7 +49,8 @@ func (s suite) alloc(size int) device.Ptr {
 // pinned returns a copy of data in pinned memory.
 func (s suite) pinned(data []byte) []byte {
 	b, err := s.d.AllocPinned(len(data))
-	if keep(s, b, err, s.d.FreePinned); len(b) != len(data) {
+	keep(s, b, err, s.d.FreePinned)
+	if len(b) != len(data) {
 		s.Fatalf("AllocPinned(%d) returned %d bytes", len(data), len(b))
 	}
 	copy(b, data)

@@ -32,7 +32,7 @@ func (b Blend) Counts(block int64) []int64 {
 	for _, w := range b {
 		weight += w
 	}
-	// Each takes its part of what those before it left. Unlike rounding all
+	// Each source takes its part of what the earlier sources left. Unlike rounding all
 	// shares at once, this never lowers a count from one block to the next.
 	counts, left := make([]int64, len(b)), uint64(block)*BlockSize
 	for i, w := range b {
@@ -50,7 +50,7 @@ type Turn struct {
 	Index  int64
 }
 
-// Block returns the turns of a block. Each source's come in their own order.
+// Block returns the turns of a block. The turns of each source have rising indexes.
 func (b Blend) Block(key uint64, block int64) []Turn {
 	next, end := b.Counts(block), b.Counts(block+1)
 	turns := make([]Turn, 0, BlockSize)

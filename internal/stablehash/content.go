@@ -14,18 +14,13 @@ const maxParts = 1 << 14
 // Content returns the digest of the plain data in a sample: its numbers and strings, in
 // any slices, arrays, maps and structs.
 //
-// It leaves out what may be large, or change while the sample stays the same: the
-// unexported fields of libraries' types, maps and pointers in any unexported field, and
-// each other pointer that is not the sample itself and leads to more than one number or
-// string.
+// It leaves out what may be large, or change while the sample stays the same:
+//
+//   - the unexported fields of libraries' types
+//   - maps and pointers in any unexported field
+//   - what any other pointer within the sample leads to, unless it is one number or string
 func Content[T any](sample T) uint64 {
-	v := reflect.ValueOf(&sample).Elem()
-	for range 2 { // an interface that holds a pointer
-		if k := v.Kind(); (k == reflect.Interface || k == reflect.Pointer) && !v.IsNil() {
-			v = v.Elem()
-		}
-	}
-	return content(v, scope{budget: maxParts, depth: maxDepth})
+	return content(indirect(reflect.ValueOf(&sample).Elem()), scope{budget: maxParts, depth: maxDepth})
 }
 
 func content(v reflect.Value, s scope) (h uint64) {
@@ -67,7 +62,7 @@ var mainModule = sync.OnceValue(func() string {
 	return ""
 })
 
-// isProgram reports whether a package is the user's own, and no library.
+// isProgram reports whether a package is the user's own, rather than a library.
 func isProgram(pkg string) bool {
 	rest, ok := strings.CutPrefix(pkg, mainModule())
 	return pkg == "main" || ok && (rest == "" || rest[0] == '/')

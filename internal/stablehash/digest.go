@@ -33,34 +33,40 @@ const rowBudget = 1 << 8
 // behind a pointer within a row is sampled, as [Of] does.
 func All[T any](rows []T) uint64 {
 	h := xxh3.New()
-	v, s := reflect.ValueOf(rows), scope{budget: rowBudget, depth: maxDepth, whole: make(map[identity]uint64)}
+	v, s := reflect.ValueOf(rows), scope{budget: rowBudget, depth: maxDepth, whole: make(map[cacheKey]uint64)}
 	if isFlat(v.Type().Elem()) {
 		return hash(v, s)
 	}
 	var word []byte
 	for i := range rows {
-		row := v.Index(i)
-		for range 2 { // an interface that holds a pointer
-			if k := row.Kind(); (k == reflect.Interface || k == reflect.Pointer) && !row.IsNil() {
-				row = row.Elem()
-			}
-		}
-		word = binary.LittleEndian.AppendUint64(word[:0], hash(row, s))
+		word = binary.LittleEndian.AppendUint64(word[:0], hash(indirect(v.Index(i)), s))
 		_, _ = h.Write(word)
 	}
 	return h.Sum64()
 }
 
-// A scope is what is left to a part of the value.
-type scope struct {
-	budget, depth int
-	outermost     reflect.Type // struct
-	// whole is set if nothing is to be sampled. It holds the digests of long lists and maps.
-	whole map[identity]uint64
+// indirect returns what v points to, looking through an interface too.
+func indirect(v reflect.Value) reflect.Value {
+	for range 2 {
+		if k := v.Kind(); (k == reflect.Interface || k == reflect.Pointer) && !v.IsNil() {
+			v = v.Elem()
+		}
+	}
+	return v
 }
 
-// An identity tells a list or a map that is met again.
-type identity struct {
+// A scope holds the limits under which one part of a value is hashed.
+type scope struct {
+	budget, depth int
+	outermost     reflect.Type // the first struct on the way down
+	// whole is non-nil if nothing is to be sampled. It caches the digests of long lists and
+	// maps.
+	whole map[cacheKey]uint64
+}
+
+// A cacheKey identifies a long list or map, so that it is hashed once however many rows share
+// it.
+type cacheKey struct {
 	at     unsafe.Pointer
 	kind   reflect.Type
 	length int
@@ -69,7 +75,8 @@ type identity struct {
 
 // part returns the scope of one of n parts.
 func (s scope) part(n int) scope {
-	if s.depth--; s.whole == nil {
+	s.depth--
+	if s.whole == nil {
 		s.budget /= n
 	}
 	return s
@@ -80,7 +87,7 @@ func hash(v reflect.Value, s scope) uint64 {
 	if kind := v.Kind(); s.whole == nil || kind != reflect.Slice && kind != reflect.Map || v.Len() < long {
 		return hashValue(v, s)
 	}
-	id := identity{v.UnsafePointer(), v.Type(), v.Len(), s.depth}
+	id := cacheKey{v.UnsafePointer(), v.Type(), v.Len(), s.depth}
 	h, ok := s.whole[id]
 	if !ok {
 		h = hashValue(v, s)

@@ -15,7 +15,7 @@ import (
 func cursorPath(dir string) string { return filepath.Join(dir, cursorName) }
 
 // A cursor is the cursor file, open for writing. It goes through the guard, so
-// after any fault it stands still together with the database.
+// after any fault neither the cursor nor the database is written again.
 type cursor struct {
 	fs   *pebblefs.Guard
 	file vfs.File
@@ -34,8 +34,8 @@ type cursor struct {
 	synced slot
 }
 
-// freshCursor returns the content of a cursor file with m in every slot.
-func freshCursor(m Mark) func(io.Writer) error {
+// newCursorFile returns the content of a cursor file with m in every slot.
+func newCursorFile(m Mark) func(io.Writer) error {
 	return func(w io.Writer) error {
 		var file []byte
 		for range slotCount {
@@ -46,7 +46,7 @@ func freshCursor(m Mark) func(io.Writer) error {
 	}
 }
 
-// openCursor opens a file that freshCursor(m) wrote.
+// openCursor opens a file that newCursorFile(m) wrote.
 func openCursor(guard *pebblefs.Guard, dir string, m Mark) (*cursor, error) {
 	file, err := guard.OpenReadWrite(cursorPath(dir), vfs.WriteCategoryUnspecified)
 	return &cursor{fs: guard, file: file, live: slot{Mark: m}, synced: slot{Mark: m}}, err
@@ -56,16 +56,16 @@ func (c *cursor) write(s slot, buf *[slotSize]byte) {
 	_, _ = c.file.WriteAt(s.encode(buf), int64(s.index)*slotSize) // The guard keeps the error.
 }
 
-// recorded notes the records after one position and up to another, which may
-// replace earlier ones.
+// recorded notes new records for the positions after from and up to to. They may replace
+// earlier records.
 func (c *cursor) recorded(from, to int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.limit, c.durable, c.syncing = to, min(c.durable, from), min(c.syncing, from)
 }
 
-// extent returns the last positions that an attempt has consumed and recorded.
-func (c *cursor) extent(attempt int) (consumed, recorded int64) {
+// positions returns the last positions that an attempt has consumed and recorded.
+func (c *cursor) positions(attempt int) (consumed, recorded int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.live.Attempt == attempt {
@@ -89,7 +89,7 @@ func (c *cursor) advance(m Mark) error {
 	return c.fs.Err()
 }
 
-func (c *cursor) beat(now time.Time, busy bool) error {
+func (c *cursor) heartbeat(now time.Time, busy bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
@@ -126,8 +126,8 @@ func (c *cursor) sync() error {
 	return c.fs.Err()
 }
 
-// syncRecord makes the record of a mark durable. That of a prefetched batch
-// usually is already, through the sync for an earlier one.
+// syncRecord makes the record that a mark names durable. The record of a prefetched batch
+// usually is durable already, from the sync for an earlier batch.
 func (c *cursor) syncRecord(m Mark) error {
 	c.mu.Lock()
 	needed := c.durable == 0 || m.Position > c.durable

@@ -14,15 +14,15 @@ import (
 	"github.com/cairn/cairn/iterstate/journal/internal/pebblefs"
 )
 
-// errCorrupt is wrapped by errors about what the disk delivered, as opposed to
-// those of the disk.
+// errCorrupt is wrapped by errors about data that the disk has delivered, as opposed to
+// failures of the disk itself.
 var errCorrupt = errors.New("the database is corrupt")
 
-// corrupt hides err's chain: that a table is missing must not read as the
-// absence of a journal.
+// corrupt wraps errCorrupt and drops err's chain, so that a missing table is not mistaken for
+// a missing journal.
 func corrupt(err error) error { return fmt.Errorf("%w: %s", errCorrupt, err.Error()) }
 
-// A database is pebble, kept from ending the process.
+// A database is a pebble database whose fatal errors and panics are returned as errors.
 type database struct {
 	*pebble.DB // nil once closed
 	fs         *pebblefs.Guard
@@ -33,9 +33,9 @@ func openDatabase(disk vfs.FS, dir string, maxBytes int64, readOnly bool) (*data
 	// Opening has to replay and flush a memtable, so a small one is a quick resume.
 	memTable := min(max(maxBytes/8, 8<<10), 1<<20)
 	// pebble needs statistics of its tables to drop trimmed records, and reads them
-	// in the background. Waiting for that makes any damage that it finds Open's.
-	surveyed := make(chan struct{})
-	endSurvey := sync.OnceFunc(func() { close(surveyed) })
+	// in the background. Open waits for them, so that it reports any damage that they show.
+	statsLoaded := make(chan struct{})
+	markStatsLoaded := sync.OnceFunc(func() { close(statsLoaded) })
 	opts := &pebble.Options{
 		FS:       d.fs,
 		ReadOnly: readOnly,
@@ -49,8 +49,8 @@ func openDatabase(disk vfs.FS, dir string, maxBytes int64, readOnly bool) (*data
 		L0StopWritesThreshold: math.MaxInt32, // A stall would hang the loader.
 		Logger:                fatalToError{d.fs},
 		EventListener: &pebble.EventListener{
-			TableStatsLoaded: func(pebble.TableStatsInfo) { endSurvey() },
-			BackgroundError:  func(err error) { d.fs.Fail(corrupt(err)); endSurvey() },
+			TableStatsLoaded: func(pebble.TableStatsInfo) { markStatsLoaded() },
+			BackgroundError:  func(err error) { d.fs.Fail(corrupt(err)); markStatsLoaded() },
 			DataCorruption:   func(info pebble.DataCorruptionInfo) { d.fs.Fail(corrupt(info.Details)) },
 		},
 	}
@@ -61,7 +61,7 @@ func openDatabase(disk vfs.FS, dir string, maxBytes int64, readOnly bool) (*data
 			return corrupt(err) // Had the disk failed, use would report that.
 		}
 		if !readOnly {
-			<-surveyed
+			<-statsLoaded
 		}
 		return nil
 	})

@@ -9,7 +9,7 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
-// These stand where format 1 has the number of digests.
+// In an encoded entry, these markers stand where format 1 has the number of digests.
 const (
 	contentsFollow = -1
 	membersFollow  = -2
@@ -17,16 +17,19 @@ const (
 
 func checkEntry(e iterstate.Entry) error {
 	n := len(e.IDs)
-	if len(e.Positions) != n || len(e.Sources) != 0 && len(e.Sources) != n || len(e.Digests) != 0 && len(e.Digests) != n || len(e.Contents) != 0 && len(e.Contents) != n {
-		return fmt.Errorf("a batch has %d ids, but %d positions, %d sources and %d digests", n, len(e.Positions), len(e.Sources), max(len(e.Digests), len(e.Contents)))
+	allOrNone := func(count int) bool { return count == n || count == 0 }
+	if len(e.Positions) != n || !allOrNone(len(e.Sources)) || !allOrNone(len(e.Digests)) || !allOrNone(len(e.Contents)) {
+		return fmt.Errorf("a batch has %d ids, but %d positions, %d sources and %d digests",
+			n, len(e.Positions), len(e.Sources), max(len(e.Digests), len(e.Contents)))
 	}
 	if slices.ContainsFunc(e.Members, func(m iterstate.Member) bool { return m.Of < 0 || m.Of >= n }) {
-		return fmt.Errorf("a batch of %d samples has a member of another", n)
+		return fmt.Errorf("a batch of %d samples has a member that belongs to none of them", n)
 	}
 	return nil
 }
 
-// sourceNames codes each name as its number in order of first use and, on that use, its text.
+// sourceNames encodes each name as its number in order of first use. The first use is followed
+// by the text.
 type sourceNames []string
 
 func (names *sourceNames) append(b []byte, name string) []byte {
@@ -45,9 +48,15 @@ func (names *sourceNames) read(r *wire.Reader) string {
 	return (*names)[len(*names)-1]
 }
 
-// appendEntry encodes the start; the samples, each as its distance from the
-// position before and its id; the sources; if there are members, -2 and those; if
-// there are contents, -1 and those; the digests; and the state.
+// appendEntry encodes, in this order:
+//
+//   - the start
+//   - each sample's distance from the position before it, and its id
+//   - the sources
+//   - if there are members, membersFollow and the members
+//   - if there are contents, contentsFollow and the contents
+//   - the digests
+//   - the state
 func appendEntry(b []byte, e iterstate.Entry) ([]byte, error) {
 	b = wire.AppendInt(wire.AppendInt(b, e.Start), len(e.IDs))
 	last := e.Start

@@ -32,12 +32,11 @@ var errClosed = errors.New("closed")
 
 // Options configure a [Journal]. The zero value is ready to use.
 type Options struct {
-	// Attempt numbers the launch, so that its batches are kept apart from
-	// those of earlier ones. The journal's next free number is used if that
-	// is higher.
+	// Attempt is the number of this attempt, which keeps its batches apart from those of
+	// earlier attempts. The journal's next free number is used if it is higher.
 	Attempt int
-	// CompareFrom is the first attempt with whose records a replay is compared, and
-	// CompareContentsFrom the first whose [iterstate.Entry.Contents] count in that.
+	// Replayed batches are compared with the records of the attempts from CompareFrom on.
+	// Their [iterstate.Entry.Contents] are compared only from CompareContentsFrom on.
 	CompareFrom, CompareContentsFrom int
 	// SyncEveryStep makes Consume wait for the disk.
 	SyncEveryStep bool
@@ -69,7 +68,7 @@ type Journal struct {
 	mu      sync.Mutex // held while the database is used
 	closed  bool
 	size    int64 // of all records
-	replays []key // the ends of earlier attempts that this one has not overtaken
+	replays []key // the last key of each earlier attempt that came further than this attempt has
 }
 
 // Open opens the journal in dir, or creates it. If what it finds there cannot
@@ -131,7 +130,7 @@ type ConsumeOptions struct {
 	// Output is the size in bytes of the job's results so far, to which it can cut
 	// them back when it resumes. They must be durable before the call.
 	Output int64
-	// OutputSum is a checksum of those bytes, or zero for none.
+	// OutputSum is a checksum of the results, or zero for none.
 	OutputSum uint64
 }
 
@@ -148,9 +147,9 @@ func (j *Journal) Consume(after iterstate.State, opts ConsumeOptions) error {
 	return j.wrap(err)
 }
 
-// Beat notes in the cursor that the job is alive, though no step has ended. busy
-// says that it begins work during which it cannot beat.
-func (j *Journal) Beat(busy bool) error { return j.wrap(j.cursor.beat(time.Now(), busy)) }
+// Beat writes a heartbeat to the cursor: the job is alive, though no step has ended. busy says
+// that the job is starting work during which it sends no heartbeats.
+func (j *Journal) Beat(busy bool) error { return j.wrap(j.cursor.heartbeat(time.Now(), busy)) }
 
 // Sync makes the cursor and the records before it durable now.
 func (j *Journal) Sync() error { return j.wrap(j.cursor.sync()) }

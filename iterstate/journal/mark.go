@@ -22,11 +22,11 @@ type Mark struct {
 	Step     int64     `json:"step"`
 	Position int64     `json:"position"`
 	Time     time.Time `json:"time,omitzero"` // at which the step ended
-	// Beat is when the job last showed a sign of life since then, if it has.
+	// Beat is the time of the job's last heartbeat since Time, if there was any.
 	Beat time.Time `json:"heartbeat,omitzero"`
-	// Busy is set if that sign said that none may follow for long, as in a save.
+	// Busy is set if the last heartbeat announced a long silence, as during a save.
 	Busy bool `json:"busy,omitempty"`
-	// Output and OutputSum are those of [ConsumeOptions].
+	// Output and OutputSum are as given in [ConsumeOptions].
 	Output    int64  `json:"output_bytes,omitempty"`
 	OutputSum uint64 `json:"-"`
 }
@@ -40,9 +40,9 @@ func (m Mark) key() key { return key{m.Attempt, m.Position} }
 // byte, the sequence number and the mark as varints, zeros, and the XXH3-64 of
 // all that.
 //
-// The first two take turns to hold the mark of each step, so that a torn write
-// spares the one before. Those marks may reach the disk before the records that
-// they name, so the last two take turns to hold one whose record was synced.
+// The first two slots take turns to hold the mark of each step, so that a torn write
+// spares the previous mark. Those marks may reach the disk before the records that
+// they name, so the last two slots take turns to hold a mark whose record was synced.
 const (
 	cursorName    = "cursor"
 	cursorMagic   = "CICU"

@@ -71,9 +71,9 @@ func (j *Journal) append(entries []iterstate.Entry) error {
 }
 
 // dropStale deletes the unconsumed records beyond start, if the loader has
-// gone back there. It returns the size of those that are left.
+// gone back there. It returns the size of the records that are left.
 func (j *Journal) dropStale(batch *pebble.Batch, start int64) (size int64, err error) {
-	consumed, recorded := j.cursor.extent(j.opts.Attempt)
+	consumed, recorded := j.cursor.positions(j.opts.Attempt)
 	if start >= recorded {
 		return j.size, nil
 	}

@@ -79,7 +79,7 @@ func (j *Journal) recover() (err error) {
 		return damage(nil, errNoCursor)
 	}
 
-	if err := storage.FromAfero(fsys, j.dir).Put(context.Background(), cursorName, freshCursor(j.found)); err != nil {
+	if err := storage.FromAfero(fsys, j.dir).Put(context.Background(), cursorName, newCursorFile(j.found)); err != nil {
 		return err
 	}
 	if j.opts.FS == nil {
@@ -93,7 +93,7 @@ func (j *Journal) recover() (err error) {
 
 // load reads what the journal needs to know of earlier attempts.
 func (j *Journal) load(slots []slot) (err error) {
-	if j.replays, err = j.db.spans(); err != nil {
+	if j.replays, err = j.db.attemptEnds(); err != nil {
 		return err
 	}
 	if len(j.replays) > 0 {
@@ -114,11 +114,12 @@ func (j *Journal) load(slots []slot) (err error) {
 		j.opts.Logger.Warn("part of the journal's cursor is damaged; steps after its newest intact mark may be repeated",
 			"journal", j.dir, "step", j.found.Step)
 	}
-	// This is needed once the cursor moves on, which a later commit precedes.
+	// The cursor holds this position until it moves on. A commit comes before
+	// that move and syncs the log, so no sync is needed here.
 	return j.db.Set(consumedKey(j.found.Attempt), wire.AppendInt(nil, j.found.Position), pebble.NoSync)
 }
 
-// resolve returns the newest mark whose record exists, and the state in that.
+// resolve returns the newest mark whose record exists, and the state in that record.
 func (d *database) resolve(slots []slot) (Mark, iterstate.State, error) {
 	for _, s := range slots {
 		if s.Attempt == 0 {

@@ -14,16 +14,16 @@ import (
 // another sample than it did before. If that is meant, set [Options.CompareFrom].
 var ErrDiverged = errors.New("the pipeline is not deterministic")
 
-// spans returns the last key of each attempt, the newest first.
-func (d *database) spans() (spans []key, err error) {
+// attemptEnds returns the last key of each attempt, the newest first.
+func (d *database) attemptEnds() (attemptEnds []key, err error) {
 	it, err := d.NewIter(&pebble.IterOptions{LowerBound: key{}.bytes(), UpperBound: lastKey.bytes()})
 	if err != nil {
 		return nil, err
 	}
-	for ok := it.Last(); ok; ok = it.SeekLT(key{attempt: spans[len(spans)-1].attempt}.bytes()) {
-		spans = append(spans, parseKey(it.Key()))
+	for ok := it.Last(); ok; ok = it.SeekLT(key{attempt: attemptEnds[len(attemptEnds)-1].attempt}.bytes()) {
+		attemptEnds = append(attemptEnds, parseKey(it.Key()))
 	}
-	return spans, it.Close()
+	return attemptEnds, it.Close()
 }
 
 // checkReplay compares entries with what earlier attempts recorded. It goes by
@@ -56,14 +56,15 @@ func (j *Journal) checkReplay(entries []iterstate.Entry) error {
 	return nil
 }
 
-// sameOrder reports whether two loaders have the same sample at each position. A ban
-// moves the documents of packed rows.
+// sameOrder reports whether two loaders have the same sample at each position. Skipped samples
+// matter, since skipping a document moves the others in packed rows.
 func sameOrder(a, b iterstate.State) bool {
-	return slices.Equal(a.Pipeline, b.Pipeline) && a.Rules == b.Rules && (a.Mixes == b.Mixes || a.Rules == 0) && slices.Equal(a.Banned, b.Banned)
+	return slices.Equal(a.Pipeline, b.Pipeline) && a.Rules == b.Rules &&
+		(a.Mixes == b.Mixes || a.Rules == 0) && slices.Equal(a.SkippedSamples, b.SkippedSamples)
 }
 
 func compare(old, now iterstate.Entry) error {
-	if old.Start >= now.State.Position || now.Start >= old.State.Position || !inTurn(old.State) || !inTurn(now.State) {
+	if old.Start >= now.State.Position || now.Start >= old.State.Position || !lanesInStep(old.State) || !lanesInStep(now.State) {
 		return nil
 	}
 	for i, p := range old.Positions {
@@ -80,9 +81,9 @@ func compare(old, now iterstate.Entry) error {
 	return nil
 }
 
-// inTurn reports whether each position p has come from lane p mod L. Once a lane has
-// ended, which sample takes a position depends on all the worlds that the run has had.
-func inTurn(s iterstate.State) bool {
+// lanesInStep reports whether each position p has come from lane p mod L. Once a lane has
+// ended, which sample takes a position depends on all the world sizes that the run has had.
+func lanesInStep(s iterstate.State) bool {
 	n := int64(s.LaneCount)
 	return !slices.ContainsFunc(s.Lanes, func(l iterstate.Lane) bool { return l.Samples != (s.Position+n-1-int64(l.Index))/n })
 }

@@ -27,7 +27,7 @@ type View struct {
 // A Batch is an entry of a journal.
 type Batch struct {
 	Attempt int `json:"attempt"`
-	// Consumed is false for a batch that was only prefetched, or still in hand.
+	// Consumed is false for a batch that was only prefetched, or whose step had not ended.
 	Consumed bool `json:"consumed"`
 	iterstate.Entry
 }
@@ -64,9 +64,9 @@ func inspect(dir string) (*View, error) {
 	// Without a cursor, the journal is either still being created or damaged.
 	if err == nil {
 		defer db.close()
-		var spans []key
-		_ = db.use(func() (err error) { spans, err = db.spans(); return err })
-		if _, err := os.Stat(cursorPath(dir)); len(spans) > 0 && err != nil {
+		var attemptEnds []key
+		_ = db.use(func() (err error) { attemptEnds, err = db.attemptEnds(); return err })
+		if _, err := os.Stat(cursorPath(dir)); len(attemptEnds) > 0 && err != nil {
 			return nil, damage(nil, errNoCursor)
 		}
 	}
@@ -126,7 +126,7 @@ func databaseFiles(dir string) (map[string]int64, error) {
 // Batches yields the recorded batches by attempt, then by position.
 func (v *View) Batches() iter.Seq2[Batch, error] {
 	return func(yield func(Batch, error) bool) {
-		// yield stays outside use, which would take its panics for pebble's.
+		// yield stays outside use, which would mistake a panic of the caller's for pebble's.
 		for from := (key{}); ; {
 			var page []Batch
 			err := v.db.use(func() (err error) { page, err = v.page(from); return err })

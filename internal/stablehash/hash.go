@@ -56,8 +56,8 @@ func feistel(key uint64, width int, x uint64) uint64 {
 	return high<<lowBits | low
 }
 
-// Spread returns the ith of a sequence of numbers in [0, n), any start of which covers
-// that range evenly.
+// Spread returns the ith number of a low-discrepancy sequence: however many are taken
+// from its start, they cover [0, n) evenly.
 func Spread(i, n int64) int64 {
 	at, _ := bits.Mul64(uint64(i)*golden, uint64(n))
 	return int64(at)
