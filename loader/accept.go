@@ -33,8 +33,8 @@ func (l *Loader[D]) accept(how Acceptance, states ...iterstate.State) error {
 		if same && !how.Reordered {
 			return s, nil
 		}
-		if turned, ok, err := l.turnMixes(s, how.Reordered); ok || err != nil {
-			return turned, err
+		if changed, ok, err := l.acceptMixChange(s, how.Reordered); ok || err != nil {
+			return changed, err
 		}
 		// The lanes' states mean nothing in other data.
 		return l.startAt(s, joinSkips(s.Skips, []iterstate.Range{{To: s.Position}})), nil
@@ -53,7 +53,7 @@ func (l *Loader[D]) checkSplits(s iterstate.State) error {
 	if err != nil {
 		return err
 	}
-	change, changed := errors.AsType[*datafile.ChangeError](l.identity.compare(l.life, s.Files))
+	change, changed := errors.AsType[*datafile.ChangeError](l.identity.compare(l.ctx, s.Files))
 	var retired []string
 	if past != nil {
 		retired = past.Retired

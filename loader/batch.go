@@ -1,8 +1,6 @@
 package loader
 
-import (
-	"github.com/cairn/cairn/iterstate"
-)
+import "github.com/cairn/cairn/iterstate"
 
 // A Batch is one rank's part of a global batch. It belongs to its receiver,
 // until that calls Release.

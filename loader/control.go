@@ -90,7 +90,7 @@ func (l control[D]) Attach(job Job) error {
 		return errors.New("loader: it has a Recorder or a run already")
 	case l.state.Step != 0 && !job.Evaluation:
 		return errors.New("loader: it has been used, but a run needs one that stands at its start")
-	case job.Evaluation && l.recipe.length == unbounded:
+	case job.Evaluation && l.spec.length == unbounded:
 		return errors.New("loader: its source never ends, so an evaluation would not: leave out Repeat, or add Take")
 	case job.Evaluation && opts.Tail == DropTail:
 		return errors.New("loader: DropTail would leave samples out of an evaluation: use KeepTail or PadTail")
@@ -102,7 +102,7 @@ func (l control[D]) Attach(job Job) error {
 		return err
 	}
 	l.job = &job
-	l.layout.witnessed = !job.Evaluation && !opts.Nondeterministic && l.recipe.has(callsUser)
+	l.layout.hashContents = !job.Evaluation && !opts.Nondeterministic && l.spec.has(callsUser)
 	return nil
 }
 
@@ -116,14 +116,14 @@ func (l control[D]) Omit(done Omission) {
 func (l control[D]) Ready() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.fetcher != nil && l.fetcher.atHand()
+	return l.fetcher != nil && l.fetcher.hasReady()
 }
 
 func (l control[D]) Accept(how Acceptance, states ...iterstate.State) error {
 	return l.accept(how, states...)
 }
 
-func (l control[D]) Files(ctx context.Context) []iterstate.File { return l.identity.await(ctx, l.life) }
+func (l control[D]) Files(ctx context.Context) []iterstate.File { return l.identity.await(ctx, l.ctx) }
 
 func (l control[D]) Hashed() bool { return l.identity.ended() }
 

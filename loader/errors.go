@@ -1,11 +1,8 @@
 package loader
 
 import (
-	"context"
 	"errors"
 	"fmt"
-
-	"github.com/cairn/cairn/internal/guard"
 )
 
 var errClosed = errors.New("loader: closed")
@@ -37,33 +34,10 @@ func (e *SampleError) Error() string {
 
 func (e *SampleError) Unwrap() error { return e.Err }
 
-// try calls a user's function for the sample, unless that is already bad.
-func (r *ref) try(ctx context.Context, f func() error) error {
-	if err := ctx.Err(); err != nil || r.bad != nil {
-		return err
+// require returns an error unless ok.
+func require(ok bool, format string, args ...any) error {
+	if ok {
+		return nil
 	}
-	if err := guard.Call(f); err != nil {
-		return r.fail(ctx, err)
-	}
-	return nil
-}
-
-// fail returns an error that names the sample, or marks it bad and returns nil.
-func (r *ref) fail(ctx context.Context, err error) error {
-	failure := &SampleError{r.id, r.source, r.position, err}
-	if !r.lenient || ctx.Err() != nil || errors.Is(err, guard.ErrUnread) {
-		return failure
-	}
-	r.bad = failure
-	return nil
-}
-
-// each tries a user's function for every ref.
-func each(ctx context.Context, refs []ref, f func(i int) error) error {
-	for i := range refs {
-		if err := refs[i].try(ctx, func() error { return f(i) }); err != nil {
-			return err
-		}
-	}
-	return nil
+	return fmt.Errorf(format, args...)
 }

@@ -1,24 +1,3 @@
-// Package loader orders, transforms, batches and prefetches samples, and can
-// go on exactly where an earlier loader stopped.
-//
-// A [Source] defines one global order of samples, which depends on the data,
-// the stages and the seeds alone. A [Loader] cuts that order into batches and
-// shares each among the ranks. Its [Loader.State] is a place in that order, so
-// workers, prefetch depth, batch size and world size may all change at a resume.
-//
-// # Building a loader
-//
-// A source begins with [From], [FromSlice], [FromIterator] or [FromSeq]. A stage
-// that keeps the type of the samples is a method, such as [Source.Shuffle],
-// [Source.Repeat] or [Source.Filter]. One that changes it, or takes several sources,
-// is a function: [Map], [FlatMap], [Pack], [Mix], [MixTokens], [Concat] and [Zip]. Then [New]
-// makes batches that are slices, [NewCollated] batches of a type of your own, and
-// [NewBatched] passes on those that a source has made itself.
-//
-// # Data of your own
-//
-// A [Dataset] is read in any order, and an [Iterator] in its own. Package
-// loadertest checks that either resumes exactly.
 package loader
 
 import (
@@ -39,29 +18,29 @@ import (
 // that Stats never waits, and that Close interrupts a Next that is waiting.
 type Loader[D any] struct {
 	batched, lends bool
-	describe       func(setting) recipe
-	begin          beginner[D]
-	testify        func(context.Context, layout, iterstate.State) (testimony, error)
-	lent           ledger // of the batches handed out
+	specOf         func(setting) spec
+	startPass      passStarter[D]
+	reload         func(context.Context, layout, iterstate.State) (loadedBatch, error)
+	lent           loanSet // of the batches handed out
 	counters       counters
 	identity       identity
 	// life ends with Close.
-	life context.Context
-	kill context.CancelFunc
+	ctx    context.Context
+	cancel context.CancelFunc
 
-	mu         sync.Mutex
-	opts       Options
-	recipe     recipe // under the state
-	layout     layout
-	job        *Job // nil unless it is in a run
-	start      iterstate.State
-	state      iterstate.State
-	skips      []iterstate.Range  // that the user asked this loader for
-	bans       []iterstate.Sample // likewise
-	handedOut  iterstate.Entry    // the batch that led to state; zero if none did
-	testimony  testimony          // of the last batch with contents
-	fetcher    fetcher[D]         // nil unless a pass is under way
-	prefetched *ledger            // of that pass
+	mu             sync.Mutex
+	opts           Options
+	spec           spec // under the state
+	layout         layout
+	job            *Job // nil unless it is in a run
+	start          iterstate.State
+	state          iterstate.State
+	skips          []iterstate.Range  // that the user asked this loader for
+	skippedSamples []iterstate.Sample // likewise
+	handedOut      iterstate.Entry    // the batch that led to state; zero if none did
+	lastLoaded     loadedBatch        // of the last batch with contents
+	fetcher        fetcher[D]         // nil unless a pass is under way
+	prefetched     *loanSet           // of that pass
 
 	// exiting counts the goroutines of all fetchers, also of those stopped.
 	// closeErr, which they write, may be read once it is zero.
@@ -79,7 +58,7 @@ func (l *Loader[D]) Next(ctx context.Context) (Batch[D], error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
-	case l.life.Err() != nil:
+	case l.ctx.Err() != nil:
 		return Batch[D]{}, errClosed
 	case ctx.Err() != nil:
 		return Batch[D]{}, ctx.Err()
@@ -93,7 +72,7 @@ func (l *Loader[D]) Next(ctx context.Context) (Batch[D], error) {
 	switch {
 	case err == nil:
 		if len(j.entry.Contents) > 0 {
-			l.testimony = testimony{l.state, j.entry, j.collated}
+			l.lastLoaded = loadedBatch{l.state, j.entry, j.collated}
 		}
 		l.state, l.handedOut = j.entry.State, j.entry
 		l.counters.handOut(j.batch.Last, l.state.LeftOut)
@@ -101,7 +80,7 @@ func (l *Loader[D]) Next(ctx context.Context) (Batch[D], error) {
 			j.batch.State.Files = *files
 		}
 		return j.batch, nil
-	case l.life.Err() != nil:
+	case l.ctx.Err() != nil:
 		return Batch[D]{}, errClosed
 	case errors.Is(err, errEnd):
 		l.state.Ended = l.state.Uneven
@@ -137,13 +116,13 @@ func (l *Loader[D]) All(ctx context.Context) iter.Seq2[Batch[D], error] {
 // source that blocks must therefore heed its context. Batches that are still lent
 // are released. It may be called again.
 func (l *Loader[D]) Close() error {
-	l.kill()
+	l.cancel()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.stopFetching()
 	l.exiting.Wait()
 	l.identity.stop()
-	l.lent.settle()
+	l.lent.releaseAll()
 	err := l.closeErr
 	if l.closeErr = nil; err != nil {
 		return fmt.Errorf("loader: %w", err)

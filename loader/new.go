@@ -53,9 +53,9 @@ func NewBatched[D any](src Source[D], opts Options) (*Loader[D], error) {
 func fresh[T, D any](_ D, n int) []T { return make([]T, n) }
 
 func newLoader[T, D any](opts Options, batched bool, a *assembler[T, D]) (*Loader[D], error) {
-	l := &Loader[D]{batched: batched, begin: a.begin, testify: a.testify}
+	l := &Loader[D]{batched: batched, startPass: a.startPass, reload: a.reload}
 	byUser := a.collatesByUser || opts.Recorder != nil || opts.OnFetch != nil
-	l.describe = func(set setting) recipe {
+	l.specOf = func(set setting) spec {
 		s := a.src.node(set)
 		if !s.indexed() {
 			s.traits |= streamed
@@ -63,14 +63,14 @@ func newLoader[T, D any](opts Options, batched bool, a *assembler[T, D]) (*Loade
 		if byUser {
 			return s.callingUser()
 		}
-		return s.recipe
+		return s.spec
 	}
 	if err := l.configure(opts); err != nil {
 		return nil, err
 	}
 	ahead := opts.Prefetch
-	if l.choosesPace() {
-		ahead = maxOwnAhead
+	if l.autoPrefetches() {
+		ahead = maxAutoAhead
 	}
 	a.released = make(chan D, ahead+2)
 	l.activate()

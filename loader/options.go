@@ -1,7 +1,11 @@
 package loader
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/cairn/cairn/batching"
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -78,3 +82,19 @@ const (
 	// of a sample; see [Batch.Pads].
 	PadTail
 )
+
+func (o Options) check(world int) error {
+	switch {
+	case min(o.Batch, o.MaxBad) < 0:
+		return fmt.Errorf("the options Batch (%d) and MaxBad (%d) cannot be negative", o.Batch, o.MaxBad)
+	case min(o.Workers, o.Prefetch, o.Lanes) < 0 || max(o.Workers, o.Prefetch) > maxParallel || o.Lanes > fingerprint.MaxLanes:
+		return fmt.Errorf("the options Workers (%d), Prefetch (%d) and Lanes (%d) must be from 0 to %d", o.Workers, o.Prefetch, o.Lanes, maxParallel)
+	case o.Rank < 0 || o.Rank >= world:
+		return fmt.Errorf("there is no rank %d in a world of %d", o.Rank, world)
+	case o.Batch != 0 && o.Schedule != batching.Schedule{}:
+		return errors.New("set Batch or Schedule, not both")
+	case o.Tail < DefaultTail || o.Tail > PadTail:
+		return fmt.Errorf("%d is not a Tail", o.Tail)
+	}
+	return nil
+}

@@ -56,11 +56,11 @@ func (l *Loader[D]) skip(r iterstate.Range) error {
 func (l *Loader[D]) SkipSamples(samples ...iterstate.Sample) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.bans = joinBans(l.bans, samples)
+	l.skippedSamples = joinSamples(l.skippedSamples, samples)
 	return l.applySkips()
 }
 
-func joinBans(a, b []iterstate.Sample) []iterstate.Sample {
+func joinSamples(a, b []iterstate.Sample) []iterstate.Sample {
 	if len(b) == 0 {
 		return a
 	}
@@ -68,7 +68,7 @@ func joinBans(a, b []iterstate.Sample) []iterstate.Sample {
 }
 
 func (l *Loader[D]) applySkips() error {
-	if l.life.Err() != nil {
+	if l.ctx.Err() != nil {
 		return errClosed
 	}
 	l.moveTo(l.state)

@@ -19,22 +19,22 @@ type Source[T any] struct {
 
 // A node is a source as it is in one setting.
 type node[T any] struct {
-	recipe
+	spec
 	read reader[T] // if it is indexed
 	open opener[T] // if it is a stream
 }
 
 func (s node[T]) indexed() bool { return s.open == nil }
 
-func invalid[T any](err error) node[T] { return node[T]{recipe: recipe{err: err}} }
+func invalid[T any](err error) node[T] { return node[T]{spec: spec{err: err}} }
 
 // A setting is what a stage depends on besides its input: the state that the loader
 // goes on from, and the stages after it.
 type setting struct {
 	// format1 is set if the state was made under the rules of that format.
-	format1 bool
-	banned  []iterstate.Sample
-	past    *mixHistory
+	format1        bool
+	skippedSamples []iterstate.Sample
+	past           *mixHistory
 
 	// path is the name of the source, as in [Batch.Sources].
 	path string
@@ -54,18 +54,18 @@ type setting struct {
 // settingOf returns that of a whole source, when it goes on from a state.
 func settingOf(s iterstate.State) (setting, error) {
 	past, err := historyOf(s)
-	return setting{format1: s.Rules == 0, banned: s.SkippedSamples, past: past, lanes: s.LaneCount > 0 && s.Rules > 0}, err
+	return setting{format1: s.Rules == 0, skippedSamples: s.SkippedSamples, past: past, lanes: s.LaneCount > 0 && s.Rules > 0}, err
 }
 
 // These give the setting of a stage's input.
-func asIs(set setting) setting { return set }
+func sameSetting(set setting) setting { return set }
 
 func inLanes(set setting) setting {
 	set.lanes, set.reordered = !set.format1, set.reordered || set.format1
 	return set
 }
 
-func outOfTurn(set setting) setting {
+func reordering(set setting) setting {
 	set.lanes, set.reordered = false, true
 	return set
 }
@@ -93,8 +93,8 @@ func stage[T, U any](src Source[T], input func(setting) setting, build func(node
 	}}
 }
 
-// fixed returns a source that is the same in any setting.
-func fixed[T any](s node[T]) Source[T] { return Source[T]{func(setting) node[T] { return s }} }
+// constant returns a source that is the same in any setting.
+func constant[T any](s node[T]) Source[T] { return Source[T]{func(setting) node[T] { return s }} }
 
 // inputsOf builds the named inputs of a stage, and reports whether they are all indexed.
 // If only some are, the stage is a stream, so all are built for lanes.

@@ -10,12 +10,12 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
-// rules is the format whose rules of order a new state has.
-const rules = 2
+// currentRules is the format whose rules of order a new state has.
+const currentRules = 2
 
 // configure applies options and puts the loader at its start.
 func (l *Loader[D]) configure(opts Options) error {
-	r := l.describe(setting{})
+	r := l.specOf(setting{})
 	layout, err := newLayout(opts, r)
 	if err = cmp.Or(r.err, err); err != nil {
 		return fmt.Errorf("loader: %w", err)
@@ -28,9 +28,9 @@ func (l *Loader[D]) configure(opts Options) error {
 		r = r.then("batched or split by the source itself(world=%d)", layout.world)
 	}
 	lanes, _ := layout.ownLanes(nil)
-	l.opts, l.recipe, l.layout = opts, r, layout
+	l.opts, l.spec, l.layout = opts, r, layout
 	l.start = iterstate.State{
-		Rank: int(layout.rank), World: int(layout.world), Pipeline: r.pipeline, Rules: rules, Batching: layout.batching(),
+		Rank: int(layout.rank), World: int(layout.world), Pipeline: r.pipeline, Rules: currentRules, Batching: layout.batching(),
 		LaneCount: layout.lanes, Lanes: lanes, Uneven: layout.uneven, Mixes: mixes,
 	}
 	l.moveTo(l.start)
@@ -39,14 +39,14 @@ func (l *Loader[D]) configure(opts Options) error {
 
 // plan returns the source and the layout as they are under a state. Its rules and the
 // changes of its mixes decide where the data ends, and whether it is a stream.
-func (l *Loader[D]) plan(s iterstate.State) (recipe, layout, error) {
+func (l *Loader[D]) plan(s iterstate.State) (spec, layout, error) {
 	set, err := settingOf(s)
-	r := l.describe(set)
+	r := l.specOf(set)
 	if err = cmp.Or(err, r.err); err != nil {
 		return r, layout{}, err
 	}
 	planned, err := newLayout(l.opts, r)
-	planned.witnessed, planned.omitted = l.layout.witnessed, l.layout.omitted
+	planned.hashContents, planned.omitted = l.layout.hashContents, l.layout.omitted
 	return r, planned, err
 }
 
@@ -54,7 +54,7 @@ func (l *Loader[D]) plan(s iterstate.State) (recipe, layout, error) {
 // own rank, which its layout is for.
 func (l *Loader[D]) moveTo(s iterstate.State) {
 	l.stopFetching()
-	s.Skips, s.SkippedSamples, s.Ended = skipsFrom(joinSkips(s.Skips, l.skips), s.Position), joinBans(s.SkippedSamples, l.bans), false
+	s.Skips, s.SkippedSamples, s.Ended = skipsFrom(joinSkips(s.Skips, l.skips), s.Position), joinSamples(s.SkippedSamples, l.skippedSamples), false
 	l.state, l.layout.lanes = s, s.LaneCount
 	l.counters.done.Store(false)
 	l.counters.leftOut.Store(s.LeftOut)
@@ -62,8 +62,8 @@ func (l *Loader[D]) moveTo(s iterstate.State) {
 
 // activate readies a new loader for use.
 func (l *Loader[D]) activate() {
-	l.life, l.kill = context.WithCancel(context.Background())
-	l.identity.sets = l.recipe.files
+	l.ctx, l.cancel = context.WithCancel(context.Background())
+	l.identity.sets = l.spec.files
 }
 
 // State returns the state just after the last batch that Next handed out,
@@ -76,7 +76,7 @@ func (l *Loader[D]) State() iterstate.State {
 	s, alone := l.state, l.job == nil
 	l.mu.Unlock()
 	if alone && len(l.identity.sets) > 0 {
-		s.Files = l.identity.await(l.life, l.life)
+		s.Files = l.identity.await(l.ctx, l.ctx)
 	}
 	return s
 }
@@ -90,7 +90,7 @@ func (l *Loader[D]) State() iterstate.State {
 // both values of what differs, or the name of the file.
 func (l *Loader[D]) Restore(states ...iterstate.State) error {
 	return l.restore(states, func(s iterstate.State) (iterstate.State, error) {
-		return s, l.checkData(l.life, s)
+		return s, l.checkData(l.ctx, s)
 	})
 }
 
@@ -98,7 +98,7 @@ func (l *Loader[D]) Restore(states ...iterstate.State) error {
 func (l *Loader[D]) restore(states []iterstate.State, adapt func(iterstate.State) (iterstate.State, error)) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.life.Err() != nil {
+	if l.ctx.Err() != nil {
 		return errClosed
 	}
 	s, err := l.merge(states)
@@ -106,7 +106,7 @@ func (l *Loader[D]) restore(states []iterstate.State, adapt func(iterstate.State
 		s, err = adapt(s)
 	}
 	if err == nil {
-		err = l.enter(s)
+		err = l.adopt(s)
 	}
 	if err != nil {
 		return fmt.Errorf("loader: %w", err)
@@ -123,11 +123,11 @@ func (l *Loader[D]) merge(states []iterstate.State) (s iterstate.State, err erro
 		// The ranks share the count of bad samples, so that its sum stays true.
 		s.LeftOut = (s.LeftOut + int64(own.World-1-own.Rank)) / int64(own.World)
 	}
-	return s, cmp.Or(err, require(s.Rules <= rules, "the state follows the rules of format %d: upgrade cairn", s.Rules))
+	return s, cmp.Or(err, require(s.Rules <= currentRules, "the state follows the rules of format %d: upgrade cairn", s.Rules))
 }
 
-// enter moves the loader to its own part of a state whose pipeline fits.
-func (l *Loader[D]) enter(s iterstate.State) error {
+// adopt moves the loader to its own part of a state whose pipeline fits.
+func (l *Loader[D]) adopt(s iterstate.State) error {
 	r, layout, err := l.plan(s)
 	if err != nil {
 		return err
@@ -154,7 +154,7 @@ func (l *Loader[D]) enter(s iterstate.State) error {
 			_, s.Lanes[i].Samples = residues(iterstate.Range{To: s.Position}, int64(lane.Index), int64(s.LaneCount))
 		}
 	}
-	l.recipe, l.layout, l.handedOut = r, layout, iterstate.Entry{}
+	l.spec, l.layout, l.handedOut = r, layout, iterstate.Entry{}
 	l.moveTo(s)
 	return nil
 }
@@ -164,10 +164,10 @@ func (l *Loader[D]) enter(s iterstate.State) error {
 func (l *Loader[D]) Reset() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.life.Err() != nil {
+	if l.ctx.Err() != nil {
 		return errClosed
 	}
-	err := l.enter(l.start)
+	err := l.adopt(l.start)
 	l.exiting.Wait()
 	l.counters.reset()
 	return err

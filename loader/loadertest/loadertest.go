@@ -28,7 +28,7 @@ const limit = 240
 //
 // It checks the first 240 samples. Give it a source that ends before that, and has
 // no stages, since only then can it check that lanes get each sample once. A source
-// that is split by rank is checked as the one rank of a world of 1.
+// that is split by rank is checked at a world size of 1.
 func TestSource[T any](ctx context.Context, src loader.Source[T]) error {
 	c := &checker[T]{ctx: ctx, src: src}
 	for _, check := range []func() error{c.readWhole, c.repeatable, c.resumes, c.shares, c.elastic} {
@@ -68,7 +68,8 @@ func (c *checker[T]) read(opts loader.Options, steps int, from ...iterstate.Stat
 		if err = errors.Join(err, stored.UnmarshalBinary(raw)); err != nil {
 			return nil, nil, err
 		}
-		if states = append(states, stored); step == steps {
+		states = append(states, stored)
+		if step == steps {
 			return got, states, nil
 		}
 		b, err := l.Next(c.ctx)
@@ -83,7 +84,8 @@ func (c *checker[T]) read(opts loader.Options, steps int, from ...iterstate.Stat
 }
 
 func (c *checker[T]) readWhole() (err error) {
-	if c.want, c.states, err = c.read(loader.Options{}, limit); err == nil && len(c.want) < 2 {
+	c.want, c.states, err = c.read(loader.Options{}, limit)
+	if err == nil && len(c.want) < 2 {
 		return fmt.Errorf("the source has %d samples, too few to show anything", len(c.want))
 	}
 	return err
@@ -174,7 +176,7 @@ func compareAsSets[T any](got, want []T) error {
 
 // elastic takes one step each on 2 and on 3 ranks, and the rest on one.
 func (c *checker[T]) elastic() error {
-	if c.boundToItsWorld() {
+	if c.hasFixedWorldSize() {
 		return nil
 	}
 	var got []T
@@ -200,7 +202,7 @@ func (c *checker[T]) elastic() error {
 	return nil
 }
 
-func (c *checker[T]) boundToItsWorld() bool {
+func (c *checker[T]) hasFixedWorldSize() bool {
 	_, states, err := c.read(loader.Options{World: 2, UnevenEnds: true}, 0)
 	return err != nil || !slices.Equal(states[0].Pipeline, c.states[0].Pipeline)
 }

@@ -1,0 +1,184 @@
+package loader
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+
+	"github.com/cairn/cairn/internal/guard"
+	"github.com/cairn/cairn/iterstate"
+)
+
+// A fetcher turns a pass into batches that are loaded and recorded.
+type fetcher[D any] interface {
+	// take returns the next batch. alive is false if the fetcher cannot go on,
+	// as after any error but that of ctx.
+	take(ctx context.Context) (j *batchJob[D], alive bool, err error)
+	// hasReady reports whether take would return at once.
+	hasReady() bool
+	stop()
+}
+
+// fetching is what both kinds of fetcher work with.
+type fetching[D any] struct {
+	pass pass[D]
+	opts Options
+	// fetched and closePass report to the loader.
+	fetched, closePass func()
+	loans              *loanSet
+	// ctx is that of the pipeline. It outlives a call of Next, because a user's
+	// iterator may be bound to it.
+	ctx    context.Context
+	cancel func()
+
+	step    int64 // of the last batch begun
+	leftOut int64 // by the batches sealed
+}
+
+func (l *Loader[D]) fetch(ctx context.Context) (*batchJob[D], error) {
+	if l.fetcher == nil {
+		l.exiting.Wait() // Calls of a user's function must not overlap with those of old workers.
+		if job := l.job; len(l.identity.sets) > 0 && (job == nil || !job.Evaluation) {
+			l.identity.prepare(ctx, l.ctx, job != nil && job.Rank == 0)
+		}
+		l.fetcher = l.startFetching(ctx)
+	}
+	j, alive, err := l.fetcher.take(ctx)
+	if err == nil {
+		err = l.deliverLoan(j)
+		alive = alive && err == nil
+	}
+	if !alive || err == nil && j.batch.Last {
+		l.stopFetching()
+	}
+	return j, err
+}
+
+func (l *Loader[D]) startFetching(ctx context.Context) fetcher[D] {
+	l.prefetched = new(loanSet)
+	f := fetching[D]{
+		pass: l.startPass(l.layout, l.state), opts: l.opts, fetched: func() { l.counters.fetched.Add(1) },
+		loans: l.prefetched, step: l.state.Step, leftOut: l.state.LeftOut,
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	detach := context.AfterFunc(l.ctx, cancel)
+	f.ctx, f.cancel = ctx, func() { detach(); cancel() }
+	f.closePass = func() {
+		if err := f.pass.close(); !errors.Is(err, context.Canceled) {
+			l.closeErr = cmp.Or(l.closeErr, err)
+		}
+	}
+	if p := l.planPrefetch(); p.workers > 0 {
+		return startPrefetcher(f, p, &l.exiting)
+	}
+	return &directFetcher[D]{f}
+}
+
+func (l *Loader[D]) stopFetching() {
+	if l.fetcher != nil {
+		l.fetcher.stop()
+		l.fetcher = nil
+		l.prefetched.releaseAll()
+	}
+}
+
+// begin cuts the next batch. Unless that fails, the caller loads it, and passes
+// the outcome to end.
+func (f *fetching[D]) begin(run runner) (j *batchJob[D], err error) {
+	f.step++
+	var hook endHook
+	err = guard.Call(func() (err error) {
+		if f.opts.OnFetch != nil {
+			hook = f.opts.OnFetch(f.step)
+		}
+		j, err = f.pass.next(f.ctx, run)
+		return err
+	})
+	if err != nil {
+		return nil, hook.report(err)
+	}
+	j.hook = hook
+	return j, nil
+}
+
+// end finishes a job, unless loading it has failed.
+func (f *fetching[D]) end(j *batchJob[D], err error) error {
+	if err == nil {
+		err = guard.Call(func() error { return f.finish(j) })
+	}
+	if err == nil {
+		f.fetched()
+	}
+	return j.hook.report(err)
+}
+
+// An endHook is what [Options.OnFetch] has returned, if anything.
+type endHook func(error)
+
+// report passes the outcome of a job through the hook.
+func (h endHook) report(err error) error {
+	if h == nil {
+		return err
+	}
+	outcome := err
+	if errors.Is(err, errEnd) {
+		outcome = io.EOF
+	}
+	return cmp.Or(err, guard.Call(func() error { h(outcome); return nil }))
+}
+
+func (f *fetching[D]) finish(j *batchJob[D]) error {
+	err := j.finish()
+	if j.loan != nil {
+		f.loans.add(j.loan)
+	}
+	return err
+}
+
+// commit seals and records jobs, in order. It returns how many may be handed
+// out, and why the next may not.
+func (f *fetching[D]) commit(jobs ...*batchJob[D]) (n int, err error) {
+	entries := make([]iterstate.Entry, 0, len(jobs))
+	for _, j := range jobs {
+		if err = j.countBad(&f.leftOut, f.opts.MaxBad); err != nil {
+			break
+		}
+		entries = append(entries, j.entry)
+	}
+	if err := record(f.opts.Recorder, entries...); err != nil {
+		return 0, err
+	}
+	return len(entries), err
+}
+
+// A directFetcher does all the work on the caller's goroutine.
+type directFetcher[D any] struct{ fetching[D] }
+
+func (f *directFetcher[D]) take(ctx context.Context) (_ *batchJob[D], alive bool, err error) {
+	uninterrupted := context.AfterFunc(ctx, f.cancel)
+	j, err := f.begin(runSerially)
+	if err == nil {
+		err = f.end(j, j.load(f.ctx, 0, j.size))
+	}
+	if err == nil {
+		_, err = f.commit(j)
+	}
+	return j, uninterrupted() && err == nil, err
+}
+
+func runSerially(n int, f func(i int) error) error {
+	for i := range n {
+		if err := f(i); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (*directFetcher[D]) hasReady() bool { return false }
+
+func (f *directFetcher[D]) stop() {
+	f.cancel()
+	f.closePass()
+}

@@ -1,0 +1,193 @@
+package loader
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/cairn/cairn/internal/guard"
+	"github.com/cairn/cairn/internal/stablehash"
+	"github.com/cairn/cairn/iterstate"
+)
+
+// A pass is a cutter with the type of its samples hidden.
+type pass[D any] struct {
+	next  func(ctx context.Context, run runner) (*batchJob[D], error)
+	close func() error
+}
+
+// A passStarter starts a pass after a state.
+type passStarter[D any] func(layout, iterstate.State) pass[D]
+
+// A job is the work that turns a draft into a batch.
+type batchJob[D any] struct {
+	last bool
+	// size is the number of samples. load reads those from lo up to hi, and may
+	// run concurrently for parts that do not overlap.
+	size int
+	load func(ctx context.Context, lo, hi int) error
+	// finish sets the rest, once all are loaded.
+	finish func() error
+	batch  Batch[D]
+	entry  iterstate.Entry
+	// collated is the digest of what the user has made of the samples, or zero.
+	collated uint64
+	loan     *loan // nil unless the batch is lent
+	hook     endHook
+}
+
+// An assembler makes batches of D out of samples of T.
+type assembler[T, D any] struct {
+	src Source[T]
+	// buffer returns room for n samples. It and collate get the data of a
+	// released batch, or zero.
+	buffer         func(released D, n int) []T
+	collate        func(released D, samples []T) (D, error)
+	collatesByUser bool
+	// released holds the data of batches that the user is done with.
+	released chan D
+}
+
+func (a *assembler[T, D]) startPass(l layout, from iterstate.State) pass[D] {
+	set, _ := settingOf(from) // The loader has checked it.
+	src := a.src.node(set)
+	c := newCutter(src, l, from)
+	return pass[D]{close: c.close, next: func(ctx context.Context, run runner) (*batchJob[D], error) {
+		if src.firstBatchErr != nil {
+			return nil, src.firstBatchErr
+		}
+		d, err := c.cut(ctx, run)
+		if err != nil {
+			return nil, err
+		}
+		return a.newJob(l, src.traits, d), nil
+	}}
+}
+
+func (a *assembler[T, D]) newJob(l layout, t traits, d *draft[T]) *batchJob[D] {
+	var released D
+	var reused bool
+	select {
+	case released = <-a.released:
+		reused = true
+	default:
+	}
+	samples := a.buffer(released, len(d.refs))
+	j := &batchJob[D]{size: len(samples), last: d.last}
+	j.load = func(ctx context.Context, lo, hi int) error {
+		if lo == hi {
+			return nil
+		}
+		return d.read(ctx, lo, hi, samples[lo:hi])
+	}
+	j.finish = func() error {
+		b := &j.batch
+		var kept []T
+		kept, b.Bad, j.entry = dropBad(t, d, samples)
+		if l.hashContents {
+			j.entry.Contents = contents(kept)
+		}
+		b.IDs, b.Sources = slices.Clone(j.entry.IDs), slices.Clone(j.entry.Sources)
+		b.Step, b.Last, b.Micro = d.after.Step, d.last, l.schedule.Micro
+		b.Epoch, b.EpochEnds = d.epoch, d.endsEpoch(l)
+		if l.tail == PadTail && (d.short || d.hasOmitted || len(kept) < len(samples)) {
+			b.Pads = max(d.full-len(kept), 0)
+			kept = append(kept, slices.Repeat([]T{padSample(d, samples, kept)}, b.Pads)...)
+		}
+		// Padding and sifting leave a sample in two places, so not both may be refilled.
+		if len(kept) == len(samples) && b.Pads == 0 {
+			b.release = sync.OnceFunc(func() { a.recycle(b.Data) })
+		}
+		err := guard.Call(func() (err error) { b.Data, err = a.collate(released, kept); return err })
+		// The user's function need not cope with a batch that was finished before.
+		if err != nil && (len(samples) > 0 || !d.hasOmitted) {
+			return fmt.Errorf("collating the samples %v: %w", b.IDs, err)
+		}
+		// Reused memory may hold anything where the function had no need to write.
+		if l.hashContents && a.collatesByUser && b.Pads == 0 && !reused {
+			j.collated = stablehash.Content(b.Data)
+		}
+		return nil
+	}
+	return j
+}
+
+func contents[T any](samples []T) []uint64 {
+	sums := make([]uint64, len(samples))
+	for i, sample := range samples {
+		sums[i] = stablehash.Content(sample)
+	}
+	return sums
+}
+
+// dropBad moves the good samples to the front, and describes them.
+func dropBad[T any](t traits, d *draft[T], samples []T) (kept []T, bad []*SampleError, e iterstate.Entry) {
+	n := len(samples)
+	e = iterstate.Entry{Start: d.start, State: d.after, Positions: make([]int64, 0, n), IDs: make([]int64, 0, n)}
+	if kept = samples[:0]; d.spare {
+		return kept, nil, e
+	}
+	for i := range d.refs {
+		r := &d.refs[i]
+		if r.bad == markSkipped {
+			continue
+		}
+		if r.bad != nil {
+			r.bad.Position = r.position
+			bad = append(bad, r.bad)
+			continue
+		}
+		if r.members != nil {
+			for _, m := range *r.members {
+				e.Members = append(e.Members, iterstate.Member{Of: len(kept), Sample: m.Sample})
+			}
+		}
+		kept, e.Positions, e.IDs = append(kept, samples[i]), append(e.Positions, r.position), append(e.IDs, r.id)
+		if t.has(named) {
+			e.Sources = append(e.Sources, r.source)
+		}
+		if t.has(digested) {
+			e.Digests = append(e.Digests, r.digest)
+		}
+	}
+	return kept, bad, e
+}
+
+// padSample returns what a batch is padded with.
+func padSample[T any](d *draft[T], samples, kept []T) (pad T) {
+	if len(kept) > 0 {
+		return kept[len(kept)-1]
+	}
+	if d.spare && d.refs[0].bad == nil {
+		return samples[0]
+	}
+	return pad
+}
+
+func (a *assembler[T, D]) recycle(data D) {
+	select {
+	case a.released <- data:
+	default:
+	}
+}
+
+// countBad counts the job's bad samples on top of those before, and completes its
+// state. Jobs are sealed in order.
+func (j *batchJob[D]) countBad(leftOut *int64, limit int) error {
+	bad := j.batch.Bad
+	if over := *leftOut + int64(len(bad)) - int64(limit); over > 0 && len(bad) > 0 {
+		return fmt.Errorf("more than %d bad samples: %w", limit, bad[max(int64(len(bad))-over, 0)])
+	}
+	*leftOut += int64(len(bad))
+	j.entry.State.LeftOut = *leftOut
+	j.batch.State = j.entry.State
+	return nil
+}
+
+func record(r iterstate.Recorder, entries ...iterstate.Entry) error {
+	if r == nil || len(entries) == 0 {
+		return nil
+	}
+	return guard.Call(func() error { return r.Record(entries) })
+}

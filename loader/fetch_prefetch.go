@@ -1,0 +1,278 @@
+package loader
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cairn/cairn/internal/guard"
+)
+
+var errGoexit = errors.New("a function of the pipeline called runtime.Goexit")
+
+// A prefetcher loads groups of batches in the background and delivers them in order:
+//
+//	permits → dispatch → tasks → work (several)
+//	             ↓                 ↓
+//	           begun    →      sequence → ready
+//
+// A group needs a permit from the consumer to begin, which bounds them all and
+// means that no send on begun or ready can block.
+type prefetcher[D any] struct {
+	fetching[D]
+	prefetchPlan
+	goroutines *sync.WaitGroup
+	permits    chan struct{}
+	tasks      chan func()
+	begun      chan *jobGroup[D]
+	ready      chan *jobGroup[D]
+	// permitted counts the permits for groups not yet taken from ready.
+	permitted int
+	// current is what is left of the last one taken.
+	current *jobGroup[D]
+}
+
+func startPrefetcher[D any](base fetching[D], p prefetchPlan, goroutines *sync.WaitGroup) *prefetcher[D] {
+	room := max(p.depth, 1)
+	f := &prefetcher[D]{
+		fetching:     base,
+		prefetchPlan: p,
+		goroutines:   goroutines,
+		permits:      make(chan struct{}, room),
+		tasks:        make(chan func(), room+p.workers),
+		begun:        make(chan *jobGroup[D], room),
+		ready:        make(chan *jobGroup[D], room*p.groupSize),
+		current:      new(jobGroup[D]),
+	}
+	// Batches are split only as far as it takes to give every worker a part.
+	goroutines.Go(func() { f.dispatch((p.workers + room - 1) / room) })
+	for range p.workers {
+		goroutines.Go(f.work)
+	}
+	goroutines.Go(f.sequence)
+	return f
+}
+
+func (f *prefetcher[D]) take(ctx context.Context) (_ *batchJob[D], alive bool, err error) {
+	if len(f.current.jobs) > 0 || f.current.err != nil {
+		return f.current.pop()
+	}
+	f.permit(max(f.depth, 1))
+	select {
+	case <-ctx.Done():
+		return nil, true, ctx.Err()
+	case <-f.ctx.Done():
+		return nil, false, errClosed
+	case g, ok := <-f.ready:
+		if !ok {
+			return nil, false, errGoexit
+		}
+		if g.err == nil && g.rest == nil {
+			f.permitted--
+			f.permit(f.depth)
+		}
+		f.current = g
+		return g.pop()
+	}
+}
+
+func (f *prefetcher[D]) hasReady() bool { return len(f.current.jobs) > 0 || len(f.ready) > 0 }
+
+func (f *prefetcher[D]) stop() { f.cancel() }
+
+// permit lets n groups be under way.
+func (f *prefetcher[D]) permit(n int) {
+	for ; f.permitted < n; f.permitted++ {
+		f.permits <- struct{}{}
+	}
+}
+
+func (f *prefetcher[D]) dispatch(split int) {
+	defer f.closePass()
+	defer close(f.tasks)
+	defer close(f.begun)
+	for more := true; more; {
+		select {
+		case <-f.ctx.Done():
+			return
+		case <-f.permits:
+		}
+		var jobs []*batchJob[D]
+		var failure error
+		for more && len(jobs) < f.groupSize {
+			var j *batchJob[D]
+			if j, failure = f.begin(f.runParallel); failure == nil {
+				jobs = append(jobs, j)
+			}
+			more = failure == nil && !j.last
+		}
+		g := newGroup[D]()
+		f.begun <- g
+		f.load(g, jobs, failure, split)
+	}
+}
+
+// load has the workers fill a group. One takes several jobs in turn, while a single
+// job is split into parts.
+func (f *prefetcher[D]) load(g *jobGroup[D], jobs []*batchJob[D], after error, split int) {
+	if len(jobs) != 1 {
+		f.tasks <- func() {
+			g.fill(jobs, after, func(j *batchJob[D]) error { return f.end(j, j.load(f.ctx, 0, j.size)) })
+		}
+		return
+	}
+	j := jobs[0]
+	n := max(min(split, j.size), 1)
+	f.spread(n, func(i int) error { return j.load(f.ctx, i*j.size/n, (i+1)*j.size/n) }, func(err error) {
+		g.fill(jobs, after, func(j *batchJob[D]) error { return f.end(j, err) })
+	})
+}
+
+// spread has the workers call part(0) to part(n-1). The last to finish calls
+// then with the first error.
+func (f *prefetcher[D]) spread(n int, part func(i int) error, then func(error)) {
+	errs := make([]error, n)
+	var finished atomic.Int64
+	for i := range n {
+		f.tasks <- func() {
+			defer func() {
+				if finished.Add(1) == int64(n) {
+					then(cmp.Or(errs...))
+				}
+			}()
+			errs[i] = errGoexit
+			errs[i] = part(i)
+		}
+	}
+}
+
+// runParallel is a runner on the workers.
+func (f *prefetcher[D]) runParallel(n int, part func(i int) error) error {
+	result := make(chan error, 1)
+	f.spread(n, func(i int) error { return guard.Call(func() error { return part(i) }) }, func(err error) { result <- err })
+	return <-result
+}
+
+func (f *prefetcher[D]) work() {
+	exited := true
+	defer func() {
+		if exited { // through a user's Goexit; the remaining tasks still need a worker
+			f.goroutines.Go(f.work)
+		}
+	}()
+	for task := range f.tasks {
+		task()
+	}
+	exited = false
+}
+
+// sequence commits the groups that are loaded, as many at once as it can, and
+// passes them on. It ends at the first failure.
+func (f *prefetcher[D]) sequence() {
+	defer close(f.ready)
+	var loaded []*jobGroup[D]
+	flush := func() bool {
+		ok := f.deliver(loaded)
+		loaded = nil
+		return ok
+	}
+	for len(f.begun) > 0 || flush() {
+		g, ok := <-f.begun
+		if !ok {
+			return
+		}
+		for ; g != nil; g = g.rest {
+			if !isClosed(g.loaded) && !flush() {
+				return
+			}
+			<-g.loaded
+			loaded = append(loaded, g)
+			if g.err != nil {
+				flush()
+				return
+			}
+		}
+	}
+}
+
+func (f *prefetcher[D]) deliver(groups []*jobGroup[D]) bool {
+	if f.ctx.Err() != nil {
+		return false
+	}
+	var jobs []*batchJob[D]
+	for _, g := range groups {
+		jobs = append(jobs, g.jobs...)
+	}
+	n, err := f.commit(jobs...)
+	for _, g := range groups {
+		if n < len(g.jobs) {
+			f.ready <- &jobGroup[D]{jobs: g.jobs[:n], err: err}
+			break
+		}
+		n -= len(g.jobs)
+		f.ready <- g
+	}
+	return err == nil
+}
+
+// isClosed does not wait.
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// maxGroupDelay is how long a loaded batch may be kept waiting for others of its group,
+// beyond the one in progress. On slow storage, a trainer would otherwise look hung.
+const maxGroupDelay = 2 * time.Millisecond
+
+// A group is some consecutive jobs that are passed on together. Its other fields may
+// be read once loaded is closed.
+type jobGroup[D any] struct {
+	loaded chan struct{}
+	jobs   []*batchJob[D]
+	// After the jobs comes an error, or the rest of a group that was slow, or nothing.
+	err  error
+	rest *jobGroup[D]
+}
+
+// newGroup returns a group with the error that stands if fill never returns.
+func newGroup[D any]() *jobGroup[D] { return &jobGroup[D]{loaded: make(chan struct{}), err: errGoexit} }
+
+// fill adds each job for which load succeeds, up to the first for which it fails.
+// If none does, the group ends with the error after.
+func (g *jobGroup[D]) fill(jobs []*batchJob[D], after error, load func(*batchJob[D]) error) {
+	defer func() { close(g.loaded) }()
+	start := time.Now()
+	for _, j := range jobs {
+		if len(g.jobs) > 0 && time.Since(start) > maxGroupDelay {
+			rest := newGroup[D]()
+			g.err, g.rest = nil, rest
+			close(g.loaded)
+			g, start = rest, time.Now()
+		}
+		if err := load(j); err != nil {
+			g.err = err
+			return
+		}
+		g.jobs = append(g.jobs, j)
+	}
+	g.err = after
+}
+
+// pop is the take of a [fetcher], for a group that has a job or an error left.
+func (g *jobGroup[D]) pop() (_ *batchJob[D], alive bool, err error) {
+	if len(g.jobs) == 0 {
+		return nil, false, g.err
+	}
+	j := g.jobs[0]
+	g.jobs[0] = nil // Its batch is now the receiver's to let go of.
+	g.jobs = g.jobs[1:]
+	return j, true, nil
+}

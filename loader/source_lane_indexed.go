@@ -1,0 +1,83 @@
+package loader
+
+import (
+	"context"
+
+	"github.com/cairn/cairn/internal/format/wire"
+	"github.com/cairn/cairn/internal/stablehash"
+)
+
+// readAhead is how many samples a lane asks a BatchGetter for at once.
+const readAhead = 32
+
+// An indexedLane takes one sample from each round of L consecutive ones.
+type indexedLane[T any] struct {
+	src node[T]
+	share
+	round  int64
+	refs   []ref // read but not yet yielded
+	values []T
+}
+
+func (l *indexedLane[T]) next(ctx context.Context) (item[T], error) {
+	if len(l.refs) == 0 {
+		if err := l.fill(ctx); err != nil {
+			return item[T]{}, err
+		}
+	}
+	it := item[T]{ref: l.refs[0], value: l.values[0]}
+	l.refs, l.values, l.round = l.refs[1:], l.values[1:], l.round+1
+	return it, nil
+}
+
+func (l *indexedLane[T]) fill(ctx context.Context) error {
+	rounds := int64(1)
+	if l.src.has(batchReads) {
+		rounds = readAhead
+	}
+	l.refs = make([]ref, 0, rounds)
+	for round := l.round; round < l.round+rounds; round++ {
+		turn := uint64(l.index)
+		if l.scatter && !l.straddles(round) {
+			turn += stablehash.Hash(shareTag, uint64(l.origin.epoch), uint64(round)) % uint64(l.count)
+		}
+		r := l.origin
+		if r.index = round*int64(l.count) + int64(turn%uint64(l.count)); l.src.length == unbounded || r.index < l.src.length {
+			l.refs = append(l.refs, r)
+		}
+	}
+	if len(l.refs) == 0 {
+		return errEnd
+	}
+	l.values = make([]T, len(l.refs))
+	return l.src.read(ctx, l.refs, l.values)
+}
+
+// straddles reports whether an epoch ends within a round, or a seam lies there. Its
+// samples must then keep their positions.
+func (l *indexedLane[T]) straddles(round int64) bool {
+	first, last := round*int64(l.count), (round+1)*int64(l.count)-1
+	if first < l.seam && l.seam <= last {
+		return true
+	}
+	size := l.src.epochSize()
+	return !l.format1 && !l.thinned && (size > 0 && first/size != last/size || l.src.length >= 0 && last >= l.src.length)
+}
+
+func (l *indexedLane[T]) save(b []byte) ([]byte, error) { return wire.AppendInt(b, l.round), nil }
+
+func (l *indexedLane[T]) close() error { return nil }
+
+// discard passes over the next n samples of a lane.
+func discard[T any](ctx context.Context, l lane[T], n int64) error {
+	if indexed, ok := l.(*indexedLane[T]); ok && n > 0 {
+		indexed.round, indexed.refs = indexed.round+n, nil
+		return nil
+	}
+	for range n {
+		if _, err := l.next(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,148 @@
+package loader
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/cairn/cairn/internal/guard"
+	"github.com/cairn/cairn/internal/stablehash"
+	"github.com/cairn/cairn/iterstate"
+)
+
+// A reader sets out[i] to the sample at refs[i]. On the way down to the data,
+// each stage rewrites the refs in terms of the stage before it.
+type reader[T any] func(ctx context.Context, refs []ref, out []T) error
+
+// A ref follows one sample through the stages.
+type ref struct {
+	position     int64  // in the global order, or unplaced
+	epoch, index int64  // within the stage at hand
+	salt         uint64 // for generators
+	source       string // the path through mixes and concatenations
+	id           int64  // in the data set, known once that is reached
+	digest       uint64
+	// members is set if the sample is made of several.
+	members *[]member
+	// If lenient is set, a failure makes the sample bad and the work goes on.
+	// A bad sample keeps its place, so that no other moves.
+	bad     *SampleError
+	lenient bool
+	// constant has shuffles use their first epoch's order.
+	firstEpochOrder bool
+	// pass is the epoch of the whole source, rather than of a part.
+	sourceEpoch uint32
+}
+
+// A member is a document of a packed row, or a half of a pair.
+type member struct {
+	iterstate.Sample
+	epoch int64
+	// continued is set if the document began in an earlier row.
+	continued bool
+}
+
+func (r *ref) name() iterstate.Sample { return iterstate.Sample{Source: r.source, ID: r.id} }
+
+// all returns the samples of the data sets that the sample stands for.
+func (r *ref) all() []member {
+	if r.members != nil {
+		return *r.members
+	}
+	return []member{{Sample: r.name(), epoch: r.epoch}}
+}
+
+// These make a sample bad, so that stages pass it by, though it is no failure.
+var (
+	// markSkipped marks a sample that keeps its position, but is not handed out.
+	markSkipped = new(SampleError)
+	// markWithdrawn marks the place, in a buffer that is filled again, of a sample whose
+	// part has left its mix. It gets no position.
+	markWithdrawn = new(SampleError)
+)
+
+func containsSample(sorted []iterstate.Sample, s iterstate.Sample) bool {
+	_, found := slices.BinarySearchFunc(sorted, s, iterstate.Sample.Compare)
+	return found
+}
+
+// unplaced is the position of a sample that is still within a lane.
+const unplaced = -1
+
+// enter moves the ref into a named input of a stage.
+func (r *ref) enter(name string, salt uint64) {
+	r.source, r.salt = joinNames(r.source, name), stablehash.Hash(r.salt, salt)
+}
+
+func joinNames(outer, inner string) string {
+	if outer == "" || inner == "" {
+		return outer + inner
+	}
+	return outer + "/" + inner
+}
+
+// readRouted has each sample read by the input that route returns for its ref,
+// which route rewrites. An input of -1 leaves the sample zero.
+func readRouted[T any](ctx context.Context, inputs []reader[T], refs []ref, out []T, route func(*ref) int) error {
+	chosen := make([][]int, len(inputs))
+	for i := range refs {
+		if k := route(&refs[i]); k >= 0 {
+			chosen[k] = append(chosen[k], i)
+		}
+	}
+	for k, places := range chosen {
+		if len(places) == 0 {
+			continue
+		}
+		part, values := make([]ref, len(places)), make([]T, len(places))
+		for j, i := range places {
+			part[j] = refs[i]
+		}
+		if err := inputs[k](ctx, part, values); err != nil {
+			return err
+		}
+		for j, i := range places {
+			refs[i], out[i] = part[j], values[j]
+		}
+	}
+	return nil
+}
+
+// try calls a user's function for the sample, unless that is already bad.
+func (r *ref) try(ctx context.Context, f func() error) error {
+	if err := ctx.Err(); err != nil || r.bad != nil {
+		return err
+	}
+	if err := guard.Call(f); err != nil {
+		return r.fail(ctx, err)
+	}
+	return nil
+}
+
+// fail returns an error that names the sample, or marks it bad and returns nil.
+func (r *ref) fail(ctx context.Context, err error) error {
+	failure := &SampleError{r.id, r.source, r.position, err}
+	if !r.lenient || ctx.Err() != nil || errors.Is(err, guard.ErrUnread) {
+		return failure
+	}
+	r.bad = failure
+	return nil
+}
+
+// each tries a user's function for every ref.
+func each(ctx context.Context, refs []ref, f func(i int) error) error {
+	for i := range refs {
+		if err := refs[i].try(ctx, func() error { return f(i) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func readers[T any](sources []node[T]) []reader[T] {
+	reads := make([]reader[T], len(sources))
+	for i, s := range sources {
+		reads[i] = s.read
+	}
+	return reads
+}

@@ -1,0 +1,186 @@
+package loader
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/stablehash"
+	"github.com/cairn/cairn/iterstate"
+)
+
+// The lengths of sources that cannot count their samples.
+const (
+	unbounded = -1 // it never ends
+	unknown   = -2 // it is a stream that ends when it does
+)
+
+// A spec is the part of a node that does not depend on its type.
+type spec struct {
+	length   int64
+	pipeline iterstate.Pipeline
+	// repeatCounts holds the counts of Repeats that are not in the pipeline, since
+	// nothing depends on them but where the data ends.
+	repeatCounts []string
+	// shape sums up the pipeline, but for the parts and weights of its mixes. The states
+	// of lanes fit any stream of the same shape.
+	shape uint64
+	// period is the number of samples in an epoch, if that is known and not the length.
+	period int64
+	// mixes holds those whose parts can keep their places through a change.
+	mixes []*mixPlan
+	// files are those of the data sets of package dataset.
+	files []*datafile.Group
+	// partCounts, if set, says what the first n samples of an indexed source take from its parts.
+	countParts func(n int64) partCounts
+	// sizes holds the samples in an epoch of each part, by its name, where that is known.
+	sizes map[string]int64
+	// key sums up the random stages so far. Generators derive from it.
+	key uint64
+	// blocks holds the ends of the data set's blocks, while they still apply.
+	blocks []int64
+	// shards, if positive, is the most lanes that all get a share of the data.
+	shards int64
+	// pool is the number of samples in the data sets, which may be repeated.
+	pool int64
+	// sampleBytes is about the most memory that an average sample takes, unless
+	// the recipe is unsized.
+	sampleBytes int64
+	// splits counts the Splits so far.
+	splits uint64
+	traits
+	// firstBatchErr is a mistake that only the first batch reports, since a state of format 1 makes it none.
+	err, firstBatchErr error
+}
+
+// traits are what a stage passes on to all that follow it.
+type traits uint32
+
+const (
+	digested    traits = 1 << iota // samples have digests
+	named                          // samples have the names of their sources
+	repeated                       // ids come more than once
+	unstableIDs                    // an id does not stand for the same content, or all of it, each time
+	shuffled                       // a Shuffle has been applied
+	batchReads                     // the data set is a BatchGetter
+	userStream                     // some samples come from an iterator of the user's
+	oneLane                        // the stream cannot be split
+	rankLanes                      // the stream has a lane for each rank
+	inShards                       // some samples come from shards that are read from their start
+	callsUser                      // the loader has to call some code of the user's
+	streamed                       // the whole source is a stream; only a loader notes that
+	sequenced                      // a stage after a mix has a place of its own, as Concat and Repeat do
+	unsized                        // the size of some samples is unknown
+)
+
+func (t traits) has(trait traits) bool { return t&trait != 0 }
+
+// Each kind of random stage has a tag of its own in a recipe's key.
+const (
+	shuffleTag = iota + 1
+	mapTag
+	flatMapTag
+	windowTag
+	blockTag
+	splitTag
+	mixTag
+	shareTag
+	shardTag
+)
+
+// then returns the recipe with a further stage in its fingerprint.
+func (r spec) then(format string, args ...any) spec {
+	line := fmt.Sprintf(format, args...)
+	r.shape = xxh3.HashStringSeed(line, r.shape)
+	return r.withLine(line)
+}
+
+// withLine returns the recipe with a line in its fingerprint that leaves its shape as it is.
+func (r spec) withLine(line string) spec {
+	r.pipeline = append(slices.Clip(r.pipeline), line)
+	r.blocks = nil
+	return r
+}
+
+// withRepeatCounts returns the recipe with its loose counts in its fingerprint. It is for
+// stages whose output before the end depends on where their input ends.
+func (r spec) withRepeatCounts() spec {
+	if len(r.repeatCounts) > 0 {
+		r = r.withLine("epochs(" + strings.Join(r.repeatCounts, ", ") + ")")
+		r.repeatCounts = nil
+	}
+	return r
+}
+
+// keyedBy returns the recipe with a random stage mixed into its key.
+func (r spec) keyedBy(tag, seed uint64) spec {
+	r.key = stablehash.Hash(r.key, tag, seed)
+	return r
+}
+
+// callingUser returns the recipe with a function of the user's in it.
+func (r spec) callingUser() spec {
+	r.traits |= callsUser
+	return r
+}
+
+// uncounted returns the recipe of a stream that changes the number of samples.
+func (r spec) uncounted() spec {
+	if r.length != unbounded {
+		r.length = unknown
+	}
+	r.period = 0
+	return r
+}
+
+// counted reports whether the source has a length, and lane l of L just the positions
+// that equal l modulo L. Lanes can then follow it with other samples and stay in step.
+func (r spec) counted() bool { return r.length >= 0 && !r.has(rankLanes) }
+
+// epochSize returns the number of samples in an epoch, or 0 if that is unknown.
+func (r spec) epochSize() int64 { return cmp.Or(r.period, max(r.length, 0)) }
+
+// rearranged returns the recipe of a stage that takes its samples out of turn.
+func (r spec) rearranged() spec {
+	r.period, r.countParts = 0, nil
+	return r
+}
+
+// withInput returns the recipe with another as one of its named inputs.
+func (r spec) withInput(name string, input spec) spec {
+	for _, line := range input.pipeline {
+		r = r.withLine(name + ": " + line)
+	}
+	r.shape, r.mixes = stablehash.Hash(r.shape, input.shape), slices.Concat(r.mixes, input.mixes)
+	r.sizes, r.files = withSizes(r.sizes, name, input), slices.Concat(r.files, input.files)
+	r.repeatCounts = slices.Concat(r.repeatCounts, input.repeatCounts)
+	r.key = stablehash.Hash(r.key, input.key)
+	r.traits, r.firstBatchErr = r.traits|input.traits, cmp.Or(r.firstBatchErr, input.firstBatchErr)
+	r.sampleBytes += input.sampleBytes
+	r.pool, r.splits = min(r.pool, math.MaxInt32)+min(input.pool, math.MaxInt32), r.splits+input.splits
+	return r.limitedTo(input.shards)
+}
+
+// limitedTo returns the recipe with at most that many lanes, if it is positive.
+func (r spec) limitedTo(shards int64) spec {
+	if shards > 0 && (r.shards == 0 || shards < r.shards) {
+		r.shards = shards
+	}
+	return r
+}
+
+// withSizes returns sizes with those of a named input.
+func withSizes(sizes map[string]int64, name string, input spec) map[string]int64 {
+	all := map[string]int64{name: input.epochSize()}
+	maps.Copy(all, sizes)
+	for inner, size := range input.sizes {
+		all[joinNames(name, inner)] = size
+	}
+	return all
+}

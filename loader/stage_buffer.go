@@ -1,0 +1,92 @@
+package loader
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/cairn/cairn/internal/format/wire"
+	"github.com/cairn/cairn/internal/stablehash"
+)
+
+var errReplayDiffers = errors.New("a buffer that was filled again after a restore holds other samples than it did: " +
+	"the data has changed, or a function of the pipeline is not deterministic")
+
+// A filler is a stage that makes several samples at a time.
+type filler[T any] interface {
+	// fill returns the next samples, which may be none, or errEnd.
+	fill(ctx context.Context) ([]item[T], error)
+	save(b []byte) ([]byte, error)
+	close() error
+}
+
+// A buffer is the lane of a filler. Its state holds no sample: only the state
+// of the filler before the current fill, and how much of that has been yielded.
+// A restore fills it again.
+type buffer[T any] struct {
+	filler[T]
+	before []byte
+	items  []item[T] // nil until they are filled again
+	offset int       // 0 between fills
+	sum    uint64    // of the items, to check that they come back the same
+}
+
+// buffered returns the opener of a stage whose filler open returns.
+func buffered[T any](open func(sh share, saved []byte) filler[T]) opener[T] {
+	return func(sh share, saved []byte) lane[T] {
+		r := wire.NewReader(saved)
+		b := &buffer[T]{offset: int(r.Int())}
+		if b.offset > 0 {
+			b.sum = r.Word()
+		}
+		b.before = r.Rest()
+		b.filler = open(sh, b.before)
+		return b
+	}
+}
+
+func (b *buffer[T]) next(ctx context.Context) (it item[T], err error) {
+	for len(b.items) == 0 {
+		if b.offset > 0 {
+			err = b.refill(ctx)
+		} else if b.before, err = b.filler.save(nil); err == nil {
+			b.items, err = b.fill(ctx)
+			b.sum = sumOf(b.items)
+		}
+		if err != nil {
+			return it, err
+		}
+	}
+	it, b.items[b.offset] = b.items[b.offset], it
+	if b.offset++; b.offset == len(b.items) {
+		b.items, b.offset = nil, 0
+	}
+	return it, nil
+}
+
+func (b *buffer[T]) refill(ctx context.Context) (err error) {
+	b.items, err = b.fill(ctx)
+	if err == nil && slices.ContainsFunc(b.items, func(it item[T]) bool { return it.bad == markWithdrawn }) {
+		b.offset = min(b.offset, len(b.items)-1) // A FlatMap has made one of the many that it did.
+		return nil
+	}
+	if errors.Is(err, errEnd) || err == nil && (sumOf(b.items) != b.sum || b.offset >= len(b.items)) {
+		return errReplayDiffers
+	}
+	return err
+}
+
+func sumOf[T any](items []item[T]) (sum uint64) {
+	for i := range items {
+		sum = stablehash.Hash(sum, uint64(items[i].id))
+	}
+	return sum
+}
+
+func (b *buffer[T]) save(state []byte) ([]byte, error) {
+	state = wire.AppendInt(state, b.offset)
+	if b.offset == 0 {
+		return b.filler.save(state)
+	}
+	return append(wire.AppendWord(state, b.sum), b.before...), nil
+}

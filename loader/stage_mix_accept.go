@@ -1,0 +1,161 @@
+package loader
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/cairn/cairn/internal/format/fingerprint"
+	"github.com/cairn/cairn/internal/stablehash"
+	"github.com/cairn/cairn/iterstate"
+)
+
+var errPartsLosePlace = errors.New("the parts of a mix cannot go on where they were, since the stages around it have changed too: " +
+	"change the mix alone, or take the data from its start")
+
+// acceptMixChange returns the state from which each part of a changed mix goes on where it was. It
+// reports false if there is no such part. refill is set if the lanes' buffers would not fill as
+// they did.
+func (l *Loader[D]) acceptMixChange(s iterstate.State, refill bool) (_ iterstate.State, ok bool, err error) {
+	past, err := historyOf(s)
+	if err != nil {
+		return s, false, err
+	}
+	now, old := l.specOf(setting{lanes: s.LaneCount > 0}), s.Pipeline
+	current := fingerprint.AsIn(s.Rules, l.start.Pipeline, old)
+	switch {
+	case s.Rules == 0 && s.LaneCount > 0:
+		return s, false, nil
+	case past == nil && s.Rules == 0 && fingerprint.HasMix(old) && len(now.mixes) > 0:
+		if past = format1History(s); past == nil {
+			return s, true, errors.New("a checkpoint of format 1 does not say where the parts of this mix are: " +
+				"go on with the old mix until it has saved, and change it then")
+		}
+	case past == nil:
+		s, past = asPart(s, now, current)
+	case len(now.mixes) == 0:
+		if part, found := onlyPart(s, past, current); found && !now.has(streamed) {
+			return l.startAt(s, joinSkips(nil, []iterstate.Range{{To: part}})), true, nil
+		}
+	}
+	if !slices.ContainsFunc(now.mixes, func(m *mixPlan) bool { return past.of(m.path) != nil }) {
+		if (past != nil || len(now.mixes) > 0) && fingerprint.ShareData(old, current) {
+			return s, true, errors.New("data that was in use has moved into a mix or out of one, and cannot go on where it was: " +
+				"keep it in a Mix, if need be of one part, or take the data from its start")
+		}
+		return s, false, nil
+	}
+	past.Retired = fingerprint.Retired(slices.Concat(old, past.Retired), l.start.Pipeline)
+	next := past.followedBy(firstHistory(now, l.opts.Seed), s.LaneCount == 0)
+	s.Rules, s.Pipeline, s.Draws = l.start.Rules, l.start.Pipeline, past.draws
+	switch fresh := refill || next.Shape != past.Shape || s.LaneCount == 0; {
+	case !now.has(streamed):
+		s.Mixes = next.String()
+		return s, true, l.checkDraws(s)
+	case fresh && now.has(sequenced), s.LaneCount > 1 && now.has(oneLane), s.LaneCount == 0 && now.has(rankLanes):
+		return s, true, errPartsLosePlace
+	case s.LaneCount == 0:
+		s = intoLanes(s, next, l.start.LaneCount)
+	case fresh:
+		s.Lanes = slices.Clone(s.Lanes)
+		for i := range s.Lanes {
+			s.Lanes[i].State = nil
+		}
+	}
+	s.Mixes = next.String()
+	return s, true, nil
+}
+
+// checkDraws makes sure that the position of an indexed state still leads to where its mixes were.
+func (l *Loader[D]) checkDraws(s iterstate.State) error {
+	r, _, err := l.plan(s)
+	if err != nil {
+		return err
+	}
+	now := r.countParts(s.Position).draws
+	for _, m := range r.mixes {
+		was, is := m.drawsBefore(s.Draws, len(m.eras)), m.drawsBefore(now, len(m.eras))
+		if was.Parts != nil && (was.Count != is.Count || was.Epoch != is.Epoch) && was.Count != m.length {
+			return errPartsLosePlace
+		}
+	}
+	return nil
+}
+
+// intoLanes shares out the draws of an indexed state among lanes, and notes the seams in h.
+func intoLanes(s iterstate.State, h *mixHistory, lanes int) iterstate.State {
+	for i := range lanes {
+		sh := share{index: i, count: lanes}
+		lane := iterstate.Lane{Index: i, Samples: sh.quota(s.Position), Draws: (&drawLog{s.Draws}).snapshot()}
+		for k := range lane.Draws {
+			d := &lane.Draws[k]
+			d.Count = sh.quota(d.Count)
+			for slot, count := range d.Parts {
+				d.Parts[slot] = sh.quota(count)
+			}
+		}
+		s.Lanes = append(s.Lanes, lane)
+	}
+	for path, eras := range h.Eras {
+		m := mixPlan{path: path, eras: eras}
+		for slot, count := range m.drawsBefore(s.Draws, len(eras)).Parts {
+			m.latest()[slot].Seam = count
+		}
+	}
+	s.LaneCount, s.Draws = lanes, nil
+	return s
+}
+
+// format1History works out that of an indexed state which has only a fingerprint.
+func format1History(s iterstate.State) *mixHistory {
+	seed, names, weights, ok := fingerprint.OutermostMix(s.Pipeline)
+	if !ok || s.LaneCount > 0 {
+		return nil
+	}
+	e := make(era, len(names))
+	for i, name := range names {
+		e[i] = eraPart{Name: name, Weights: []Reweight{{0, weights[i]}}}
+	}
+	m := &mixPlan{key: stablehash.Hash(mixTag, seed), eras: []era{e}}
+	c := m.schedule(nil, 0, nil, share{count: 1}, m.key)
+	return &mixHistory{Eras: map[string][]era{"": m.eras}, draws: []iterstate.Draws{{Count: s.Position, Parts: c.countsAt(s.Position)}}}
+}
+
+// asPart returns a state and its history as if its whole source had been a part of the mix that
+// it is now in. The history is nil if it is in none, or its positions were not that part's.
+func asPart(s iterstate.State, now spec, current []string) (iterstate.State, *mixHistory) {
+	if len(now.mixes) == 0 {
+		return s, nil
+	}
+	outermost := now.mixes[len(now.mixes)-1]
+	slot := slices.IndexFunc(outermost.latest(), func(p eraPart) bool { return fingerprint.IsPart(s.Pipeline, p.Name, current) })
+	if outermost.path != "" || slot < 0 {
+		return s, nil
+	}
+	part := outermost.latest()[slot]
+	part.Weights, part.Salt = []Reweight{{0, 1}}, noSalt
+	h := &mixHistory{Eras: map[string][]era{"": {{part}}}}
+	if s.Parts, s.Lanes = nil, slices.Clone(s.Lanes); s.LaneCount == 0 {
+		s.Parts = []iterstate.Part{{Source: part.Name, Samples: s.Position, Size: now.sizes[part.Name]}}
+		h.draws = []iterstate.Draws{{Count: s.Position, Parts: []int64{s.Position}}}
+	}
+	for i := range s.Lanes {
+		lane := &s.Lanes[i]
+		lane.Draws = []iterstate.Draws{{Count: lane.Samples, Parts: []int64{lane.Samples}}}
+		lane.Parts = []iterstate.Part{{Source: part.Name, Samples: lane.Samples, Epoch: lane.Epoch}}
+	}
+	return s, h
+}
+
+// onlyPart returns how many samples an indexed mix has taken from the part that is now the whole source.
+func onlyPart(s iterstate.State, past *mixHistory, current []string) (samples int64, found bool) {
+	m := mixPlan{eras: past.of("")}
+	if s.LaneCount > 0 || m.eras == nil {
+		return 0, false
+	}
+	slot := slices.IndexFunc(m.latest(), func(p eraPart) bool { return fingerprint.IsPart(current, p.Name, s.Pipeline) })
+	head := m.drawsBefore(s.Draws, len(m.eras))
+	if slot < 0 || head.Epoch > 0 {
+		return 0, false
+	}
+	return countAt(head.Parts, slot), true
+}

@@ -1,0 +1,130 @@
+package loader
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/cairn/cairn/internal/stablehash"
+)
+
+// An era has a slot for each part that the mix has had so far, in the order of their coming.
+type era []eraPart
+
+// An eraPart is stored as JSON.
+type eraPart struct {
+	Name  string `json:"name"`
+	Shape uint64 `json:"shape"`
+	// Period is the number of samples in its epoch, or 0.
+	Period int64 `json:"period,omitempty"`
+	// Weights starts at 0. It is nil if the part has left the mix.
+	Weights []Reweight `json:"weights,omitempty"`
+	// Seam is how many samples it had given when the mix turned from indexed to a stream.
+	Seam int64 `json:"seam,omitempty"`
+	// Salt, if set, is the name that it had first, by which its random stages go on.
+	Salt string `json:"salt,omitempty"`
+
+	// identified is set if its shape tells it from any other part, since it covers content.
+	identified bool
+}
+
+// noSalt is that of a part which was the whole source.
+const noSalt = "/"
+
+func (p eraPart) id() partID { return partID{p.Name, p.Shape} }
+
+func (p eraPart) isDrawn() bool {
+	return slices.ContainsFunc(p.Weights, func(w Reweight) bool { return w.Weight > 0 })
+}
+
+func (p eraPart) weightAt(position int64) float64 {
+	if i := sort.Search(len(p.Weights), func(i int) bool { return p.Weights[i].At > position }); i > 0 {
+		return p.Weights[i-1].Weight
+	}
+	return 0
+}
+
+func (e era) slotOf(name string) int {
+	return slices.IndexFunc(e, func(p eraPart) bool { return p.Name == name })
+}
+
+// changes returns the positions at which the era's phases begin.
+func (e era) changes() (positions []int64) {
+	for _, p := range e {
+		for _, w := range p.Weights {
+			positions = append(positions, w.At)
+		}
+	}
+	slices.Sort(positions)
+	return slices.Compact(positions)
+}
+
+// weightScale is the precision to which shares are kept.
+const weightScale = 1e9
+
+// blendAt returns the parts that have weight at a position, and their shares.
+func (e era) blendAt(position int64) (slots []int, blend stablehash.Blend, _ error) {
+	var total float64
+	for slot, p := range e {
+		if w := p.weightAt(position); w > 0 {
+			slots, total = append(slots, slot), total+w
+		}
+	}
+	for _, slot := range slots {
+		weight := uint64(math.Round(e[slot].weightAt(position) / total * weightScale))
+		if weight == 0 {
+			return nil, nil, fmt.Errorf("part %q has less than a billionth of the weight", e[slot].Name)
+		}
+		blend = append(blend, weight)
+	}
+	return slots, blend, require(total > 0, "no part of a mix has any weight from position %d on", position)
+}
+
+// String is for the fingerprint. Without a schedule it gives shares, so that weights may be scaled.
+func (e era) String() string {
+	slots, blend, _ := e.blendAt(0)
+	scheduled := len(e.changes()) > 1
+	texts := make([]string, len(e))
+	for slot, p := range e {
+		weight := p.weightAt(0)
+		if i := slices.Index(slots, slot); i >= 0 && !scheduled {
+			weight = float64(blend[i]) / weightScale
+		}
+		var text strings.Builder
+		fmt.Fprintf(&text, "%s=%v", p.Name, weight)
+		for _, w := range p.Weights[1:] {
+			fmt.Fprintf(&text, " then %v at %d", w.Weight, w.At)
+		}
+		texts[slot] = text.String()
+	}
+	return strings.Join(texts, ", ")
+}
+
+func samePart(a, b eraPart) bool { return a.id() == b.id() && slices.Equal(a.Weights, b.Weights) }
+
+// followedBy returns the parts of next in the slots that they have. One that is new but for
+// its name takes the slot of the part that it was.
+func (e era) followedBy(next era) era {
+	e = slices.Clone(e)
+	for slot := range e {
+		e[slot].Weights = nil
+	}
+	for _, p := range next {
+		slot := e.slotOf(p.Name)
+		if slot < 0 && p.identified {
+			slot = slices.IndexFunc(e, func(old eraPart) bool { return old.Shape == p.Shape && next.slotOf(old.Name) < 0 })
+		}
+		if slot < 0 {
+			e = append(e, p)
+			continue
+		}
+		if p.Seam, p.Salt = e[slot].Seam, e[slot].Salt; p.Name != e[slot].Name {
+			p.Salt = cmp.Or(p.Salt, e[slot].Name)
+		}
+		e[slot] = p
+	}
+	return e
+}

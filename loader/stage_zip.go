@@ -1,0 +1,210 @@
+package loader
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cairn/cairn/internal/format/wire"
+	"github.com/cairn/cairn/internal/stablehash"
+)
+
+// A ZipMode says what [Zip] does when one of its sources ends before the other.
+type ZipMode int
+
+const (
+	// Shortest ends with the shorter source.
+	Shortest ZipMode = iota
+	// Cycle repeats the shorter source until the longer has ended.
+	Cycle
+	// Longest goes on without the shorter source; see [Pair].
+	Longest
+)
+
+func (m ZipMode) String() string {
+	if m < Shortest || m > Longest {
+		return fmt.Sprintf("ZipMode(%d)", int(m))
+	}
+	return [...]string{"Shortest", "Cycle", "Longest"}[m]
+}
+
+// A Pair is a sample of a [Zip]. Under [Longest], the side whose source has
+// ended is zero, and is not marked as present.
+type Pair[A, B any] struct {
+	First               A
+	Second              B
+	HasFirst, HasSecond bool
+}
+
+// Zip returns the samples of two sources side by side. A pair has the id of its
+// first sample, or else of its second. Nest calls for more sources, and see
+// [Concat] for one after another.
+//
+// If either is a stream they run as one lane, since lanes would pair other
+// samples, and end at different places. Endless streams that are split by rank
+// are zipped within each rank.
+func Zip[A, B any](mode ZipMode, first Source[A], second Source[B]) Source[Pair[A, B]] {
+	return Source[Pair[A, B]]{func(set setting) node[Pair[A, B]] {
+		return zip(mode, first.node(reordering(set)), second.node(reordering(set)))
+	}}
+}
+
+func zip[A, B any](mode ZipMode, first node[A], second node[B]) node[Pair[A, B]] {
+	if err := cmp.Or(
+		first.err, second.err,
+		require(mode >= Shortest && mode <= Longest, "%v is not a mode of Zip", mode),
+		require(mode != Cycle || first.length != 0 && second.length != 0, "a source without samples cannot be cycled"),
+	); err != nil {
+		return invalid[Pair[A, B]](err)
+	}
+	r := spec{}.withInput("first", first.spec).withInput("second", second.spec).withRepeatCounts().then("zip(%v)", mode)
+	r.sizes = nil
+	if mode == Cycle {
+		r.traits |= repeated
+	}
+	if r.has(repeated) {
+		r.traits |= unstableIDs // The first sample has other partners.
+	}
+	z := zipper[A, B]{mode, first, second}
+	lengths := []int64{first.length, second.length}
+	finite := slices.DeleteFunc(slices.Clone(lengths), func(n int64) bool { return n == unbounded })
+	indexed := first.indexed() && second.indexed()
+	switch {
+	case len(finite) == 0, len(finite) == 1 && mode != Shortest:
+		r.length = unbounded
+	case !indexed:
+		r.length = unknown
+	case mode == Shortest:
+		r.length = slices.Min(finite)
+	default:
+		r.length = slices.Max(finite)
+	}
+	if indexed {
+		return node[Pair[A, B]]{spec: r, read: z.read}
+	}
+	if len(finite) > 0 || !r.has(rankLanes) {
+		r.traits |= oneLane
+	}
+	return node[Pair[A, B]]{spec: r, open: z.open}
+}
+
+type zipper[A, B any] struct {
+	mode   ZipMode
+	first  node[A]
+	second node[B]
+}
+
+// pair joins two samples, either of which may be absent.
+func pair[A, B any](a item[A], hasA bool, b item[B], hasB bool) item[Pair[A, B]] {
+	r := a.ref
+	if !hasA {
+		r = b.ref
+	}
+	r.digest, r.bad = stablehash.Hash(a.digest, b.digest), cmp.Or(a.bad, b.bad)
+	if hasA && hasB && (a.members != nil || b.members != nil || a.name() != b.name()) {
+		r.members = new(slices.Concat(a.all(), b.all()))
+	}
+	return item[Pair[A, B]]{ref: r, value: Pair[A, B]{a.value, b.value, hasA, hasB}}
+}
+
+func (z zipper[A, B]) read(ctx context.Context, refs []ref, out []Pair[A, B]) error {
+	as, aRefs, err := readSide(ctx, z.first, z.mode, 0, refs)
+	if err != nil {
+		return err
+	}
+	bs, bRefs, err := readSide(ctx, z.second, z.mode, 1, refs)
+	if err != nil {
+		return err
+	}
+	for i, r := range refs {
+		it := pair(item[A]{ref: aRefs[i], value: as[i]}, reaches(z.first, z.mode, r.index),
+			item[B]{ref: bRefs[i], value: bs[i]}, reaches(z.second, z.mode, r.index))
+		refs[i], out[i] = it.ref, it.value
+	}
+	return nil
+}
+
+func reaches[T any](s node[T], mode ZipMode, index int64) bool {
+	return mode == Cycle || s.length == unbounded || index < s.length
+}
+
+func readSide[T any](ctx context.Context, s node[T], mode ZipMode, side uint64, refs []ref) ([]T, []ref, error) {
+	refs, values := slices.Clone(refs), make([]T, len(refs))
+	return values, refs, readRouted(ctx, []reader[T]{s.read}, refs, values, func(r *ref) int {
+		if !reaches(s, mode, r.index) {
+			return -1
+		}
+		if mode == Cycle && s.length != unbounded {
+			r.epoch, r.index = innerEpoch(r.epoch, Forever, r.index/s.length), r.index%s.length
+		}
+		r.enter("", side)
+		return 0
+	})
+}
+
+// A zipSide is one input of a zipLane.
+type zipSide[T any] struct {
+	lane[T]
+	cycle *repeatLane[T] // the same lane, under Cycle
+}
+
+func openSide[T any](s node[T], mode ZipMode, side uint64, sh share, saved []byte) zipSide[T] {
+	sh.origin.enter("", side)
+	if mode != Cycle {
+		return zipSide[T]{lane: s.lane(sh, saved)}
+	}
+	cycle := openRepeat(s, Forever, sh, saved)
+	return zipSide[T]{cycle, cycle}
+}
+
+// pull returns the next sample if there is one, and whether the source has been
+// gone through.
+func (s zipSide[T]) pull(ctx context.Context) (it item[T], has, through bool, err error) {
+	it, err = nextValue(ctx, s.lane)
+	if errors.Is(err, errEnd) {
+		return item[T]{}, false, true, nil
+	}
+	return it, true, s.cycle != nil && s.cycle.n > 0, err
+}
+
+type zipLane[A, B any] struct {
+	mode   ZipMode
+	ended  bool
+	first  zipSide[A]
+	second zipSide[B]
+}
+
+func (z zipper[A, B]) open(sh share, saved []byte) lane[Pair[A, B]] {
+	r := wire.NewReader(saved)
+	return &zipLane[A, B]{z.mode, r.Bool(), openSide(z.first, z.mode, 0, sh, r.Bytes()), openSide(z.second, z.mode, 1, sh, r.Bytes())}
+}
+
+func (l *zipLane[A, B]) next(ctx context.Context) (none item[Pair[A, B]], err error) {
+	if l.ended {
+		return none, errEnd
+	}
+	a, hasA, throughA, err := l.first.pull(ctx)
+	if err != nil {
+		return none, err
+	}
+	b, hasB, throughB, err := l.second.pull(ctx)
+	if err != nil {
+		return none, err
+	}
+	if l.ended = throughA && throughB || l.mode == Shortest && (throughA || throughB); l.ended {
+		return none, errEnd
+	}
+	return pair(a, hasA, b, hasB), nil
+}
+
+func (l *zipLane[A, B]) save(b []byte) ([]byte, error) {
+	b, err := appendLane(wire.AppendBool(b, l.ended), l.first.lane)
+	if err != nil {
+		return nil, err
+	}
+	return appendLane(b, l.second.lane)
+}
+
+func (l *zipLane[A, B]) close() error { return errors.Join(l.first.close(), l.second.close()) }
