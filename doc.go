@@ -3,7 +3,7 @@
 // samples in the same order, as if it had never stopped.
 //
 // A program opens a [Run], tracks its state, and ranges over [Batches]. That
-// one program serves the first launch and every resume. Code that cannot give
+// one program serves the first attempt and every resume. Code that cannot give
 // up its loop uses [Start] instead.
 //
 // `cairn drill -- ./train` proves that the program resumes exactly.

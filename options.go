@@ -14,12 +14,14 @@ import (
 
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/gc"
+	"github.com/cairn/cairn/internal/engine"
 	"github.com/cairn/cairn/internal/ranks"
+	"github.com/cairn/cairn/iterstate/journal"
 	"github.com/cairn/cairn/storage"
 )
 
 // A ResumeMode says where a run goes on after a crash. A run keeps the mode of
-// its first launch.
+// its first attempt.
 type ResumeMode int
 
 const (
@@ -28,7 +30,7 @@ const (
 	// needs tracked state.
 	FromCheckpoint ResumeMode = iota
 	// FromCursor resumes after the last step that was done, and repeats only
-	// the one in hand. It is for inference, evaluation and preprocessing, and
+	// the step that was cut off. It is for inference, evaluation and preprocessing, and
 	// allows no tracked state.
 	FromCursor
 )
@@ -44,7 +46,7 @@ func (m ResumeMode) String() string {
 }
 
 // A SaveMode says how long a save holds up the trainer. A save that ends the
-// launch is always waited for.
+// attempt is always waited for.
 type SaveMode int
 
 const (
@@ -60,19 +62,20 @@ const (
 // Never is the [Options.SaveEvery] of a run that makes no regular saves.
 const Never = -1
 
-// Options configure a [Run]. The zero value is ready to use. All but Resume and
-// Storage may change between launches, and all but Rank must be the same on
+// Options configure a [Run]. The zero value is ready to use. All but Resume,
+// Storage and FS may change between attempts, and all but Rank must be the same on
 // every rank.
 type Options struct {
-	// MaxSteps ends the run after that step, counted over all launches. With
+	// MaxSteps ends the run after that step, counted over all attempts. With
 	// zero it runs until the data ends.
 	MaxSteps int64
 	// Resume says where the run goes on after a crash.
 	Resume ResumeMode
-	// Storage, if set, takes all but the journal from the run's folder.
+	// Storage is where checkpoints and the run's records go. The default is the run's
+	// folder, which in any case holds the journal and the output.
 	Storage storage.Backend
 	// FS is the file system that the run's folder is on, such as one in memory for
-	// a test. The default is the operating system's, on which alone a folder is
+	// a test. The default is the operating system's. On any other, the folder is not
 	// locked against a second job.
 	FS afero.Fs
 
@@ -94,10 +97,10 @@ type Options struct {
 	// loop: at once, or for a save in the background at the next boundary.
 	StoreTimeout time.Duration
 	// OnSaveError, if set, decides instead about each failed save, other than one that
-	// ends the launch. If it returns nil the run goes on.
+	// ends the attempt. If it returns nil the run goes on.
 	OnSaveError func(error) error
 	// Healthy, if set, is called before each save. An error from it, on any
-	// rank, vetoes the save with a warning; if the save was to end the launch,
+	// rank, vetoes the save with a warning; if the save was to end the attempt,
 	// with an error that wraps [checkpoint.ErrVetoed].
 	Healthy func() error
 	// Compress stores checkpoints without loss in less room, in a format that other
@@ -110,8 +113,8 @@ type Options struct {
 	KeepEvery int64
 	// KeepBest also keeps that many with the lowest value of the metric BestBy,
 	// or with HigherIsBetter the highest. A value counts only for the checkpoint
-	// of the step in which rank 0 logged it, so one logged between steps never does.
-	// The best by an earlier BestBy stay too.
+	// of the step in which rank 0 logged it, so a value logged between steps never
+	// counts. If BestBy changes, the best checkpoints by the earlier metric stay too.
 	KeepBest       int
 	BestBy         string
 	HigherIsBetter bool
@@ -138,10 +141,10 @@ type Options struct {
 	SyncEveryStep bool
 	// JournalBytes caps the size of the journal's records, 128 MiB by default.
 	JournalBytes int64
-	// GC schedules garbage collection from Start until the launch ends, if its
+	// GC schedules garbage collection from Start until the attempt ends, if its
 	// Every is set.
 	GC gc.Options
-	// Logger hears of resumes and saves, and is warned of damage and of long waits.
+	// Logger gets a line for each resume and save, and warnings of damage and long waits.
 	// The default is [slog.Default].
 	Logger *slog.Logger
 }
@@ -173,7 +176,8 @@ func (o Options) withDefaults() (_ Options, err error) {
 	if o.Signals == nil {
 		o.Signals = []os.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGUSR1}
 	}
-	if o.Logger = cmp.Or(o.Logger, slog.Default()); o.World > 1 {
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	if o.World > 1 {
 		o.Logger = o.Logger.With("rank", o.Rank)
 	}
 	return o, o.place().Check()
@@ -183,10 +187,19 @@ func (o Options) place() ranks.Place {
 	return ranks.Place{Rank: o.Rank, World: o.World, Timeout: o.RankTimeout}
 }
 
-func (o Options) forStore() checkpoint.Options {
-	return checkpoint.Options{
-		Keep: o.Keep, KeepEvery: o.KeepEvery, KeepBest: o.KeepBest, BestBy: o.BestBy, HigherIsBetter: o.HigherIsBetter,
-		Compress: o.Compress, Healthy: o.Healthy,
-		Rank: o.Rank, World: o.World, RankTimeout: o.RankTimeout, Logger: o.Logger,
+func (o Options) config() engine.Config {
+	return engine.Config{
+		Place: o.place(), MaxSteps: o.MaxSteps, FromCursor: o.Resume == FromCursor, Storage: o.Storage, FS: o.FS,
+		GC: o.GC, Smoothing: o.Smoothing, Agree: o.Agree, Signals: o.Signals, Log: o.Logger,
+		Saves: engine.SaveConfig{
+			Every: o.SaveEvery, Interval: o.SaveInterval, Auto: o.SaveAuto,
+			Background: o.SaveMode != Sync, Overlapped: o.SaveMode == Overlapped,
+			StoreTimeout: o.StoreTimeout, OnError: o.OnSaveError,
+		},
+		Store: checkpoint.Options{
+			Keep: o.Keep, KeepEvery: o.KeepEvery, KeepBest: o.KeepBest, BestBy: o.BestBy, HigherIsBetter: o.HigherIsBetter,
+			Compress: o.Compress, Healthy: o.Healthy, Rank: o.Rank, World: o.World, RankTimeout: o.RankTimeout, Logger: o.Logger,
+		},
+		Journal: journal.Options{SyncEveryStep: o.SyncEveryStep, MaxBytes: o.JournalBytes, Logger: o.Logger},
 	}
 }

@@ -12,9 +12,10 @@ import (
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/drillplan"
 	"github.com/cairn/cairn/internal/ranks"
+	"github.com/cairn/cairn/iterstate"
 )
 
-var errTakenOver = errors.New("another launch is writing to this store")
+var errTakenOver = errors.New("another attempt is writing to this store")
 
 // loaded is what a load saw, which the next attempt builds on. An ID is zero
 // if there was no such checkpoint.
@@ -182,7 +183,44 @@ func (s *Store) scan(ctx context.Context) (*catalog.Survey, error) {
 	return survey, err
 }
 
-// checkCurrent fails if a later attempt has begun.
+// An Attempt is the record that [Store.Begin] leaves.
+type Attempt struct {
+	Started time.Time
+	World   int
+	// Base is the checkpoint that the attempt went on from, or zero.
+	Base iterstate.StepID
+}
+
+// Attempts returns the numbers of the attempts that have a record, in order. It waits for no other rank.
+func (s *Store) Attempts(ctx context.Context) (numbers []int, err error) {
+	err = s.do(ctx, "listing the attempts", func() error {
+		numbers, err = catalog.Attempts(ctx, s.backend)
+		return err
+	})
+	return numbers, err
+}
+
+// Attempt returns the record of an attempt. It waits for no other rank.
+func (s *Store) Attempt(ctx context.Context, number int) (a Attempt, err error) {
+	err = s.do(ctx, fmt.Sprintf("reading attempt %d", number), func() error {
+		record, err := catalog.ReadAttempt(ctx, s.backend, number)
+		a = Attempt{Started: record.Started, World: record.World, Base: iterstate.StepID(record.Base())}
+		return err
+	})
+	return a, err
+}
+
+// CheckCurrent fails if a later attempt than this store's has begun. Saves check that by
+// themselves: call it before you change other files of the job. It waits for no other rank.
+func (s *Store) CheckCurrent(ctx context.Context) error {
+	return s.do(ctx, "looking for a later attempt", func() error {
+		if s.open == nil {
+			return errors.New("call Begin first")
+		}
+		return s.checkCurrent(ctx)
+	})
+}
+
 func (s *Store) checkCurrent(ctx context.Context) error {
 	superseded, err := s.open.record.Superseded(ctx, s.backend)
 	if superseded {

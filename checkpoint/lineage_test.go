@@ -81,8 +81,8 @@ func TestAZombieCanNeitherSaveNorPrune(t *testing.T) {
 	testutil.Equal(t, attempt, 2)
 	testutil.Must(t, zombie.disk.Rename(root+"/"+catalog.AttemptPath(2), root+"/attempts/.later"))
 
-	testutil.WantError(t, zombie.save(20), "another launch")
-	testutil.WantError(t, zombie.save(30), "another launch")
+	testutil.WantError(t, zombie.save(20), "another attempt")
+	testutil.WantError(t, zombie.save(30), "another attempt")
 	heir.wantFolders("10.a1", "20.a1")
 	open(t, zombie.disk, 1).wantLoad(10)
 }

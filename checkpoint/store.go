@@ -87,6 +87,7 @@ type Options struct {
 // Any number of stores may read one folder, but only the last that began to
 // write there can save.
 type Store struct {
+	link     *ranks.Link
 	backend  *guard.Store
 	place    ranks.Place
 	keep     catalog.Retention
@@ -130,7 +131,8 @@ func Open(ctx context.Context, b storage.Backend, opts Options) (*Store, error) 
 	case opts.Keep < KeepAll || opts.KeepEvery < 0 || opts.KeepBest < 0:
 		err = fmt.Errorf("the options Keep (%d), KeepEvery (%d) and KeepBest (%d) cannot be negative, but for KeepAll", opts.Keep, opts.KeepEvery, opts.KeepBest)
 	case err == nil:
-		s.backend = guard.Watch(b, s.log)
+		s.link = ranks.NewLink(b, s.place, s.log)
+		s.backend = s.link.Store
 		_, err = s.backend.List(ctx, catalog.PinsDir) // A wrong bucket should show now.
 	}
 	if err != nil {
@@ -174,9 +176,7 @@ func (s *Store) do(ctx context.Context, doing string, body func() error) error {
 }
 
 func (s *Store) join(ctx context.Context) (err error) {
-	if s.group == nil {
-		s.group, err = ranks.Join(ctx, s.backend, "store", s.place)
-	}
+	s.group, err = s.link.Join(ctx)
 	return err
 }
 

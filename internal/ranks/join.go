@@ -7,14 +7,18 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 
 	"github.com/cairn/cairn/internal/format/checkedjson"
 	"github.com/cairn/cairn/internal/guard"
+	"github.com/cairn/cairn/storage"
 )
 
 const (
 	joinFolder = "join"
 	rosterName = "roster"
+	// currentName names the folder of the latest group.
+	currentName = Dir + "/current"
 )
 
 // A hello is a rank's request to join.
@@ -23,34 +27,54 @@ type hello struct {
 	World int    `json:"world"`
 }
 
-// Join waits until all ranks have called it with the same name.
+// A Link is a watched store, through which a process meets the other ranks of its job.
+// All who use one Link share one [Group].
+type Link struct {
+	*guard.Store
+	place Place
+	group *Group // nil before Join
+}
+
+// NewLink returns b if that is a Link already, as bufio.NewReader does with a Reader. So a
+// run and its checkpoint store are in the same group.
+func NewLink(b storage.Backend, p Place, log *slog.Logger) *Link {
+	if l, ok := b.(*Link); ok {
+		return l
+	}
+	p.Timeout = cmp.Or(p.Timeout, DefaultTimeout)
+	return &Link{Store: guard.Watch(b, log), place: p}
+}
+
+// Join waits until all ranks have called it, and from then on returns the same group.
 //
-// The store may hold anything that earlier launches left. So rank 0 names a new
+// The store may hold anything that earlier attempts left. So rank 0 names a new
 // folder, each other rank puts a fresh nonce into whichever folder is named at
 // the time, and goes on only when rank 0's roster there lists that nonce.
-func Join(ctx context.Context, b *guard.Store, name string, p Place) (*Group, error) {
-	p.Timeout = cmp.Or(p.Timeout, DefaultTimeout)
-	g := &Group{Place: p, store: b, rounds: make(map[string]int)}
-	if p.World == 1 {
-		return g, nil
+func (l *Link) Join(ctx context.Context) (*Group, error) {
+	if l.group != nil {
+		return l.group, nil
 	}
-	join := g.follow
-	if p.Leads() {
-		join = g.lead
+	g := &Group{Place: l.place, store: l.Store, rounds: make(map[string]int)}
+	if g.World > 1 {
+		join := g.follow
+		if g.Leads() {
+			join = g.lead
+		}
+		if err := join(ctx, hello{rand.Text(), g.World}); err != nil {
+			return nil, fmt.Errorf("joining as rank %d of %d in %s: %w", g.Rank, g.World, l, err)
+		}
 	}
-	if err := join(ctx, Dir+"/"+name, hello{rand.Text(), p.World}); err != nil {
-		return nil, fmt.Errorf("joining as rank %d of %d in %s: %w", p.Rank, p.World, b, err)
-	}
+	l.group = g
 	return g, nil
 }
 
-func (g *Group) lead(ctx context.Context, root string, me hello) error {
-	old, err := g.store.List(ctx, root)
+func (g *Group) lead(ctx context.Context, me hello) error {
+	old, err := g.store.List(ctx, Dir)
 	if err != nil {
 		return err
 	}
-	g.dir = root + "/" + me.Nonce
-	if err := g.store.Put(ctx, root+"/current", checkedjson.Write(message[hello]{Value: me})); err != nil {
+	g.dir = Dir + "/" + me.Nonce
+	if err := g.store.Put(ctx, currentName, checkedjson.Write(message[hello]{Value: me})); err != nil {
 		return err
 	}
 	hellos, err := gather(ctx, g, joinFolder, "join", me, g.Timeout)
@@ -65,20 +89,20 @@ func (g *Group) lead(ctx context.Context, root string, me hello) error {
 	}
 	for _, e := range old {
 		if e.IsDir {
-			g.stale = append(g.stale, root+"/"+e.Name)
+			g.stale = append(g.stale, Dir+"/"+e.Name)
 		}
 	}
 	return nil
 }
 
-func (g *Group) follow(ctx context.Context, root string, me hello) error {
+func (g *Group) follow(ctx context.Context, me hello) error {
 	var verdict error
 	err := g.awaitLeader(ctx, joinFolder, "join", func() (bool, error) {
-		leader, ok, err := peek[hello](ctx, g.store, root+"/current")
+		leader, ok, err := peek[hello](ctx, g.store, currentName)
 		if !ok {
 			return false, err
 		}
-		if dir := root + "/" + leader.Value.Nonce; dir != g.dir {
+		if dir := Dir + "/" + leader.Value.Nonce; dir != g.dir {
 			g.dir = dir
 			// In the folder of a dead launch the name may be taken, or the folder just being removed.
 			err := g.store.Create(ctx, dir+"/"+g.Own(joinFolder), checkedjson.Write(message[hello]{Value: me}))

@@ -149,7 +149,7 @@ func tellLoss(ctx context.Context, run *cairn.Run, story io.Writer) error {
 // aside or falls back to an older checkpoint may end well, but has not opened whole.
 func unexpected(warnings string) (err error) {
 	for line := range strings.Lines(warnings) {
-		if !strings.Contains(line, "as ordered") {
+		if !strings.Contains(line, "after cairn ") {
 			err = errors.Join(err, errors.New(line))
 		}
 	}

@@ -235,7 +235,7 @@ func TestASkipInAFiniteStreamHoldsOnlyInItsWorld(t *testing.T) {
 	m.src = loader.From(numbers(400)).Filter(func(id int64) bool { return id%2 == 0 || id < 40 })
 	m.breakingAt(6).want(1, errBreak)
 	testutil.Must(t, m.skip(6, 6))
-	testutil.WantError(t, m.launch(2)[1].err, "step 6", "world of 1")
+	testutil.WantError(t, m.launch(2)[1].err, "step 6", "world size of 1")
 	m.breakingAt(7).want(1, errBreak)
 	m.want(2, nil)
 }

@@ -253,7 +253,7 @@ func TestAWaitForARankSaysSo(t *testing.T) {
 			}
 		})
 		testutil.WantError(t, results[0].err, "timed out after 10m0s waiting for rank 1 of 2")
-		testutil.WantText(t, o.log.String(), `msg="waiting for rank 1 of 2 to save" rank=0 waited=5s`, "rank 1 of 2 shows no sign of life")
+		testutil.WantText(t, o.log.String(), `msg="waiting for rank 1 of 2 to save" rank=0 waited=5s`, "rank 1 of 2 sends no heartbeat")
 		progress, err := rundir.Read[rundir.Progress](t.Context(), o.store, rundir.ProgressName(1))
 		testutil.Must(t, err)
 		testutil.Equal(t, progress.Silent, []int{1})

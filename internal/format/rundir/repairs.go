@@ -53,6 +53,11 @@ func (o Repairs) AheadOf(id iterstate.StepID) *Ahead {
 	return o.Ahead
 }
 
+// KeepAhead records the work that an attempt keeps beyond a checkpoint.
+func KeepAhead(base iterstate.StepID, attempt int, done Done, output Output) *Ahead {
+	return &Ahead{Base: catalog.ID(base), Attempt: attempt, Finished: done, Output: output}
+}
+
 // ReadRepairs returns the zero Repairs if none was ever given.
 func ReadRepairs(ctx context.Context, b storage.Backend) (Repairs, error) {
 	o, err := Read[Repairs](ctx, b, RepairsName)

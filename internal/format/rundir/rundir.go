@@ -27,6 +27,9 @@ const (
 	SupervisorLock = "supervisor.lock"
 )
 
+// ItemPrefix starts the names of a run's own items, and no name of a user's.
+const ItemPrefix = catalog.OwnPrefix
+
 // The items that a run adds to its checkpoints.
 const (
 	DataItem      = catalog.OwnPrefix + "data"

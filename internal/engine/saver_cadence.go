@@ -1,35 +1,34 @@
-package cairn
+package engine
 
 import (
 	"context"
 	"math"
 	"time"
 
-	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/iterstate/journal"
-	"github.com/cairn/cairn/storage"
 )
 
 const (
-	// firstSave is how long a launch steps before it saves or, if its cadence does not
-	// ask for that, rehearses a save. The step in hand and the ranks' vote have to fit
+	// firstSave is how long an attempt steps before it saves or, if its cadence does not
+	// ask for that, rehearses a save. The current step and the ranks' vote have to fit
 	// into the rest of ten seconds.
 	firstSave = 4 * time.Second
 	// minAuto keeps saves that cost the trainer nothing from keeping the store busy.
 	minAuto = 10 * time.Second
-	// assumedUptime counts as one more life that ended in a crash, so that a
+	// assumedUptime counts as one more attempt that ended in a crash, so that a
 	// run without a history has an estimate, and one quick crash does not set it.
 	assumedUptime = 4 * time.Hour
-	// historyLength is how many earlier launches the crash rate is taken from.
-	historyLength = 20
+	// recentAttempts is how far back an attempt looks, for the rate of crashes and for
+	// steps that it repeats.
+	recentAttempts = 20
 )
 
 // A cadence says when a save is due by the clock.
 type cadence struct {
 	interval time.Duration
 	auto     bool
-	// uptime and crashes are those of earlier launches.
+	// uptime and crashes are those of earlier attempts.
 	uptime  time.Duration
 	crashes int
 
@@ -37,6 +36,11 @@ type cadence struct {
 	// first is when the first save or rehearsal is due, and zero once there has been one.
 	first time.Time
 	cost  time.Duration // for which a save holds up the trainer
+}
+
+func newCadence(c SaveConfig) cadence {
+	now := time.Now()
+	return cadence{interval: c.Interval, auto: c.Auto, started: now, last: now}
 }
 
 // start is called as the first step begins.
@@ -73,16 +77,22 @@ func (c *cadence) saved(took time.Duration) {
 	c.cost += (took - c.cost) / 4
 }
 
-// learn reads how the launches before an attempt went. What cannot be read is
-// left out. The journal's last mark says how long the last one lived.
-func (c *cadence) learn(ctx context.Context, b storage.Backend, attempt int, last journal.Mark) {
+// rehearsed keeps the time of a rehearsal from counting as work at risk.
+func (c *cadence) rehearsed(took time.Duration) { c.last = c.last.Add(took) }
+
+// learn reads how the earlier attempts went, and leaves out what it cannot read. The
+// journal's last mark says how long the attempt that wrote it lived.
+func (c *cadence) learn(ctx context.Context, e *env, attempt int, last journal.Mark) {
+	if !c.auto {
+		return
+	}
 	next := time.Now()
-	for n := attempt - 1; n >= max(attempt-historyLength, 1); n-- {
-		record, err := catalog.ReadAttempt(ctx, b, n)
+	for n := attempt - 1; n >= max(attempt-recentAttempts, 1); n-- {
+		record, err := e.store.Attempt(ctx, n)
 		if err != nil {
 			continue
 		}
-		end, _ := rundir.Read[rundir.End](ctx, b, rundir.EndName(n))
+		end, _ := rundir.Read[rundir.End](ctx, e.folder.backend, rundir.EndName(n))
 		until := next // at the latest
 		if end != nil {
 			until = end.Time

@@ -35,9 +35,9 @@ type pulse struct {
 	missed []int  // by rank
 }
 
-// StartPulse has the rank show that it is alive, whatever its trainer does, and
+// StartHeartbeat has the rank show that it is alive, whatever its trainer does, and
 // watch the others. It tells changed of each change in [Group.Silent].
-func (g *Group) StartPulse(step func() int64, changed func(silent []int)) (stop func()) {
+func (g *Group) StartHeartbeat(step func() int64, changed func(silent []int)) (stop func()) {
 	if g.World == 1 {
 		return func() {}
 	}

@@ -1,0 +1,126 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/cairn/cairn/internal/durable"
+	"github.com/cairn/cairn/internal/engine/output"
+	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/ranks"
+	"github.com/cairn/cairn/storage"
+)
+
+// An outputFile keeps the rank's file of results in step with the other ranks' files,
+// the cursor and the checkpoints.
+type outputFile struct {
+	*env
+	*output.File // nil unless the program has asked for one
+	// atStart is the record of all files at the starting point. The files of ranks that
+	// are gone stay as it has them.
+	atStart rundir.Output
+}
+
+// newOutput returns a file even with an error, for the program to write to in vain.
+func newOutput(name string) (*output.File, error) {
+	file := &output.File{Name: name}
+	if storage.CheckName("", name) != nil || name != filepath.Base(name) {
+		return file, fmt.Errorf("cairn: %q cannot name the output: give a file name without a folder", name)
+	}
+	return file, nil
+}
+
+// checkRanks is the first meeting of an attempt's ranks, to which this one may bring a
+// failure. They must all have the same output, and no other rank may be writing to it.
+func (o *outputFile) checkRanks(ctx context.Context, group *ranks.Group, failure error) error {
+	var name string
+	if o.File != nil {
+		name, failure = o.Name, cmp.Or(failure, o.checkFormerRanks(ctx))
+	}
+	_, err := ranks.Decide(ctx, group, "start", name, failure, func(names []string, err error) (struct{}, error) {
+		names = slices.Compact(names)
+		if err == nil && len(names) > 1 {
+			err = fmt.Errorf("cairn: some ranks have the output %q, but others %q", names[0], names[1])
+		}
+		return struct{}{}, err
+	})
+	return err
+}
+
+// checkFormerRanks refuses to start while a rank of a larger world size is still alive.
+func (o *outputFile) checkFormerRanks(ctx context.Context) error {
+	if !o.Leads() {
+		return nil
+	}
+	found, err := output.Ranks(o.folder.disk, o.folder.dir, o.Name)
+	if err != nil {
+		return fmt.Errorf("cairn: %w", err)
+	}
+	for _, rank := range slices.DeleteFunc(found, func(rank int) bool { return rank < o.World }) {
+		lock, err := o.folder.lock(ctx, rank)
+		if err == nil {
+			err = lock.Close()
+		}
+		if err != nil {
+			return fmt.Errorf("cairn: taking over the output of rank %d: %w", rank, err)
+		}
+	}
+	return nil
+}
+
+// checkName refuses an attempt that would lose track of the run's output.
+func (o *outputFile) checkName(saved rundir.Output) error {
+	if saved.Name != "" && (o.File == nil || o.Name != saved.Name) {
+		return fmt.Errorf("cairn: the run has the output %q: call Output with that name in every attempt", saved.Name)
+	}
+	return nil
+}
+
+// open cuts the files back to a record. No rank returns before all have done so.
+func (o *outputFile) open(ctx context.Context, group *ranks.Group, attempt int, saved rundir.Output) (err error) {
+	if o.File == nil {
+		return nil
+	}
+	// An attempt ends well only once all of its ranks have written their last row.
+	last, _ := rundir.Read[rundir.End](ctx, o.folder.backend, rundir.EndName(attempt-1))
+	o.atStart, err = o.Open(output.Takeover{
+		Disk: o.folder.disk, Dir: o.folder.dir, Rank: o.Rank, World: o.World,
+		InPlace:      last != nil && (last.Outcome.Complete() || last.Outcome == rundir.Preempted),
+		CheckCurrent: func() error { return o.store.CheckCurrent(ctx) },
+	}, saved)
+	if err := ranks.Agree(ctx, group, "open", err); err != nil {
+		return fmt.Errorf("cairn: %w", durable.MarkFull(err))
+	}
+	return nil
+}
+
+// endStep returns what the cursor is to say of the file. If the run resumes from there,
+// the cursor must never tell of output that a power loss could take.
+func (o *outputFile) endStep() (rundir.Extent, error) {
+	written, err := o.EndStep()
+	if err != nil || !o.FromCursor {
+		return written, err
+	}
+	return o.Sync()
+}
+
+// syncAllRanks makes the files of all ranks durable, and returns their record, or nil
+// without an output.
+func (o *outputFile) syncAllRanks(ctx context.Context, group *ranks.Group) (*rundir.Output, error) {
+	own, failure := o.Sync()
+	failure = cmp.Or(failure, o.CheckInPlace(), group.TryStore(ctx))
+	record, err := ranks.Decide(ctx, group, "get ready to save", own, failure, func(all []rundir.Extent, err error) (rundir.Output, error) {
+		return o.atStart.With(maps.Collect(slices.All(all))), err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cairn: %w", err)
+	}
+	if o.File == nil {
+		return nil, nil
+	}
+	return &record, nil
+}
