@@ -23,6 +23,9 @@ func TestMain(m *testing.M) {
 }
 
 func TestEachOf200000RowsIsWrittenOnceUnder50Kills(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts and kills 50 jobs")
+	}
 	const rows, kills = 200_000, 50
 	t.Setenv("CAIRN_CACHE_DIR", t.TempDir())
 	dir, input := t.TempDir(), filepath.Join(t.TempDir(), "lines.txt")
@@ -56,7 +59,7 @@ func TestEachOf200000RowsIsWrittenOnceUnder50Kills(t *testing.T) {
 		}
 		for _, cmd := range ranks {
 			if _ = cmd.Wait(); cmd.ProcessState.Exited() {
-				t.Fatalf("launch %d has ended before it was killed:\n%s", kill, cmd.Stderr)
+				t.Fatalf("attempt %d has ended before it was killed:\n%s", kill, cmd.Stderr)
 			}
 		}
 	}

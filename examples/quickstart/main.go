@@ -10,36 +10,41 @@ import (
 	"log"
 	"math/rand/v2"
 	"os"
+	"time"
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/loader"
 )
 
-type point struct{ X, Y float64 }
+var (
+	dir   = flag.String("dir", "runs/line", "the run's folder")
+	steps = flag.Int64("steps", 1000, "the step to end at")
+	lr    = flag.Float64("lr", 0.001, "the learning rate")
+)
 
 func main() {
-	dir := flag.String("dir", "runs/quickstart", "the run's folder")
-	steps := flag.Int64("steps", 100_000, "the step to end at")
 	flag.Parse()
-	if err := train(context.Background(), *dir, *steps); errors.Is(err, cairn.ErrPreempted) {
-		os.Exit(cairn.ExitPreempted)
+	if err := train(context.Background()); errors.Is(err, cairn.ErrPreempted) {
+		os.Exit(cairn.ExitPreempted) // A signal stopped the run, and it has saved.
 	} else if err != nil {
 		log.Fatal(err)
 	}
 }
 
-func train(ctx context.Context, dir string, steps int64) error {
-	run, err := cairn.Open(ctx, dir, cairn.Options{SaveEvery: 1000, MaxSteps: steps})
+func train(ctx context.Context) error {
+	run, err := cairn.Open(ctx, *dir, cairn.Options{SaveEvery: 200, MaxSteps: *steps})
 	if err != nil {
 		return err
 	}
 	defer run.Close()
 
-	w := make([]float64, 2) // the slope and the intercept
+	w, momentum := make([]float64, 2), make([]float64, 2)
 	run.Track("model", checkpoint.Tensors{"w": checkpoint.TensorVar(&w)})
+	run.Track("optimizer", checkpoint.Tensors{"momentum": checkpoint.TensorVar(&momentum)})
 
-	data, err := loader.New(loader.FromSlice(points()).Shuffle(42).Repeat(loader.Forever), loader.Options{Batch: 16})
+	src := loader.FromSlice(points()).Shuffle(42).Repeat(loader.Forever)
+	data, err := loader.New(src, loader.Options{Batch: 8})
 	if err != nil {
 		return err
 	}
@@ -49,17 +54,24 @@ func train(ctx context.Context, dir string, steps int64) error {
 		if err != nil {
 			return err
 		}
+		var grad [2]float64
 		for _, p := range batch.Data {
 			miss := w[0]*p.X + w[1] - p.Y
-			w[0] -= 0.001 * miss * p.X
-			w[1] -= 0.001 * miss
+			grad[0] += miss * p.X
+			grad[1] += miss
 			run.Log("loss", miss*miss)
 		}
+		for i := range w {
+			momentum[i] = 0.9*momentum[i] + 0.1*grad[i]
+			w[i] -= *lr * momentum[i]
+		}
+		time.Sleep(10 * time.Millisecond) // This leaves you time to kill the program.
 	}
-	loss, _ := run.Metric("loss")
-	fmt.Printf("y = %v x + %v, loss %v\n", w[0], w[1], loss.Smoothed.Value())
+	fmt.Printf("y = %v x + %v\n", w[0], w[1])
 	return nil
 }
+
+type point struct{ X, Y float64 }
 
 // points returns samples of y = 3x + 1.
 func points() []point {
