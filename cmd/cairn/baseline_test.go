@@ -19,7 +19,6 @@ import (
 	"github.com/cairn/cairn/internal/cli/datasets"
 	"github.com/cairn/cairn/internal/cli/drill"
 	"github.com/cairn/cairn/internal/cli/inspect"
-	"github.com/cairn/cairn/internal/cli/prune"
 	"github.com/cairn/cairn/internal/cli/repair"
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/testutil"
@@ -47,7 +46,7 @@ var printedBy = []printing{
 	{"rollback", "run --step 2", reflect.TypeFor[repair.Rollback]()},
 	{"skip", "run --steps 3", reflect.TypeFor[skipResult]()},
 	{"accept", "run", reflect.TypeFor[acceptResult]()},
-	{"prune", "run --abandoned", reflect.TypeFor[prune.Result]()},
+	{"prune", "run --abandoned", reflect.TypeFor[pruned]()},
 	{"plan", "--micro-batch 8 --replicas 2 --accumulation 2 --dataset-size 1000 --samples 4000", reflect.TypeFor[batching.Plan]()},
 	{"data info", "rows.txt", reflect.TypeFor[datasets.Info]()},
 	{"data cat --with-ids", "rows.txt", reflect.TypeFor[struct {

@@ -29,6 +29,9 @@ var ErrDamaged = checkedjson.ErrDamaged
 // An ID names the checkpoint of a step. No two attempts share a folder.
 type ID iterstate.StepID
 
+// StepID returns the step that the checkpoint was saved after.
+func (id ID) StepID() iterstate.StepID { return iterstate.StepID(id) }
+
 // String is the name of the checkpoint's folder.
 func (id ID) String() string { return fmt.Sprintf("step-%09d.a%d", id.Step, id.Attempt) }
 

@@ -1,10 +1,7 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"slices"
 
@@ -66,36 +63,6 @@ func Pin(ctx context.Context, b storage.Backend, id ID, pinned bool) error {
 	return b.Put(ctx, name, func(io.Writer) error { return nil })
 }
 
-// PlanPrune returns what a prune outside a save removes: the surplus and, on
-// request, the unpinned checkpoints that are off the lineage. It reads back the
-// newest good checkpoint and spares that too; if none is good, that is an error.
-func (s *Survey) PlanPrune(ctx context.Context, b storage.Backend, r Retention, abandoned bool) ([]ID, error) {
-	doomed, err := r.Surplus(ctx, b, s.Lineage, make(Scores))
-	if err != nil {
-		return nil, err
-	}
-	if abandoned && !s.Inferred {
-		pins, err := Pins(ctx, b)
-		if err != nil {
-			return nil, err
-		}
-		doomed = append(doomed, slices.DeleteFunc(slices.Clone(s.Committed), func(id ID) bool { return pins[id] || s.Counts(id) })...)
-	}
-	if len(doomed) == 0 {
-		return nil, nil
-	}
-	damage := []error{s.Loss(b)}
-	for _, id := range slices.Backward(s.Lineage) {
-		err := Verify(ctx, b, id)
-		if !errors.Is(err, ErrDamaged) {
-			slices.SortFunc(doomed, ID.Compare)
-			return slices.DeleteFunc(doomed, func(other ID) bool { return other == id }), err
-		}
-		damage = append(damage, err)
-	}
-	return nil, fmt.Errorf("no checkpoint is good:\n%w", cmp.Or(errors.Join(damage...), ErrDamaged))
-}
-
 // Verify checks every byte of a checkpoint. It stops at the first fault.
 func Verify(ctx context.Context, b storage.Backend, id ID) error {
 	c, err := Open(ctx, b, id)
@@ -108,15 +75,4 @@ func Verify(ctx context.Context, b storage.Backend, id ID) error {
 		}
 	}
 	return nil
-}
-
-// CheckAnyGood fails unless one of the checkpoints passes its checksums.
-func CheckAnyGood(ctx context.Context, b storage.Backend, ids []ID) error {
-	err := ErrGone
-	for _, id := range slices.Backward(ids) {
-		if err = Verify(ctx, b, id); !errors.Is(err, ErrDamaged) {
-			break
-		}
-	}
-	return err
 }
