@@ -54,12 +54,13 @@ func (l *Loader[D]) checkSplits(s iterstate.State) error {
 		return err
 	}
 	change, changed := errors.AsType[*datafile.ChangeError](l.identity.compare(l.ctx, s.Files))
-	var retired []string
-	if past != nil {
-		retired = past.Retired
-	}
-	current := fingerprint.AsIn(s.Rules, l.start.Pipeline, s.Pipeline)
+	old, current := l.pipelines(s)
 	// If a fingerprint shows a change, it also shows whether that is under a split.
-	hidden := changed && !change.Unsure && fingerprint.SameData(s.Pipeline, current)
-	return fingerprint.CheckSplits(s.Pipeline, retired, current, hidden)
+	hidden := changed && !change.Unsure && fingerprint.SameData(old, current)
+	return fingerprint.CheckSplits(old, past.retired(), current, hidden)
+}
+
+// pipelines returns the pipeline of a state, and the loader's own as the state's format would store it.
+func (l *Loader[D]) pipelines(s iterstate.State) (old, current fingerprint.Pipeline) {
+	return fingerprint.Parse(s.Pipeline), fingerprint.Parse(fingerprint.AsIn(s.Rules, l.start.Pipeline, s.Pipeline))
 }

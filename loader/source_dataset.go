@@ -112,24 +112,24 @@ func From[T any](data Dataset[T]) Source[T] {
 	if r.sampleBytes == 0 {
 		r.traits |= unsized
 	}
-	var fingerprint string
+	var identity string
 	if f, ok := data.(Fingerprinter); info.Fingerprint != "" {
-		fingerprint = ", " + info.Fingerprint
+		identity = ", " + info.Fingerprint
 	} else if ok {
-		fingerprint = ", " + f.Fingerprint()
+		identity = ", " + f.Fingerprint()
 	}
 	if sharded, ok := data.(Sharded[T]); ok && r.length < 0 {
 		set := &shardSet[T]{Sharded: sharded, enough: enoughUnits}
 		if info.Bulky {
 			set.enough = enoughBulkyUnits
 		}
-		return fromShards(set, r, fingerprint, inherited)
+		return fromShards(set, r, identity, inherited)
 	}
 	r.pool = r.length
 	if r.length < 0 {
 		return constant(invalid[T](fmt.Errorf("the data set's length is %d", r.length)))
 	}
-	r = r.then("data(samples=%d%s)", r.length, fingerprint)
+	r = r.then(&fingerprint.Data{Samples: r.length, Identity: identity})
 	if b, ok := data.(Blocked); ok {
 		r.blocks = b.BlockEnds()
 	}

@@ -161,7 +161,7 @@ func (id *identity) unchanged(ctx context.Context) error {
 // do, it tries to name a file.
 func (l *Loader[D]) checkData(ctx context.Context, s iterstate.State) error {
 	mismatch := fingerprint.Fit(s.Pipeline, s.Rules, l.start.Pipeline)
-	if mismatch != nil && !fingerprint.SameStages(s.Pipeline, l.start.Pipeline) {
+	if mismatch != nil && !fingerprint.SameStages(l.pipelines(s)) {
 		return mismatch
 	}
 	err := l.identity.compare(ctx, s.Files)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/internal/format/wire"
 	"github.com/cairn/cairn/internal/guard"
 )
@@ -47,6 +48,15 @@ const (
 	ByRank
 )
 
+var sharings = [...]struct {
+	name   string // in the fingerprint
+	traits traits
+}{
+	Unshared: {"unshared", oneLane},
+	ByLane:   {"by lane", 0},
+	ByRank:   {"by rank", rankLanes},
+}
+
 // StreamOptions describe a user's stream.
 type StreamOptions struct {
 	// Fingerprint identifies the data, such as by a table and its snapshot. A
@@ -71,21 +81,22 @@ func FromIterator[T any](open func(ctx context.Context, share Share, state []byt
 	if open == nil {
 		return constant(invalid[T](errors.New("the function for FromIterator is nil")))
 	}
-	return fromIterator("iterator", open, opts)
+	return fromIterator(false, open, opts)
 }
 
-func fromIterator[T any](kind string, open func(context.Context, Share, []byte) (Iterator[T], error), opts StreamOptions) Source[T] {
+func fromIterator[T any](seq bool, open func(context.Context, Share, []byte) (Iterator[T], error), opts StreamOptions) Source[T] {
 	if opts.Sharing < Unshared || opts.Sharing > ByRank {
 		return constant(invalid[T](fmt.Errorf("%d is not a Sharing", opts.Sharing)))
 	}
-	r := spec{length: unknown, traits: userStream | callsUser | unstableIDs | [...]traits{oneLane, 0, rankLanes}[opts.Sharing]}.limitedTo(int64(opts.Shards))
-	r = r.then("%s(%q, %s)", kind, opts.Fingerprint, [...]string{"unshared", "by lane", "by rank"}[opts.Sharing])
+	sharing := sharings[opts.Sharing]
+	r := spec{length: unknown, traits: userStream | callsUser | unstableIDs | sharing.traits}.limitedTo(int64(opts.Shards))
+	r = r.then(&fingerprint.Stream{Seq: seq, Fingerprint: opts.Fingerprint, Sharing: sharing.name})
 	if opts.Endless {
 		r.length = unbounded
 	}
 	return constant(node[T]{spec: r, open: func(sh share, saved []byte) lane[T] {
-		r := wire.NewReader(saved)
-		return &iteratorLane[T]{open: open, share: sh, endless: opts.Endless, n: r.Int(), state: r.Rest()}
+		n, state := readCounted(wire.NewReader(saved))
+		return &iteratorLane[T]{open: open, share: sh, endless: opts.Endless, n: n, state: state}
 	}})
 }
 
@@ -165,6 +176,15 @@ func (l *iteratorLane[T]) save(b []byte) ([]byte, error) {
 		})
 	}
 	return append(wire.AppendInt(b, l.n), state...), err
+}
+
+func (e *explainer) iterator(s *storedStage, r *wire.Reader, seq bool) {
+	n, own := readCounted(r)
+	if seq {
+		e.add(s, "has read %d samples", n)
+		return
+	}
+	e.add(s, "has read %d samples; its own state, of %d bytes, is %.200q", n, len(own), own)
 }
 
 func (l *iteratorLane[T]) close() error {

@@ -138,17 +138,20 @@ type counted[T any] struct {
 }
 
 func openCounted[T any](src node[T], sh share, saved []byte) counted[T] {
-	r := wire.NewReader(saved)
-	n := r.Int()
-	return counted[T]{src.lane(sh, r.Rest()), n}
+	n, input := readCounted(wire.NewReader(saved))
+	return counted[T]{src.lane(sh, input), n}
 }
 
 func (c *counted[T]) save(b []byte) ([]byte, error) { return c.input.save(wire.AppendInt(b, c.n)) }
 
-func (c *counted[T]) close() error { return c.input.close() }
+// readCounted decodes a state that is one number, followed by the state of an input.
+func readCounted(r *wire.Reader) (n int64, input []byte) { return r.Int(), r.Rest() }
 
-// appendLane appends the state of one of several inputs, after its length.
-func appendLane[T any](b []byte, l lane[T]) ([]byte, error) {
-	state, err := l.save(nil)
-	return wire.AppendBytes(b, state), err
+// counted explains the input of a stage with such a state, and returns the number.
+func (e *explainer) counted(s *storedStage, r *wire.Reader) int64 {
+	n, input := readCounted(r)
+	e.stage(s.inputs[0], input)
+	return n
 }
+
+func (c *counted[T]) close() error { return c.input.close() }

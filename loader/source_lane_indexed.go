@@ -3,6 +3,7 @@ package loader
 import (
 	"context"
 
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/internal/format/wire"
 	"github.com/cairn/cairn/internal/stablehash"
 )
@@ -65,6 +66,12 @@ func (l *indexedLane[T]) straddles(round int64) bool {
 }
 
 func (l *indexedLane[T]) save(b []byte) ([]byte, error) { return wire.AppendInt(b, l.round), nil }
+
+// indexed explains a whole indexed source, whose stages have no state of their own.
+func (e *explainer) indexed(s *storedStage, r *wire.Reader) {
+	data := &storedStage{Line: fingerprint.Line{Prefix: s.Prefix, Stage: &fingerprint.Data{}}}
+	e.add(data, "has read %d samples", r.Int())
+}
 
 func (l *indexedLane[T]) close() error { return nil }
 

@@ -22,7 +22,7 @@ func FromSeq[T any](seq func(ctx context.Context, share Share) iter.Seq2[T, erro
 	if seq == nil {
 		return constant(invalid[T](errors.New("the function for FromSeq is nil")))
 	}
-	return fromIterator("seq", func(ctx context.Context, share Share, state []byte) (Iterator[T], error) {
+	return fromIterator(true, func(ctx context.Context, share Share, state []byte) (Iterator[T], error) {
 		r := wire.NewReader(state)
 		p := &seqIterator[T]{n: r.Int(), ended: r.Bool()}
 		if !p.ended {

@@ -75,7 +75,7 @@ func fromShards[T any](set *shardSet[T], r spec, identity string, wrapped bool) 
 		identity, set.enough = identity+fingerprint.Counts(set.hash()), 0
 	}
 	r.length, r.pool, r.traits = unknown, math.MaxInt32, r.traits|inShards
-	r = r.limitedTo(set.count()).then("data(shards=%d%s)", set.count(), identity)
+	r = r.limitedTo(set.count()).then(&fingerprint.Shards{Count: set.count(), Identity: identity})
 	return Source[T]{func(in setting) node[T] {
 		s := node[T]{spec: r, open: set.open}
 		if set.exact && !in.format1 {
@@ -86,8 +86,7 @@ func fromShards[T any](set *shardSet[T], r spec, identity string, wrapped bool) 
 }
 
 func (set *shardSet[T]) open(sh share, saved []byte) lane[T] {
-	r := wire.NewReader(saved)
-	l := &shardLane[T]{data: set, origin: sh.origin, done: r.Int(), n: r.Int()}
+	l := &shardLane[T]{data: set, origin: sh.origin, shardState: readShardState(wire.NewReader(saved))}
 	// Only epochs need equal shares so much that it is worth guessing at them.
 	if l.whole = sh.format1 || !set.exact && !sh.repeated; l.whole {
 		l.pieces = set.assignWhole(sh, sh.shardOrder)
@@ -103,10 +102,9 @@ type shardLane[T any] struct {
 	origin ref
 	pieces pieceList
 	whole  bool // each piece is a whole shard
-	// done counts the pieces that have ended, and n the samples read of the next.
-	done, n int64
-	reader  ShardReader[T] // nil between pieces
-	piece   piece          // that it reads
+	shardState
+	reader ShardReader[T] // nil between pieces
+	piece  piece          // that it reads
 }
 
 func (l *shardLane[T]) next(ctx context.Context) (it item[T], err error) {
@@ -180,8 +178,20 @@ func (l *shardLane[T]) endPiece() error {
 	return l.close()
 }
 
-func (l *shardLane[T]) save(b []byte) ([]byte, error) {
-	return wire.AppendInt(wire.AppendInt(b, l.done), l.n), nil
+type shardState struct {
+	// done counts the pieces that have ended, and n the samples read of the next.
+	done, n int64
+}
+
+func (s shardState) save(b []byte) ([]byte, error) {
+	return wire.AppendInt(wire.AppendInt(b, s.done), s.n), nil
+}
+
+func readShardState(r *wire.Reader) shardState { return shardState{done: r.Int(), n: r.Int()} }
+
+func (e *explainer) shards(s *storedStage, r *wire.Reader) {
+	state := readShardState(r)
+	e.add(s, "has read %d shards or pieces of them, and %d samples of the next", state.done, state.n)
 }
 
 func (l *shardLane[T]) close() error {

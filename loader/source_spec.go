@@ -2,7 +2,6 @@ package loader
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -11,8 +10,8 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/internal/stablehash"
-	"github.com/cairn/cairn/iterstate"
 )
 
 // The lengths of sources that cannot count their samples.
@@ -24,7 +23,7 @@ const (
 // A spec is the part of a node that does not depend on its type.
 type spec struct {
 	length   int64
-	pipeline iterstate.Pipeline
+	pipeline fingerprint.Pipeline
 	// repeatCounts holds the counts of Repeats that are not in the pipeline, since
 	// nothing depends on them but where the data ends.
 	repeatCounts []string
@@ -94,16 +93,16 @@ const (
 	shardTag
 )
 
-// then returns the recipe with a further stage in its fingerprint.
-func (r spec) then(format string, args ...any) spec {
-	line := fmt.Sprintf(format, args...)
-	r.shape = xxh3.HashStringSeed(line, r.shape)
-	return r.withLine(line)
+// then returns the spec with a further stage in its fingerprint and in its shape.
+func (r spec) then(stage fingerprint.Stage) spec {
+	line := fingerprint.Line{Stage: stage}
+	r.shape = xxh3.HashStringSeed(line.String(), r.shape)
+	return r.withLines(line)
 }
 
-// withLine returns the recipe with a line in its fingerprint that leaves its shape as it is.
-func (r spec) withLine(line string) spec {
-	r.pipeline = append(slices.Clip(r.pipeline), line)
+// withLines returns the spec with more lines in its fingerprint, and the same shape.
+func (r spec) withLines(lines ...fingerprint.Line) spec {
+	r.pipeline = slices.Concat(r.pipeline, lines)
 	r.blocks = nil
 	return r
 }
@@ -112,7 +111,7 @@ func (r spec) withLine(line string) spec {
 // stages whose output before the end depends on where their input ends.
 func (r spec) withRepeatCounts() spec {
 	if len(r.repeatCounts) > 0 {
-		r = r.withLine("epochs(" + strings.Join(r.repeatCounts, ", ") + ")")
+		r = r.withLines(fingerprint.Line{Stage: &fingerprint.Epochs{Counts: strings.Join(r.repeatCounts, ", ")}})
 		r.repeatCounts = nil
 	}
 	return r
@@ -154,9 +153,7 @@ func (r spec) rearranged() spec {
 
 // withInput returns the recipe with another as one of its named inputs.
 func (r spec) withInput(name string, input spec) spec {
-	for _, line := range input.pipeline {
-		r = r.withLine(name + ": " + line)
-	}
+	r = r.withLines(input.pipeline.Within(name)...)
 	r.shape, r.mixes = stablehash.Hash(r.shape, input.shape), slices.Concat(r.mixes, input.mixes)
 	r.sizes, r.files = withSizes(r.sizes, name, input), slices.Concat(r.files, input.files)
 	r.repeatCounts = slices.Concat(r.repeatCounts, input.repeatCounts)

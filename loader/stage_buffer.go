@@ -27,19 +27,20 @@ type buffer[T any] struct {
 	filler[T]
 	before []byte
 	items  []item[T] // nil until they are filled again
-	offset int       // 0 between fills
-	sum    uint64    // of the items, to check that they come back the same
+	bufferState
+}
+
+// A bufferState precedes the filler's state.
+type bufferState struct {
+	offset int    // of the next item; 0 between fills
+	sum    uint64 // of the items' ids, to check that they come back the same
 }
 
 // buffered returns the opener of a stage whose filler open returns.
 func buffered[T any](open func(sh share, saved []byte) filler[T]) opener[T] {
 	return func(sh share, saved []byte) lane[T] {
 		r := wire.NewReader(saved)
-		b := &buffer[T]{offset: int(r.Int())}
-		if b.offset > 0 {
-			b.sum = r.Word()
-		}
-		b.before = r.Rest()
+		b := &buffer[T]{bufferState: readBufferState(r), before: r.Rest()}
 		b.filler = open(sh, b.before)
 		return b
 	}
@@ -89,4 +90,12 @@ func (b *buffer[T]) save(state []byte) ([]byte, error) {
 		return b.filler.save(state)
 	}
 	return append(wire.AppendWord(state, b.sum), b.before...), nil
+}
+
+func readBufferState(r *wire.Reader) bufferState {
+	s := bufferState{offset: int(r.Int())}
+	if s.offset > 0 {
+		s.sum = r.Word()
+	}
+	return s
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/internal/format/wire"
 )
 
@@ -67,16 +68,16 @@ func concat[T any](sources []node[T], indexed, format1 bool) node[T] {
 			r.length = unknown
 		}
 	}
-	r = r.then("concat(sources=%d)", len(sources))
+	r = r.then(&fingerprint.Concat{Sources: len(sources)})
 	if len(r.mixes) > 0 {
 		r.traits |= sequenced
 	}
 
 	if !indexed {
 		return node[T]{spec: r, open: func(sh share, saved []byte) lane[T] {
-			r := wire.NewReader(saved)
-			l := &concatLane[T]{counted[T]{n: r.Int()}, sources, starts, sh}
-			l.openSource(r.Rest())
+			current, input := readCounted(wire.NewReader(saved))
+			l := &concatLane[T]{counted[T]{n: current}, sources, starts, sh}
+			l.openSource(input)
 			return l
 		}}
 	}
@@ -131,4 +132,14 @@ func (l *concatLane[T]) next(ctx context.Context) (item[T], error) {
 			return it, err
 		}
 	}
+}
+
+func (e *explainer) concat(s *storedStage, r *wire.Reader) {
+	current, input := readCounted(r)
+	if current < 0 || current >= int64(len(s.inputs)) {
+		r.Fail()
+		return
+	}
+	e.stage(s.inputs[current], input)
+	e.add(s, "in source %d", current)
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"math"
+
+	"github.com/cairn/cairn/internal/format/fingerprint"
 )
 
 // Filter returns a stream of the samples that keep accepts. With several workers
@@ -13,7 +15,7 @@ func (s Source[T]) Filter(keep func(T) bool) Source[T] {
 		if err := require(keep != nil, "the function for Filter is nil"); err != nil {
 			return invalid[T](err)
 		}
-		return filtered(s, s.then("filter").callingUser(), func(ctx context.Context, it *item[T], _ share) (kept bool, err error) {
+		return filtered(s, s.then(&fingerprint.Filter{}).callingUser(), func(ctx context.Context, it *item[T], _ share) (kept bool, err error) {
 			if err = it.force(ctx); err == nil {
 				err = it.try(ctx, func() error { kept = keep(it.value); return nil })
 			}

@@ -3,6 +3,8 @@ package loader
 import (
 	"context"
 
+	"github.com/cairn/cairn/internal/format/fingerprint"
+	"github.com/cairn/cairn/internal/format/wire"
 	"github.com/cairn/cairn/internal/stablehash"
 )
 
@@ -14,7 +16,7 @@ func FlatMap[T, U any](src Source[T], f func(Sample, T) ([]U, error)) Source[U] 
 		if err := require(f != nil, "the function for FlatMap is nil"); err != nil {
 			return invalid[U](err)
 		}
-		r := src.then("flat_map").keyedBy(flatMapTag, 0).uncounted().callingUser()
+		r := src.then(&fingerprint.FlatMap{}).keyedBy(flatMapTag, 0).uncounted().callingUser()
 		r.sizes = nil
 		return node[U]{spec: r, open: buffered(func(sh share, saved []byte) filler[U] {
 			return &flatMapper[T, U]{openCounted(src, sh.thinning(replayOne), saved), sh.key(r.key), f}
@@ -48,4 +50,8 @@ func (m *flatMapper[T, U]) fill(ctx context.Context) ([]item[U], error) {
 		items[i] = item[U]{ref: in.ref, value: value}
 	}
 	return items, err
+}
+
+func (e *explainer) flatMap(s *storedStage, r *wire.Reader) {
+	e.add(s, "%d samples into the result of input %d", readBufferState(r).offset, e.counted(s, r))
 }

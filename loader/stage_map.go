@@ -4,6 +4,8 @@ import (
 	"context"
 	"math/rand/v2"
 
+	"github.com/cairn/cairn/internal/format/fingerprint"
+	"github.com/cairn/cairn/internal/format/wire"
 	"github.com/cairn/cairn/internal/stablehash"
 )
 
@@ -54,7 +56,7 @@ func Map[T, U any](src Source[T], f func(Sample, T) (U, error)) Source[U] {
 		if err := require(f != nil, "the function for Map is nil"); err != nil {
 			return invalid[U](err)
 		}
-		r := src.then("map").keyedBy(mapTag, 0).callingUser()
+		r := src.then(&fingerprint.Map{}).keyedBy(mapTag, 0).callingUser()
 		r.blocks = src.blocks
 		if !src.indexed() {
 			return node[U]{spec: r, open: func(sh share, saved []byte) lane[U] {
@@ -94,7 +96,11 @@ func (l *mapLane[T, U]) next(ctx context.Context) (item[U], error) {
 	return deferCall(in, func(r *ref, value T) (U, error) { return l.f(r.sample(&generator{seed: seed}), value) }), nil
 }
 
-// later returns an item whose value f will compute from that of in.
+func (e *explainer) mapped(s *storedStage, r *wire.Reader) {
+	e.add(s, "has passed %d samples", e.counted(s, r))
+}
+
+// deferCall returns an item whose value f will compute from that of in.
 func deferCall[T, U any](in item[T], f func(*ref, T) (U, error)) item[U] {
 	value, compute := in.value, in.compute
 	return item[U]{ref: in.ref, compute: func(ctx context.Context, r *ref) (out U, err error) {

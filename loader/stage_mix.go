@@ -119,7 +119,7 @@ func eraOf[T any](parts []Part[T], inputs []node[T], format1 bool) (e era, _ err
 			return nil, fmt.Errorf("%q cannot name a part of a mix: it is empty, is taken, or holds a slash", p.Name)
 		}
 		own := eraPart{Name: p.Name, Shape: inputs[i].shape, Period: inputs[i].epochSize(), Weights: append([]Reweight{{0, p.Weight}}, p.Schedule...)}
-		own.identified = len(inputs[i].mixes) == 0 && fingerprint.IsIdentified(inputs[i].pipeline)
+		own.identified = len(inputs[i].mixes) == 0 && inputs[i].pipeline.IsIdentified()
 		if inputs[i].has(named) {
 			own.Period = 1 // An epoch of one of its own parts may end anywhere.
 		}
@@ -162,12 +162,10 @@ func (m *mixer[T]) spec(seed uint64, wanted era, inputs []node[T], keyedByParts 
 			r.length = unknown
 		}
 	}
-	kind := fmt.Sprintf("mix(seed=%d", seed)
-	if m.tokens != nil {
-		kind = "mix(of tokens"
-	}
-	if r = r.then("%s, %v)", kind, wanted); m.tracked {
-		r.shape, r.mixes = xxh3.HashString(kind), append(r.mixes, m.mixPlan)
+	line := &fingerprint.Mix{OfTokens: m.tokens != nil, Seed: seed, Parts: wanted.fingerprint()}
+	r = r.then(line)
+	if m.tracked {
+		r.shape, r.mixes = xxh3.HashString(line.WithoutParts()), append(r.mixes, m.mixPlan)
 	}
 	if !keyedByParts {
 		r.key = 0

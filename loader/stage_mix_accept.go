@@ -20,20 +20,21 @@ func (l *Loader[D]) acceptMixChange(s iterstate.State, refill bool) (_ iterstate
 	if err != nil {
 		return s, false, err
 	}
-	now, old := l.specOf(setting{lanes: s.LaneCount > 0}), s.Pipeline
-	current := fingerprint.AsIn(s.Rules, l.start.Pipeline, old)
+	now := l.specOf(setting{lanes: s.LaneCount > 0})
+	old, current := l.pipelines(s)
 	switch {
 	case s.Rules == 0 && s.LaneCount > 0:
 		return s, false, nil
-	case past == nil && s.Rules == 0 && fingerprint.HasMix(old) && len(now.mixes) > 0:
-		if past = format1History(s); past == nil {
+	case past == nil && s.Rules == 0 && old.HasMix() && len(now.mixes) > 0:
+		past = format1History(s, old)
+		if past == nil {
 			return s, true, errors.New("a checkpoint of format 1 does not say where the parts of this mix are: " +
 				"go on with the old mix until it has saved, and change it then")
 		}
 	case past == nil:
-		s, past = asPart(s, now, current)
+		s, past = asPart(s, now, old, current)
 	case len(now.mixes) == 0:
-		if part, found := onlyPart(s, past, current); found && !now.has(streamed) {
+		if part, found := onlyPart(s, past, old, current); found && !now.has(streamed) {
 			return l.startAt(s, joinSkips(nil, []iterstate.Range{{To: part}})), true, nil
 		}
 	}
@@ -44,7 +45,7 @@ func (l *Loader[D]) acceptMixChange(s iterstate.State, refill bool) (_ iterstate
 		}
 		return s, false, nil
 	}
-	past.Retired = fingerprint.Retired(slices.Concat(old, past.Retired), l.start.Pipeline)
+	past.Retired = fingerprint.Retired(slices.Concat(old, past.retired()), fingerprint.Parse(l.start.Pipeline)).Lines()
 	next := past.followedBy(firstHistory(now, l.opts.Seed), s.LaneCount == 0)
 	s.Rules, s.Pipeline, s.Draws = l.start.Rules, l.start.Pipeline, past.draws
 	switch fresh := refill || next.Shape != past.Shape || s.LaneCount == 0; {
@@ -106,28 +107,28 @@ func intoLanes(s iterstate.State, h *mixHistory, lanes int) iterstate.State {
 }
 
 // format1History works out that of an indexed state which has only a fingerprint.
-func format1History(s iterstate.State) *mixHistory {
-	seed, names, weights, ok := fingerprint.OutermostMix(s.Pipeline)
-	if !ok || s.LaneCount > 0 {
+func format1History(s iterstate.State, old fingerprint.Pipeline) *mixHistory {
+	mix := old.OutermostMix()
+	if mix == nil || s.LaneCount > 0 {
 		return nil
 	}
-	e := make(era, len(names))
-	for i, name := range names {
-		e[i] = eraPart{Name: name, Weights: []Reweight{{0, weights[i]}}}
+	e := make(era, len(mix.Parts))
+	for i, p := range mix.Parts {
+		e[i] = eraPart{Name: p.Name, Weights: []Reweight{{0, p.Weight}}}
 	}
-	m := &mixPlan{key: stablehash.Hash(mixTag, seed), eras: []era{e}}
+	m := &mixPlan{key: stablehash.Hash(mixTag, mix.Seed), eras: []era{e}}
 	c := m.schedule(nil, 0, nil, share{count: 1}, m.key)
 	return &mixHistory{Eras: map[string][]era{"": m.eras}, draws: []iterstate.Draws{{Count: s.Position, Parts: c.countsAt(s.Position)}}}
 }
 
 // asPart returns a state and its history as if its whole source had been a part of the mix that
 // it is now in. The history is nil if it is in none, or its positions were not that part's.
-func asPart(s iterstate.State, now spec, current []string) (iterstate.State, *mixHistory) {
+func asPart(s iterstate.State, now spec, old, current fingerprint.Pipeline) (iterstate.State, *mixHistory) {
 	if len(now.mixes) == 0 {
 		return s, nil
 	}
 	outermost := now.mixes[len(now.mixes)-1]
-	slot := slices.IndexFunc(outermost.latest(), func(p eraPart) bool { return fingerprint.IsPart(s.Pipeline, p.Name, current) })
+	slot := slices.IndexFunc(outermost.latest(), func(p eraPart) bool { return old.IsPartOf(current, p.Name) })
 	if outermost.path != "" || slot < 0 {
 		return s, nil
 	}
@@ -147,12 +148,12 @@ func asPart(s iterstate.State, now spec, current []string) (iterstate.State, *mi
 }
 
 // onlyPart returns how many samples an indexed mix has taken from the part that is now the whole source.
-func onlyPart(s iterstate.State, past *mixHistory, current []string) (samples int64, found bool) {
+func onlyPart(s iterstate.State, past *mixHistory, old, current fingerprint.Pipeline) (samples int64, found bool) {
 	m := mixPlan{eras: past.of("")}
 	if s.LaneCount > 0 || m.eras == nil {
 		return 0, false
 	}
-	slot := slices.IndexFunc(m.latest(), func(p eraPart) bool { return fingerprint.IsPart(current, p.Name, s.Pipeline) })
+	slot := slices.IndexFunc(m.latest(), func(p eraPart) bool { return current.IsPartOf(old, p.Name) })
 	head := m.drawsBefore(s.Draws, len(m.eras))
 	if slot < 0 || head.Epoch > 0 {
 		return 0, false

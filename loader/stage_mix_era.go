@@ -6,8 +6,8 @@ import (
 	"math"
 	"slices"
 	"sort"
-	"strings"
 
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/internal/stablehash"
 )
 
@@ -51,6 +51,13 @@ func (e era) slotOf(name string) int {
 	return slices.IndexFunc(e, func(p eraPart) bool { return p.Name == name })
 }
 
+func (e era) names() (names []string) {
+	for _, p := range e {
+		names = append(names, p.Name)
+	}
+	return names
+}
+
 // changes returns the positions at which the era's phases begin.
 func (e era) changes() (positions []int64) {
 	for _, p := range e {
@@ -83,24 +90,23 @@ func (e era) blendAt(position int64) (slots []int, blend stablehash.Blend, _ err
 	return slots, blend, require(total > 0, "no part of a mix has any weight from position %d on", position)
 }
 
-// String is for the fingerprint. Without a schedule it gives shares, so that weights may be scaled.
-func (e era) String() string {
+// fingerprint gives shares rather than weights unless there is a schedule, so that
+// scaling all weights changes nothing.
+func (e era) fingerprint() fingerprint.Parts {
 	slots, blend, _ := e.blendAt(0)
 	scheduled := len(e.changes()) > 1
-	texts := make([]string, len(e))
+	parts := make(fingerprint.Parts, len(e))
 	for slot, p := range e {
-		weight := p.weightAt(0)
+		part := fingerprint.Part{Name: p.Name, Weight: p.weightAt(0)}
 		if i := slices.Index(slots, slot); i >= 0 && !scheduled {
-			weight = float64(blend[i]) / weightScale
+			part.Weight = float64(blend[i]) / weightScale
 		}
-		var text strings.Builder
-		fmt.Fprintf(&text, "%s=%v", p.Name, weight)
 		for _, w := range p.Weights[1:] {
-			fmt.Fprintf(&text, " then %v at %d", w.Weight, w.At)
+			part.Schedule = append(part.Schedule, fingerprint.Reweight(w))
 		}
-		texts[slot] = text.String()
+		parts[slot] = part
 	}
-	return strings.Join(texts, ", ")
+	return parts
 }
 
 func samePart(a, b eraPart) bool { return a.id() == b.id() && slices.Equal(a.Weights, b.Weights) }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/internal/stablehash"
 	"github.com/cairn/cairn/iterstate"
 )
@@ -57,6 +58,13 @@ func (h *mixHistory) of(path string) []era {
 		return nil
 	}
 	return h.Eras[path]
+}
+
+func (h *mixHistory) retired() fingerprint.Pipeline {
+	if h == nil {
+		return nil
+	}
+	return fingerprint.Parse(h.Retired)
 }
 
 // epochOf returns the epoch that some repeated mixes are in, and where that began.

@@ -12,58 +12,56 @@ import (
 
 type mixLane[T any] struct {
 	*mixer[T]
+	mixState
 	share share
 	order mixSchedule
-	// position counts samples or tokens, and counts the samples of each slot.
-	position int64
-	counts   []int64
-	parts    []partLane[T]
-	// phaseFrom is where the phase began whose tokens the parts count.
-	phaseFrom int64
-}
-
-type partLane[T any] struct {
-	lane[T] // nil if the part has left the mix
-	// state is that of the lane when it was last saved, unless it has moved since. It is of a
-	// part with this shape, which had then given so many samples.
-	state  []byte
-	moved  bool
-	shape  uint64
-	given  int64
-	tokens int64
+	lanes []lane[T] // by slot; nil for a part that has left the mix
 }
 
 func (m *mixer[T]) open(sh share, saved []byte) lane[T] {
-	l := &mixLane[T]{mixer: m, share: sh, counts: make([]int64, len(m.inputs)), parts: make([]partLane[T], len(m.inputs))}
 	var draws []iterstate.Draws
 	if m.tracked {
 		draws = sh.draws.all
 	}
-	l.order = m.schedule(draws, sh.origin.epoch, nil, sh, sh.key(m.key))
+	l := &mixLane[T]{
+		mixer:    m,
+		mixState: newMixState(len(m.inputs)),
+		share:    sh,
+		order:    m.schedule(draws, sh.origin.epoch, nil, sh, sh.key(m.key)),
+		lanes:    make([]lane[T], len(m.inputs)),
+	}
 	if sh.format1 {
 		l.order.common = l.order.own
 	}
-	if head := m.drawsBefore(draws, len(m.eras)); sh.fresh {
-		l.position = head.Count
-		copy(l.counts, head.Parts)
+	if sh.fresh {
+		before := m.drawsBefore(draws, len(m.eras))
+		l.position = before.Count
+		copy(l.counts, before.Parts)
 	} else {
-		l.restore(wire.NewReader(saved))
+		l.read(wire.NewReader(saved), sh.format1)
 	}
-	for slot, input := range m.inputs {
-		if m.latest()[slot].Weights == nil {
-			continue
+	for slot, part := range m.latest() {
+		if part.Weights != nil {
+			l.openPart(slot)
 		}
-		p, inner := &l.parts[slot], l.shareOf(slot)
-		if inner.fresh = p.shape != input.shape && !sh.format1; inner.fresh {
-			// It passes over what it has given, unless its own mixes know their places.
-			p.state, p.shape, p.given = nil, input.shape, 0
-			if inner.fresh = l.counts[slot] > 0 && len(input.mixes) > 0 && !input.has(sequenced); inner.fresh {
-				p.given = l.counts[slot]
-			}
-		}
-		p.lane, p.moved = input.lane(inner, p.state), true
 	}
 	return l
+}
+
+// openPart opens the lane of a part. If the part has changed, its saved state means nothing,
+// so it starts again, and draw passes over the samples that it has given. A part with
+// mixes of its own need not do that, since they go on from their draws.
+func (l *mixLane[T]) openPart(slot int) {
+	input, p, sh := l.inputs[slot], &l.parts[slot], l.shareOf(slot)
+	changed := p.shape != input.shape && !sh.format1
+	if changed {
+		p.state, p.shape, p.given = nil, input.shape, 0
+	}
+	sh.fresh = changed && l.counts[slot] > 0 && len(input.mixes) > 0 && !input.has(sequenced)
+	if sh.fresh {
+		p.given = l.counts[slot]
+	}
+	l.lanes[slot], p.moved = input.lane(sh, p.state), true
 }
 
 func (l *mixLane[T]) shareOf(slot int) share {
@@ -73,43 +71,9 @@ func (l *mixLane[T]) shareOf(slot int) share {
 	return sh
 }
 
-func (l *mixLane[T]) restore(r *wire.Reader) {
-	if l.position = r.Int(); l.share.format1 {
-		for slot := range l.parts {
-			l.parts[slot].state = r.Bytes()
-		}
-		return
-	}
-	l.phaseFrom = r.Int()
-	for slot := range min(r.Count(), len(l.parts)) {
-		p := &l.parts[slot]
-		l.counts[slot], p.given, p.tokens, p.shape, p.state = r.Int(), r.Int(), r.Int(), r.Word(), r.Bytes()
-	}
-}
-
-func (l *mixLane[T]) save(b []byte) (_ []byte, err error) {
-	if b = wire.AppendInt(b, l.position); !l.share.format1 {
-		b = wire.AppendInt(wire.AppendInt(b, l.phaseFrom), len(l.parts))
-	}
-	for slot := range l.parts {
-		p := &l.parts[slot]
-		if p.moved {
-			if p.state, err = p.save(nil); err != nil {
-				return nil, err
-			}
-			p.moved = false
-		}
-		if !l.share.format1 {
-			b = wire.AppendWord(wire.AppendInt(wire.AppendInt(wire.AppendInt(b, l.counts[slot]), p.given), p.tokens), p.shape)
-		}
-		b = wire.AppendBytes(b, p.state)
-	}
-	return b, nil
-}
-
 func (l *mixLane[T]) next(ctx context.Context) (it item[T], err error) {
 	ph, slot := l.choose()
-	if p := &l.parts[slot]; p.lane == nil || p.shape != ph.era[slot].Shape && !l.share.format1 {
+	if l.lanes[slot] == nil || l.parts[slot].shape != ph.era[slot].Shape && !l.share.format1 {
 		it.ref, it.bad = l.shareOf(slot).origin, markWithdrawn
 	} else if it, err = l.draw(ctx, slot); err != nil {
 		return it, l.partError(ctx, slot, err)
@@ -165,11 +129,12 @@ func (l *mixLane[T]) choose() (ph *phase, slot int) {
 func (l *mixLane[T]) draw(ctx context.Context, slot int) (it item[T], err error) {
 	p := &l.parts[slot]
 	p.moved = true
-	if err := discard(ctx, p.lane, l.counts[slot]-p.given); err != nil {
+	if err := discard(ctx, l.lanes[slot], l.counts[slot]-p.given); err != nil {
 		return it, err
 	}
 	p.given = l.counts[slot]
-	if it, err = p.next(ctx); err == nil {
+	it, err = l.lanes[slot].next(ctx)
+	if err == nil {
 		p.given++
 	}
 	return it, err
@@ -205,12 +170,93 @@ func (l *mixLane[T]) probe(ctx context.Context, slot int) error {
 }
 
 func (l *mixLane[T]) close() (err error) {
-	for _, p := range l.parts {
-		if p.lane != nil {
-			err = errors.Join(err, p.close())
+	for _, part := range l.lanes {
+		if part != nil {
+			err = errors.Join(err, part.close())
 		}
 	}
 	return err
+}
+
+// A mixState is the place of a mix in one lane.
+type mixState struct {
+	// position counts the samples or tokens drawn, and counts the samples of each slot.
+	position int64
+	counts   []int64
+	parts    []partState
+	// phaseFrom is the start of the phase in which the parts' tokens were counted.
+	phaseFrom int64
+}
+
+type partState struct {
+	// state is the saved state of the part's lane. It is out of date if moved is set.
+	state []byte
+	moved bool
+	// shape is the shape of the part that state belongs to.
+	shape uint64
+	// given counts the samples that the part's lane has passed, and tokens the
+	// tokens that it has given in this phase.
+	given, tokens int64
+}
+
+func newMixState(slots int) mixState {
+	return mixState{counts: make([]int64, slots), parts: make([]partState, slots)}
+}
+
+func (l *mixLane[T]) save(b []byte) (_ []byte, err error) {
+	b = wire.AppendInt(b, l.position)
+	if !l.share.format1 {
+		b = wire.AppendInt(wire.AppendInt(b, l.phaseFrom), len(l.parts))
+	}
+	for slot := range l.parts {
+		p := &l.parts[slot]
+		if p.moved {
+			if p.state, err = l.lanes[slot].save(nil); err != nil {
+				return nil, err
+			}
+			p.moved = false
+		}
+		if !l.share.format1 {
+			b = wire.AppendInt(wire.AppendInt(b, l.counts[slot]), p.given)
+			b = wire.AppendWord(wire.AppendInt(b, p.tokens), p.shape)
+		}
+		b = wire.AppendBytes(b, p.state)
+	}
+	return b, nil
+}
+
+func (s *mixState) read(r *wire.Reader, format1 bool) {
+	s.position = r.Int()
+	if format1 {
+		for slot := range s.parts {
+			s.parts[slot].state = r.Bytes()
+		}
+		return
+	}
+	s.phaseFrom = r.Int()
+	for slot := range min(r.Count(), len(s.parts)) {
+		p := &s.parts[slot]
+		s.counts[slot], p.given, p.tokens, p.shape, p.state = r.Int(), r.Int(), r.Int(), r.Word(), r.Bytes()
+	}
+}
+
+func (e *explainer) mix(s *storedStage, r *wire.Reader, ofTokens bool) {
+	slots := s.names
+	if eras := s.past.of(s.path); len(eras) > 0 && !s.format1 {
+		slots = eras[len(eras)-1].names()
+	}
+	state := newMixState(len(slots))
+	state.read(r, s.format1)
+	for slot, name := range slots {
+		if i := slices.Index(s.names, name); i >= 0 {
+			e.stage(s.inputs[i], state.parts[slot].state)
+		}
+	}
+	unit := "samples"
+	if ofTokens {
+		unit = "tokens"
+	}
+	e.add(s, "has drawn %d %s", state.position, unit)
 }
 
 // A drawLog holds how far the mixes of a lane have come. Unlike their states, which a later

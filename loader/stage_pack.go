@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/internal/format/wire"
 	"github.com/cairn/cairn/internal/stablehash"
 	"github.com/cairn/cairn/iterstate"
@@ -43,11 +44,11 @@ func Pack[E any](src Source[[]E], opts PackOptions) Source[Row[E]] {
 		if err := require(opts.Length > 0, "cannot pack rows of %d tokens", opts.Length); err != nil {
 			return invalid[Row[E]](err)
 		}
-		r := src.withRepeatCounts().then("pack(length=%d, whole=%t)", opts.Length, opts.Whole).uncounted()
+		r := src.withRepeatCounts().then(&fingerprint.Pack{Length: opts.Length, Whole: opts.Whole}).uncounted()
 		r.traits |= unstableIDs
 		return node[Row[E]]{spec: r, open: buffered(func(sh share, saved []byte) filler[Row[E]] {
-			r := wire.NewReader(saved)
-			p := &packer[E]{PackOptions: opts, used: int(r.Int()), before: r.Rest(), named: src.has(named), skippedSamples: set.skippedSamples}
+			used, before := readCounted(wire.NewReader(saved))
+			p := &packer[E]{PackOptions: opts, used: int(used), before: before, named: src.has(named), skippedSamples: set.skippedSamples}
 			p.replayed, p.input = sh.replay != noReplay, src.lane(sh.thinning(replayOne), p.before)
 			return p
 		})}
@@ -167,6 +168,11 @@ func (p *packer[E]) save(b []byte) ([]byte, error) {
 		return append(b, p.before...), nil
 	}
 	return p.input.save(b)
+}
+
+func (e *explainer) pack(s *storedStage, r *wire.Reader) {
+	readBufferState(r)
+	e.add(s, "%d tokens into a document", e.counted(s, r))
 }
 
 func (p *packer[E]) close() error { return p.input.close() }

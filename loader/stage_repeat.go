@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/internal/format/wire"
 	"github.com/cairn/cairn/internal/stablehash"
 )
@@ -69,7 +70,7 @@ func newCycle[T any](src Source[T], set setting, epochs int) *cycle[T] {
 
 func (c *cycle[T]) spec(format1 bool) spec {
 	s := c.later
-	r := s.withRepeatCounts().then("repeat")
+	r := s.withRepeatCounts().then(&fingerprint.Repeat{})
 	r.traits |= repeated
 	r.repeatCounts, r.period = []string{fmt.Sprint(c.epochs)}, s.epochSize()
 	switch {
@@ -157,11 +158,13 @@ type repeatLane[T any] struct {
 }
 
 func openRepeat[T any](src node[T], epochs int, sh share, saved []byte) *repeatLane[T] {
-	r := wire.NewReader(saved)
-	l := &repeatLane[T]{counted[T]{n: r.Int()}, src, sh, epochs}
-	l.openEpoch(r.Rest())
+	epoch, input := readCounted(wire.NewReader(saved))
+	l := &repeatLane[T]{counted[T]{n: epoch}, src, sh, epochs}
+	l.openEpoch(input)
 	return l
 }
+
+func (e *explainer) repeat(s *storedStage, r *wire.Reader) { e.add(s, "in epoch %d", e.counted(s, r)) }
 
 // openEpoch gives the lane the share that fills its positions in the epoch. Where those
 // are unknown it draws one anew, since a lane that kept a small share would show its

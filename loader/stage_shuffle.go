@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/internal/stablehash"
 )
 
@@ -20,7 +21,7 @@ func (s Source[T]) Shuffle(seed uint64) Source[T] {
 		); err != nil {
 			return invalid[T](err)
 		}
-		r := s.then("shuffle(seed=%d, samples=%d)", seed, s.length).keyedBy(shuffleTag, seed).rearranged()
+		r := s.then(&fingerprint.Shuffle{Seed: seed, Samples: s.length}).keyedBy(shuffleTag, seed).rearranged()
 		r.traits |= shuffled
 		return node[T]{spec: r, read: func(ctx context.Context, refs []ref, out []T) error {
 			for i := range refs {
@@ -44,7 +45,7 @@ func (s Source[T]) ShuffleShards(seed uint64) Source[T] {
 		if err := require(s.has(inShards), "only compressed or streamed files are read in shards: use Shuffle"); err != nil {
 			return invalid[T](err)
 		}
-		r := s.then("shuffle_shards(seed=%d)", seed).keyedBy(shardTag, seed)
+		r := s.then(&fingerprint.ShuffleShards{Seed: seed}).keyedBy(shardTag, seed)
 		return node[T]{spec: r, open: func(sh share, saved []byte) lane[T] {
 			sh.shardOrder = &r.key
 			return s.open(sh, saved)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/internal/format/wire"
 	"github.com/cairn/cairn/internal/stablehash"
 )
@@ -41,7 +42,7 @@ func (s Source[T]) ShuffleBlocks(seed uint64, opts BlockOptions) Source[T] {
 			}
 		}
 		window := max(opts.Window, 1)
-		r := s.withRepeatCounts().then("shuffle_blocks(seed=%d, window=%d, blocks=%d, cut=%016x)", seed, window, cut.count(), cut.hash())
+		r := s.withRepeatCounts().then(&fingerprint.ShuffleBlocks{Seed: seed, Window: window, Blocks: cut.count(), Cut: cut.hash()})
 		r = r.keyedBy(blockTag, seed).rearranged().limitedTo(cut.count())
 		if set.format1 {
 			r = r.uncounted()
@@ -105,6 +106,10 @@ func (b *blockReader[T]) appendPiece(ctx context.Context, items []item[T], p pie
 
 func (b *blockReader[T]) save(state []byte) ([]byte, error) {
 	return wire.AppendInt(state, b.taken), nil
+}
+
+func (e *explainer) blocks(s *storedStage, r *wire.Reader) {
+	e.add(s, "%d samples into the window after %d blocks", readBufferState(r).offset, r.Int())
 }
 
 func (b *blockReader[T]) close() error { return nil }

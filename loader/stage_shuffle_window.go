@@ -6,6 +6,8 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/cairn/cairn/internal/format/fingerprint"
+	"github.com/cairn/cairn/internal/format/wire"
 	"github.com/cairn/cairn/internal/stablehash"
 )
 
@@ -18,7 +20,7 @@ func (s Source[T]) ShuffleWindow(size int, seed uint64) Source[T] {
 		if err := require(size > 0, "a window of %d samples cannot be shuffled", size); err != nil {
 			return invalid[T](err)
 		}
-		r := s.withRepeatCounts().then("shuffle_window(size=%d, seed=%d)", size, seed).keyedBy(windowTag, seed)
+		r := s.withRepeatCounts().then(&fingerprint.ShuffleWindow{Size: size, Seed: seed}).keyedBy(windowTag, seed)
 		if set.format1 || len(s.mixes) > 0 || s.has(rankLanes) { // A mix may withdraw samples.
 			r = r.uncounted()
 		}
@@ -54,6 +56,10 @@ func (w *window[T]) fill(ctx context.Context) (items []item[T], err error) {
 	}
 	w.n++
 	return items, nil
+}
+
+func (e *explainer) window(s *storedStage, r *wire.Reader) {
+	e.add(s, "%d samples into window %d", readBufferState(r).offset, e.counted(s, r))
 }
 
 // sortEpochs puts the samples of each source in the order of their epochs, in the

@@ -9,6 +9,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/internal/stablehash"
 )
 
@@ -30,7 +31,7 @@ func (s Source[T]) Split(fraction float64, seed uint64) (train, validation Sourc
 }
 
 func split[T any](s node[T], fraction float64, seed uint64, held bool) node[T] {
-	sp, err := s.splitter("split", fraction, seed, held)
+	sp, err := s.splitter(false, fraction, seed, held)
 	if err == nil && s.has(unstableIDs) {
 		err = errors.New("the ids of a user's stream, of packed rows and of repeated pairs do not identify them: Split earlier, or use SplitBy")
 	}
@@ -61,7 +62,7 @@ func (s Source[T]) SplitBy(key func(T) string, fraction float64, seed uint64) (t
 	side := func(held bool) Source[T] {
 		return stage(s, inLanes, func(s node[T], _ setting) node[T] {
 			s.spec = s.callingUser()
-			sp, err := s.splitter("split_by", fraction, seed, held)
+			sp, err := s.splitter(true, fraction, seed, held)
 			if err = cmp.Or(err, require(key != nil, "the function for SplitBy is nil")); err != nil {
 				return invalid[T](err)
 			}
@@ -85,12 +86,12 @@ type splitter[T any] struct {
 	key      uint64
 }
 
-func (s node[T]) splitter(kind string, fraction float64, seed uint64, held bool) (splitter[T], error) {
-	name := "train"
+func (s node[T]) splitter(byKey bool, fraction float64, seed uint64, held bool) (splitter[T], error) {
+	line := &fingerprint.Split{ByKey: byKey, Side: fingerprint.Train, Fraction: fraction, Seed: seed}
 	if held {
-		name = "validation"
+		line.Side = fingerprint.Validation
 	}
-	r := s.then("%s(%s, fraction=%v, seed=%d)", kind, name, fraction, seed).keyedBy(splitTag, seed).rearranged()
+	r := s.then(line).keyedBy(splitTag, seed).rearranged()
 	r.splits++
 	// With the same key, a split of one side would find nothing left to hold out.
 	key := stablehash.Hash(splitTag, seed, s.splits)

@@ -1,6 +1,11 @@
 package loader
 
-import "context"
+import (
+	"context"
+
+	"github.com/cairn/cairn/internal/format/fingerprint"
+	"github.com/cairn/cairn/internal/format/wire"
+)
 
 // Take returns the first n samples, or all if there are fewer. After a shuffle
 // and under a later Repeat, they are others in each epoch; for a fixed part of
@@ -13,7 +18,7 @@ func (s Source[T]) Take(n int64) Source[T] {
 		if err := require(n >= 0, "cannot take %d samples", n); err != nil {
 			return invalid[T](err)
 		}
-		r := s.then("take(%d)", n)
+		r := s.then(&fingerprint.Take{Samples: n})
 		if s.length == unknown || s.length >= 0 && !s.indexed() && !s.has(userStream) && !set.format1 {
 			r.traits |= oneLane
 		}
@@ -45,4 +50,8 @@ func (l *takeLane[T]) next(ctx context.Context) (item[T], error) {
 		l.n++
 	}
 	return it, err
+}
+
+func (e *explainer) take(s *storedStage, r *wire.Reader) {
+	e.add(s, "has passed %d samples", e.counted(s, r))
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/internal/format/wire"
 	"github.com/cairn/cairn/internal/stablehash"
 )
@@ -59,7 +60,8 @@ func zip[A, B any](mode ZipMode, first node[A], second node[B]) node[Pair[A, B]]
 	); err != nil {
 		return invalid[Pair[A, B]](err)
 	}
-	r := spec{}.withInput("first", first.spec).withInput("second", second.spec).withRepeatCounts().then("zip(%v)", mode)
+	r := spec{}.withInput("first", first.spec).withInput("second", second.spec)
+	r = r.withRepeatCounts().then(&fingerprint.Zip{Mode: mode.String()})
 	r.sizes = nil
 	if mode == Cycle {
 		r.traits |= repeated
@@ -177,8 +179,8 @@ type zipLane[A, B any] struct {
 }
 
 func (z zipper[A, B]) open(sh share, saved []byte) lane[Pair[A, B]] {
-	r := wire.NewReader(saved)
-	return &zipLane[A, B]{z.mode, r.Bool(), openSide(z.first, z.mode, 0, sh, r.Bytes()), openSide(z.second, z.mode, 1, sh, r.Bytes())}
+	ended, sides := readZipState(wire.NewReader(saved))
+	return &zipLane[A, B]{z.mode, ended, openSide(z.first, z.mode, 0, sh, sides[0]), openSide(z.second, z.mode, 1, sh, sides[1])}
 }
 
 func (l *zipLane[A, B]) next(ctx context.Context) (none item[Pair[A, B]], err error) {
@@ -205,6 +207,30 @@ func (l *zipLane[A, B]) save(b []byte) ([]byte, error) {
 		return nil, err
 	}
 	return appendLane(b, l.second.lane)
+}
+
+// appendLane appends the state of one of several inputs, after its length.
+func appendLane[T any](b []byte, l lane[T]) ([]byte, error) {
+	state, err := l.save(nil)
+	return wire.AppendBytes(b, state), err
+}
+
+func readZipState(r *wire.Reader) (ended bool, sides [2][]byte) {
+	return r.Bool(), [2][]byte{r.Bytes(), r.Bytes()}
+}
+
+func (e *explainer) zip(s *storedStage, r *wire.Reader) {
+	ended, sides := readZipState(r)
+	for i, input := range s.inputs {
+		if repeats(s.Stage) { // openSide adds a Repeat that the fingerprint does not show.
+			line := fingerprint.Line{Prefix: input.Prefix, Stage: &fingerprint.Repeat{}}
+			input = &storedStage{Line: line, inputs: []*storedStage{input}, stream: true}
+		}
+		e.stage(input, sides[i])
+	}
+	if ended {
+		e.add(s, "has ended")
+	}
 }
 
 func (l *zipLane[A, B]) close() error { return errors.Join(l.first.close(), l.second.close()) }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -22,15 +23,15 @@ func (l *Loader[D]) configure(opts Options) error {
 	}
 	mixes := firstHistory(r, opts.Seed).String()
 	if opts.Seed != 0 || opts.Version != "" {
-		r = r.then("options(seed=%d, version=%q)", opts.Seed, opts.Version)
+		r = r.then(&fingerprint.Options{Seed: opts.Seed, Version: opts.Version})
 	}
 	if l.batched || r.has(rankLanes) {
-		r = r.then("batched or split by the source itself(world=%d)", layout.world)
+		r = r.then(&fingerprint.FixedWorld{World: layout.world})
 	}
 	lanes, _ := layout.ownLanes(nil)
 	l.opts, l.spec, l.layout = opts, r, layout
 	l.start = iterstate.State{
-		Rank: int(layout.rank), World: int(layout.world), Pipeline: r.pipeline, Rules: currentRules, Batching: layout.batching(),
+		Rank: int(layout.rank), World: int(layout.world), Pipeline: r.pipeline.Lines(), Rules: currentRules, Batching: layout.batching(),
 		LaneCount: layout.lanes, Lanes: lanes, Uneven: layout.uneven, Mixes: mixes,
 	}
 	l.moveTo(l.start)

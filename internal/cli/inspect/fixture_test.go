@@ -7,6 +7,7 @@ import (
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -89,4 +90,13 @@ func (f *forged) want(state State, reason string) *Status {
 	testutil.Equal(f.t, s.State, state)
 	testutil.WantText(f.t, s.Reason, reason)
 	return s
+}
+
+// count returns the numbers below n.
+func count(n int) loader.Source[int] {
+	rows := make([]int, n)
+	for i := range rows {
+		rows[i] = i
+	}
+	return loader.FromSlice(rows)
 }

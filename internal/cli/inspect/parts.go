@@ -22,7 +22,8 @@ func PartText(p iterstate.Part) string {
 	return fmt.Sprintf("%s, %.3f epochs of %d", samples, math.Floor(1000*float64(p.Samples)/float64(p.Size))/1000, p.Size)
 }
 
-// partsAt returns those of the newest checkpoint, unless that cannot be read.
+// partsAt returns how much each part had given at a checkpoint, or nil if the checkpoint
+// cannot be read.
 func (r *Run) partsAt(ctx context.Context, id catalog.ID) []iterstate.Part {
 	c, err := catalog.Open(ctx, r.store, id)
 	if err != nil {

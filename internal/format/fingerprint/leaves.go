@@ -2,74 +2,81 @@ package fingerprint
 
 import (
 	"slices"
-	"strconv"
 	"strings"
 )
 
 // A Leaf is a data set or a user's stream in a pipeline.
 type Leaf struct {
-	// Source is as in a batch, and Data is its line without that, as in any format.
-	Source, Data string
-	// It has Samples if its ids count up from 0, and otherwise perhaps Shards.
+	// Source is the name that its samples have in a batch.
+	Source string
+	// Data is its line without the prefix, in a form that is the same in every format.
+	Data string
+	// Samples is set for a data set that is read by index, and Shards for one that is not.
 	Samples, Shards int64
-	// Anonymous is set if its ids only count the samples as they come.
+	// Anonymous is set for a user's stream, whose ids only count the samples as they come.
 	Anonymous bool
 
 	prefix string
+	text   string // Data, as this format has it
 }
 
 // IsIdentified reports whether Data covers content, so that no other data has the same.
 func (l Leaf) IsIdentified() bool { return strings.Contains(l.Data, "content=") }
 
-// Leaves returns those of a pipeline.
-func Leaves(lines []string) (leaves []Leaf) {
-	zipped := slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, "zip(") })
-	for _, line := range lines {
-		m := leafLine.FindStringSubmatch(line)
-		if m == nil {
+// Leaves returns the data sets and user's streams of a stored fingerprint.
+func Leaves(lines []string) []Leaf { return Parse(lines).leaves() }
+
+func (p Pipeline) leaves() (leaves []Leaf) {
+	zipped := slices.ContainsFunc(p, is[*Zip])
+	for _, line := range p {
+		leaf := Leaf{prefix: line.Prefix}
+		switch stage := line.Stage.(type) {
+		case *Data:
+			leaf.Samples = stage.Samples
+		case *Shards:
+			leaf.Shards = stage.Count
+		case *Stream:
+			leaf.Anonymous = true
+		default:
 			continue
 		}
-		names := slices.DeleteFunc(strings.Split(m[1], ": "), func(name string) bool {
-			return name == "" || zipped && (name == "first" || name == "second")
+		// The inputs of a Zip have no names in a batch.
+		names := slices.DeleteFunc(strings.Split(line.Prefix, separator), func(name string) bool {
+			return name == "" || zipped && slices.Contains(zipInputs, name)
 		})
-		leaf := Leaf{Source: strings.Join(names, "/"), Data: sinceFormat1.ReplaceAllString(line[len(m[1]):], ""), Anonymous: m[2] != "data", prefix: m[1]}
-		leaf.Samples, _ = strconv.ParseInt(m[3], 10, 64)
-		leaf.Shards, _ = strconv.ParseInt(m[4], 10, 64)
+		leaf.Source = strings.Join(names, "/")
+		leaf.text = Line{Stage: line.Stage}.String()
+		leaf.Data = sinceFormat1.ReplaceAllString(leaf.text, "")
 		leaves = append(leaves, leaf)
 	}
 	return leaves
 }
 
-func dataOf(lines []string) (data []string) {
-	for _, leaf := range Leaves(lines) {
+func (p Pipeline) data() (data []string) {
+	for _, leaf := range p.leaves() {
 		data = append(data, leaf.Data)
 	}
 	return data
 }
 
-// IsIdentified reports whether all data of a pipeline is.
-func IsIdentified(lines []string) bool {
-	return !slices.ContainsFunc(Leaves(lines), func(l Leaf) bool { return !l.IsIdentified() })
+// IsIdentified reports whether every [Leaf] of the pipeline is identified.
+func (p Pipeline) IsIdentified() bool {
+	return !slices.ContainsFunc(p.leaves(), func(l Leaf) bool { return !l.IsIdentified() })
 }
 
 // ShareData reports whether some data is in both pipelines.
-func ShareData(a, b []string) bool {
-	other := dataOf(b)
-	return slices.ContainsFunc(dataOf(a), func(data string) bool { return slices.Contains(other, data) })
+func ShareData(a, b Pipeline) bool {
+	other := b.data()
+	return slices.ContainsFunc(a.data(), func(data string) bool { return slices.Contains(other, data) })
 }
 
 // SameData reports whether two pipelines have the same data, in the same order.
-func SameData(a, b []string) bool { return slices.Equal(dataOf(a), dataOf(b)) }
+func SameData(a, b Pipeline) bool { return slices.Equal(a.data(), b.data()) }
 
 // Retired returns the old lines of the named inputs that the current pipeline lacks.
-func Retired(old, current []string) []string {
-	var gone []string
-	for _, leaf := range Leaves(old) {
-		if !slices.ContainsFunc(current, func(line string) bool { return strings.HasPrefix(line, leaf.prefix) }) {
-			gone = append(gone, leaf.prefix)
-		}
-	}
-	return slices.DeleteFunc(slices.Clone(old), func(line string) bool {
-		return !slices.ContainsFunc(gone, func(prefix string) bool { return strings.HasPrefix(line, prefix) })
+func Retired(old, current Pipeline) Pipeline {
+	gone := slices.DeleteFunc(old.leaves(), func(leaf Leaf) bool { return current.hasPrefix(leaf.prefix) })
+	return slices.DeleteFunc(slices.Clone(old), func(line Line) bool {
+		return !slices.ContainsFunc(gone, func(leaf Leaf) bool { return strings.HasPrefix(line.Prefix, leaf.prefix) })
 	})
 }
