@@ -8,7 +8,6 @@ import (
 	"go/token"
 	"go/types"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -24,22 +23,13 @@ var standard = []string{"context", "encoding/json", "errors", "fmt", "io", "iter
 
 // Each block is a whole program or a fragment. A fragment is checked as the body of a
 // function that returns an error. It sees the public packages, the standard ones
-// above, and whatever testdata/PAGE.go declares and imports.
+// above, and whatever testdata/PAGE.go declares and imports, for docs/PAGE.md.
 func TestTheCodeInTheDocsCompiles(t *testing.T) {
-	pages := []string{"README.md"}
-	testutil.Must(t, fs.WalkDir(os.DirFS(root), "docs", func(name string, _ fs.DirEntry, err error) error {
-		if filepath.Ext(name) == ".md" {
-			pages = append(pages, name)
-		}
-		return err
-	}))
 	known := slices.Concat(standard, libraries(t, "."))
 	importer := compiled(t, ".", known)
-	for _, name := range pages {
+	for _, name := range markdownPages(t) {
 		t.Run(name, func(t *testing.T) {
-			text, err := os.ReadFile(filepath.Join(root, name))
-			testutil.Must(t, err)
-			blocks, err := goBlocks(string(text))
+			blocks, err := goBlocks(readText(t, name))
 			testutil.Must(t, err)
 			p := newPage(t, name, known, importer)
 			for _, b := range blocks {
@@ -65,7 +55,7 @@ func TestWrongCodeIsFound(t *testing.T) {
 	}
 }
 
-// A page checks the blocks of one.
+// A page checks the Go blocks of one Markdown file.
 type page struct {
 	name         string
 	fset         *token.FileSet
@@ -75,7 +65,7 @@ type page struct {
 }
 
 func (p *page) surroundingsPath() string {
-	return filepath.Join("testdata", strings.TrimSuffix(filepath.Base(p.name), ".md")+".go")
+	return filepath.Join("testdata", strings.TrimSuffix(strings.TrimPrefix(p.name, "docs/"), ".md")+".go")
 }
 
 func newPage(t *testing.T, name string, known []string, importer types.Importer) *page {
@@ -137,6 +127,6 @@ func (p *page) compile(code string, others []*ast.File, excused func(message str
 			faults = errors.Join(faults, err)
 		}
 	}}
-	_, _ = config.Check("docs", p.fset, append([]*ast.File{file}, others...), nil) // Error has heard of each.
+	_, _ = config.Check("docs", p.fset, append([]*ast.File{file}, others...), nil) // Error has collected the faults.
 	return faults
 }

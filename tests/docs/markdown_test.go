@@ -10,7 +10,7 @@ import (
 	"github.com/cairn/cairn/internal/testutil"
 )
 
-// A block is fenced Go code, which begins at that line of its page.
+// A block is fenced Go code, with the line of its page at which it begins.
 type block struct {
 	line int
 	code string
@@ -21,10 +21,10 @@ var (
 	// likeGo finds a declaration, or a call of an exported function or method.
 	likeGo = regexp.MustCompile(` := |^\s*func |\w\.[A-Z]\w*[({\[]`)
 	// otherLanguages are the tags of blocks that are not compiled.
-	otherLanguages = []string{"", "text", "sh", "json", "yaml", "python"}
+	otherLanguages = []string{"", "text", "console", "mermaid", "sh", "json", "yaml", "python"}
 )
 
-// goBlocks returns those of a page. It fails on Go that is shown in any other way.
+// goBlocks returns the Go blocks of a page. It fails on Go that is shown in any other way.
 func goBlocks(page string) (blocks []block, err error) {
 	var open, language string
 	for i, line := range strings.Split(page, "\n") {

@@ -1,7 +1,0 @@
-package docs
-
-import (
-	"context"
-)
-
-var ctx context.Context

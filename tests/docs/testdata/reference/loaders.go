@@ -1,0 +1,25 @@
+package docs
+
+import (
+	"context"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/cairn/cairn/loader"
+)
+
+type (
+	Row struct{ Text string }
+	Enc []int32
+)
+
+var (
+	ctx                   context.Context
+	t                     *testing.T
+	rows                  []Row
+	encode                func(Row, *rand.Rand) (Enc, error)
+	src, web, code, maths loader.Source[Row]
+	data, other           *loader.Loader[[]Enc]
+	opts                  loader.Options
+	batch                 loader.Batch[[]Enc]
+)
