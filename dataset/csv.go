@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 // A Quoting says what quotation marks mean in a table. Without one they enclose
@@ -46,13 +48,13 @@ type CSVOptions struct {
 func (o CSVOptions) check() error {
 	switch d := o.Delimiter; {
 	case d < 0 || d > '~' || d != 0 && strings.ContainsRune("\" \r\n", d):
-		return fmt.Errorf("%q cannot be the Delimiter", d)
+		return option.Delimiter.Errorf("%q cannot be the Delimiter", d)
 	case o.Quotes != "" && o.Quotes != QuotesEnclose && o.Quotes != QuotesAreText:
-		return fmt.Errorf("the option Quotes is %q, but must be %q or %q", o.Quotes, QuotesEnclose, QuotesAreText)
+		return option.Quotes.Errorf("the option Quotes is %q, but must be %q or %q", o.Quotes, QuotesEnclose, QuotesAreText)
 	case o.HeaderLine < 0:
-		return fmt.Errorf("HeaderLine is %d, but lines count from 1", o.HeaderLine)
+		return option.HeaderLine.Errorf("HeaderLine is %d, but lines count from 1", o.HeaderLine)
 	case o.HeaderLine > 0 && o.Header != nil:
-		return errors.New("set HeaderLine for files with a header, or Header for those without, not both")
+		return option.HeaderLine.Or(option.Header).Errorf("set HeaderLine for files with a header, or Header for those without, not both")
 	}
 	return nil
 }
@@ -119,7 +121,7 @@ func readTable(ctx context.Context, f *recordFile, head []byte, opts CSVOptions)
 			continue
 		}
 		if name != "" && seen[name] {
-			return nil, fmt.Errorf("two columns are named %q: rename one, or choose others with Columns", name)
+			return nil, option.Columns.Errorf("two columns are named %q: rename one, or choose others with Columns", name)
 		}
 		seen[name], t.kept = true, append(t.kept, i)
 	}
@@ -151,7 +153,7 @@ func compareTables(tables map[int]*table, log *slog.Logger) error {
 			continue
 		}
 		if first = cmp.Or(first, t); !slices.Equal(first.names(), t.names()) {
-			return fmt.Errorf("%s has the columns %q, but %s has %q: choose those that all have with Columns", first.file.Name, first.names(), t.file.Name, t.names())
+			return option.Columns.Errorf("%s has the columns %q, but %s has %q: choose those that all have with Columns", first.file.Name, first.names(), t.file.Name, t.names())
 		}
 		if t.title != "" && !told {
 			told = true
@@ -177,7 +179,7 @@ func (t *table) framer(in *input) framer {
 		case err != nil:
 			return nil, err
 		case tooWide(row):
-			return nil, fmt.Errorf("%w; if its delimiters are within quoted cells, raise MaxRecord", t.wrongWidth(t.width(row)))
+			return nil, option.MaxRecord.Errorf("%w; if its delimiters are within quoted cells, raise MaxRecord", t.wrongWidth(t.width(row)))
 		case in.lines > in.at.line:
 			return row, t.checkJoined(row)
 		}
@@ -186,7 +188,7 @@ func (t *table) framer(in *input) framer {
 }
 
 func (t *table) wrongWidth(cells int) error {
-	return fmt.Errorf("the row has %d cells, but the header has %d: if %q does not separate them, set Delimiter", cells, len(t.header), t.delimiter)
+	return option.Delimiter.Errorf("the row has %d cells, but the header has %d: if %q does not separate them, set Delimiter", cells, len(t.header), t.delimiter)
 }
 
 func (t *table) decode(span []byte) (map[string]string, error) {

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 // findHeader returns the number of rows above the header, which is the first row that
@@ -23,7 +25,7 @@ func (d dialect) findHeader(rows []row, columns []string) (int, error) {
 	}
 	h := max(slices.IndexFunc(top, func(r row) bool { return used <= filled(r.cells) && filled(r.cells) <= width }), 0)
 	unclear := func(a, b int) error {
-		return fmt.Errorf("line %d or line %d could be its header: set HeaderLine, or Columns", rows[a].line, rows[b].line)
+		return option.HeaderLine.Or(option.Columns).Errorf("line %d or line %d could be its header: set HeaderLine, or Columns", rows[a].line, rows[b].line)
 	}
 	// Words above a column of numbers give a header away, and a blank line a title.
 	heads := func(i int) bool {
@@ -51,7 +53,7 @@ func (d dialect) findHeader(rows []row, columns []string) (int, error) {
 		}
 	}
 	if likeness := rows[h].resembles(rows[h+1:]); likeness != "" {
-		return 0, fmt.Errorf("line %d has %s, so it may not be a header: name the columns with Header, or set HeaderLine", rows[h].line, likeness)
+		return 0, option.Header.Or(option.HeaderLine).Errorf("line %d has %s, so it may not be a header: name the columns with Header, or set HeaderLine", rows[h].line, likeness)
 	}
 	return h, nil
 }

@@ -8,11 +8,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 var (
-	errOpenQuote  = errors.New(`a quoted cell does not end: the file is cut off, or its quotation marks are text and need Quotes set to "text"`)
-	errAfterQuote = errors.New(`text follows the end of a quoted cell: if quotation marks are text in this file, set Quotes to "text"`)
+	errOpenQuote  = option.Quotes.Errorf(`a quoted cell does not end: the file is cut off, or its quotation marks are text and need Quotes set to "text"`)
+	errAfterQuote = option.Quotes.Errorf(`text follows the end of a quoted cell: if quotation marks are text in this file, set Quotes to "text"`)
 )
 
 // A dialect is how a file separates and quotes its cells.

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 // What is decided here decides the samples. A later version may read a file that
@@ -163,7 +164,7 @@ func (d dialect) chooseDelimiter(head []byte, skip int64, extension string) (bes
 		case len(rows)-count < fewest:
 			best, fewest, err = d.delimiter, len(rows)-count, nil
 		case len(rows)-count == fewest:
-			err = fmt.Errorf("both %q and %q could separate its cells: set Delimiter", best, d.delimiter)
+			err = option.Delimiter.Errorf("both %q and %q could separate its cells: set Delimiter", best, d.delimiter)
 		}
 	}
 	return best, err

@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 
 	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/datafile/option"
 	"github.com/cairn/cairn/internal/format/wire"
 )
 
@@ -22,7 +22,7 @@ func (t *table) checkJoined(row []byte) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("its %d lines could be one row with a quoted cell, or a row each: set Quotes to %q or %q", lines, QuotesEnclose, QuotesAreText)
+	return option.Quotes.Errorf("its %d lines could be one row with a quoted cell, or a row each: set Quotes to %q or %q", lines, QuotesEnclose, QuotesAreText)
 }
 
 // quoteSettler returns a [recordFile.settle] that turns quoting off if the file needs

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 // FileOptions configure [Files]. The zero value is ready to use.
@@ -128,7 +129,7 @@ func openSamples(ctx context.Context, g *datafile.Group, found []datafile.Found,
 			return err
 		}
 		if f.Size > g.MaxRecord {
-			return fmt.Errorf("%s has %d bytes, more than MaxRecord (%d): raise that, or leave the file out with Extensions", f.Name, f.Size, g.MaxRecord)
+			return option.MaxRecord.Or(option.Extensions).Errorf("%s has %d bytes, more than MaxRecord (%d): raise that, or leave the file out with Extensions", f.Name, f.Size, g.MaxRecord)
 		}
 		sample := &samples[i]
 		files[i] = f

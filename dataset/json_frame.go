@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/goccy/go-json"
+
+	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 // A JSON decoder holds all of a value that it skips, and has no limit on one that it
@@ -169,7 +171,7 @@ func (r *jsonReader) enter(field string) error {
 		return key == field
 	})
 	if err == nil && !found {
-		err = fmt.Errorf("it has no Field %q, but %q", field, keys)
+		err = option.Field.Errorf("it has no Field %q, but %q", field, keys)
 	}
 	return err
 }
@@ -187,7 +189,7 @@ func (r *jsonReader) leave(field string) error {
 		return err
 	}
 	r.begin()
-	return fmt.Errorf("more follows its first value: if each is a sample, set Field to %q", WholeValues)
+	return option.Field.Errorf("more follows its first value: if each is a sample, set Field to %q", WholeValues)
 }
 
 // inValues has a text file cut into the values that a [JSONOptions.Field] names.

@@ -13,6 +13,7 @@ import (
 	"github.com/goccy/go-json"
 
 	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 // maxKeys is how many keys of an object are remembered for a message.
@@ -155,13 +156,13 @@ func isTurn(text []byte) bool {
 func (o *outline) doubt() error {
 	switch {
 	case slices.Contains(o.keys, WholeArray):
-		return fmt.Errorf("it is one JSON array: set Field to %q if that holds the samples, or to %q if it is one", WholeArray, WholeValues)
+		return option.Field.Errorf("it is one JSON array: set Field to %q if that holds the samples, or to %q if it is one", WholeArray, WholeValues)
 	case o.byColumns:
-		return fmt.Errorf(`it looks like a table by columns, as pandas writes it: save it with orient="records", or set Field to %q if it is one sample`, WholeValues)
+		return option.Field.Errorf(`it looks like a table by columns, as pandas writes it: save it with orient="records", or set Field to %q if it is one sample`, WholeValues)
 	case o.lists != nil:
-		return fmt.Errorf("it is one JSON object, with arrays in %q: set Field to the key that holds the samples, or to %q if the object is one", o.lists, WholeValues)
+		return option.Field.Errorf("it is one JSON object, with arrays in %q: set Field to the key that holds the samples, or to %q if the object is one", o.lists, WholeValues)
 	}
-	return fmt.Errorf("it is a JSON object on several lines, with the keys %q: set Field to %q if such an object is a sample", o.keys, WholeValues)
+	return option.Field.Errorf("it is a JSON object on several lines, with the keys %q: set Field to %q if such an object is a sample", o.keys, WholeValues)
 }
 
 // compareOutlines refuses a file of one line that may hold the samples, unless it is

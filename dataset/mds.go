@@ -19,6 +19,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 // MDSOptions configure [MDS]. The zero value is ready to use.
@@ -197,7 +198,7 @@ func (s *mdsShard) openZipped(ctx context.Context, g *datafile.Group, among int)
 	case s.file.Packing == "":
 		return fmt.Errorf("%s is neither gzip nor zstd data: unpack it to %s", s.file.Name, s.Raw.Name)
 	case s.Raw.Bytes > s.limit:
-		return fmt.Errorf("%s has to be decompressed whole, to %d bytes: raise MaxRecord, or unpack it", s.file.Name, s.Raw.Bytes)
+		return option.MaxRecord.Errorf("%s has to be decompressed whole, to %d bytes: raise MaxRecord, or unpack it", s.file.Name, s.Raw.Bytes)
 	}
 	return nil
 }

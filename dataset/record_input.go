@@ -5,9 +5,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
+
+	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 // bufferSize is how much of a file is read at a time.
@@ -68,7 +69,7 @@ func (in *input) begin() { in.at = place{in.offset, in.lines + 1} }
 func (in *input) tooLarge() error { return tooLarge(in.limit) }
 
 func tooLarge(limit int64) error {
-	return fmt.Errorf("the record is larger than %d bytes: if it is meant to be, raise MaxRecord", limit)
+	return option.MaxRecord.Errorf("the record is larger than %d bytes: if it is meant to be, raise MaxRecord", limit)
 }
 
 func (in *input) Read(p []byte) (int, error) {
@@ -116,7 +117,7 @@ func (in *input) lineUnless(filler func([]byte) bool) ([]byte, error) {
 			return line, err
 		}
 		if in.offset-from > in.limit {
-			return nil, fmt.Errorf("more than %d bytes of blank lines lead up to it: if they are meant to, raise MaxRecord", in.limit)
+			return nil, option.MaxRecord.Errorf("more than %d bytes of blank lines lead up to it: if they are meant to, raise MaxRecord", in.limit)
 		}
 	}
 }

@@ -3,12 +3,13 @@ package dataset
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
+
+	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 // An Encoding is that of text files without a byte-order mark, which always wins.
@@ -56,10 +57,10 @@ func (f *recordFile) asText(head []byte, asked Encoding) ([]byte, error) {
 	case bytes.HasPrefix(head, []byte("\xff\xfe\x00\x00")), bytes.HasPrefix(head, []byte("\x00\x00\xfe\xff")):
 		return nil, errors.New("it is UTF-32: save it as UTF-8")
 	case c.Encoding == "" && (zeros(head[:min(len(head), 1024)]) > 4 || zeros(head) > len(head)/4):
-		return nil, fmt.Errorf("it has zero bytes from offset %d on, so it is no text, or UTF-16 without a byte-order mark: set Encoding to %s, %s or %s",
+		return nil, option.Encoding.Errorf("it has zero bytes from offset %d on, so it is no text, or UTF-16 without a byte-order mark: set Encoding to %s, %s or %s",
 			bytes.IndexByte(head, 0), UTF16LE, UTF16BE, UTF8)
 	case c.Encoding != "" && c.Encoding != Windows1252 && byteOrderMarks[c.Encoding] == "":
-		return nil, fmt.Errorf("the Encoding %q is none of %s, %s, %s and %s", asked, UTF8, UTF16LE, UTF16BE, Windows1252)
+		return nil, option.Encoding.Errorf("the Encoding %q is none of %s, %s, %s and %s", asked, UTF8, UTF16LE, UTF16BE, Windows1252)
 	}
 
 	head = c.fromUTF16(head[f.start:])
@@ -88,7 +89,7 @@ func (c *charset) toUTF8(text []byte) ([]byte, error) {
 		return nil, errors.New("it is not valid UTF-16")
 	}
 	_, valid, _ := encoding.UTF8Validator.Transform(make([]byte, len(text)), text, true)
-	return nil, fmt.Errorf("its byte %d, %#02x, is not valid UTF-8: if the file is Latin-1 or from Windows, set Encoding to %s", valid+1, text[valid], Windows1252)
+	return nil, option.Encoding.Errorf("its byte %d, %#02x, is not valid UTF-8: if the file is Latin-1 or from Windows, set Encoding to %s", valid+1, text[valid], Windows1252)
 }
 
 // firstLine returns the text of a record that is one line.

@@ -7,6 +7,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/datafile/option"
 	"github.com/cairn/cairn/internal/stablehash"
 )
 
@@ -56,11 +57,11 @@ func TokensContext(ctx context.Context, pattern string, opts TokenOptions) (*Set
 		for i, f := range files {
 			switch m := f.matrix; {
 			case m == nil && opts.SeqLen < 1:
-				return nil, "", fmt.Errorf("SeqLen is %d: it must be positive to cut %s into samples", opts.SeqLen, f.Name)
+				return nil, "", option.SeqLen.Errorf("SeqLen is %d: it must be positive to cut %s into samples", opts.SeqLen, f.Name)
 			case m == nil:
 				shards[i] = f.windows(seqLen, seqLen+extra)
 			case m.rows > 0 && m.columns != seqLen+extra:
-				return nil, "", fmt.Errorf("%s has rows of %d tokens, each a sample, but a sample is to have %d: leave out SeqLen, or make it %d", f.Name, m.columns, seqLen+extra, m.columns-extra)
+				return nil, "", option.SeqLen.Errorf("%s has rows of %d tokens, each a sample, but a sample is to have %d: leave out SeqLen, or make it %d", f.Name, m.columns, seqLen+extra, m.columns-extra)
 			default:
 				shards[i] = rowsOf(m, f.kind.decode)
 			}

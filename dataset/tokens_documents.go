@@ -3,10 +3,10 @@ package dataset
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 // DocumentOptions configure [Documents].
@@ -24,7 +24,7 @@ type DocumentOptions struct {
 // the token that marks it, for loader.Pack to make rows of. None spans two files.
 func Documents(ctx context.Context, pattern string, opts DocumentOptions) (*Set[[]int32], error) {
 	if opts.EndToken != nil && opts.StartToken != nil {
-		return nil, errors.New("dataset: set EndToken or StartToken, not both")
+		return nil, option.EndToken.Or(option.StartToken).Errorf("dataset: set EndToken or StartToken, not both")
 	}
 	return newSet(opts.Options, func(g *datafile.Group) ([]shard[[]int32], string, error) {
 		files, err := openTokenFiles(ctx, g, pattern, opts.Type)
@@ -42,7 +42,7 @@ func Documents(ctx context.Context, pattern string, opts DocumentOptions) (*Set[
 			case f.index != nil:
 				shards[i], err = f.index.documents(ctx, f, g.MaxRecord)
 			default:
-				err = fmt.Errorf("%s has no .idx beside it that says where its documents are: set EndToken or StartToken", f.Name)
+				err = option.EndToken.Or(option.StartToken).Errorf("%s has no .idx beside it that says where its documents are: set EndToken or StartToken", f.Name)
 			}
 			if err != nil {
 				return nil, "", err
@@ -62,7 +62,7 @@ func (s separator) documents(ctx context.Context, g *datafile.Group, files []*to
 	records, decoders := make([]*recordFile, len(files)), make([]decoder[[]int32], len(files))
 	for i, f := range files {
 		if f.matrix != nil {
-			return nil, "", fmt.Errorf("%s has two dimensions, so its rows are the documents: leave out EndToken and StartToken", f.Name)
+			return nil, "", option.EndToken.Or(option.StartToken).Errorf("%s has two dimensions, so its rows are the documents: leave out EndToken and StartToken", f.Name)
 		}
 		records[i] = &recordFile{
 			File: f.File, limit: g.MaxRecord, headDigest: f.Digest, start: f.start, rule: fmt.Sprint("documents ", f.kind, s),

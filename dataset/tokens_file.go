@@ -13,6 +13,7 @@ import (
 
 	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/datafile/npy"
+	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 // A tokenFile is a file that has tokens from an offset to its end.
@@ -136,7 +137,7 @@ func (f *tokenFile) identify(ctx context.Context, asked TokenType, limit int64) 
 	case err != nil:
 		return fmt.Errorf("%s: %w", f.Name, err)
 	case asked != "" && asked != f.kind && (asked != Uint32 || f.kind != int32Tokens):
-		return fmt.Errorf("%s says that it holds %s tokens, but Type is %s", f.Name, f.kind, asked)
+		return option.TokenType.Errorf("%s says that it holds %s tokens, but Type is %s", f.Name, f.kind, asked)
 	case declared >= 0 && (size < 0 || size%f.kind.width() != 0 || f.tokens() != declared):
 		return fmt.Errorf("%s is cut off or damaged: its header declares %d %s tokens from offset %d, but it ends at offset %d", f.Name, declared, f.kind, f.start, f.Size)
 	case size%f.kind.width() != 0:
@@ -148,7 +149,7 @@ func (f *tokenFile) identify(ctx context.Context, asked TokenType, limit int64) 
 // inferType goes by the file's extension, and refuses content that belies it.
 func inferType(name string, head []byte) (TokenType, error) {
 	if c := datafile.CompressionOf(head); c != "" {
-		return "", fmt.Errorf("it looks like %s data, not bare tokens: unpack it, or set Type if it is not", c)
+		return "", option.TokenType.Errorf("it looks like %s data, not bare tokens: unpack it, or set Type if it is not", c)
 	}
 	switch strings.ToLower(path.Ext(name)) {
 	case ".txt", ".text", ".md":
@@ -156,13 +157,13 @@ func inferType(name string, head []byte) (TokenType, error) {
 	case ".bin":
 		switch {
 		case looksLikeInt64(head):
-			return "", errors.New("it looks like int64 tokens, though .bin implies uint16: save them with numpy.save, or set Type if they are not")
+			return "", option.TokenType.Errorf("it looks like int64 tokens, though .bin implies uint16: save them with numpy.save, or set Type if they are not")
 		case looksLikeUint32(head):
-			return "", errors.New("it looks like uint32 tokens, though .bin implies uint16: set Type")
+			return "", option.TokenType.Errorf("it looks like uint32 tokens, though .bin implies uint16: set Type")
 		}
 		return Uint16, nil
 	}
-	return "", errors.New("it has no header, and its name does not say how it stores tokens: set Type")
+	return "", option.TokenType.Errorf("it has no header, and its name does not say how it stores tokens: set Type")
 }
 
 // looksLikeUint32 reports whether every second uint16 is tiny and the others

@@ -10,6 +10,8 @@ import (
 	"path"
 	"regexp"
 	"strings"
+
+	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 const tarBlock = 512
@@ -50,7 +52,7 @@ func WebDataset(ctx context.Context, pattern string, opts WebDatasetOptions) (*S
 		name += ", metadata=skip"
 	case "", KeepMetadata:
 	default:
-		return nil, fmt.Errorf("dataset: the option Metadata is %q, but must be %q or %q", meta, SkipMetadata, KeepMetadata)
+		return nil, option.Metadata.Errorf("dataset: the option Metadata is %q, but must be %q or %q", meta, SkipMetadata, KeepMetadata)
 	}
 	return openRecords(ctx, pattern, opts.Options, recordFormat[WebSample]{
 		name: name, extensions: []string{".tar", ".tgz"},
@@ -103,7 +105,7 @@ func decodeTar(span []byte, limit int64, meta Metadata) (s WebSample, err error)
 		case s.Fields[field] != nil:
 			return s, fmt.Errorf("the sample %q has the field %q twice", key, field)
 		case limit < 0:
-			return s, fmt.Errorf("the sparse members of %q are too large: raise MaxRecord", key)
+			return s, option.MaxRecord.Errorf("the sparse members of %q are too large: raise MaxRecord", key)
 		}
 		s.Fields[field] = make([]byte, h.Size)
 		if _, err := io.ReadFull(r, s.Fields[field]); err != nil {
@@ -175,7 +177,7 @@ func (t *tarFramer) readSample() (ended bool, err error) {
 		}
 		key, _, ok := memberOf(h, t.meta)
 		if ok && t.meta == "" && metadataName.MatchString(h.Name) {
-			return false, fmt.Errorf("the member %q is named as metadata, not as a sample: set Metadata to %q or %q", h.Name, SkipMetadata, KeepMetadata)
+			return false, option.Metadata.Errorf("the member %q is named as metadata, not as a sample: set Metadata to %q or %q", h.Name, SkipMetadata, KeepMetadata)
 		}
 		if ok && t.end > 0 && key != t.key {
 			t.ahead = h

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cairn/cairn/internal/cli/datasets"
+	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 // formatsOfFlag lists the formats that a flag is for, unless it is for all.
@@ -104,23 +105,16 @@ func workOnData(cmd *cobra.Command, check func() error, body func(*datasets.Corp
 	})
 }
 
-var (
-	optionName   = regexp.MustCompile(` (MaxRecord|Encoding|Columns|Delimiter|Quotes|HeaderLine|Header|Type|EndToken|StartToken|SeqLen|Metadata|Extensions|Field)\b`)
-	innerCapital = regexp.MustCompile(`\B[A-Z]`)
-)
+var innerCapital = regexp.MustCompile(`\B[A-Z]`)
 
-// withFlags adds the flags for the options that an error names.
+// withFlags adds to an error the flags for the options that could fix it.
 func withFlags(err error) error {
-	if err == nil {
-		return nil
-	}
 	var flags []string
-	for _, option := range optionName.FindAllStringSubmatch(err.Error(), -1) {
-		name := strings.Replace(option[1], "Type", "TokenType", 1)
-		flags = append(flags, "--"+strings.ToLower(innerCapital.ReplaceAllString(name, "-$0")))
+	for _, name := range option.In(err) {
+		flags = append(flags, "--"+strings.ToLower(innerCapital.ReplaceAllString(string(name), "-$0")))
 	}
 	if flags == nil {
 		return err
 	}
-	return fmt.Errorf("%w (%s)", err, strings.Join(slices.Compact(flags), ", "))
+	return fmt.Errorf("%w (%s)", err, strings.Join(flags, ", "))
 }

@@ -15,6 +15,8 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 // A Compression is how a whole file is compressed, or empty if it is not.
@@ -171,7 +173,7 @@ func (d *decompressor) isBomb() bool {
 func (d *decompressor) Read(p []byte) (int, error) {
 	n, err := d.ReadCloser.Read(p)
 	if d.given += int64(n); d.isBomb() {
-		return 0, &ReadError{fmt.Errorf("%s expands to %d bytes by offset %d, as a decompression bomb does: if it is none, raise MaxRecord above its full size",
+		return 0, &ReadError{option.MaxRecord.Errorf("%s expands to %d bytes by offset %d, as a decompression bomb does: if it is none, raise MaxRecord above its full size",
 			d.file.Name, d.given, d.taken())}
 	}
 	if d.kind == Zlib && err == io.EOF && d.taken() < d.file.Size { //nolint:errorlint // as io.Reader has it
@@ -192,7 +194,7 @@ func (d *decompressor) explain(err error) error {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		err = fmt.Errorf("%s is cut off: its %s data ends early, at offset %d", name, d.kind, d.file.Size)
 	case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
-		err = fmt.Errorf("%s needs more memory to decompress than MaxRecord (%d bytes) allows: raise that to its window's size", name, d.file.group.MaxRecord)
+		err = option.MaxRecord.Errorf("%s needs more memory to decompress than MaxRecord (%d bytes) allows: raise that to its window's size", name, d.file.group.MaxRecord)
 	default:
 		err = fmt.Errorf("%s is damaged: after %d bytes of content: %w", name, d.given, err)
 	}

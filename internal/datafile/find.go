@@ -8,6 +8,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 // A Found is a file that a pattern stands for.
@@ -151,7 +153,7 @@ func (g *Group) contents(ctx context.Context, dir string, s search) ([]string, e
 	}
 	splits, err := g.splits(ctx, dir, within, s)
 	if err == nil && (len(splits.names) > 1 || splits.leak()) {
-		err = fmt.Errorf("the folder %s holds %v: choose a split with Options.Split or --split, or %q for every file", g.tree.describe(dir), splits, allSplits)
+		err = option.Split.Errorf("the folder %s holds %v: choose a split with Options.Split, or %q for every file", g.tree.describe(dir), splits, allSplits)
 	}
 	return paths, err
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 var (
@@ -32,9 +34,9 @@ func NewChoice(sample reflect.Type, columns []string, tag string) (*Choice, erro
 	case len(distinct) < len(columns):
 		return nil, fmt.Errorf("a column is named twice in %q", columns)
 	case isStruct(sample) && len(columns) > 0:
-		return nil, fmt.Errorf("the fields of %v choose the columns: leave Columns empty", sample)
+		return nil, option.Columns.Errorf("the fields of %v choose the columns: leave Columns empty", sample)
 	case !isStruct(sample) && sample != jsonType && len(columns) != 1:
-		return nil, fmt.Errorf("%v holds one column: name that in Columns, or read a struct or json.RawMessage", sample)
+		return nil, option.Columns.Errorf("%v holds one column: name that in Columns, or read a struct or json.RawMessage", sample)
 	}
 	return &Choice{sample, columns, tag}, nil
 }

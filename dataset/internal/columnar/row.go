@@ -1,6 +1,10 @@
 package columnar
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/cairn/cairn/internal/datafile/option"
+)
 
 // A Column is a node as a plan reads it. The same node may be read twice.
 type Column struct {
@@ -32,5 +36,5 @@ func Damaged(format string, args ...any) error {
 
 // TooLarge describes what exceeds MaxRecord.
 func TooLarge(what string, limit int64) error {
-	return fmt.Errorf("%s needs more than MaxRecord (%d bytes): raise that, unless the file is damaged", what, limit)
+	return option.MaxRecord.Errorf("%s needs more than MaxRecord (%d bytes): raise that, unless the file is damaged", what, limit)
 }
