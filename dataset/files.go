@@ -11,6 +11,7 @@ import (
 	"github.com/zeebo/xxh3"
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/cairn/cairn/dataset/internal/shard"
 	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/datafile/option"
 )
@@ -52,7 +53,7 @@ func (s *FileSet) Classes() []string { return slices.Clone(s.classes) }
 // Opening reads no content. The fingerprint covers each file's Path and Label too.
 func Files(ctx context.Context, pattern string, opts FileOptions) (_ *FileSet, err error) {
 	s := new(FileSet)
-	s.Set, err = newSet(opts.Options, func(g *datafile.Group) ([]shard[File], string, error) {
+	s.Set, err = newSet(opts.Options, func(g *datafile.Group) ([]shard.Shard[File], string, error) {
 		found, err := g.FindSamples(ctx, pattern, lowerExtensions(opts.Extensions))
 		if err != nil {
 			return nil, "", err
@@ -120,8 +121,8 @@ func labelled(found []datafile.Found, classes []string) ([]File, error) {
 }
 
 // openSamples returns a shard for each file, and their fingerprint.
-func openSamples(ctx context.Context, g *datafile.Group, found []datafile.Found, samples []File) ([]shard[File], string, error) {
-	shards, digests := make([]shard[File], len(found)), make([]uint64, len(found))
+func openSamples(ctx context.Context, g *datafile.Group, found []datafile.Found, samples []File) ([]shard.Shard[File], string, error) {
+	shards, digests := make([]shard.Shard[File], len(found)), make([]uint64, len(found))
 	files := make([]*datafile.File, len(found))
 	err := datafile.Each(len(found), func(i int) error {
 		f, err := g.Stat(ctx, found[i].Path)
@@ -134,7 +135,7 @@ func openSamples(ctx context.Context, g *datafile.Group, found []datafile.Found,
 		sample := &samples[i]
 		files[i] = f
 		digests[i] = xxh3.HashString(fmt.Sprintf("%d %d %s", f.Size, sample.Label, norm.NFC.String(sample.Path)))
-		shards[i] = shard[File]{name: f.Name, samples: 1, bytes: f.Size, open: atHand(func(ctx context.Context, _ int64, _ File) (_ File, err error) {
+		shards[i] = shard.Shard[File]{Name: f.Name, Samples: 1, MemoryBytes: f.Size, Read: shard.OneByOne(func(ctx context.Context, _ int64, _ File) (_ File, err error) {
 			whole := *sample
 			whole.Data, err = f.ReadAll(ctx)
 			return whole, err

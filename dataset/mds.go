@@ -18,6 +18,7 @@ import (
 	"github.com/goccy/go-json"
 	"github.com/zeebo/xxh3"
 
+	"github.com/cairn/cairn/dataset/internal/shard"
 	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/datafile/option"
 )
@@ -31,17 +32,17 @@ type MDSOptions struct{ Options }
 // Shards that are there only in compressed form are decompressed whole, and kept
 // within [Options.MemoryBytes]. If they do not fit, shuffle with ShuffleBlocks.
 func MDS(ctx context.Context, pattern string, opts MDSOptions) (*Set[map[string]MDSField], error) {
-	return newSet(opts.Options, func(g *datafile.Group) ([]shard[map[string]MDSField], string, error) {
+	return newSet(opts.Options, func(g *datafile.Group) ([]shard.Shard[mdsSample], string, error) {
 		listed, err := readMDSIndexes(ctx, g, pattern)
 		if err != nil {
 			return nil, "", err
 		}
-		shards, digests := make([]shard[map[string]MDSField], len(listed)), make([]uint64, len(listed))
-		memo := datafile.NewMemo[[]byte](g)
+		shards, digests := make([]shard.Shard[mdsSample], len(listed)), make([]uint64, len(listed))
+		memo := datafile.NewMemo[*mdsShard, []byte](g)
 		err = datafile.Each(len(listed), func(i int) (err error) {
 			s := listed[i]
 			if digests[i], err = s.open(ctx, g, len(listed)); err == nil {
-				shards[i] = s.shard(memo, i)
+				shards[i] = s.shard(memo)
 			}
 			return err
 		})
@@ -51,6 +52,8 @@ func MDS(ctx context.Context, pattern string, opts MDSOptions) (*Set[map[string]
 		return shards, "mds, " + datafile.Fingerprint(digests), err
 	})
 }
+
+type mdsSample = map[string]MDSField
 
 // An mdsShard is an entry of an index.json. Its file is the number of samples, the
 // offset of each and of the end, a copy of the entry, and the samples.
@@ -206,20 +209,25 @@ func (s *mdsShard) openZipped(ctx context.Context, g *datafile.Group, among int)
 // A mdsReader fills p from an offset of a shard's raw bytes, which lies within them.
 type mdsReader func(ctx context.Context, p []byte, offset int64) error
 
-func (s *mdsShard) shard(memo *datafile.Memo[[]byte], key int) shard[map[string]MDSField] {
-	sh := shard[map[string]MDSField]{name: s.file.Name, samples: s.Samples}
-	get := s.getter(s.file.Fill)
-	sh.open = func(ctx context.Context, _ int) (getter[map[string]MDSField], error) { return get, s.verifyRaw(ctx) }
-	if s.file.Packing != "" {
-		sh.open = func(ctx context.Context, samples int) (getter[map[string]MDSField], error) {
-			raw, err := memo.Get(ctx, key, samples, func() ([]byte, int64, error) { return s.decompress(ctx) })
-			return s.getter(func(_ context.Context, p []byte, offset int64) error {
-				copy(p, raw[offset:])
-				return nil
-			}), err
+func (s *mdsShard) shard(memo *datafile.Memo[*mdsShard, []byte]) shard.Shard[mdsSample] {
+	readRaw := s.samplesIn(s.file.Fill)
+	read := func(ctx context.Context, ids []int64, firstID int64, out []mdsSample) error {
+		if s.file.Packing == "" {
+			if err := s.verifyRaw(ctx); err != nil {
+				return err
+			}
+			return readRaw(ctx, ids, firstID, out)
 		}
+		raw, err := memo.Get(ctx, s, len(ids), func() ([]byte, int64, error) { return s.decompress(ctx) })
+		if err != nil {
+			return err
+		}
+		return s.samplesIn(func(_ context.Context, p []byte, offset int64) error {
+			copy(p, raw[offset:])
+			return nil
+		})(ctx, ids, firstID, out)
 	}
-	return sh
+	return shard.Shard[mdsSample]{Name: s.file.Name, Samples: s.Samples, Read: read}
 }
 
 func (s *mdsShard) decompress(ctx context.Context) (raw []byte, size int64, err error) {
@@ -240,8 +248,9 @@ func (s *mdsShard) decompress(ctx context.Context) (raw []byte, size int64, err 
 	return raw[:n], int64(n), s.verify(bytes.NewReader(raw[:n]))
 }
 
-func (s *mdsShard) getter(read mdsReader) getter[map[string]MDSField] {
-	return func(ctx context.Context, i int64, _ map[string]MDSField) (map[string]MDSField, error) {
+// samplesIn reads samples out of the raw bytes that read gives.
+func (s *mdsShard) samplesIn(read mdsReader) shard.ReadFunc[mdsSample] {
+	return shard.OneByOne(func(ctx context.Context, i int64, _ mdsSample) (mdsSample, error) {
 		var bounds [8]byte
 		if err := read(ctx, bounds[:], 4+4*i); err != nil {
 			return nil, err
@@ -262,11 +271,11 @@ func (s *mdsShard) getter(read mdsReader) getter[map[string]MDSField] {
 			return nil, s.mismatch(start, "the columns of sample %d do not add up to its %d bytes", i, len(sample))
 		}
 		return fields, nil
-	}
+	})
 }
 
 // split takes a sample apart: the sizes of the columns that vary, and then all columns.
-func (s *mdsShard) split(sample []byte) (_ map[string]MDSField, ok bool) {
+func (s *mdsShard) split(sample []byte) (_ mdsSample, ok bool) {
 	sizes := make([]int64, len(s.Sizes))
 	for i, fixed := range s.Sizes {
 		switch {
@@ -278,7 +287,7 @@ func (s *mdsShard) split(sample []byte) (_ map[string]MDSField, ok bool) {
 			sizes[i], sample = int64(binary.LittleEndian.Uint32(sample)), sample[4:]
 		}
 	}
-	fields := make(map[string]MDSField, len(sizes))
+	fields := make(mdsSample, len(sizes))
 	for i, n := range sizes {
 		if n < 0 || n > int64(len(sample)) {
 			return nil, false

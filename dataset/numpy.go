@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cairn/cairn/dataset/internal/shard"
 	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/datafile/npy"
 )
@@ -18,12 +19,12 @@ type NumPyOptions struct{ Options }
 // dimension, and flattened if it has more than two. The rows of all files must have
 // the same shape. A folder stands for its .npy files.
 func NumPy[N Number](ctx context.Context, pattern string, opts NumPyOptions) (*Set[[]N], error) {
-	return newSet(opts.Options, func(g *datafile.Group) ([]shard[[]N], string, error) {
+	return newSet(opts.Options, func(g *datafile.Group) ([]shard.Shard[[]N], string, error) {
 		paths, err := g.Find(ctx, pattern, ".npy")
 		if err != nil {
 			return nil, "", err
 		}
-		arrays, shards, digests := make([]*matrix, len(paths)), make([]shard[[]N], len(paths)), make([]uint64, len(paths))
+		arrays, shards, digests := make([]*matrix, len(paths)), make([]shard.Shard[[]N], len(paths)), make([]uint64, len(paths))
 		err = g.OpenAll(ctx, paths, func(i int, f *datafile.File) error {
 			head, err := f.Peek(ctx, 0, npy.HeadSize)
 			if err != nil {
@@ -75,15 +76,15 @@ func newMatrix(f *datafile.File, h npy.Header, limit int64) (*matrix, error) {
 	return m, nil
 }
 
-func numbersOf[N Number](m *matrix) (shard[[]N], error) {
+func numbersOf[N Number](m *matrix) (shard.Shard[[]N], error) {
 	e := element(8*m.Width()) + map[byte]element{'i': 1, 'f': 2}[m.Kind()]
 	_, err := convert[N](e, nil) // Floats that are asked for as integers fail at once.
 	return rowsOf(m, func(_ []N, row []byte) ([]N, error) { return convert[N](e, row) }), err
 }
 
 // rowsOf returns a shard whose samples decode makes of each row's little-endian bytes.
-func rowsOf[N Number](m *matrix, decode func(reuse []N, row []byte) ([]N, error)) shard[[]N] {
-	return shard[[]N]{name: m.Name, samples: m.rows, bytes: m.Size, open: atHand(func(ctx context.Context, i int64, reuse []N) ([]N, error) {
+func rowsOf[N Number](m *matrix, decode func(reuse []N, row []byte) ([]N, error)) shard.Shard[[]N] {
+	return shard.Shard[[]N]{Name: m.Name, Samples: m.rows, MemoryBytes: m.Size, Read: shard.OneByOne(func(ctx context.Context, i int64, reuse []N) ([]N, error) {
 		row, err := m.row(ctx, i)
 		if err != nil {
 			return nil, err

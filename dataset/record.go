@@ -10,6 +10,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/cairn/cairn/dataset/internal/shard"
 	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/stablehash"
 )
@@ -70,7 +71,7 @@ func (f *recordFile) settled(ctx context.Context) error {
 type framer func() ([]byte, error)
 
 func openRecords[T any](ctx context.Context, pattern string, opts Options, format recordFormat[T]) (*Set[T], error) {
-	return newSet(opts, func(g *datafile.Group) ([]shard[T], string, error) {
+	return newSet(opts, func(g *datafile.Group) ([]shard.Shard[T], string, error) {
 		paths, err := g.Find(ctx, pattern, format.extensions...)
 		if err != nil {
 			return nil, "", err
@@ -79,7 +80,7 @@ func openRecords[T any](ctx context.Context, pattern string, opts Options, forma
 	})
 }
 
-func (format recordFormat[T]) open(ctx context.Context, g *datafile.Group, paths []string) ([]shard[T], string, error) {
+func (format recordFormat[T]) open(ctx context.Context, g *datafile.Group, paths []string) ([]shard.Shard[T], string, error) {
 	files, decoders := make([]*recordFile, len(paths)), make([]decoder[T], len(paths))
 	err := g.OpenAll(ctx, paths, func(i int, f *datafile.File) (err error) {
 		files[i] = &recordFile{File: f, number: i, limit: g.MaxRecord}
@@ -101,7 +102,7 @@ func (format recordFormat[T]) open(ctx context.Context, g *datafile.Group, paths
 
 // shardsOf indexes files, or counts their records if any is compressed, unless they are to be
 // streamed. It also returns their fingerprint.
-func shardsOf[T any](ctx context.Context, g *datafile.Group, files []*recordFile, decoders []decoder[T]) (_ []shard[T], _ string, err error) {
+func shardsOf[T any](ctx context.Context, g *datafile.Group, files []*recordFile, decoders []decoder[T]) (_ []shard.Shard[T], _ string, err error) {
 	indexed := !g.Stream && !slices.ContainsFunc(files, func(f *recordFile) bool { return f.Packing != "" })
 	surveys := make([]survey, len(files))
 	if !g.Stream {
@@ -109,16 +110,18 @@ func shardsOf[T any](ctx context.Context, g *datafile.Group, files []*recordFile
 			return nil, "", err
 		}
 	}
-	shards, digests := make([]shard[T], len(files)), make([]uint64, len(files))
+	shards, digests := make([]shard.Shard[T], len(files)), make([]uint64, len(files))
 	for i, f := range files {
-		index := surveys[i].index
-		shards[i], digests[i] = shard[T]{name: f.Name, samples: surveys[i].records, stored: f.Size, bulky: f.text == nil}, f.Digest
+		shards[i] = shard.Shard[T]{Name: f.Name, Samples: surveys[i].records, FileBytes: f.Size, Bulky: f.text == nil}
 		if !indexed {
-			shards[i].scan = func(ctx context.Context) (*stream[T], error) { return openStream(ctx, f, decoders[i]) }
+			stream := streamShard[T]{f, decoders[i]}
+			shards[i].Read, shards[i].Stream = shard.OneByOne(stream.get), stream.open
+			digests[i] = f.Digest
 			continue
 		}
-		shards[i].open, shards[i].bytes = atHand(byIndex(f, index, decoders[i])), f.Size
-		shards[i].expect = func(n int64) { f.Expect(f.extent(index, n)) }
+		index := surveys[i].index
+		shards[i].Read, shards[i].MemoryBytes = readByIndex(f, index, decoders[i]), f.Size
+		shards[i].Prefetch = func(n int64) { f.Expect(f.extent(index, n)) }
 		digests[i] = stablehash.Hash(f.Digest, index.digest())
 	}
 	return shards, datafile.Fingerprint(digests), nil
@@ -168,8 +171,8 @@ func (f *recordFile) extent(index *offsets, i int64) (start, size int64) {
 	return start, f.Size - start
 }
 
-func byIndex[T any](f *recordFile, index *offsets, decode decoder[T]) getter[T] {
-	return func(ctx context.Context, i int64, _ T) (T, error) {
+func readByIndex[T any](f *recordFile, index *offsets, decode decoder[T]) shard.ReadFunc[T] {
+	return shard.OneByOne(func(ctx context.Context, i int64, _ T) (T, error) {
 		start, size := f.extent(index, i)
 		end := start + size
 		// Indexing has shown that the record fits, so all beyond is filler.
@@ -190,7 +193,7 @@ func byIndex[T any](f *recordFile, index *offsets, decode decoder[T]) getter[T] 
 			}
 			return v, nil
 		})
-	}
+	})
 }
 
 // A place is where a record starts. Its line counts from 1, and is 0 if unknown.

@@ -80,22 +80,24 @@ func (f *recordFile) survey(ctx context.Context, indexed bool, count func(int64)
 	if err != nil {
 		return s, err
 	}
-	defer content.Close()
-	in, err := f.firstRecord(content)
+	records, err := f.records(ctx, content)
 	if err != nil {
 		return s, err
 	}
+	defer records.Close()
 	s.index = new(offsets)
-	for records := f.records(ctx, in); err == nil; {
-		if _, err = records.next(); err == nil && indexed {
-			s.index.add(in.at.offset)
+	for {
+		switch _, err := records.next(); {
+		case isEnd(err):
+			s.records = records.n
+			s.sum, err = content.Sum()
+			return s, err
+		case err != nil:
+			return s, err
+		case indexed:
+			s.index.add(records.in.at.offset)
 		}
-		s.records = records.n
 	}
-	if isEnd(err) {
-		s.sum, err = content.Sum()
-	}
-	return s, err
 }
 
 func (f *recordFile) surveyInParts(ctx context.Context, turns chan struct{}, count func(int64)) (survey, error) {

@@ -7,114 +7,132 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/cairn/cairn/loader"
 )
 
-// vetAfter is the number of records after which a stream makes sure it is no bomb.
-const vetAfter = 100_000
+// bombCheckAfter is the number of records after which a reader makes sure that its file is
+// not a decompression bomb.
+const bombCheckAfter = 100_000
 
 // A recordReader reads the records of a file in turn.
 type recordReader struct {
+	io.Closer
+	ctx   context.Context
 	file  *recordFile
 	in    *input
 	frame framer
-	vet   func() error
 	n     int64 // records so far
 }
 
-func (f *recordFile) records(ctx context.Context, in *input) *recordReader {
-	return &recordReader{file: f, in: in, frame: f.frame(in), vet: func() error { return f.CheckExpansion(ctx, f.Packing) }}
+// records returns a reader of the file's content, which it takes over.
+func (f *recordFile) records(ctx context.Context, content io.ReadCloser) (*recordReader, error) {
+	in, err := f.firstRecord(content)
+	if err != nil {
+		return nil, errors.Join(err, content.Close())
+	}
+	return &recordReader{Closer: content, ctx: ctx, file: f, in: in, frame: f.frame(in)}, nil
 }
 
-func (r *recordReader) next() ([]byte, error) {
-	record, err := r.frame()
-	if err == nil && r.n == vetAfter {
-		err = r.vet()
-	}
-	if err == nil && r.n == ShardStride {
-		err = fmt.Errorf("a file can have only %d samples: split it", ShardStride)
-	}
-	if err != nil && !isEnd(err) {
-		err = r.file.blame(r.in.at, err)
-	}
-	if err == nil {
-		r.n++
-	}
-	return record, err
-}
-
-// A stream decodes the records of a file in turn. It is a loader.ShardReader.
-type stream[T any] struct {
-	io.Closer
-	*recordReader
-	decode  decoder[T]
-	firstID int64
-}
-
-func openStream[T any](ctx context.Context, f *recordFile, decode decoder[T]) (*stream[T], error) {
+// recordsFrom returns a reader that is past skip records.
+func (f *recordFile) recordsFrom(ctx context.Context, skip int64) (*recordReader, error) {
 	// The checksum of compressed data is at its end, too late for the samples before it.
 	if err := cmp.Or(f.settled(ctx), f.Verify(ctx)); err != nil {
 		return nil, err
 	}
-	in, content, err := f.stream(ctx)
+	content, err := f.Content(ctx, f.Packing)
 	if err != nil {
 		return nil, err
 	}
-	return &stream[T]{Closer: content, recordReader: f.records(ctx, in), decode: decode}, nil
+	r, err := f.records(ctx, content)
+	if err != nil {
+		return nil, err
+	}
+	for r.n < skip {
+		if _, err := r.next(); err != nil {
+			return nil, errors.Join(r.explainEnd(skip, err), r.Close())
+		}
+	}
+	return r, nil
 }
 
-func (s *stream[T]) Next() (id int64, decode func() (T, error), err error) {
-	record, err := s.next()
+// next returns the next record, which is valid until the next call, or io.EOF.
+func (r *recordReader) next() ([]byte, error) {
+	record, err := r.frame()
+	switch {
+	case isEnd(err):
+		return nil, err
+	case err == nil && r.n == bombCheckAfter:
+		err = r.file.CheckExpansion(r.ctx, r.file.Packing)
+	case err == nil && r.n == ShardStride:
+		err = fmt.Errorf("a file can have only %d samples: split it", ShardStride)
+	}
+	if err != nil {
+		return nil, r.file.blame(r.in.at, err)
+	}
+	r.n++
+	return record, nil
+}
+
+// explainEnd replaces an io.EOF that came before the wanted record.
+func (r *recordReader) explainEnd(wanted int64, err error) error {
+	if isEnd(err) {
+		return fmt.Errorf("%s has only %d samples, so none with the number %d", r.file.Name, r.n, wanted)
+	}
+	return err
+}
+
+// A streamShard is a file of records that has no index, so that each read starts at its top.
+type streamShard[T any] struct {
+	file   *recordFile
+	decode decoder[T]
+}
+
+// open returns a reader that is past skip records.
+func (s streamShard[T]) open(ctx context.Context, firstID, skip int64) (loader.ShardReader[T], error) {
+	records, err := s.file.recordsFrom(ctx, skip)
+	if err != nil {
+		return nil, err
+	}
+	return &streamReader[T]{s, records, firstID}, nil
+}
+
+func (s streamShard[T]) get(ctx context.Context, n int64, _ T) (v T, err error) {
+	records, err := s.file.recordsFrom(ctx, n)
+	if err != nil {
+		return v, err
+	}
+	defer records.Close()
+	record, err := records.next()
+	if err != nil {
+		return v, records.explainEnd(n, err)
+	}
+	if v, err = s.decode(record); err != nil {
+		return v, s.file.blame(records.in.at, err)
+	}
+	return v, nil
+}
+
+// A streamReader is the [loader.ShardReader] of a streamShard.
+type streamReader[T any] struct {
+	shard streamShard[T]
+	*recordReader
+	firstID int64
+}
+
+func (r *streamReader[T]) Next() (id int64, decode func() (T, error), err error) {
+	record, err := r.next()
 	if isEnd(err) {
 		return 0, nil, err
 	} else if err != nil {
 		return 0, nil, wrap(err)
 	}
-	record, at := bytes.Clone(record), s.in.at
-	return s.firstID + s.n - 1, func() (T, error) {
-		v, err := s.decodeAt(record, at)
-		return v, wrap(err)
-	}, nil
-}
-
-func (s *stream[T]) decodeAt(record []byte, at place) (T, error) {
-	v, err := s.decode(record)
-	if err != nil {
-		err = s.file.blame(at, err)
-	}
-	return v, err
-}
-
-// scanFrom returns the shard's stream, after some samples.
-func (sh *shard[T]) scanFrom(ctx context.Context, skip int64) (*stream[T], error) {
-	s, err := sh.scan(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for s.n < skip {
-		if _, err := s.next(); err != nil {
-			return nil, errors.Join(s.endedEarly(skip, err), s.Close())
+	record, at := bytes.Clone(record), r.in.at
+	return r.firstID + r.n - 1, func() (T, error) {
+		v, err := r.shard.decode(record)
+		if err != nil {
+			return v, wrap(r.file.blame(at, err))
 		}
-	}
-	return s, nil
-}
-
-func (s *stream[T]) endedEarly(wanted int64, err error) error {
-	if isEnd(err) {
-		return fmt.Errorf("%s has only %d samples, so none with the number %d", s.file.Name, s.n, wanted)
-	}
-	return err
-}
-
-// seek is the getter of a stream's shard.
-func (sh *shard[T]) seek(ctx context.Context, i int64, _ T) (v T, err error) {
-	s, err := sh.scanFrom(ctx, i)
-	if err != nil {
-		return v, err
-	}
-	defer s.Close()
-	record, err := s.next()
-	if err != nil {
-		return v, s.endedEarly(i, err)
-	}
-	return s.decodeAt(record, s.in.at)
+		return v, nil
+	}, nil
 }

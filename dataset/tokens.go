@@ -6,6 +6,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/cairn/cairn/dataset/internal/shard"
 	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/datafile/option"
 	"github.com/cairn/cairn/internal/stablehash"
@@ -45,7 +46,7 @@ func TokensContext(ctx context.Context, pattern string, opts TokenOptions) (*Set
 	if opts.NoTarget {
 		extra = 0
 	}
-	s, err := newSet(opts.Options, func(g *datafile.Group) ([]shard[[]int32], string, error) {
+	s, err := newSet(opts.Options, func(g *datafile.Group) ([]shard.Shard[[]int32], string, error) {
 		files, err := openTokenFiles(ctx, g, pattern, opts.Type)
 		if err != nil {
 			return nil, "", err
@@ -53,7 +54,7 @@ func TokensContext(ctx context.Context, pattern string, opts TokenOptions) (*Set
 		if m := files[0].matrix; m != nil && seqLen == 0 {
 			seqLen = m.Shape[1] - extra
 		}
-		shards, samples := make([]shard[[]int32], len(files)), int64(0)
+		shards, samples := make([]shard.Shard[[]int32], len(files)), int64(0)
 		for i, f := range files {
 			switch m := f.matrix; {
 			case m == nil && opts.SeqLen < 1:
@@ -65,7 +66,7 @@ func TokensContext(ctx context.Context, pattern string, opts TokenOptions) (*Set
 			default:
 				shards[i] = rowsOf(m, f.kind.decode)
 			}
-			samples += shards[i].samples
+			samples += shards[i].Samples
 		}
 		if f := files[0]; samples == 0 {
 			return nil, "", fmt.Errorf("%s has %d tokens, too few for a sample of %d", f.Name, f.tokens(), seqLen+extra)
@@ -79,26 +80,24 @@ func TokensContext(ctx context.Context, pattern string, opts TokenOptions) (*Set
 }
 
 // windows returns samples of a length, one every so many tokens.
-func (f *tokenFile) windows(every, length int64) shard[[]int32] {
+func (f *tokenFile) windows(every, length int64) shard.Shard[[]int32] {
 	width, samples := f.kind.width(), max(f.tokens()-(length-every), 0)/every
 	offsetOf := func(i int64) int64 { return f.start + i*every*width }
-	return shard[[]int32]{
-		name: f.Name, samples: samples, bytes: samples * length * 4,
-		open: atHand(func(ctx context.Context, i int64, reuse []int32) ([]int32, error) {
-			return f.read(ctx, offsetOf(i), length, reuse)
-		}),
-		expect: func(i int64) { f.Expect(offsetOf(i), length*width) },
-		shortcut: func(ids []int64, first int64, out [][]int32) bool {
+	readEach := shard.OneByOne(func(ctx context.Context, i int64, reuse []int32) ([]int32, error) {
+		return f.read(ctx, offsetOf(i), length, reuse)
+	})
+	return shard.Shard[[]int32]{
+		Name: f.Name, Samples: samples, MemoryBytes: samples * length * 4,
+		Prefetch: func(i int64) { f.Expect(offsetOf(i), length*width) },
+		Read: func(ctx context.Context, ids []int64, firstID int64, out [][]int32) error {
 			offsets := make([]int64, 0, 64)
 			for _, id := range ids {
-				offsets = append(offsets, offsetOf(id-first))
+				offsets = append(offsets, offsetOf(id-firstID))
 			}
-			var err error
-			return f.View(offsets, length*width, func(i int, raw []byte) {
-				if err == nil {
-					out[i], err = f.kind.decode(out[i], raw)
-				}
-			}) && err == nil
+			if ctx.Err() == nil && f.readMapped(offsets, length, out) {
+				return nil
+			}
+			return readEach(ctx, ids, firstID, out)
 		},
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/cairn/cairn/dataset/internal/shard"
 	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/datafile/option"
 )
@@ -26,7 +27,7 @@ func Documents(ctx context.Context, pattern string, opts DocumentOptions) (*Set[
 	if opts.EndToken != nil && opts.StartToken != nil {
 		return nil, option.EndToken.Or(option.StartToken).Errorf("dataset: set EndToken or StartToken, not both")
 	}
-	return newSet(opts.Options, func(g *datafile.Group) ([]shard[[]int32], string, error) {
+	return newSet(opts.Options, func(g *datafile.Group) ([]shard.Shard[[]int32], string, error) {
 		files, err := openTokenFiles(ctx, g, pattern, opts.Type)
 		if err != nil {
 			return nil, "", err
@@ -34,7 +35,7 @@ func Documents(ctx context.Context, pattern string, opts DocumentOptions) (*Set[
 		if token := cmp.Or(opts.EndToken, opts.StartToken); token != nil {
 			return separator{int64(*token), opts.EndToken != nil}.documents(ctx, g, files)
 		}
-		shards := make([]shard[[]int32], len(files))
+		shards := make([]shard.Shard[[]int32], len(files))
 		for i, f := range files {
 			switch {
 			case f.matrix != nil:
@@ -58,7 +59,7 @@ type separator struct {
 	ends  bool
 }
 
-func (s separator) documents(ctx context.Context, g *datafile.Group, files []*tokenFile) ([]shard[[]int32], string, error) {
+func (s separator) documents(ctx context.Context, g *datafile.Group, files []*tokenFile) ([]shard.Shard[[]int32], string, error) {
 	records, decoders := make([]*recordFile, len(files)), make([]decoder[[]int32], len(files))
 	for i, f := range files {
 		if f.matrix != nil {

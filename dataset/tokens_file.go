@@ -39,6 +39,18 @@ func (f *tokenFile) read(ctx context.Context, offset, n int64, reuse []int32) ([
 	})
 }
 
+// readMapped decodes n tokens at each offset straight from the file's memory map. If it
+// reports false, read returns the tokens or the error.
+func (f *tokenFile) readMapped(offsets []int64, n int64, out [][]int32) bool {
+	var err error
+	viewed := f.View(offsets, n*f.kind.width(), func(i int, raw []byte) {
+		if err == nil {
+			out[i], err = f.kind.decode(out[i], raw)
+		}
+	})
+	return viewed && err == nil
+}
+
 // findTokenFiles also takes Megatron's .idx for its .bin, and the name without either.
 func findTokenFiles(ctx context.Context, g *datafile.Group, pattern string, asked TokenType) ([]string, error) {
 	if asked != "" && !slices.Contains([]TokenType{Bytes, Uint16, Uint32}, asked) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 
+	"github.com/cairn/cairn/dataset/internal/shard"
 	"github.com/cairn/cairn/internal/datafile"
 )
 
@@ -112,13 +113,13 @@ func (x *megatronIndex) extent(ctx context.Context, from, to int64) (start, end 
 }
 
 // documents returns a shard whose samples are the sequences of each document, joined.
-func (x *megatronIndex) documents(ctx context.Context, f *tokenFile, limit int64) (shard[[]int32], error) {
+func (x *megatronIndex) documents(ctx context.Context, f *tokenFile, limit int64) (shard.Shard[[]int32], error) {
 	first, firstErr := readInts[int64](ctx, x.File, x.boundaryAt(0), 1)
 	last, err := readInts[int64](ctx, x.File, x.boundaryAt(x.Boundaries-1), 1)
 	if err = errors.Join(firstErr, err); err == nil && (first[0] != 0 || last[0] != x.Sequences) {
 		err = x.mismatch(x.boundaryAt(0), "its documents hold the sequences from %d to %d, of %d", first[0], last[0], x.Sequences)
 	}
-	return shard[[]int32]{name: f.Name, samples: x.Boundaries - 1, open: atHand(func(ctx context.Context, i int64, reuse []int32) ([]int32, error) {
+	return shard.Shard[[]int32]{Name: f.Name, Samples: x.Boundaries - 1, Read: shard.OneByOne(func(ctx context.Context, i int64, reuse []int32) ([]int32, error) {
 		bounds, err := readInts[int64](ctx, x.File, x.boundaryAt(i), 2)
 		if err != nil {
 			return nil, err

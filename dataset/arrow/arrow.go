@@ -19,11 +19,12 @@ package arrow
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"reflect"
 
 	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/dataset/internal/columnar"
+	"github.com/cairn/cairn/dataset/internal/shard"
 	"github.com/cairn/cairn/internal/datafile"
 )
 
@@ -37,26 +38,66 @@ type Options struct {
 	Columns []string
 }
 
+// A Set is the rows of some files, for loader.From. Ids count up from 0, and samples share
+// no memory. It is safe for concurrent use. Close it after the loaders that read it.
+//
+// Its methods are Len, Get, GetBatch, Fingerprint, Describe, Files, BlockEnds and Close,
+// as [dataset.Set] documents them.
+//
+// A block, for ShuffleBlocks, is a record batch, or 262,144 rows of a longer batch.
+// Blocks depend on the files alone.
+type Set[T any] struct{ *set[T] }
+
+type set[T any] = shard.Set[T]
+
 // Open reads the headers of the messages in the files that the pattern stands for. A
 // folder stands for its .arrow, .arrows, .feather and .ipc files, or for those that its
 // state.json lists. The chosen columns must agree in all of them, and fit T.
 func Open[T any](ctx context.Context, pattern string, opts Options) (*Set[T], error) {
-	g, err := datafile.NewGroup(datafile.Options(opts.Options))
+	choice, err := columnar.NewChoice(reflect.TypeFor[T](), opts.Columns, "arrow")
 	if err != nil {
-		return nil, wrap(err)
+		return nil, fmt.Errorf("arrow: %w", err)
 	}
-	s := &Set[T]{group: g, memo: datafile.NewMemo[[]column](g)}
-	if err := s.open(ctx, pattern, opts.Columns); err != nil {
-		return nil, wrap(errors.Join(err, g.Close()))
+	s, err := shard.Open[*Set[T]]("arrow", datafile.Options(opts.Options), func(g *datafile.Group) ([]shard.Shard[T], string, error) {
+		files, err := openFiles(ctx, g, pattern, &schemas{choice: choice, known: make(map[string]*schema)})
+		if err != nil {
+			return nil, "", err
+		}
+		memo := datafile.NewMemo[*batch, []column](g)
+		shards, columns := make([]shard.Shard[T], len(files)), make([]columnar.File, len(files))
+		for i, f := range files {
+			shards[i] = shard.Shard[T]{Name: f.Name, Samples: f.rows(), Read: readRows[T](f, memo), BlockEnds: f.blockEnds}
+			columns[i] = columnar.File{Name: f.Name, Digest: f.digest, Plan: f.schema.plan}
+		}
+		return shards, columnar.Fingerprint("arrow", columns), columnar.CheckAgreement(columns)
+	})
+	if err != nil {
+		return nil, err
 	}
-	return s, nil
+	return &Set[T]{s}, nil
 }
 
-func wrap(err error) error {
+func openFiles(ctx context.Context, g *datafile.Group, pattern string, schemas *schemas) ([]*file, error) {
+	paths, err := findFiles(ctx, g, pattern)
 	if err != nil {
-		err = fmt.Errorf("arrow: %w", err)
+		return nil, err
 	}
-	return err
+	files := make([]*file, len(paths))
+	return files, g.OpenAll(ctx, paths, func(i int, opened *datafile.File) error {
+		f := &file{File: opened, limit: g.MaxRecord}
+		files[i] = f
+		err := guarded(func() error {
+			header, err := f.readMetadata(ctx)
+			if err == nil {
+				f.schema, err = schemas.of(header)
+			}
+			return err
+		})
+		if err != nil {
+			return fmt.Errorf("%s: %w", f.Name, err)
+		}
+		return nil
+	})
 }
 
 // guarded calls code that indexes a file's bytes by what they say. Both flatbuffers and

@@ -4,12 +4,16 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"reflect"
 	"slices"
+	"sort"
 
 	"github.com/apache/arrow-go/v18/arrow/ipc"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
 	"github.com/cairn/cairn/dataset/internal/columnar"
+	"github.com/cairn/cairn/dataset/internal/shard"
+	"github.com/cairn/cairn/internal/datafile"
 )
 
 // A batch is a record batch: a run of a file's rows.
@@ -18,6 +22,37 @@ type batch struct {
 	file         *file
 	first        int64 // in the file
 	dictionaries []message
+}
+
+// readRows returns the function that reads a file's rows as samples.
+func readRows[T any](f *file, memo *datafile.Memo[*batch, []column]) shard.ReadFunc[T] {
+	return func(ctx context.Context, ids []int64, firstID int64, out []T) error {
+		for len(ids) > 0 {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			b := f.batches[sort.Search(len(f.batches), func(i int) bool { return firstID+f.batches[i].first > ids[0] })-1]
+			start := firstID + b.first
+			n := shard.CountLeading(ids, start, start+b.rows)
+			columns, err := memo.Get(ctx, b, n, func() ([]column, int64, error) { return b.load(ctx) })
+			for i, id := range ids[:n] {
+				if err == nil {
+					clear(out[i : i+1])
+					err = b.decode(columns, int(id-start), reflect.ValueOf(&out[i]).Elem())
+				}
+				if err != nil {
+					return fmt.Errorf("%s: row %d: %w", f.Name, id-firstID, err)
+				}
+			}
+			ids, out = ids[n:], out[n:]
+		}
+		return nil
+	}
+}
+
+// decode sets v, which is zero, to a row of the batch.
+func (b *batch) decode(columns []column, at int, v reflect.Value) error {
+	return guarded(func() error { return b.file.schema.plan.Decode(&row{columns: columns, limit: b.file.limit}, at, v) })
 }
 
 func (b *batch) storedSize() int64 {

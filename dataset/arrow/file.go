@@ -38,6 +38,27 @@ type file struct {
 	batches []*batch // without the empty ones
 }
 
+func (f *file) rows() int64 {
+	if len(f.batches) == 0 {
+		return 0
+	}
+	last := f.batches[len(f.batches)-1]
+	return last.first + last.rows
+}
+
+// maxBlockRows bounds the memory that a loader spends on a block of tiny samples. It is
+// part of the stored format.
+const maxBlockRows = 1 << 18
+
+func (f *file) blockEnds() (ends []int64) {
+	for _, b := range f.batches {
+		for n := int64(0); n < b.rows; n += maxBlockRows {
+			ends = append(ends, b.first+min(n+maxBlockRows, b.rows))
+		}
+	}
+	return ends
+}
+
 // A message is the place of one in its file.
 type message struct {
 	offset, headerSize, bodySize int64 // offset is that of the header
@@ -204,10 +225,7 @@ func (f *file) add(m message, dictionaries []message) ([]message, error) {
 	case m.rows == 0:
 		return dictionaries, nil
 	}
-	b := &batch{file: f, message: m, dictionaries: dictionaries}
-	if n := len(f.batches); n > 0 {
-		b.first = f.batches[n-1].first + f.batches[n-1].rows
-	}
+	b := &batch{file: f, message: m, first: f.rows(), dictionaries: dictionaries}
 	f.batches = append(f.batches, b)
 	if max(b.storedSize(), b.rows) > f.limit { // A row of nulls takes no bytes.
 		return nil, b.tooLarge()

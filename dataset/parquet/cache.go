@@ -13,11 +13,19 @@ const partOverhead = 512
 // A cache keeps what was decoded last of the files of a set. It names things by their
 // address: their offset if the files are laid end to end. It is safe for concurrent use.
 type cache struct {
-	memo *datafile.Memo[part]
+	memo *datafile.Memo[key, part]
 	// latest has two slots for each leaf, for a page and a dictionary. They are kept
 	// beyond MemoryBytes, or large pages would push each other out at every batch.
 	latest []atomic.Pointer[keptPage]
 }
+
+// A key includes the slot, because a damaged footer may give two columns the same page.
+type key struct {
+	address int64
+	slot    int
+}
+
+const layoutSlot = -1
 
 // A part is one or the other.
 type part struct {
@@ -30,16 +38,21 @@ type keptPage struct {
 	*page
 }
 
-func newCache(g *datafile.Group, leaves int) *cache {
-	return &cache{datafile.NewMemo[part](g), make([]atomic.Pointer[keptPage], 2*leaves)}
+// shareCache gives the files of a set one cache, and each file its address.
+func shareCache(g *datafile.Group, files []*file) {
+	c := &cache{memo: datafile.NewMemo[key, part](g)}
+	var leaves int
+	var address int64
+	for _, f := range files {
+		f.cache, f.address = c, address
+		leaves, address = max(leaves, len(f.plan.leaves)), address+f.Size
+	}
+	c.latest = make([]atomic.Pointer[keptPage], 2*leaves)
 }
-
-// key tells slots apart, as a damaged footer may give two columns the same page.
-func (c *cache) key(address int64, slot int) int { return int(address)*(len(c.latest)+1) + slot }
 
 // layout returns a layout, by which so many samples are to be read.
 func (c *cache) layout(ctx context.Context, address int64, samples int, read func() (*layout, error)) (*layout, error) {
-	p, err := c.memo.Get(ctx, c.key(address, len(c.latest)), samples, func() (part, int64, error) {
+	p, err := c.memo.Get(ctx, key{address, layoutSlot}, samples, func() (part, int64, error) {
 		l, err := read()
 		if err != nil {
 			return part{}, 0, err
@@ -51,7 +64,7 @@ func (c *cache) layout(ctx context.Context, address int64, samples int, read fun
 
 // page returns a page, from which so many samples are to be read.
 func (c *cache) page(ctx context.Context, address int64, slot, samples int, read func() (*page, error)) (*page, error) {
-	p, err := c.memo.Get(ctx, c.key(address, slot), samples, func() (part, int64, error) {
+	p, err := c.memo.Get(ctx, key{address, slot}, samples, func() (part, int64, error) {
 		kept := c.latest[slot].Load()
 		if kept == nil || kept.address != address {
 			p, err := read()

@@ -72,6 +72,17 @@ func (f *file) groupOf(row int64) *rowGroup {
 	return f.groups[sort.Search(len(f.groups), func(i int) bool { return f.groups[i].first > row })-1]
 }
 
+func (f *file) blockEnds() (ends []int64) {
+	var end int64
+	for _, g := range f.groups {
+		for n := range g.blocks {
+			end += (g.rows + n) / g.blocks
+			ends = append(ends, end)
+		}
+	}
+	return ends
+}
+
 // holds reports whether e is within the file.
 func (f *file) holds(e extent) bool {
 	return e.offset >= int64(len(magic)) && e.size > 0 && e.size <= f.Size-e.offset

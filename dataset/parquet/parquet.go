@@ -39,7 +39,6 @@ package parquet
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
 
@@ -47,6 +46,7 @@ import (
 
 	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/dataset/internal/columnar"
+	"github.com/cairn/cairn/dataset/internal/shard"
 	"github.com/cairn/cairn/internal/datafile"
 )
 
@@ -60,6 +60,19 @@ type Options struct {
 	Columns []string
 }
 
+// A Set is the rows of some files, for loader.From. Ids count up from 0, and samples share
+// no memory. It is safe for concurrent use. Close it after the loaders that read it.
+//
+// Its methods are Len, Get, GetBatch, Fingerprint, Describe, Files, BlockEnds and Close,
+// as [dataset.Set] documents them.
+//
+// A block, for ShuffleBlocks, is a row group, or an equal part of a row group whose chosen
+// columns take more than about 16 MiB and several pages. Blocks depend on the files and the
+// columns alone.
+type Set[T any] struct{ *set[T] }
+
+type set[T any] = shard.Set[T]
+
 // Open reads the footers of the files that the pattern stands for. A folder stands
 // for its .parquet, .parq and .pq files. The chosen columns must have the same names
 // in all of them, and fit T. Their types may differ as inferred ones do: between kinds
@@ -67,17 +80,25 @@ type Options struct {
 func Open[T any](ctx context.Context, pattern string, opts Options) (*Set[T], error) {
 	chosen, err := columnar.NewChoice(reflect.TypeFor[T](), opts.Columns, "parquet")
 	if err != nil {
-		return nil, wrap(err)
+		return nil, fmt.Errorf("parquet: %w", err)
 	}
-	g, err := datafile.NewGroup(datafile.Options(opts.Options))
+	s, err := shard.Open[*Set[T]]("parquet", datafile.Options(opts.Options), func(g *datafile.Group) ([]shard.Shard[T], string, error) {
+		files, err := openFiles(ctx, g, pattern, &choice{Choice: chosen, plans: make(map[xxh3.Uint128]*plan)})
+		if err != nil {
+			return nil, "", err
+		}
+		shareCache(g, files)
+		shards, columns := make([]shard.Shard[T], len(files)), make([]columnar.File, len(files))
+		for i, f := range files {
+			shards[i] = shard.Shard[T]{Name: f.Name, Samples: f.rows(), Read: readRows[T](f), BlockEnds: f.blockEnds}
+			columns[i] = columnar.File{Name: f.Name, Digest: f.digest, Plan: f.plan.Plan}
+		}
+		return shards, columnar.Fingerprint("parquet", columns), columnar.CheckAgreement(columns)
+	})
 	if err != nil {
-		return nil, wrap(err)
+		return nil, err
 	}
-	files, err := openFiles(ctx, g, pattern, &choice{Choice: chosen, plans: make(map[xxh3.Uint128]*plan)})
-	if err != nil {
-		return nil, wrap(errors.Join(err, g.Close()))
-	}
-	return newSet[T](g, files), nil
+	return &Set[T]{s}, nil
 }
 
 func openFiles(ctx context.Context, g *datafile.Group, pattern string, choice *choice) ([]*file, error) {
@@ -86,26 +107,11 @@ func openFiles(ctx context.Context, g *datafile.Group, pattern string, choice *c
 		return nil, err
 	}
 	files := make([]*file, len(paths))
-	err = g.OpenAll(ctx, paths, func(i int, f *datafile.File) error {
+	return files, g.OpenAll(ctx, paths, func(i int, f *datafile.File) error {
 		files[i] = &file{File: f, limit: g.MaxRecord}
 		if err := files[i].readFooter(ctx, choice); err != nil {
 			return fmt.Errorf("%s: %w", f.Name, err)
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	plans, names := make([]*columnar.Plan, len(files)), make([]string, len(files))
-	for i, f := range files {
-		plans[i], names[i] = f.plan.Plan, f.Name
-	}
-	return files, columnar.CheckAgreement(plans, names)
-}
-
-func wrap(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("parquet: %w", err)
 }

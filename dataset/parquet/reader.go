@@ -1,13 +1,49 @@
 package parquet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
 	"reflect"
 
 	"github.com/cairn/cairn/dataset/internal/columnar"
+	"github.com/cairn/cairn/dataset/internal/shard"
 )
+
+// readRows returns the function that reads a file's rows as samples.
+func readRows[T any](f *file) shard.ReadFunc[T] {
+	return func(ctx context.Context, ids []int64, firstID int64, out []T) error {
+		for len(ids) > 0 {
+			g := f.groupOf(ids[0] - firstID)
+			start := firstID + g.first
+			rows := make([]int64, shard.CountLeading(ids, start, start+g.rows))
+			for i := range rows {
+				rows[i] = ids[i] - start
+			}
+			if err := readGroup(ctx, f, g, rows, out); err != nil {
+				return err
+			}
+			ids, out = ids[len(rows):], out[len(rows):]
+		}
+		return nil
+	}
+}
+
+// readGroup sets the start of out to some rows of one row group.
+func readGroup[T any](ctx context.Context, f *file, g *rowGroup, rows []int64, out []T) error {
+	r, err := f.newReader(ctx, g, len(rows))
+	for i, row := range rows {
+		if err = cmp.Or(err, ctx.Err()); err == nil {
+			clear(out[i : i+1])
+			err = r.read(ctx, rows[i:], reflect.ValueOf(&out[i]).Elem())
+		}
+		if err != nil {
+			return fmt.Errorf("%s: row %d: %w", f.Name, g.first+row, err)
+		}
+	}
+	return nil
+}
 
 // A reader reads rows of one row group. It holds on to the last page of each column,
 // whatever the cache drops, and is for one goroutine.

@@ -167,7 +167,7 @@ func (f *File) openHandle() error {
 		return nil
 	}
 	if g.life.Err() != nil {
-		return errClosed
+		return ErrClosed
 	}
 	h, err := g.tree.open(g.life, f.Path)
 	switch {

@@ -33,7 +33,8 @@ type Options struct {
 	Logger      *slog.Logger
 }
 
-var errClosed = errors.New("the data set is closed")
+// ErrClosed is the cause of a read that fails because its group is closed.
+var ErrClosed = errors.New("the data set is closed")
 
 // A Group is the files of one data set. It is safe for concurrent use.
 type Group struct {
@@ -190,7 +191,7 @@ func (g *Group) interruptibly(ctx context.Context, read func() error) error {
 	if g.life.Err() == nil {
 		g.reading.Go(func() { result <- read() })
 	} else {
-		result <- errClosed
+		result <- ErrClosed
 	}
 	g.mu.Unlock()
 	select {

@@ -8,11 +8,11 @@ import (
 
 // A Memo keeps the blocks of a data set that were decoded last, within
 // Options.MemoryBytes, and always the very last. It is safe for concurrent use.
-type Memo[V any] struct {
+type Memo[K comparable, V any] struct {
 	group *Group
 
 	mu      sync.Mutex
-	entries map[int]*memoEntry[V]
+	entries map[K]*memoEntry[V]
 	recent  list.List // of the keys that are loaded, the latest first
 	size    int64
 	// dropped is the size of the blocks that have had to go, and droppedSamples
@@ -30,13 +30,13 @@ type memoEntry[V any] struct {
 }
 
 // NewMemo returns an empty memo.
-func NewMemo[V any](g *Group) *Memo[V] {
-	return &Memo[V]{group: g, entries: make(map[int]*memoEntry[V])}
+func NewMemo[K comparable, V any](g *Group) *Memo[K, V] {
+	return &Memo[K, V]{group: g, entries: make(map[K]*memoEntry[V])}
 }
 
 // Get returns a block, of which the caller is to read so many samples. Unless it
 // is at hand or being loaded, it calls load, which also returns its size in bytes.
-func (m *Memo[V]) Get(ctx context.Context, key, samples int, load func() (V, int64, error)) (v V, err error) {
+func (m *Memo[K, V]) Get(ctx context.Context, key K, samples int, load func() (V, int64, error)) (v V, err error) {
 	for {
 		m.mu.Lock()
 		e, ok := m.entries[key]
@@ -62,7 +62,7 @@ func (m *Memo[V]) Get(ctx context.Context, key, samples int, load func() (V, int
 	}
 }
 
-func (m *Memo[V]) load(key int, e *memoEntry[V], load func() (V, int64, error)) (v V, err error) {
+func (m *Memo[K, V]) load(key K, e *memoEntry[V], load func() (V, int64, error)) (v V, err error) {
 	ok := false
 	defer func() { // also on a panic
 		m.mu.Lock()
@@ -80,9 +80,9 @@ func (m *Memo[V]) load(key int, e *memoEntry[V], load func() (V, int64, error)) 
 	return e.value, err
 }
 
-func (m *Memo[V]) trim() {
+func (m *Memo[K, V]) trim() {
 	for m.size > m.group.MemoryBytes && m.recent.Len() > 1 {
-		key, _ := m.recent.Remove(m.recent.Back()).(int)
+		key, _ := m.recent.Remove(m.recent.Back()).(K)
 		e := m.entries[key]
 		delete(m.entries, key)
 		m.size -= e.size

@@ -13,7 +13,7 @@ func TestAMemoKeepsWhatFitsAndWarnsOfWaste(t *testing.T) {
 	testutil.Must(t, err)
 	defer g.Close()
 	loads := func(blocks, samples int) (n int) {
-		m := NewMemo[int](g)
+		m := NewMemo[int, int](g)
 		for i := range 100 {
 			got, err := m.Get(t.Context(), i%blocks, samples, func() (int, int64, error) {
 				n++

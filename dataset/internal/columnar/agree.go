@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/cairn/cairn/internal/datafile"
 )
 
 // A crossing is a leaf of numbers whose field is for numbers of the other kind.
@@ -22,44 +24,61 @@ type sighting struct {
 	file string
 }
 
-// CheckAgreement checks the plans of a set's files, whose names are beside them.
+// A File is a file of a set, with the plan for its schema.
+type File struct {
+	Name string
+	// Digest is the hash of the file's metadata and of samples of its content.
+	Digest uint64
+	Plan   *Plan
+}
+
+// Fingerprint covers the format, the chosen columns and the digests of a set's files.
+func Fingerprint(format string, files []File) string {
+	digests := make([]uint64, len(files))
+	for i, f := range files {
+		digests[i] = f.Digest
+	}
+	return fmt.Sprintf("%s, columns=%016x, %s", format, files[0].Plan.digest(), datafile.Fingerprint(digests))
+}
+
+// CheckAgreement returns an error unless the files can be read as one set.
 //
 // Writers such as pandas infer types for each file from its values: integers become
 // floats where one is missing, and a column without values has no type at all. Each file
 // has its own plan, which converts exactly or fails, so such files may be read together.
-func CheckAgreement(plans []*Plan, files []string) error {
-	var distinct []int
+func CheckAgreement(files []File) error {
+	var distinct []File
 	var paths []string
 	seen, known := make(map[string][]sighting), make(map[*Plan]bool)
-	for i, p := range plans {
-		if known[p] {
+	for _, f := range files {
+		if known[f.Plan] {
 			continue
 		}
-		known[p], distinct = true, append(distinct, i)
-		for _, leaf := range p.Leaves {
+		known[f.Plan], distinct = true, append(distinct, f)
+		for _, leaf := range f.Plan.Leaves {
 			if seen[leaf.Path] == nil {
 				paths = append(paths, leaf.Path)
 			}
 			if !slices.ContainsFunc(seen[leaf.Path], func(s sighting) bool { return s.leaf.Type == leaf.Type && s.leaf.Blank == leaf.Blank }) {
-				seen[leaf.Path] = append(seen[leaf.Path], sighting{leaf, files[i]})
+				seen[leaf.Path] = append(seen[leaf.Path], sighting{leaf, f.Name})
 			}
 		}
 	}
-	for _, i := range distinct {
+	for _, f := range distinct {
 		own := make(map[string][]*Node)
-		for _, leaf := range plans[i].Leaves {
+		for _, leaf := range f.Plan.Leaves {
 			own[leaf.Path] = append(own[leaf.Path], leaf)
 		}
 		for _, path := range paths {
 			for _, other := range seen[path] {
-				if !slices.ContainsFunc(own[path], other.leaf.goesWith) && !slices.ContainsFunc(plans[i].Leaves, other.leaf.nestsWithNull) {
-					return fmt.Errorf("the schemas differ: column %q is %s in %s, but %v in %s", path, typeOf(own[path]), files[i], other.leaf, other.file)
+				if !slices.ContainsFunc(own[path], other.leaf.goesWith) && !slices.ContainsFunc(f.Plan.Leaves, other.leaf.nestsWithNull) {
+					return fmt.Errorf("the schemas differ: column %q is %s in %s, but %v in %s", path, typeOf(own[path]), f.Name, other.leaf, other.file)
 				}
 			}
 		}
-		for _, c := range plans[i].crossed {
+		for _, c := range f.Plan.crossed {
 			if !slices.ContainsFunc(seen[c.leaf.Path], c.isExcusedBy) {
-				return fmt.Errorf("%s: %w", files[i], c.err)
+				return fmt.Errorf("%s: %w", f.Name, c.err)
 			}
 		}
 	}

@@ -109,9 +109,9 @@ func (p *Plan) since(from int, n *Node) (*Column, error) {
 	return &Column{n, from, len(p.Leaves)}, nil
 }
 
-// Digest is that of the paths and types of the chosen columns. These say nothing of
+// digest is that of the paths and types of the chosen columns. These say nothing of
 // order, of what may be null, or of how a writer spells lists.
-func (p *Plan) Digest() uint64 {
+func (p *Plan) digest() uint64 {
 	types, hash := make(map[string]string, len(p.Leaves)), xxh3.New()
 	for _, leaf := range p.Leaves {
 		if types[leaf.Path] != "" {
