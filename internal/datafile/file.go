@@ -5,18 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"sync"
 	"sync/atomic"
 
 	"github.com/cairn/cairn/internal/datafile/simd"
 	"github.com/cairn/cairn/internal/guard"
+	"github.com/cairn/cairn/storage"
 )
 
 // A File is a file of a group. It is open only while the process has room for
 // that, and must not change. It is safe for concurrent use.
 type File struct {
-	// Name is for messages, and Path is within the group's tree.
+	// Name is for messages, and Path is within the group's store.
 	Name, Path string
 	Size       int64
 	// Digest is that of the size and of samples of the content.
@@ -24,15 +24,16 @@ type File struct {
 	// Packing is how the file is compressed, if its format has found that it is.
 	Packing Compression
 
-	group            *Group
-	version, touched string
-	firstBlock       int64
+	group      *Group
+	firstBlock int64 // in the group's blockCache
 
 	// mu is read-locked while the handle is in use.
 	mu     sync.RWMutex
-	handle *handle
-	known  bool // it has been opened before
-	used   atomic.Bool
+	handle storage.File // nil while the file is closed
+	opened *stamp       // as the file was first seen
+
+	// used is set by each read, and cleared by the group's handles.
+	used atomic.Bool
 	// unchecked is set if it has been read since it was last seen to be unchanged.
 	unchecked atomic.Bool
 	// sum is the hash of its content, or 0.
@@ -44,7 +45,15 @@ type File struct {
 func (f *File) stamp() stamp {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	return stamp{f.Size, f.version, f.touched}
+	return *f.opened
+}
+
+// setStamp records how the file was first seen.
+func (f *File) setStamp(s stamp) {
+	f.Size, f.opened = s.size, &s
+	if c := f.group.cache; c != nil {
+		f.firstBlock = c.reserve(f.Size)
+	}
 }
 
 // Fill reads len(p) bytes, which must lie within the file.
@@ -83,11 +92,12 @@ func (f *File) Expect(offset, size int64) {
 func (f *File) View(offsets []int64, size int64, use func(i int, raw []byte)) bool {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	if f.handle == nil {
+	local, ok := f.handle.(*localFile)
+	if !ok {
 		return false
 	}
 	f.markUsed()
-	return f.handle.view(offsets, size, use)
+	return local.view(offsets, size, use)
 }
 
 // markUsed avoids a needless write, which would take the flag from other cores' caches.
@@ -155,7 +165,7 @@ func (f *File) readOpen(p []byte, offset int64) error {
 	case n == len(p):
 		return nil
 	case err == nil || err == io.EOF || err == io.ErrUnexpectedEOF: //nolint:errorlint // A lost connection may wrap them.
-		return fmt.Errorf("%s has shrunk from %d bytes since it was opened: nothing at offset %d", f.Name, f.Size, offset+int64(n))
+		return f.shrunk(offset + int64(n))
 	default:
 		return fmt.Errorf("%s: at offset %d: %w", f.Name, offset, err)
 	}
@@ -169,30 +179,36 @@ func (f *File) openHandle() error {
 	if g.life.Err() != nil {
 		return ErrClosed
 	}
-	h, err := g.tree.open(g.life, f.Path)
-	switch {
-	case err != nil:
+	h, err := g.store.Open(g.life, f.Path)
+	if err != nil {
 		return err
-	case !f.known:
-		f.Size, f.version, f.touched, f.known = h.size, h.version, h.touched, true
-	case h.size < f.Size:
-		return errors.Join(fmt.Errorf("%s has shrunk from %d bytes since it was opened: nothing at offset %d", f.Name, f.Size, h.size), h.Close())
-	case h.size != f.Size || h.version != f.version:
+	}
+	switch now := stampOf(h); {
+	case f.opened == nil:
+		f.setStamp(now)
+	case now.size < f.Size:
+		return errors.Join(f.shrunk(now.size), h.Close())
+	case now.size != f.Size || now.version != f.opened.version:
 		return errors.Join(fmt.Errorf("%s has been changed since it was opened", f.Name), h.Close())
 	}
-	if local, ok := h.ReaderAt.(*os.File); ok {
-		h.ReaderAt, h.Closer = mapWhenCached(local, h.size, &f.mapped)
+	if local, ok := h.(*localFile); ok {
+		local.address = &f.mapped
 	}
 	f.handle = h
 	g.handles.admit(f)
 	return nil
 }
 
+func (f *File) shrunk(offset int64) error {
+	return fmt.Errorf("%s has shrunk from %d bytes since it was opened: nothing at offset %d", f.Name, f.Size, offset)
+}
+
 func (f *File) closeHandle() error {
 	h := f.handle
-	if f.handle = nil; h == nil {
+	if h == nil {
 		return nil
 	}
+	f.handle = nil
 	return h.Close()
 }
 

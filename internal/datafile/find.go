@@ -14,7 +14,7 @@ import (
 
 // A Found is a file that a pattern stands for.
 type Found struct {
-	// Path is within the group's tree. Within is its end below the folder that the
+	// Path is within the group's store. Within is its end below the folder that the
 	// pattern names, or that a glob starts with.
 	Path, Within string
 	// InSplit is the end of Within below the folder of its split, if splits have folders.
@@ -70,7 +70,7 @@ func (g *Group) FindInDetail(ctx context.Context, pattern string, extensions ...
 	}
 	paths := chosen(found)
 	if plain, packed := twins(paths); plain != "" {
-		g.Logger.WarnContext(ctx, "a file looks like a compressed copy of another, so its samples may come twice", "file", g.tree.describe(packed))
+		g.Logger.WarnContext(ctx, "a file looks like a compressed copy of another, so its samples may come twice", "file", g.name(packed))
 	}
 	return slices.DeleteFunc(found, func(f Found) bool { return !f.Chosen }), g.CheckDistinct(paths)
 }
@@ -92,7 +92,7 @@ func (g *Group) FindSamples(ctx context.Context, pattern string, extensions []st
 // folders too. One that has a folder for each split stands for that of Options.Split.
 func (g *Group) Match(ctx context.Context, pattern string) (matches []Match, err error) {
 	found, err := g.search(ctx, pattern, search{foldersOnly: true, contents: func(dir string) (folders []string, err error) {
-		all, err := entries(ctx, g.tree, dir)
+		all, err := g.entries(ctx, dir)
 		for _, m := range all {
 			if m.IsDir && !m.isHidden() && splitIn(path.Base(m.Path)) != "" {
 				folders = append(folders, m.Path+"/")
@@ -114,7 +114,7 @@ func (g *Group) Match(ctx context.Context, pattern string) (matches []Match, err
 // search returns the files of all patterns. Each pattern, and each choice within its
 // braces, must match something.
 func (g *Group) search(ctx context.Context, pattern string, s search) (all []Found, err error) {
-	l := &lister{g.tree, make(map[string][]Match)}
+	l := &lister{g, make(map[string][]Match)}
 	for _, pattern := range append([]string{pattern}, g.More...) {
 		root, matches, err := l.match(ctx, pattern)
 		if err != nil {
@@ -153,7 +153,7 @@ func (g *Group) contents(ctx context.Context, dir string, s search) ([]string, e
 	}
 	splits, err := g.splits(ctx, dir, within, s)
 	if err == nil && (len(splits.names) > 1 || splits.leak()) {
-		err = option.Split.Errorf("the folder %s holds %v: choose a split with Options.Split, or %q for every file", g.tree.describe(dir), splits, allSplits)
+		err = option.Split.Errorf("the folder %s holds %v: choose a split with Options.Split, or %q for every file", g.name(dir), splits, allSplits)
 	}
 	return paths, err
 }
@@ -171,7 +171,7 @@ func (g *Group) choose(ctx context.Context, pattern, root string, found []Found,
 	case err != nil:
 		return err
 	case !takesAll && !slices.Contains(splits.names, g.Split):
-		return fmt.Errorf("there is no split %q in %s, which holds %v", g.Split, g.tree.describe(pattern), splits)
+		return fmt.Errorf("there is no split %q in %s, which holds %v", g.Split, g.name(pattern), splits)
 	case g.Split == "" && splits.leak() && strings.ContainsAny(pattern, "*?["):
 		g.Logger.WarnContext(ctx, "a glob mixes a held-out split with other data: narrow it, or set Options.Split", "pattern", pattern, "splits", splits.names)
 	}
@@ -199,7 +199,7 @@ func (g *Group) splits(ctx context.Context, dir string, within []string, s searc
 	case !slices.ContainsFunc(within, func(p string) bool { return strings.Contains(p, "/") }):
 		return splitsOf(within, byShardName, byFileName), nil
 	}
-	_, err := g.tree.isDir(ctx, join(clean(dir), "dataset_dict.json"))
+	_, err := g.isDir(ctx, join(clean(dir), "dataset_dict.json"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return splitsOf(within, byShardName, byFolderName, byFileName), nil
 	}
@@ -210,9 +210,9 @@ func (g *Group) splits(ctx context.Context, dir string, within []string, s searc
 func (g *Group) CheckDistinct(paths []string) error {
 	seen := make(map[string]bool, len(paths))
 	for _, p := range paths {
-		location := g.tree.locate(p)
+		location := g.location(p)
 		if seen[location] {
-			return fmt.Errorf("%s is named twice, so its samples would come twice", g.tree.describe(p))
+			return fmt.Errorf("%s is named twice, so its samples would come twice", g.name(p))
 		}
 		seen[location] = true
 	}

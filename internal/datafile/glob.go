@@ -16,7 +16,7 @@ import (
 
 // A lister matches patterns, and lists each folder once.
 type lister struct {
-	tree   tree
+	group  *Group
 	listed map[string][]Match
 }
 
@@ -31,7 +31,7 @@ func (l *lister) match(ctx context.Context, pattern string) (root string, matche
 	// A name may hold the characters of patterns.
 	name := clean(pattern)
 	root, _ = path.Split(name)
-	if isDir, err := l.tree.isDir(ctx, name); !errors.Is(err, fs.ErrNotExist) {
+	if isDir, err := l.group.isDir(ctx, name); !errors.Is(err, fs.ErrNotExist) {
 		if isDir {
 			root = name
 		}
@@ -44,7 +44,7 @@ func (l *lister) match(ctx context.Context, pattern string) (root string, matche
 	for _, choice := range choices {
 		found, err := l.glob(ctx, ".", strings.Split(clean(choice), "/"))
 		if err == nil && len(found) == 0 {
-			err = fmt.Errorf("nothing matches %q: %w", l.tree.describe(choice), fs.ErrNotExist)
+			err = fmt.Errorf("nothing matches %q: %w", l.group.name(choice), fs.ErrNotExist)
 		}
 		if err != nil {
 			return "", nil, err
@@ -64,7 +64,7 @@ func (l *lister) glob(ctx context.Context, dir string, elements []string) (match
 	case element == "**" && last:
 		found = []Match{{dir, true}}
 	case element == "**":
-		found, err = walk(ctx, l.tree, dir, 0)
+		found, err = l.group.walk(ctx, dir, 0)
 		found = append(slices.DeleteFunc(found, Match.isHidden), Match{dir, true})
 	case !last && !strings.ContainsAny(element, `*?[\`):
 		found = []Match{{join(dir, cmp.Or(element, "/")), true}} // dir may not allow a listing
@@ -92,7 +92,7 @@ var plainly = strings.NewReplacer(`\\`, `\\`, `\[`, `\[`, `\{`, `\{`, `\}`, `\}`
 // shell, hidden ones need their dot spelled out.
 func (l *lister) matching(ctx context.Context, dir, element string) (_ []Match, err error) {
 	if l.listed[dir] == nil {
-		l.listed[dir], err = entries(ctx, l.tree, dir)
+		l.listed[dir], err = l.group.entries(ctx, dir)
 	}
 	all, glob := l.listed[dir], plainly.Replace(norm.NFC.String(element))
 	if i, ok := slices.BinarySearchFunc(all, join(dir, element), func(m Match, p string) int { return strings.Compare(m.Path, p) }); ok {

@@ -40,7 +40,7 @@ var ErrClosed = errors.New("the data set is closed")
 type Group struct {
 	// Options has its defaults filled in. CacheDir is empty if there is none.
 	Options
-	tree    tree
+	store   store
 	handles *handles
 	cache   *blockCache // nil unless the files are remote
 
@@ -70,10 +70,10 @@ func NewGroup(opts Options) (*Group, error) {
 	opts.CacheBytes, opts.MemoryBytes = cmp.Or(opts.CacheBytes, 1<<30), cmp.Or(opts.MemoryBytes, 256<<20)
 	opts.CacheDir, opts.Logger = cmp.Or(opts.CacheDir, defaultCacheDir()), cmp.Or(opts.Logger, slog.Default())
 
-	g := &Group{Options: opts, tree: aferoTree{cmp.Or(opts.FS, afero.NewOsFs())}, handles: localHandles()}
+	g := &Group{Options: opts, store: fileSystem{cmp.Or(opts.FS, afero.NewOsFs())}, handles: localHandles()}
 	g.life, g.kill = context.WithCancel(context.Background())
 	if opts.Storage != nil {
-		g.tree, g.handles, g.cache = backendTree{opts.Storage}, remoteHandles(), newBlockCache(opts)
+		g.store, g.handles, g.cache = opts.Storage, remoteHandles(), newBlockCache(opts)
 	}
 	return g, nil
 }
@@ -132,9 +132,6 @@ func (g *Group) Open(ctx context.Context, path string, among int) (*File, error)
 	if err := f.direct(ctx, nil, 0); err != nil {
 		return nil, err
 	}
-	if g.cache != nil {
-		f.firstBlock = g.cache.reserve(f.Size)
-	}
 	return f, f.takeDigest(ctx, among)
 }
 
@@ -143,20 +140,17 @@ func (g *Group) Stat(ctx context.Context, path string) (*File, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	stamp, err := g.tree.stat(ctx, path)
+	stamp, err := g.stat(ctx, path)
 	if err != nil {
 		return nil, err
 	}
 	f := g.add(path)
-	f.Size, f.version, f.touched, f.known = stamp.size, stamp.version, stamp.touched, true
-	if g.cache != nil {
-		f.firstBlock = g.cache.reserve(f.Size)
-	}
+	f.setStamp(stamp)
 	return f, nil
 }
 
 func (g *Group) add(path string) *File {
-	f := &File{Name: g.tree.describe(path), Path: path, group: g}
+	f := &File{Name: g.name(path), Path: path, group: g}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.files = append(g.files, f)

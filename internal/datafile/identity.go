@@ -38,7 +38,7 @@ func (g *Group) Files() []iterstate.File {
 }
 
 func (f *File) identity() iterstate.File {
-	return iterstate.File{Sum: f.sum.Load(), Place: xxh3.HashString(f.group.tree.locate(f.Path)), Stamp: f.stamp().hash()}
+	return iterstate.File{Sum: f.sum.Load(), Place: xxh3.HashString(f.group.location(f.Path)), Stamp: f.stamp().hash()}
 }
 
 // Unhashed returns the bytes that [Group.Hash] would read unless it finds them cached, and
@@ -54,7 +54,7 @@ func (g *Group) Unhashed() (bytes int64, remote bool) {
 // in for more than its cache holds: a hash would double what a job has to fetch.
 func (g *Group) unhashed(all bool) []*File {
 	standIn := !all && g.cache != nil && g.cache.blocks.Load() > int64(len(g.cache.slots))
-	return slices.DeleteFunc(slices.Clone(g.included), func(f *File) bool { return f.sum.Load() != 0 || standIn && f.version != "" })
+	return slices.DeleteFunc(slices.Clone(g.included), func(f *File) bool { return f.sum.Load() != 0 || standIn && f.opened.version != "" })
 }
 
 // Hash completes the identity.
@@ -217,7 +217,7 @@ func (g *Group) Unchanged(ctx context.Context) error {
 		if !f.unchecked.Swap(false) && !all {
 			return nil
 		}
-		now, err := g.tree.stat(statCtx, f.Path)
+		now, err := g.stat(statCtx, f.Path)
 		if err != nil { // A file that is gone is still what it was, for as long as it can be read.
 			f.unchecked.Store(true)
 			return nil //nolint:nilerr // as the comment says
@@ -235,7 +235,7 @@ func (f *File) checkStamp(ctx context.Context, now stamp) error {
 	switch {
 	case now.size != was.size || now.version != was.version:
 		return changed
-	case now.touched == was.touched || now.touched == "" || was.touched == "":
+	case now.ctime == was.ctime || now.ctime == "" || was.ctime == "":
 		return nil
 	}
 	// A new link or mode does that, and so does a write whose time was then set back.
@@ -253,6 +253,6 @@ func (f *File) checkStamp(ctx context.Context, now stamp) error {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.touched = now.touched
+	f.opened.ctime = now.ctime
 	return nil
 }

@@ -2,7 +2,6 @@ package datafile
 
 import (
 	"errors"
-	"io"
 	"math/rand/v2"
 	"os"
 	"runtime/debug"
@@ -36,7 +35,7 @@ var mappedBytes atomic.Int64
 type localFile struct {
 	file *os.File
 	fd   int
-	size int64
+	stamp
 
 	// streak counts the checks since the last that found the disk needed.
 	streak atomic.Int64
@@ -44,13 +43,12 @@ type localFile struct {
 	plain   atomic.Bool
 	mapOnce sync.Once
 	data    []byte
+	// address is where the owner reads the address of data, without a lock.
 	address *atomic.Uintptr
 }
 
-// mapWhenCached takes the file over, and keeps the address of its map up to date.
-func mapWhenCached(file *os.File, size int64, address *atomic.Uintptr) (io.ReaderAt, io.Closer) {
-	f := &localFile{file: file, fd: int(file.Fd()), size: size, address: address}
-	return f, f
+func newLocalFile(file *os.File, s stamp) *localFile {
+	return &localFile{file: file, fd: int(file.Fd()), stamp: s}
 }
 
 func (f *localFile) ReadAt(p []byte, offset int64) (int, error) {
@@ -64,12 +62,7 @@ func (f *localFile) ReadAt(p []byte, offset int64) (int, error) {
 	return f.file.ReadAt(p, offset)
 }
 
-// view is [File.View] of an open handle.
-func (h *handle) view(offsets []int64, size int64, use func(int, []byte)) bool {
-	f, ok := h.ReaderAt.(*localFile)
-	return ok && f.view(offsets, size, use)
-}
-
+// view implements [File.View].
 func (f *localFile) view(offsets []int64, size int64, use func(int, []byte)) bool {
 	if !f.mappable(offsets, size) || f.streak.Load() < cachedAfter {
 		return false

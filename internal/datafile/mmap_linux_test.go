@@ -37,7 +37,7 @@ func mappedFile(t *testing.T, size int) (*File, []byte) {
 	return f, content
 }
 
-func local(f *File) *localFile { return f.handle.ReaderAt.(*localFile) }
+func local(f *File) *localFile { return f.handle.(*localFile) }
 
 func TestMappedReadsEqualTheFile(t *testing.T) {
 	f, content := mappedFile(t, 5*os.Getpagesize()+123)

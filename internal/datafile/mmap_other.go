@@ -3,12 +3,17 @@
 package datafile
 
 import (
-	"io"
 	"os"
 	"sync/atomic"
 )
 
-// mapWhenCached maps nothing, since only Linux tells whether a read needs the disk.
-func mapWhenCached(f *os.File, _ int64, _ *atomic.Uintptr) (io.ReaderAt, io.Closer) { return f, f }
+// A localFile is never mapped here, since only Linux tells whether a read needs the disk.
+type localFile struct {
+	*os.File
+	stamp
+	address *atomic.Uintptr
+}
 
-func (*handle) view([]int64, int64, func(int, []byte)) bool { return false }
+func newLocalFile(file *os.File, s stamp) *localFile { return &localFile{File: file, stamp: s} }
+
+func (*localFile) view([]int64, int64, func(int, []byte)) bool { return false }

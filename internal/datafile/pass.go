@@ -146,7 +146,7 @@ const tick = 10 * time.Millisecond
 // outlastTick waits until a write would give the file other times than it has. One before that
 // would change its content, but not the stamp under which its note is kept.
 func (f *File) outlastTick() {
-	if ns, err := strconv.ParseInt(f.stamp().touched, 10, 64); err == nil {
+	if ns, err := strconv.ParseInt(f.stamp().ctime, 10, 64); err == nil {
 		if age := time.Since(time.Unix(0, ns)); age >= 0 && age < tick {
 			time.Sleep(tick - age)
 		}

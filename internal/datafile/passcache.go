@@ -41,7 +41,7 @@ func (f *File) entry(rule string) *noteEntry {
 		g.cannotCache(errors.New("the user has no cache folder"))
 		return nil
 	}
-	name := xxh3.HashString128(fmt.Sprintln("note 2", g.tree.locate(f.Path), rule)).Bytes()
+	name := xxh3.HashString128(fmt.Sprintln("note 2", g.location(f.Path), rule)).Bytes()
 	return &noteEntry{g, filepath.Join(g.CacheDir, "indexes", fmt.Sprintf("%x", name)), stamp ^ f.Digest}
 }
 

@@ -25,8 +25,8 @@ type Match struct {
 func (m Match) isHidden() bool { return path.Base(m.Path)[0] == '.' }
 
 // entries returns what is in a folder, by name. One that does not exist is empty.
-func entries(ctx context.Context, t tree, dir string) ([]Match, error) {
-	listed, err := t.list(ctx, dir)
+func (g *Group) entries(ctx context.Context, dir string) ([]Match, error) {
+	listed, err := g.store.List(ctx, dir)
 	if err = cmp.Or(ctx.Err(), err); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -38,15 +38,15 @@ func entries(ctx context.Context, t tree, dir string) ([]Match, error) {
 }
 
 // walk returns all that is in and below a folder, but enters no hidden one.
-func walk(ctx context.Context, t tree, dir string, depth int) ([]Match, error) {
+func (g *Group) walk(ctx context.Context, dir string, depth int) ([]Match, error) {
 	if depth > maxDepth {
-		return nil, fmt.Errorf("%s is more than %d folders deep: does a link lead in a circle?", t.describe(dir), maxDepth)
+		return nil, fmt.Errorf("%s is more than %d folders deep: does a link lead in a circle?", g.name(dir), maxDepth)
 	}
-	all, err := entries(ctx, t, dir)
+	all, err := g.entries(ctx, dir)
 	for _, m := range all {
 		if m.IsDir && !m.isHidden() && err == nil {
 			var below []Match
-			below, err = walk(ctx, t, m.Path, depth+1)
+			below, err = g.walk(ctx, m.Path, depth+1)
 			all = append(all, below...)
 		}
 	}
