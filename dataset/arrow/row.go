@@ -111,9 +111,6 @@ func leafOf(a arrow.Array, width int) column {
 	return c
 }
 
-// valueBytes is what each element of a list counts against MaxRecord, besides its text.
-const valueBytes = 8
-
 // A row is a [columnar.Row] of a batch. It keeps count of what it hands out, since a
 // dictionary or a list of nulls can make a row far larger than its batch.
 type row struct {
@@ -132,7 +129,7 @@ func (r *row) Null(c *columnar.Column, at int) (bool, error) { return r.columns[
 
 func (r *row) Elements(c *columnar.Column, at int) (first, n int, err error) {
 	from, to := r.columns[c.ID].elements(at)
-	return int(from), int(to - from), r.spend(min(to-from, r.limit) * valueBytes * int64(c.To-c.From))
+	return int(from), int(to - from), r.spend(min(to-from, r.limit) * columnar.MinValueBytes * int64(c.To-c.From))
 }
 
 func (r *row) Value(c *columnar.Column, at int) ([]byte, error) {
@@ -141,7 +138,7 @@ func (r *row) Value(c *columnar.Column, at int) ([]byte, error) {
 		return nil, errors.New("a key is null")
 	}
 	value := own.value(at)
-	return value, r.spend(int64(max(len(value)-valueBytes, 0)))
+	return value, r.spend(int64(max(len(value)-columnar.MinValueBytes, 0)))
 }
 
 func (r *row) Packed(c *columnar.Column, first, n int) []byte {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
+	"github.com/cairn/cairn/dataset/parquet/internal/page"
 	"github.com/cairn/cairn/internal/datafile"
 )
 
@@ -30,12 +31,12 @@ const layoutSlot = -1
 // A part is one or the other.
 type part struct {
 	layout *layout
-	page   *page
+	page   *page.Page
 }
 
 type keptPage struct {
 	address int64
-	*page
+	page    *page.Page
 }
 
 // shareCache gives the files of a set one cache, and each file its address.
@@ -63,7 +64,7 @@ func (c *cache) layout(ctx context.Context, address int64, samples int, read fun
 }
 
 // page returns a page, from which so many samples are to be read.
-func (c *cache) page(ctx context.Context, address int64, slot, samples int, read func() (*page, error)) (*page, error) {
+func (c *cache) page(ctx context.Context, address int64, slot, samples int, read func() (*page.Page, error)) (*page.Page, error) {
 	p, err := c.memo.Get(ctx, key{address, slot}, samples, func() (part, int64, error) {
 		kept := c.latest[slot].Load()
 		if kept == nil || kept.address != address {
@@ -74,7 +75,7 @@ func (c *cache) page(ctx context.Context, address int64, slot, samples int, read
 			kept = &keptPage{address, p}
 			c.latest[slot].Store(kept)
 		}
-		return part{page: kept.page}, kept.size(), nil
+		return part{page: kept.page}, partOverhead + kept.page.Size(), nil
 	})
 	return p.page, err
 }

@@ -3,32 +3,17 @@ package parquet
 import (
 	"context"
 	"fmt"
-	"sort"
 	"unsafe"
 
 	"github.com/parquet-go/parquet-go/format"
 
 	"github.com/cairn/cairn/dataset/internal/columnar"
+	"github.com/cairn/cairn/dataset/parquet/internal/page"
 )
 
 // A layout says where the pages of a row group are. It has a chunk for each leaf of
 // the plan.
 type layout struct{ chunks []chunk }
-
-// A chunk is the pages of one column in one row group.
-type chunk struct {
-	leaf       *node
-	codec      format.CompressionCodec
-	dictionary extent // empty if there is none
-	pages      []pagePlace
-}
-
-// A pagePlace is the extent of a page with its header, and the rows that begin in it.
-type pagePlace struct {
-	extent
-	first, rows int64
-	continues   bool // it starts with the rest of a row
-}
 
 func (l *layout) size() int64 {
 	size := int64(partOverhead)
@@ -36,13 +21,6 @@ func (l *layout) size() int64 {
 		size += int64(unsafe.Sizeof(c)) + int64(cap(c.pages))*int64(unsafe.Sizeof(pagePlace{}))
 	}
 	return size
-}
-
-func (p *pagePlace) begins(row int64) bool { return p.first <= row && row < p.first+p.rows }
-
-// pageOf returns the number of the page in which a row begins.
-func (c *chunk) pageOf(row int64) int {
-	return sort.Search(len(c.pages), func(i int) bool { return c.pages[i].first > row }) - 1
 }
 
 // layoutOf returns the layout of a group, from which so many samples are to be read.
@@ -129,7 +107,7 @@ func (f *file) scan(ctx context.Context, c *chunk, e *chunkEntry, rows int64) er
 			return err
 		}
 		offset = at.end()
-		p := pagePlace{extent: at, first: seenRows, rows: int64(h.entries())}
+		p := pagePlace{extent: at, first: seenRows, rows: int64(h.Entries())}
 		switch {
 		case h.Type == format.DictionaryPage && at.offset == whole.offset:
 			c.dictionary = at
@@ -146,7 +124,7 @@ func (f *file) scan(ctx context.Context, c *chunk, e *chunkEntry, rows int64) er
 			}
 		}
 		c.pages = append(c.pages, p)
-		seenRows, seenValues = seenRows+p.rows, seenValues+int64(h.entries())
+		seenRows, seenValues = seenRows+p.rows, seenValues+int64(h.Entries())
 	}
 	if seenRows != rows || seenValues != e.Meta.Values || c.pages[0].continues {
 		return columnar.Damaged("the pages from offset %d on have %d values in %d rows, not %d in %d", whole.offset, seenValues, seenRows, e.Meta.Values, rows)
@@ -158,14 +136,14 @@ func (f *file) scan(ctx context.Context, c *chunk, e *chunkEntry, rows int64) er
 const maxHeader = 16 << 20
 
 // readHeader returns the header at an offset, and the extent of its page.
-func (f *file) readHeader(ctx context.Context, offset, end int64) (h pageHeader, at extent, err error) {
+func (f *file) readHeader(ctx context.Context, offset, end int64) (h page.Header, at extent, err error) {
 	for size := int64(1 << 10); ; size *= 16 {
 		data, err := f.read(ctx, extent{offset, min(size, end-offset)})
 		if err != nil {
 			return h, at, err
 		}
 		m := newMetadata(data, offset)
-		h = pageHeader{}
+		h = page.Header{}
 		at = m.decode(&h)
 		switch at.size += int64(h.Compressed); {
 		case m.short && size < min(end-offset, maxHeader):

@@ -52,15 +52,6 @@ type (
 			} `thrift:"3,optional"`
 		} `thrift:"1,required"`
 	}
-	pageHeader struct {
-		Type         format.PageType             `thrift:"1,required"`
-		Uncompressed int32                       `thrift:"2,required"`
-		Compressed   int32                       `thrift:"3,required"`
-		Checksum     thrift.Null[int32]          `thrift:"4,optional"`
-		V1           format.DataPageHeader       `thrift:"5,optional"`
-		Dictionary   format.DictionaryPageHeader `thrift:"7,optional"`
-		V2           format.DataPageHeaderV2     `thrift:"8,optional"`
-	}
 )
 
 // extent returns where the chunk's pages are. Some writers give 0 for the offset of
@@ -81,19 +72,6 @@ func (c *chunkEntry) dataPages() (n int64) {
 		}
 	}
 	return n
-}
-
-// entries returns the number of values in the page, nulls included.
-func (h *pageHeader) entries() int {
-	switch h.Type {
-	case format.DataPage:
-		return int(h.V1.NumValues)
-	case format.DataPageV2:
-		return int(h.V2.NumValues)
-	case format.DictionaryPage:
-		return int(h.Dictionary.NumValues)
-	}
-	return 0
 }
 
 // A metadata decodes the Thrift at an offset of a file. Its first error sticks.

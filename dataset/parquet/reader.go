@@ -9,6 +9,7 @@ import (
 
 	"github.com/cairn/cairn/dataset/internal/columnar"
 	"github.com/cairn/cairn/dataset/internal/shard"
+	"github.com/cairn/cairn/dataset/parquet/internal/page"
 )
 
 // readRows returns the function that reads a file's rows as samples.
@@ -60,8 +61,8 @@ type cursor struct {
 	number int // of the leaf in the plan
 
 	at    int // the number of the page at hand
-	page  *page
-	words *page // the dictionary, once a page has needed it
+	page  *page.Page
+	words *page.Page // the dictionary, once a page has needed it
 }
 
 func (f *file) newReader(ctx context.Context, g *rowGroup, samples int) (*reader, error) {
@@ -93,7 +94,7 @@ func (r *reader) read(ctx context.Context, rows []int64, v reflect.Value) error 
 		return err
 	}
 	for i := range r.row.strands {
-		if len(r.row.strands[i].definition) > 0 {
+		if len(r.row.strands[i].Definition) > 0 {
 			return r.cursors[i].leaf.Fault(errLevels)
 		}
 	}
@@ -109,8 +110,8 @@ func (c *cursor) read(ctx context.Context, rows []int64, s *strand, room int64) 
 		}
 	}
 	row := rows[0] - c.pages[c.at].first
-	*s = c.between(c.page.start(row), c.page.start(row+1))
-	if row+1 < c.page.rows() || !c.runsOn() {
+	*s = c.between(c.page.Start(row), c.page.Start(row+1))
+	if row+1 < c.page.Rows() || !c.runsOn() {
 		return s.size(), nil
 	}
 	return c.join(ctx, rows[1:], s, room)
@@ -119,8 +120,8 @@ func (c *cursor) read(ctx context.Context, rows []int64, s *strand, room int64) 
 // join completes a row that goes on in the pages after the one at hand.
 func (c *cursor) join(ctx context.Context, next []int64, s *strand, room int64) (size int64, err error) {
 	piece := *s
-	*s = strand{values: newValues(0, c.leaf.Width)}
-	for last := false; ; last = c.page.rows() > 0 || !c.runsOn() {
+	*s = strand{values: page.NewValues(0, c.leaf.Width)}
+	for last := false; ; last = c.page.Rows() > 0 || !c.runsOn() {
 		if size += piece.size(); size > room {
 			return size, nil
 		}
@@ -130,21 +131,21 @@ func (c *cursor) join(ctx context.Context, next []int64, s *strand, room int64) 
 		if err := c.turnTo(ctx, c.at+1, next); err != nil {
 			return 0, err
 		}
-		piece = c.between(mark{}, c.page.start(0))
+		piece = c.between(page.Position{}, c.page.Start(0))
 	}
 }
 
 // runsOn reports whether the row at the end of the page goes on in the next.
 func (c *cursor) runsOn() bool { return c.at+1 < len(c.pages) && c.pages[c.at+1].continues }
 
-func (c *cursor) between(from, to mark) strand {
+func (c *cursor) between(from, to page.Position) strand {
 	p := c.page
-	s := strand{values: p.values, next: int(from.value), end: int(to.value)}
-	if s.definition = p.definition[from.entry:to.entry]; p.repetition != nil {
-		s.repetition = p.repetition[from.entry:to.entry]
+	s := strand{values: p.Values, next: int(from.Value), end: int(to.Value)}
+	if s.Definition = p.Definition[from.Entry:to.Entry]; p.Repetition != nil {
+		s.Repetition = p.Repetition[from.Entry:to.Entry]
 	}
-	if p.picks != nil {
-		s.values, s.picks = c.words.values, p.picks
+	if p.Indexes != nil {
+		s.values, s.indexes = c.words.Values, p.Indexes
 	}
 	return s
 }
@@ -159,27 +160,27 @@ func (c *cursor) turnTo(ctx context.Context, n int, rows []int64) error {
 	if err != nil {
 		return err
 	}
-	if p.rows() != place.rows || (p.start(0).entry > 0) != place.continues {
+	if p.Rows() != place.rows || (p.Start(0).Entry > 0) != place.continues {
 		return columnar.Damaged("the page at offset %d does not hold the %d rows that it should", place.offset, place.rows)
 	}
-	if p.picks != nil && c.words == nil && c.dictionary.size > 0 {
+	if p.Indexes != nil && c.words == nil && c.dictionary.size > 0 {
 		if c.words, err = c.load(ctx, c.dictionary, len(rows)); err != nil {
 			return err
 		}
 	}
-	if p.picks != nil && (c.words == nil || p.bound > int64(c.words.count())) {
+	if p.Indexes != nil && (c.words == nil || int(p.MaxIndex) >= c.words.Values.Len()) {
 		return columnar.Damaged("the page at offset %d has a value that its dictionary lacks", place.offset)
 	}
 	c.at, c.page = n, p
 	return nil
 }
 
-func (c *cursor) load(ctx context.Context, at extent, samples int) (*page, error) {
+func (c *cursor) load(ctx context.Context, at extent, samples int) (*page.Page, error) {
 	slot := 2 * c.number
 	if at == c.dictionary {
 		slot++
 	}
-	return c.file.cache.page(ctx, c.file.address+at.offset, slot, samples, func() (*page, error) {
+	return c.file.cache.page(ctx, c.file.address+at.offset, slot, samples, func() (*page.Page, error) {
 		p, err := c.file.readPage(ctx, c.chunk, at)
 		if err != nil {
 			return nil, fmt.Errorf("the page at offset %d: %w", at.offset, err)

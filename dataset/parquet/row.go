@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/cairn/cairn/dataset/internal/columnar"
+	"github.com/cairn/cairn/dataset/parquet/internal/page"
 )
 
 var errLevels = columnar.Damaged("its entries do not fit the schema, or those of the columns beside it")
@@ -20,23 +21,23 @@ type row struct {
 
 // A strand is the entries of one column in one row.
 type strand struct {
-	levels
-	values    values
-	picks     []uint32 // if values is a dictionary
-	next, end int      // in picks, or else in values
+	page.Levels
+	values    page.Values
+	indexes   []uint32 // if values is a dictionary
+	next, end int      // in indexes, or else in values
 }
 
 func (s *strand) value(i int) []byte {
-	if s.picks != nil {
-		i = int(s.picks[i])
+	if s.indexes != nil {
+		i = int(s.indexes[i])
 	}
-	return s.values.at(i)
+	return s.values.At(i)
 }
 
 // size is what counts against MaxRecord.
 func (s *strand) size() int64 {
-	size := int64(len(s.definition)) * int64(max(valueBytes, s.values.width))
-	if s.values.width == 0 {
+	size := int64(len(s.Definition)) * int64(max(columnar.MinValueBytes, s.values.Width))
+	if s.values.Width == 0 {
 		for i := s.next; i < s.end; i++ {
 			size += int64(len(s.value(i)))
 		}
@@ -46,22 +47,22 @@ func (s *strand) size() int64 {
 
 // add appends a copy of more.
 func (s *strand) add(more *strand) {
-	s.repetition, s.definition = append(s.repetition, more.repetition...), append(s.definition, more.definition...)
+	s.Repetition, s.Definition = append(s.Repetition, more.Repetition...), append(s.Definition, more.Definition...)
 	for i := more.next; i < more.end; i++ {
-		s.values.add(more.value(i))
+		s.values.Add(more.value(i))
 		s.end++
 	}
 }
 
 func (s *strand) skip(entries int) {
-	if s.definition = s.definition[entries:]; s.repetition != nil {
-		s.repetition = s.repetition[entries:]
+	if s.Definition = s.Definition[entries:]; s.Repetition != nil {
+		s.Repetition = s.Repetition[entries:]
 	}
 }
 
 func (r *row) Value(c *columnar.Column, _ int) ([]byte, error) {
 	s := &r.strands[c.From]
-	if len(s.definition) == 0 || s.definition[0] != r.nodes[c.ID].defined {
+	if len(s.Definition) == 0 || s.Definition[0] != r.nodes[c.ID].defined {
 		return nil, errLevels
 	}
 	s.skip(1)
@@ -71,26 +72,26 @@ func (r *row) Value(c *columnar.Column, _ int) ([]byte, error) {
 
 func (r *row) Packed(c *columnar.Column, _, n int) []byte {
 	s := &r.strands[c.From]
-	if bytes.Count(s.definition[:n], []byte{r.nodes[c.ID].defined}) < n {
+	if bytes.Count(s.Definition[:n], []byte{r.nodes[c.ID].defined}) < n {
 		return nil
 	}
 	s.skip(n)
 	from := s.next
-	if s.next += n; s.picks == nil {
-		return s.values.data[from*c.Width : s.next*c.Width]
+	if s.next += n; s.indexes == nil {
+		return s.values.Data[from*c.Width : s.next*c.Width]
 	}
-	r.gathered = gather(slices.Grow(r.gathered[:0], n*c.Width), s.values, s.picks[from:s.next])
+	r.gathered = gather(slices.Grow(r.gathered[:0], n*c.Width), s.values, s.indexes[from:s.next])
 	return r.gathered
 }
 
 // gather appends numbers of 4 or 8 bytes from a dictionary.
-func gather(dst []byte, words values, picks []uint32) []byte {
+func gather(dst []byte, words page.Values, indexes []uint32) []byte {
 	le := binary.LittleEndian
-	for _, i := range picks {
-		if words.width == 4 {
-			dst = le.AppendUint32(dst, le.Uint32(words.data[4*int(i):]))
+	for _, i := range indexes {
+		if words.Width == 4 {
+			dst = le.AppendUint32(dst, le.Uint32(words.Data[4*int(i):]))
 		} else {
-			dst = le.AppendUint64(dst, le.Uint64(words.data[8*int(i):]))
+			dst = le.AppendUint64(dst, le.Uint64(words.Data[8*int(i):]))
 		}
 	}
 	return dst
@@ -100,12 +101,12 @@ func gather(dst []byte, words values, picks []uint32) []byte {
 // null or an empty list. If so, it consumes that entry of each leaf.
 func (r *row) lacks(c *columnar.Column, level byte) (bool, error) {
 	strands := r.strands[c.From:c.To]
-	if first := strands[0].definition; len(first) > 0 && first[0] >= level {
+	if first := strands[0].Definition; len(first) > 0 && first[0] >= level {
 		return false, nil
 	}
 	for i := range strands {
 		s := &strands[i]
-		if len(s.definition) == 0 || s.definition[0] != level-1 {
+		if len(s.Definition) == 0 || s.Definition[0] != level-1 {
 			return false, errLevels
 		}
 		s.skip(1)
@@ -130,11 +131,11 @@ func (r *row) Elements(c *columnar.Column, _ int) (_, n int, err error) {
 }
 
 func (s *strand) elements(depth byte) int {
-	if len(s.repetition) == 0 {
+	if len(s.Repetition) == 0 {
 		return 0
 	}
 	n := 1
-	for _, level := range s.repetition[1:] {
+	for _, level := range s.Repetition[1:] {
 		if level < depth {
 			break
 		}

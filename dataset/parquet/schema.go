@@ -18,8 +18,6 @@ type node struct {
 	column   int         // of a leaf, among all in the file
 }
 
-func (n *node) scalar() scalar { return scalar{n.Scalar, n.physical} }
-
 // A tree is the nodes of a schema, by their IDs. The last is its root.
 type tree []*node
 

@@ -6,6 +6,9 @@ import (
 	"github.com/cairn/cairn/internal/datafile/option"
 )
 
+// MinValueBytes is the least that a value counts against MaxRecord, even if it is null.
+const MinValueBytes = 8
+
 // A Column is a node as a plan reads it. The same node may be read twice.
 type Column struct {
 	*Node

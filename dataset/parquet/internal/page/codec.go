@@ -1,4 +1,4 @@
-package parquet
+package page
 
 import (
 	"bytes"
@@ -43,7 +43,7 @@ func decompress(kind format.CompressionCodec, src []byte, size int) ([]byte, err
 		dst = make([]byte, size)
 		var err error
 		if n, err = decode(dst, src); err != nil {
-			return nil, columnar.Damaged("decompressing %d bytes of %v: %s", size, kind, err.Error())
+			return nil, columnar.Damaged("decompressing %d bytes of %v: %v", size, kind, err)
 		}
 	}
 	if n != size {

@@ -1,4 +1,4 @@
-package parquet
+package page
 
 import (
 	"encoding/binary"
@@ -50,37 +50,37 @@ func decodeDeltas(data []byte, n int) (numbers []uint64, rest []byte, err error)
 	return numbers, data, nil
 }
 
-func decodeDeltaNumbers(data []byte, n, width int) (values, error) {
+func decodeDeltaNumbers(data []byte, n, width int) (Values, error) {
 	numbers, _, err := decodeDeltas(data, n)
-	v := values{data: make([]byte, 0, len(numbers)*width), width: width}
+	v := Values{Data: make([]byte, 0, len(numbers)*width), Width: width}
 	var number [8]byte
 	for _, x := range numbers {
 		binary.LittleEndian.PutUint64(number[:], x)
-		v.add(number[:width])
+		v.Add(number[:width])
 	}
 	return v, err
 }
 
 // decodeDeltaLengths decodes the lengths of all values, and then their bytes.
-func decodeDeltaLengths(data []byte, n int) (values, error) {
+func decodeDeltaLengths(data []byte, n int) (Values, error) {
 	lengths, data, err := decodeDeltas(data, n)
 	if err != nil {
-		return values{}, err
+		return Values{}, err
 	}
-	v, end := newValues(n, 0), 0
+	v, end := NewValues(n, 0), 0
 	for _, length := range lengths {
 		if end += int(uint32(length)); end > len(data) {
 			return v, errShort
 		}
 		v.bounds = append(v.bounds, uint32(end))
 	}
-	v.data = data[:end]
+	v.Data = data[:end]
 	return v, checkRest(data[end:])
 }
 
 // decodeDeltaPrefixes decodes how much each value shares with the one before it, and
 // then their rests.
-func decodeDeltaPrefixes(data []byte, n, width int, limit int64) (v values, err error) {
+func decodeDeltaPrefixes(data []byte, n, width int, limit int64) (v Values, err error) {
 	shared, data, err := decodeDeltas(data, n)
 	if err != nil {
 		return v, err
@@ -92,7 +92,7 @@ func decodeDeltaPrefixes(data []byte, n, width int, limit int64) (v values, err 
 	var size, last int
 	for i := range shared {
 		prefix := int(uint32(shared[i]))
-		length := prefix + len(rests.at(i))
+		length := prefix + len(rests.At(i))
 		if prefix > last || width > 0 && length != width {
 			return v, columnar.Damaged("value %d cannot have %d bytes and share %d", i, length, prefix)
 		}
@@ -100,14 +100,14 @@ func decodeDeltaPrefixes(data []byte, n, width int, limit int64) (v values, err 
 			return v, columnar.TooLarge("it", limit)
 		}
 	}
-	v = newValues(n, width)
-	v.data = make([]byte, 0, size)
+	v = NewValues(n, width)
+	v.Data = make([]byte, 0, size)
 	start := 0
 	for i := range shared {
-		previous := v.data[start:]
-		start = len(v.data)
-		v.data = append(v.data, previous[:uint32(shared[i])]...)
-		v.add(rests.at(i))
+		previous := v.Data[start:]
+		start = len(v.Data)
+		v.Data = append(v.Data, previous[:uint32(shared[i])]...)
+		v.Add(rests.At(i))
 	}
 	return v, nil
 }

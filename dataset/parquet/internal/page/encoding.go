@@ -1,4 +1,4 @@
-package parquet
+package page
 
 import (
 	"bytes"
@@ -17,64 +17,28 @@ import (
 
 var errShort = columnar.Damaged("its data ends early")
 
-// values are those of a column, each as bytes: numbers in little-endian order, and
-// booleans as 0 or 1.
-type values struct {
-	data   []byte
-	width  int
-	bounds []uint32 // in place of width: where each value starts, and the last ends
-}
-
-func (v *values) at(i int) []byte {
-	if v.bounds == nil {
-		return v.data[i*v.width:][:v.width]
-	}
-	return v.data[v.bounds[i]:v.bounds[i+1]]
-}
-
-func (v *values) count() int {
-	if v.width == 0 {
-		return max(len(v.bounds)-1, 0)
-	}
-	return len(v.data) / v.width
-}
-
-// newValues returns room for n values of a width, which is 0 if it varies.
-func newValues(n, width int) values {
-	if width == 0 {
-		return values{bounds: make([]uint32, 1, n+1)}
-	}
-	return values{width: width}
-}
-
-func (v *values) add(value []byte) {
-	if v.data = append(v.data, value...); v.width == 0 {
-		v.bounds = append(v.bounds, uint32(len(v.data)))
-	}
-}
-
 // decodeValues decodes n values, which is above 0. It may take over data.
-func decodeValues(encoding format.Encoding, data []byte, n int, s scalar, limit int64) (values, error) {
+func decodeValues(encoding format.Encoding, data []byte, n int, c Column) (Values, error) {
 	switch {
 	case encoding == format.Plain:
-		return decodePlain(data, n, s)
-	case encoding == format.RLE && s.physical == format.Boolean:
-		v := values{data: make([]byte, n), width: 1}
+		return decodePlain(data, n, c)
+	case encoding == format.RLE && c.Type == format.Boolean:
+		v := Values{Data: make([]byte, n), Width: 1}
 		runs, _, err := cutSized(data)
 		if err != nil {
 			return v, err
 		}
-		return v, decodeRuns(v.data, runs, 1)
-	case encoding == format.ByteStreamSplit && s.Width > 0 && s.physical != format.Boolean:
-		return decodeSplit(data, n, s.Width)
-	case encoding == format.DeltaBinaryPacked && (s.physical == format.Int32 || s.physical == format.Int64):
-		return decodeDeltaNumbers(data, n, s.Width)
-	case encoding == format.DeltaLengthByteArray && s.physical == format.ByteArray:
+		return v, decodeRuns(v.Data, runs, 1)
+	case encoding == format.ByteStreamSplit && c.Width > 0 && c.Type != format.Boolean:
+		return decodeSplit(data, n, c.Width)
+	case encoding == format.DeltaBinaryPacked && (c.Type == format.Int32 || c.Type == format.Int64):
+		return decodeDeltaNumbers(data, n, c.Width)
+	case encoding == format.DeltaLengthByteArray && c.Type == format.ByteArray:
 		return decodeDeltaLengths(data, n)
-	case encoding == format.DeltaByteArray && (s.physical == format.ByteArray || s.physical == format.FixedLenByteArray):
-		return decodeDeltaPrefixes(data, n, s.Width, min(limit, math.MaxUint32))
+	case encoding == format.DeltaByteArray && (c.Type == format.ByteArray || c.Type == format.FixedLenByteArray):
+		return decodeDeltaPrefixes(data, n, c.Width, min(c.MaxBytes, math.MaxUint32))
 	}
-	return values{}, fmt.Errorf("%v in encoding %d (%v) cannot be read: write the file with another", s.physical, encoding, encoding)
+	return Values{}, fmt.Errorf("%v in encoding %d (%v) cannot be read: write the file with another", c.Type, encoding, encoding)
 }
 
 // cutSized cuts off the bytes that follow their number.
@@ -94,53 +58,53 @@ func checkRest(rest []byte) error {
 	return nil
 }
 
-func decodePlain(data []byte, n int, s scalar) (v values, err error) {
+func decodePlain(data []byte, n int, c Column) (v Values, err error) {
 	switch {
-	case s.physical == format.Boolean:
+	case c.Type == format.Boolean:
 		if len(data) < (n+7)/8 {
 			return v, errShort
 		}
-		v = values{data: make([]byte, n), width: 1}
-		unpack(v.data, data, 1)
+		v = Values{Data: make([]byte, n), Width: 1}
+		unpack(v.Data, data, 1)
 		return v, checkRest(data[(n+7)/8:])
-	case len(data) < n*max(s.Width, 1):
+	case len(data) < n*max(c.Width, 1):
 		return v, errShort
-	case s.Width > 0:
-		return values{data: data[:n*s.Width], width: s.Width}, checkRest(data[n*s.Width:])
+	case c.Width > 0:
+		return Values{Data: data[:n*c.Width], Width: c.Width}, checkRest(data[n*c.Width:])
 	}
-	v = newValues(n, 0)
-	v.data = data[:0] // The values close up over their sizes.
+	v = NewValues(n, 0)
+	v.Data = data[:0] // The values close up over their sizes.
 	for range n {
 		var value []byte
 		if value, data, err = cutSized(data); err != nil {
 			return v, err
 		}
-		v.add(value)
+		v.Add(value)
 	}
 	return v, checkRest(data)
 }
 
 // decodeSplit decodes the first bytes of all values, then their second, and so on.
-func decodeSplit(data []byte, n, width int) (values, error) {
+func decodeSplit(data []byte, n, width int) (Values, error) {
 	if len(data) != n*width {
-		return values{}, columnar.Damaged("%d bytes are not %d values", len(data), n)
+		return Values{}, columnar.Damaged("%d bytes are not %d values", len(data), n)
 	}
-	v := values{data: make([]byte, len(data)), width: width}
+	v := Values{Data: make([]byte, len(data)), Width: width}
 	for b := range width {
 		for i, x := range data[b*n:][:n] {
-			v.data[i*width+b] = x
+			v.Data[i*width+b] = x
 		}
 	}
 	return v, nil
 }
 
-// decodePicks decodes indexes into a dictionary, which follow their width in bits.
-func decodePicks(data []byte, n int) ([]uint32, error) {
+// decodeIndexes decodes indexes into a dictionary, which follow their width in bits.
+func decodeIndexes(data []byte, n int) ([]uint32, error) {
 	if len(data) == 0 || data[0] > 32 {
 		return nil, columnar.Damaged("it has no indexes into its dictionary")
 	}
-	picks := make([]uint32, n)
-	return picks, decodeRuns(picks, data[1:], int(data[0]))
+	indexes := make([]uint32, n)
+	return indexes, decodeRuns(indexes, data[1:], int(data[0]))
 }
 
 // decodeRuns fills dst from runs of one number, and groups of eight packed ones.

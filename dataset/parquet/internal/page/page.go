@@ -1,10 +1,9 @@
-package parquet
+// Package page decodes the pages of Parquet files: their compression, levels and values.
+// It reads no file, and it trusts no size that a page claims.
+package page
 
 import (
 	"bytes"
-	"context"
-	"fmt"
-	"hash/crc32"
 	"math/bits"
 	"slices"
 
@@ -13,122 +12,102 @@ import (
 	"github.com/cairn/cairn/dataset/internal/columnar"
 )
 
-// A page is a decoded run of a column's entries, or its dictionary. An entry is a
-// value, or stands for a null or an empty list.
-type page struct {
-	levels
-	values
-	// picks is set in place of values if they are in the dictionary. All are below bound.
-	picks []uint32
-	bound int64
-	// starts has a mark for each row that begins here, and one for the end. It is nil
-	// if each entry is a row and has a value.
-	starts []mark
+// A Column is what decoding needs to know about the column that a page belongs to.
+type Column struct {
+	Type  format.Type
+	Width int // of a value in bytes, or 0 if that varies
+	Codec format.CompressionCodec
+	// MaxRepetition and MaxDefinition are the highest of its [Levels].
+	MaxRepetition, MaxDefinition byte
+	// MaxBytes bounds the size of a decoded page.
+	MaxBytes int64
 }
 
-// levels place entries in their row. The repetition level is the depth of the list
-// that an entry continues, 0 for a new row. The definition level counts the nullable
-// fields and lists above it that are there and not empty.
-type levels struct {
-	repetition []byte // nil outside lists
-	definition []byte
+// A Page is a decoded run of a column's entries, or the column's dictionary. An entry is a
+// value, a null or an empty list.
+type Page struct {
+	Levels
+	Values Values
+	// Indexes is set in place of Values if the values are in the dictionary.
+	// MaxIndex is the largest of them.
+	Indexes  []uint32
+	MaxIndex uint32
+	// starts has the position of each row that begins in the page, and then of the page's
+	// end. It is nil if each entry is a row and has a value.
+	starts []Position
 }
 
-// A mark counts the entries and values of a page before a point.
-type mark struct{ entry, value uint32 }
+// Levels place entries in their row. The repetition level is the depth of the list
+// that an entry continues, or 0 for a new row. The definition level counts the nullable
+// fields and lists above the entry that are neither null nor empty.
+type Levels struct {
+	Repetition []byte // nil outside lists
+	Definition []byte
+}
 
-func (p *page) rows() int64 {
+// A Position is the number of entries and of values before a point in a page.
+type Position struct{ Entry, Value uint32 }
+
+// Rows returns the number of rows that begin in the page.
+func (p *Page) Rows() int64 {
 	if p.starts == nil {
-		return int64(len(p.definition))
+		return int64(len(p.Definition))
 	}
 	return int64(len(p.starts) - 1)
 }
 
-func (p *page) start(row int64) mark {
+// Start returns where a row begins. Start(Rows()) is the end of the page.
+func (p *Page) Start(row int64) Position {
 	if p.starts == nil {
-		return mark{uint32(row), uint32(row)}
+		return Position{uint32(row), uint32(row)}
 	}
 	return p.starts[row]
 }
 
-func (p *page) size() int64 {
-	return int64(partOverhead + cap(p.repetition) + cap(p.definition) + cap(p.data) + 4*(cap(p.bounds)+cap(p.picks)) + 8*cap(p.starts))
+// Size returns the memory that the page's slices take.
+func (p *Page) Size() int64 {
+	return int64(cap(p.Repetition) + cap(p.Definition) + cap(p.Values.Data) + 4*(cap(p.Values.bounds)+cap(p.Indexes)) + 8*cap(p.starts))
 }
 
-// A storedPage is a page that has been verified and decompressed, but not decoded.
-type storedPage struct {
-	pageHeader
-	encoding                     format.Encoding
-	repetition, definition, data []byte
+// CountRows returns how many rows begin in a page of lists, whose header cannot be relied
+// on to say, and whether the page starts with the rest of an earlier row.
+func (r *Raw) CountRows() (rows int64, continues bool, err error) {
+	repetition, err := decodeLevels(r.repetition, r.Entries(), r.column.MaxRepetition)
+	return int64(bytes.Count(repetition, []byte{0})), len(repetition) > 0 && repetition[0] != 0, err
 }
 
-func (f *file) readStored(ctx context.Context, c *chunk, at extent) (*storedPage, error) {
-	if at.size > f.limit {
-		return nil, columnar.TooLarge(fmt.Sprintf("with %d bytes, it", at.size), f.limit)
+// Decode decodes the levels and the values. It may overwrite the raw page's memory.
+func (r *Raw) Decode() (p *Page, err error) {
+	p = new(Page)
+	c, n := r.column, r.Entries()
+	if r.Type == format.DictionaryPage {
+		p.Values, err = decodePlain(r.data, n, c)
+		return p, err
 	}
-	data, err := f.read(ctx, at)
-	if err != nil {
+	if c.MaxRepetition > 0 {
+		if p.Repetition, err = decodeLevels(r.repetition, n, c.MaxRepetition); err != nil {
+			return nil, err
+		}
+	}
+	if p.Definition, err = decodeLevels(r.definition, n, c.MaxDefinition); err != nil {
 		return nil, err
 	}
-	p := new(storedPage)
-	m := newMetadata(data, at.offset)
-	body := data[m.decode(&p.pageHeader).size:]
-	switch {
-	case m.err != nil:
-		return nil, m.err
-	case int(p.Compressed) != len(body) || p.Uncompressed < 0 || p.entries() < 0:
-		return nil, columnar.Damaged("its header does not fit its %d bytes", len(body))
-	case p.Checksum.Valid && uint32(p.Checksum.V) != crc32.ChecksumIEEE(body):
-		return nil, columnar.Damaged("its checksum is wrong")
-	case max(int64(p.Uncompressed), int64(p.entries())*valueBytes) > f.limit:
-		return nil, columnar.TooLarge(fmt.Sprintf("with %d values in %d bytes, it", p.entries(), p.Uncompressed), f.limit)
+	present := bytes.Count(p.Definition, []byte{c.MaxDefinition})
+	if c.MaxRepetition > 0 || present < n {
+		p.findRows(c.MaxDefinition)
 	}
-	switch p.Type {
-	case format.DictionaryPage:
-		p.data, err = decompress(c.codec, body, int(p.Uncompressed))
-	case format.DataPage:
-		err = p.splitV1(c, body)
-	case format.DataPageV2:
-		err = p.splitV2(c, body)
+	switch {
+	case present == 0 && r.encoding == format.Plain:
+		err = checkRest(r.data)
+	case present == 0:
+	case r.encoding == format.RLEDictionary || r.encoding == format.PlainDictionary: //nolint:staticcheck // Older files have it.
+		if p.Indexes, err = decodeIndexes(r.data, present); err == nil {
+			p.MaxIndex = slices.Max(p.Indexes)
+		}
 	default:
-		err = columnar.Damaged("it is of kind %d", p.Type)
+		p.Values, err = decodeValues(r.encoding, r.data, present, c)
 	}
 	return p, err
-}
-
-// splitV1 takes apart a page that is compressed whole. Each kind of level, if the
-// column has it, follows its size.
-func (p *storedPage) splitV1(c *chunk, body []byte) (err error) {
-	p.encoding = p.V1.Encoding
-	p.data, err = decompress(c.codec, body, int(p.Uncompressed))
-	cut := func(highest byte, encoding format.Encoding) (levels []byte) {
-		switch {
-		case err != nil || highest == 0:
-		case encoding != format.RLE:
-			err = fmt.Errorf("levels in the encoding %v cannot be read: write the file anew", encoding)
-		default:
-			levels, p.data, err = cutSized(p.data)
-		}
-		return levels
-	}
-	p.repetition = cut(c.leaf.depth, p.V1.RepetitionLevelEncoding)
-	p.definition = cut(c.leaf.defined, p.V1.DefinitionLevelEncoding)
-	return err
-}
-
-// splitV2 takes apart a page of which only the values are compressed, if even they.
-func (p *storedPage) splitV2(c *chunk, body []byte) (err error) {
-	r, d := int(p.V2.RepetitionLevelsByteLength), int(p.V2.DefinitionLevelsByteLength)
-	if r < 0 || d < 0 || r+d > min(len(body), int(p.Uncompressed)) {
-		return columnar.Damaged("its levels do not fit in it")
-	}
-	codec := c.codec
-	if compressed := p.V2.IsCompressed; compressed.Valid && !compressed.V {
-		codec = format.Uncompressed
-	}
-	p.encoding, p.repetition, p.definition = p.V2.Encoding, body[:r], body[r:r+d]
-	p.data, err = decompress(codec, body[r+d:], int(p.Uncompressed)-r-d)
-	return err
 }
 
 func decodeLevels(data []byte, n int, highest byte) ([]byte, error) {
@@ -145,65 +124,15 @@ func decodeLevels(data []byte, n int, highest byte) ([]byte, error) {
 	return levels, nil
 }
 
-// countRows is for pages of lists, whose headers cannot be relied on to say.
-func (f *file) countRows(ctx context.Context, c *chunk, at extent) (rows int64, continues bool, err error) {
-	stored, err := f.readStored(ctx, c, at)
-	if err != nil {
-		return 0, false, err
-	}
-	repetition, err := decodeLevels(stored.repetition, stored.entries(), c.leaf.depth)
-	return int64(bytes.Count(repetition, []byte{0})), len(repetition) > 0 && repetition[0] != 0, err
-}
-
-func (f *file) readPage(ctx context.Context, c *chunk, at extent) (*page, error) {
-	stored, err := f.readStored(ctx, c, at)
-	if err != nil {
-		return nil, err
-	}
-	p, leaf, n := new(page), c.leaf, stored.entries()
-	switch isDictionary := stored.Type == format.DictionaryPage; {
-	case isDictionary != (at == c.dictionary):
-		return nil, columnar.Damaged("it is out of place")
-	case isDictionary:
-		p.values, err = decodePlain(stored.data, n, leaf.scalar())
-		return p, err
-	}
-
-	if leaf.depth > 0 {
-		if p.repetition, err = decodeLevels(stored.repetition, n, leaf.depth); err != nil {
-			return nil, err
-		}
-	}
-	if p.definition, err = decodeLevels(stored.definition, n, leaf.defined); err != nil {
-		return nil, err
-	}
-	present := bytes.Count(p.definition, []byte{leaf.defined})
-	if leaf.depth > 0 || present < n {
-		p.markRows(leaf.defined)
-	}
-	switch {
-	case present == 0 && stored.encoding == format.Plain:
-		err = checkRest(stored.data)
-	case present == 0:
-	case stored.encoding == format.RLEDictionary || stored.encoding == format.PlainDictionary: //nolint:staticcheck // Older files have it.
-		if p.picks, err = decodePicks(stored.data, present); err == nil {
-			p.bound = int64(slices.Max(p.picks)) + 1
-		}
-	default:
-		p.values, err = decodeValues(stored.encoding, stored.data, present, leaf.scalar(), f.limit)
-	}
-	return p, err
-}
-
-func (p *page) markRows(defined byte) {
+func (p *Page) findRows(maxDefinition byte) {
 	var values uint32
-	for i, level := range p.definition {
-		if p.repetition == nil || p.repetition[i] == 0 {
-			p.starts = append(p.starts, mark{uint32(i), values})
+	for i, level := range p.Definition {
+		if p.Repetition == nil || p.Repetition[i] == 0 {
+			p.starts = append(p.starts, Position{uint32(i), values})
 		}
-		if level == defined {
+		if level == maxDefinition {
 			values++
 		}
 	}
-	p.starts = append(p.starts, mark{uint32(len(p.definition)), values})
+	p.starts = append(p.starts, Position{uint32(len(p.Definition)), values})
 }
