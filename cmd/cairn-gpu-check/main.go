@@ -17,8 +17,8 @@ import (
 	"github.com/cairn/cairn/internal/cuda/selfcheck"
 )
 
-// victim is the command by which the program starts itself, to be killed.
-const victim = "victim"
+// trainer is the command by which the program starts itself, to be killed.
+const trainer = "trainer"
 
 func main() {
 	mib := flag.Int("mib", 64, "the size of a batch in MiB, from 1 to 1024")
@@ -27,8 +27,8 @@ func main() {
 
 	var err error
 	switch {
-	case flag.NArg() == 3 && flag.Arg(0) == victim:
-		err = selfcheck.Victim(context.Background(), flag.Arg(1), flag.Arg(2), os.Stdout)
+	case flag.NArg() == 3 && flag.Arg(0) == trainer:
+		err = selfcheck.Trainer(context.Background(), flag.Arg(1), flag.Arg(2), os.Stdout)
 	case flag.NArg() > 0:
 		misuse("%q is not a flag", flag.Arg(0))
 	case *mib < 1 || *mib > 1024:
@@ -51,7 +51,7 @@ func check(batchSize, steps int) error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	return selfcheck.Run(ctx, selfcheck.Config{Victim: []string{self, victim}, BatchSize: batchSize, Steps: steps}, os.Stdout)
+	return selfcheck.Run(ctx, selfcheck.Config{Trainer: []string{self, trainer}, BatchSize: batchSize, Steps: steps}, os.Stdout)
 }
 
 func misuse(format string, args ...any) {

@@ -64,9 +64,9 @@ func TestBaselineOfTheCommandLine(t *testing.T) {
 	}
 	storedruns.Baseline(t, "cli.txt", slices.Concat(facts,
 		valueFacts("cairn status: prints .state", inspect.Alive, inspect.Finished, inspect.Dead, inspect.Unknown),
-		valueFacts("cairn status: prints .orders[].kind", inspect.RollbackOrder, inspect.SkipOrder, inspect.AcceptOrder),
+		valueFacts("cairn status: prints .orders[].kind", inspect.RollbackRepair, inspect.SkipRepair, inspect.AcceptRepair),
 		valueFacts("cairn dump: prints .items[].kind", catalog.Tensors, catalog.JSON, catalog.Binary, catalog.Stream),
-		valueFacts("cairn dump --batches: prints .batches[].status", inspect.Consumed, inspect.InHand, inspect.Prefetched),
+		valueFacts("cairn dump --batches: prints .batches[].status", inspect.Consumed, inspect.Current, inspect.Prefetched),
 		valueFacts("cairn drill: prints .verdict", drill.Exact, drill.Nondeterministic, drill.UntrackedState),
 		valueFacts("cairn drill: prints .difference.items[].kind", drill.Batch, drill.Tracked, drill.Logged, drill.Output, drill.End),
 		valueFacts("cairn data info: prints .format", datasets.Formats()...),

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// addCompletion adds the command of that name, and tells the shell what each
+// addCompletion adds the completion command, and tells the shell what each
 // command takes. Unless it is told otherwise, a shell offers files.
 func addCompletion(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
@@ -28,7 +28,7 @@ func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
 	}
 }
 
-// completeArgs goes by the command's line of usage.
+// completeArgs chooses by the operands in the command's usage line.
 func completeArgs(cmd *cobra.Command) {
 	switch _, operands, _ := strings.Cut(cmd.Use, " "); {
 	case strings.HasPrefix(operands, "RUN"):
@@ -45,7 +45,7 @@ func completeRun(_ *cobra.Command, args []string, _ string) ([]cobra.Completion,
 	return nil, cobra.ShellCompDirectiveFilterDirs
 }
 
-// completeFlag goes by the name that the flag's help gives to its value. A flag
+// completeFlag chooses by the name that the flag's help gives to its value. A flag
 // that has a completion of its own keeps it.
 func completeFlag(cmd *cobra.Command, flag *pflag.Flag) {
 	switch value, _ := pflag.UnquoteUsage(flag); value {

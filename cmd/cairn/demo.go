@@ -59,7 +59,7 @@ saves, and the exit code is 75.`,
 		Example: "  cairn demo train --dir runs/lm --data book.txt --steps 5000 --save-every 500",
 		Args:    cobra.NoArgs,
 		PreRunE: func(*cobra.Command, []string) error {
-			return errors.Join(given("dir", cfg.Dir), atLeast("steps", cfg.Steps, 1), atLeast("save-every", cfg.SaveEvery, 0),
+			return errors.Join(required("dir", cfg.Dir), atLeast("steps", cfg.Steps, 1), atLeast("save-every", cfg.SaveEvery, 0),
 				atLeast("workers", cfg.Workers, 0), atLeast("hidden", cfg.Hidden, 1))
 		},
 		RunE: work(func(cmd *cobra.Command, _ []string) error {

@@ -66,7 +66,7 @@ JSON keys:
 			return err
 		}
 		opts.Command, opts.Guard = args, supervisor.Guard
-		opts.Say = func(text string) { fmt.Fprintln(cmd.ErrOrStderr(), "drill:", text) }
+		opts.Log = func(text string) { fmt.Fprintln(cmd.ErrOrStderr(), "drill:", text) }
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 		defer stop()
 		result, err := drill.Run(ctx, opts)

@@ -73,7 +73,7 @@ JSON keys for the journal: notes, and batches, each with
 	flags.BoolVar(&req.Stats, "stats", false, "read the tensors, and show their min, max, mean, and counts of NaN and Inf")
 	value := flags.String("value", "", "print the whole value that is tracked as `NAME`, and nothing else")
 	batches := flags.Bool("batches", false, "show the journal's batches and their sample ids")
-	flags.BoolVar(&filter.inHand, "in-hand", false, "show only the current batch of each attempt")
+	flags.BoolVar(&filter.current, "in-hand", false, "show only the current batch of each attempt")
 	flags.Var(&filter.samples, "sample", "show the batches that held a sample: its `ID`, or in a mix SOURCE:ID (repeatable)")
 	for _, ofCheckpoint := range []string{"item", "stats"} {
 		cmd.MarkFlagsMutuallyExclusive("value", ofCheckpoint)
@@ -93,7 +93,7 @@ JSON keys for the journal: notes, and batches, each with
 		if !flags.Changed("rank") {
 			req.Rank = inspect.AnyRank
 		}
-		if *batches || filter.inHand || len(filter.samples) > 0 {
+		if *batches || filter.current || len(filter.samples) > 0 {
 			filter.step = req.Step
 			return dumpBatches(out, args[0], req.Rank, filter)
 		}

@@ -43,7 +43,7 @@ JSON keys: step, and files, the names of what was written in DIR.`,
 		if maxFileSize, err = humanize.ParseBytes(*limit); err != nil {
 			err = fmt.Errorf("--max-shard-size %q is not a size such as 500MB", *limit)
 		}
-		return errors.Join(err, given("out", *dir), atLeast("step", *step, 0))
+		return errors.Join(err, required("out", *dir), atLeast("step", *step, 0))
 	}
 	cmd.RunE = workOnRun(func(cmd *cobra.Command, run *inspect.Run) error {
 		if !flags.Changed("step") {
@@ -79,11 +79,11 @@ JSON keys: step, and files, the names of what was written in DIR.`,
 }
 
 func checkNotDiverged(ctx context.Context, run *inspect.Run) error {
-	survey, err := catalog.Scan(ctx, run.Store())
+	found, err := catalog.Scan(ctx, run.Store())
 	if err != nil {
 		return err
 	}
-	d, err := catalog.FindDivergence(ctx, run.Store(), survey.Lineage, func(_, _ string) bool { return false })
+	d, err := catalog.FindDivergence(ctx, run.Store(), found.Lineage, func(_, _ string) bool { return false })
 	if d != nil {
 		return fmt.Errorf("%v: choose with --step", d)
 	}

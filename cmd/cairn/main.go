@@ -90,7 +90,7 @@ func execute() int {
 // help is the body of a command that only groups others.
 func help(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 
-// A failure is an error of a command's work. All others are errors of usage.
+// A failure is an error of a command's work. Every other error is wrong usage.
 type failure struct{ error }
 
 func (f failure) Unwrap() error { return f.error }
@@ -116,7 +116,7 @@ func workOnRun(body func(cmd *cobra.Command, run *inspect.Run) error) func(*cobr
 	})
 }
 
-// atLeast is a check of usage for a number given with a flag.
+// atLeast checks a flag's number.
 func atLeast[N int | int64](flag string, value, least N) error {
 	if value < least {
 		return fmt.Errorf("--%s is %d: it must be at least %d", flag, value, least)
@@ -124,8 +124,8 @@ func atLeast[N int | int64](flag string, value, least N) error {
 	return nil
 }
 
-// given is a check of usage for a flag that has no default.
-func given(flag, value string) error {
+// required checks that a flag without a default was given.
+func required(flag, value string) error {
 	if value == "" {
 		return fmt.Errorf("--%s is required", flag)
 	}

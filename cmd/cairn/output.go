@@ -19,7 +19,7 @@ import (
 	"github.com/cairn/cairn/internal/cli/inspect"
 )
 
-// An output is where a command that reads puts its result.
+// An output prints a command's result, as text or as JSON.
 type output struct {
 	cmd  *cobra.Command
 	json bool
@@ -52,8 +52,8 @@ func copyJSON(dst io.Writer, src io.Reader) error {
 	return errors.Join(writeJSON(w, bufio.NewReader(src)), w.Flush())
 }
 
-// writeJSON copies JSON, and escapes what that allows in a string but a terminal
-// would act on. It leaves the errors of w for its Flush.
+// writeJSON copies JSON, and escapes the characters that JSON allows in a string but
+// that a terminal would act on. It leaves the errors of w for its Flush.
 func writeJSON(w *bufio.Writer, src io.RuneReader) error {
 	for {
 		switch r, _, err := src.ReadRune(); {
@@ -63,7 +63,7 @@ func writeJSON(w *bufio.Writer, src io.RuneReader) error {
 			return err
 		case r == '\n' || r == '\t' || unicode.IsGraphic(r):
 			_, _ = w.WriteRune(r)
-		case r == '\r': // It can only be white space.
+		case r == '\r': // JSON allows it only as white space.
 		default:
 			for _, unit := range utf16.AppendRune(nil, r) {
 				fmt.Fprintf(w, `\u%04x`, unit)

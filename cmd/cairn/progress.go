@@ -13,7 +13,7 @@ import (
 // quickWork is how long work may take without a bar.
 const quickWork = 500 * time.Millisecond
 
-// A progress is a bar on stderr. A nil one, as off a terminal, draws nothing. Its
+// A progress is a bar on stderr. It is nil, and draws nothing, unless stderr is a terminal. Its
 // calls must not overlap.
 type progress struct {
 	options []progressbar.Option
@@ -32,8 +32,8 @@ func newProgress(cmd *cobra.Command, doing string, inBytes bool) *progress {
 	}}
 }
 
-// A lateWriter drops what comes before a time. The bar itself must count from the
-// start, or its rate is wrong.
+// A lateWriter drops what is written before a time. That hides the bar for quick work,
+// while the bar still counts from the start and so shows the right rate.
 type lateWriter struct {
 	w    io.Writer
 	from time.Time
@@ -61,7 +61,7 @@ func (p *progress) set(done, total int64) {
 	_ = p.bar.Set64(min(done, total))
 }
 
-// orNil returns set, unless that does nothing.
+// orNil returns set, or nil if there is no bar to draw.
 func (p *progress) orNil() func(done, total int64) {
 	if p == nil {
 		return nil

@@ -15,8 +15,8 @@ import (
 
 const repeatsFromCheckpoint = "the ranks may be at different steps, so all resume from the last checkpoint"
 
-// order makes cmd one that gives the run in its argument an order, and prints the result.
-func order[T any](cmd *cobra.Command, give func(context.Context, *repair.Run) (T, error), text func(*table, T)) {
+// asRepair makes cmd lock the run in its argument, apply a repair, and print the result.
+func asRepair[T any](cmd *cobra.Command, apply func(context.Context, *repair.Run) (T, error), text func(*table, T)) {
 	out := withOutput(cmd)
 	cmd.Args = cobra.ExactArgs(1)
 	cmd.Long += "\n\nA repair is stored in the run for the next attempt, and 'cairn status' shows it.\nIt starts nothing, and a live run is refused."
@@ -25,7 +25,7 @@ func order[T any](cmd *cobra.Command, give func(context.Context, *repair.Run) (T
 		if err != nil {
 			return err
 		}
-		result, err := give(cmd.Context(), run)
+		result, err := apply(cmd.Context(), run)
 		if err = errors.Join(err, run.Close()); err != nil {
 			return err
 		}
@@ -53,7 +53,7 @@ JSON keys: step, and abandoned, the names of the later checkpoints.`,
 	cmd.MarkFlagsOneRequired("step", "undo")
 	cmd.MarkFlagsMutuallyExclusive("step", "undo")
 	cmd.PreRunE = func(*cobra.Command, []string) error { return atLeast("step", *step, 0) }
-	order(cmd, func(ctx context.Context, run *repair.Run) (repair.Rollback, error) {
+	asRepair(cmd, func(ctx context.Context, run *repair.Run) (repair.Rollback, error) {
 		if *undo {
 			return run.UndoRollback(ctx)
 		}
@@ -106,18 +106,19 @@ JSON keys:
 	cmd.MarkFlagsMutuallyExclusive("steps", "batches", "sample", "cancel")
 	var span repair.Span
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if err = cmd.ValidateFlagGroups(); err == nil && !*cancel && samples == nil {
-			span, err = parseSpan(*steps+*batches, *batches != "")
+		if err := cmd.ValidateFlagGroups(); err != nil || *cancel || samples != nil {
+			return err
 		}
+		span, err = parseSpan(*steps+*batches, *batches != "")
 		return err
 	}
-	order(cmd, func(ctx context.Context, run *repair.Run) (skipResult, error) {
+	asRepair(cmd, func(ctx context.Context, run *repair.Run) (skipResult, error) {
 		if *cancel {
 			withdrawn, err := run.CancelSkips(ctx)
 			return skipResult{Cancelled: true, Withdrawn: withdrawn}, err
 		}
 		if samples != nil {
-			return skipResult{Samples: samples}, run.Ban(ctx, samples)
+			return skipResult{Samples: samples}, run.SkipSamples(ctx, samples)
 		}
 		skipped, err := run.Skip(ctx, span)
 		return skipResult{Skipped: &skipped}, err
@@ -141,18 +142,17 @@ func printSkip(t *table, r skipResult) {
 	}
 }
 
-func parseSpan(text string, batches bool) (s repair.Span, err error) {
-	first, last, isRange := strings.Cut(text, "-")
+func parseSpan(text string, batches bool) (repair.Span, error) {
+	from, to, isRange := strings.Cut(text, "-")
 	if !isRange {
-		last = first
+		to = from
 	}
-	if s.First, err = strconv.ParseInt(first, 10, 64); err == nil {
-		s.Last, err = strconv.ParseInt(last, 10, 64)
+	first, badFirst := strconv.ParseInt(from, 10, 64)
+	last, badLast := strconv.ParseInt(to, 10, 64)
+	if badFirst != nil || badLast != nil || first < 1 || last < first {
+		return repair.Span{}, fmt.Errorf("%q is no range: give a number from 1 on, or two such as 101-120", text)
 	}
-	if s.Batches = batches; err != nil || s.First < 1 || s.Last < s.First {
-		return s, fmt.Errorf("%q is no range: give a number from 1 on, or two such as 101-120", text)
-	}
-	return s, nil
+	return repair.Span{First: first, Last: last, Batches: batches}, nil
 }
 
 type acceptResult struct {
@@ -186,7 +186,7 @@ JSON keys:
 	cancel := cmd.Flags().Bool("cancel", false, "withdraw the accept, if no attempt has used it")
 	cmd.MarkFlagsMutuallyExclusive("from-start", "cancel")
 	cmd.MarkFlagsMutuallyExclusive("new-split", "cancel")
-	order(cmd, func(ctx context.Context, run *repair.Run) (acceptResult, error) {
+	asRepair(cmd, func(ctx context.Context, run *repair.Run) (acceptResult, error) {
 		if *cancel {
 			return acceptResult{Cancelled: true}, run.CancelAccept(ctx)
 		}

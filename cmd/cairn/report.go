@@ -33,11 +33,11 @@ JSON keys: file; curves, how many were drawn; and the page's warnings.`,
 	out := withOutput(cmd)
 	file := cmd.Flags().String("out", "", "the `FILE` to write (default: stdout if that is no terminal, else report.html)")
 	cmd.RunE = workOnRun(func(cmd *cobra.Command, run *inspect.Run) error {
-		story, err := run.Story(cmd.Context())
+		overview, err := run.Overview(cmd.Context())
 		if err != nil {
 			return err
 		}
-		page := func(w io.Writer) error { return report.Write(w, story) }
+		page := func(w io.Writer) error { return report.Write(w, overview) }
 		if *file == "" {
 			if !out.json && !isTerminal(cmd.OutOrStdout()) {
 				return page(cmd.OutOrStdout())
@@ -47,7 +47,7 @@ JSON keys: file; curves, how many were drawn; and the page's warnings.`,
 		if err := storage.WriteFile(*file, page); err != nil {
 			return err
 		}
-		return show(out, reported{*file, len(story.Curves), story.Warnings}, func(t *table, r reported) {
+		return show(out, reported{*file, len(overview.Curves), overview.Warnings}, func(t *table, r reported) {
 			for _, warning := range r.Warnings {
 				t.row("warning: " + warning)
 			}

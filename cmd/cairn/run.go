@@ -114,7 +114,7 @@ if it is preempted without a save or the restarts are used up.`,
 		if len(args) == 0 {
 			return errors.New("give the command to run after --")
 		}
-		return errors.Join(given("dir", *dir), policy.check())
+		return errors.Join(required("dir", *dir), policy.check())
 	}
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
 		opts, err := supervisorOptions(cmd)

@@ -17,14 +17,17 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cairn/cairn/internal/cli/inspect"
 	"github.com/cairn/cairn/internal/cli/subprocess"
 	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/iterstate/journal"
+	"github.com/cairn/cairn/storage"
 )
 
 // Config describes a demo.
 type Config struct {
-	// Trainer is the command of the trainer, without its flags.
+	// Trainer is the command of the trainer, without its flags. The last two lines that
+	// it prints describe its loss and its weights.
 	Trainer []string
 	Data    string // empty for the trainer's own text
 	Dir     string // of the run that is killed; empty for a temporary one
@@ -32,7 +35,7 @@ type Config struct {
 	Kills   int
 }
 
-// Run plays the demo and reports on out. It fails if the weights differ.
+// Run runs the demo and reports on out. It fails if the weights differ.
 func Run(ctx context.Context, cfg Config, out io.Writer) error {
 	if entries, _ := os.ReadDir(cfg.Dir); len(entries) > 0 {
 		return fmt.Errorf("%s is not empty: the demo needs a new run", cfg.Dir)
@@ -50,14 +53,14 @@ func Run(ctx context.Context, cfg Config, out io.Writer) error {
 	var killed result
 	for i, target := range append(killSteps(cfg), never) {
 		workers := 1 + i%4
-		if killed, err = cfg.launch(ctx, cfg.Dir, workers, target); err != nil {
+		if killed, err = cfg.train(ctx, cfg.Dir, workers, target); err != nil {
 			return err
 		}
-		fmt.Fprintf(out, "  attempt %d, workers %d: %s\n", i+1, workers, killed.story(i == 0))
+		fmt.Fprintf(out, "  attempt %d, workers %d: %s\n", i+1, workers, killed.describe(i == 0))
 	}
 	fmt.Fprintf(out, "  %s\n  %s\nTraining again, unbroken:\n", killed.loss, killed.weights)
 
-	unbroken, err := cfg.launch(ctx, filepath.Join(scratch, "unbroken"), 0, never)
+	unbroken, err := cfg.train(ctx, filepath.Join(scratch, "unbroken"), 0, never)
 	if err != nil {
 		return err
 	}
@@ -71,8 +74,8 @@ func Run(ctx context.Context, cfg Config, out io.Writer) error {
 
 const never = -1
 
-// killSteps returns a random step from each of as many stretches of the run.
-// The last stretch is spared, lest the trainer finish before its kill.
+// killSteps returns a random step for each kill, each from another stretch of the run.
+// The last stretch has none, since the trainer might finish before the kill.
 func killSteps(cfg Config) []int64 {
 	steps := make([]int64, cfg.Kills)
 	stretch := float64(cfg.Steps) / float64(cfg.Kills+1)
@@ -82,13 +85,13 @@ func killSteps(cfg Config) []int64 {
 	return steps
 }
 
-// A result is what became of one launch.
+// A result is what became of one attempt.
 type result struct {
 	from, killedIn int64
 	loss, weights  string
 }
 
-func (r result) story(first bool) string {
+func (r result) describe(first bool) string {
 	start := fmt.Sprintf("resumed after step %d", r.from)
 	if first {
 		start = "started"
@@ -101,8 +104,8 @@ func (r result) story(first bool) string {
 	return fmt.Sprintf("%s, SIGKILL in step %d", start, r.killedIn)
 }
 
-// launch runs the trainer, and kills it a moment after it has done a step.
-func (cfg Config) launch(ctx context.Context, dir string, workers int, killAfter int64) (r result, err error) {
+// train runs the trainer, and kills it a moment after it has done a step.
+func (cfg Config) train(ctx context.Context, dir string, workers int, killAfter int64) (r result, err error) {
 	args := slices.Concat(cfg.Trainer[1:], []string{
 		"--dir", dir, "--data", cfg.Data, "--workers", fmt.Sprint(workers),
 		"--steps", fmt.Sprint(cfg.Steps), "--save-every", fmt.Sprint(max(cfg.Steps/20, 1)),
@@ -110,26 +113,30 @@ func (cfg Config) launch(ctx context.Context, dir string, workers int, killAfter
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, cfg.Trainer[0], args...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	before, _ := journal.ReadCursor(rundir.JournalDir(dir, 0))
+	folder, err := storage.Dir(dir)
+	if err != nil {
+		return r, err
+	}
+	before := inspect.Latest(ctx, folder)
+	r.from = before.ResumeStep()
 	proc, err := subprocess.Start(cmd)
 	if err != nil {
 		return r, err
 	}
-	shot := killAfter != never && awaitStep(proc, dir, before, killAfter)
-	if shot {
+	killed := killAfter != never && awaitStep(proc, dir, before.Cursors[0], killAfter)
+	if killed {
 		time.Sleep(rand.N(5 * time.Millisecond))
 		proc.Signal(syscall.SIGKILL)
 	}
 	<-proc.Exited()
 
 	lines := strings.Split(strings.TrimSpace(stdout.String()), "\n")
-	_, _ = fmt.Sscanf(lines[0], "from step %d", &r.from)
 	switch exit := cmd.ProcessState; {
 	case ctx.Err() != nil:
 		return r, context.Cause(ctx)
-	case exit.Success() && len(lines) == 3:
-		r.loss, r.weights = lines[1], lines[2]
-	case shot && !exit.Exited():
+	case exit.Success() && len(lines) >= 2:
+		r.loss, r.weights = lines[len(lines)-2], lines[len(lines)-1]
+	case killed && !exit.Exited():
 		mark, err := journal.ReadCursor(rundir.JournalDir(dir, 0))
 		r.killedIn = mark.Step + 1
 		return r, err

@@ -10,7 +10,7 @@ import (
 	"github.com/cairn/cairn/internal/format/drillplan"
 )
 
-// A trace holds the lines of one launch, by rank. Each rank has at least one.
+// A trace holds the lines of one attempt, by rank. Each rank has at least one.
 type trace [][]drillplan.Line
 
 func (t trace) firstStep() int64 { return t[0][0].Step }
@@ -37,7 +37,7 @@ const (
 
 var kinds = []Kind{End, Batch, Tracked, Logged, Output}
 
-// An Item is a tracked item or tensor, a metric, or else named for its kind.
+// An Item is a tracked item or tensor, a metric, or else the batch, the output or the end.
 type Item struct {
 	Kind Kind   `json:"kind"`
 	Name string `json:"name"`
@@ -52,13 +52,13 @@ type Difference struct {
 	Step  int64  `json:"step"`
 	Rank  int    `json:"rank"`
 	Items []Item `json:"items"`
-	// AtStart is set if the launch had made no step yet.
+	// AtStart is set if the attempt had made no step yet.
 	AtStart bool `json:"at_start"`
 }
 
 // values returns what a line says of each item that is compared. The first line of a
-// launch tells of no step, and so has neither a batch nor logged values.
-func (c *conductor) values(line drillplan.Line, first bool) map[Item]string {
+// attempt comes before any step, and so has neither a batch nor logged values.
+func (d *drill) values(line drillplan.Line, first bool) map[Item]string {
 	values := make(map[Item]string)
 	for name, sum := range line.State {
 		values[Item{Tracked, name}] = strconv.FormatUint(sum, 16)
@@ -73,7 +73,7 @@ func (c *conductor) values(line drillplan.Line, first bool) map[Item]string {
 		}
 	}
 	maps.DeleteFunc(values, func(item Item, _ string) bool {
-		return slices.ContainsFunc(c.Ignore, func(pattern string) bool {
+		return slices.ContainsFunc(d.Ignore, func(pattern string) bool {
 			matched, _ := path.Match(pattern, item.Name)
 			return matched || pattern == item.Name
 		})
@@ -81,35 +81,35 @@ func (c *conductor) values(line drillplan.Line, first bool) map[Item]string {
 	return values
 }
 
-func (c *conductor) items(t trace) []Item {
+func (d *drill) items(t trace) []Item {
 	all := make(map[Item]string)
 	for _, lines := range t {
 		for i, line := range lines {
-			maps.Copy(all, c.values(line, i == 0))
+			maps.Copy(all, d.values(line, i == 0))
 		}
 	}
 	return slices.SortedFunc(maps.Keys(all), Item.compare)
 }
 
-// compare returns the first difference of a launch that was to end at a step from an
-// unbroken run, or nil.
-func (c *conductor) compare(want, got trace, until int64) (first *Difference) {
+// compare returns where an attempt, which was to end at the step until, first differs from an
+// unbroken run. It returns nil if they agree.
+func (d *drill) compare(want, got trace, until int64) (first *Difference) {
 	for rank := range min(len(want), len(got)) {
-		if d := c.compareRank(want[rank], got[rank], until); d != nil && (first == nil || d.Step < first.Step) {
-			first, d.Rank = d, rank
+		if diff := d.compareRank(want[rank], got[rank], until); diff != nil && (first == nil || diff.Step < first.Step) {
+			first, diff.Rank = diff, rank
 		}
 	}
 	return first
 }
 
-func (c *conductor) compareRank(want, got []drillplan.Line, until int64) *Difference {
+func (d *drill) compareRank(want, got []drillplan.Line, until int64) *Difference {
 	last := min(want[len(want)-1].Step, until)
 	for i, line := range got {
 		if line.Step > last {
 			continue
 		}
 		// An unbroken run has a line for each step from 0 on.
-		a, b := c.values(want[line.Step], i == 0), c.values(line, i == 0)
+		a, b := d.values(want[line.Step], i == 0), d.values(line, i == 0)
 		var differing []Item
 		for item := range a {
 			// A framework may bring restored variables back only once a step uses them.

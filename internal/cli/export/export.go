@@ -24,7 +24,7 @@ const (
 
 // Options say what to export, and how.
 type Options struct {
-	// Item names the tensors. If empty, it means "model", or the only ones.
+	// Item names the tensors. If empty, it means "model", or the only item of tensors.
 	Item string
 	// MaxFileSize is exceeded only by a file of one tensor.
 	MaxFileSize int64
@@ -33,7 +33,7 @@ type Options struct {
 }
 
 // Write exports one item of tensors into a folder that holds no model yet, and
-// returns the names of the files. The one that loaders look for is written last.
+// returns the names of the files. The file that loaders look for is written last.
 func Write(ctx context.Context, c *catalog.Checkpoint, out storage.Backend, opts Options) (names []string, err error) {
 	entry, err := choose(c, opts.Item)
 	if err != nil {
@@ -59,7 +59,8 @@ func Write(ctx context.Context, c *catalog.Checkpoint, out storage.Backend, opts
 	}
 	var done int64
 	wrote := func(n int) {
-		if done += int64(n); opts.Progress != nil {
+		done += int64(n)
+		if opts.Progress != nil {
 			opts.Progress(done, index.Metadata.TotalSize)
 		}
 	}
@@ -96,7 +97,8 @@ func choose(c *catalog.Checkpoint, name string) (catalog.Item, error) {
 		}
 	}
 	if name == "" {
-		if name = "model"; len(names) == 1 {
+		name = "model"
+		if len(names) == 1 {
 			name = names[0]
 		}
 	}

@@ -12,29 +12,29 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
-// A Fate says how far a batch got.
-type Fate string
+// A BatchStatus says how far a batch got.
+type BatchStatus string
 
-// The fates. The batch in hand is the first after the last step that was done. A
-// step that takes several may also have had some of those that follow it.
+// The statuses. The current batch is the first after the last step that was done. A
+// step that takes several batches may also have had some that count as prefetched.
 const (
-	Consumed   Fate = "consumed"
-	InHand     Fate = "in hand"
-	Prefetched Fate = "prefetched"
+	Consumed   BatchStatus = "consumed"
+	Current    BatchStatus = "in hand"
+	Prefetched BatchStatus = "prefetched"
 )
 
 // A Batch is one rank's part of a batch, as its journal has it.
 type Batch struct {
 	Rank    int `json:"rank"`
 	Attempt int `json:"attempt"`
-	// Number is the loader's count. Step equals it, or is 0 if steps take several.
-	Number int64 `json:"batch"`
-	Step   int64 `json:"step,omitempty"`
-	Fate   Fate  `json:"status"`
+	// Number is the loader's count. Step equals it, or is 0 if steps take several batches.
+	Number int64       `json:"batch"`
+	Step   int64       `json:"step,omitempty"`
+	Status BatchStatus `json:"status"`
 	iterstate.Entry
 }
 
-// Samples returns, for each sample of the batch, those of the data sets that it holds: one,
+// Samples returns, for each sample of the batch, the data sets' samples that it holds: just one,
 // or all the documents of a packed row.
 func (b Batch) Samples() [][]iterstate.Sample {
 	all := make([][]iterstate.Sample, len(b.IDs))
@@ -60,16 +60,16 @@ func (b Batch) Holds(s iterstate.Sample) bool {
 	})
 }
 
-// Journals are those of a run's ranks that lie in its folder.
+// Journals are the ranks' journals that lie in a run's folder.
 type Journals struct {
 	Ranks []int
 	// ByStep is set if each step has taken one batch, wherever the run has noted both counts.
 	ByStep bool
-	// Notes says what a reader must know to judge the batches. Reading adds to it.
+	// Notes says what a reader must know to judge the batches. Batches adds to them.
 	Notes []string
 
-	run     *Run
-	settled map[int]bool // the attempts that ended between two steps
+	run          *Run
+	endedCleanly map[int]bool // the attempts that ended between two steps
 }
 
 // Journals finds the journal of a rank, or for AnyRank those of all.
@@ -77,7 +77,7 @@ func (r *Run) Journals(ctx context.Context, rank int) (*Journals, error) {
 	if r.local == nil {
 		return nil, ErrRemoteJournal
 	}
-	j := &Journals{Ranks: rundir.JournalRanks(r.path), ByStep: true, run: r, settled: make(map[int]bool)}
+	j := &Journals{Ranks: rundir.JournalRanks(r.path), ByStep: true, run: r, endedCleanly: make(map[int]bool)}
 	switch {
 	case len(j.Ranks) == 0:
 		return nil, fmt.Errorf("%s has no journal", r.path)
@@ -86,16 +86,16 @@ func (r *Run) Journals(ctx context.Context, rank int) (*Journals, error) {
 	case rank != AnyRank:
 		return nil, fmt.Errorf("%s has no journal of rank %d, only of %v", r.path, rank, j.Ranks)
 	}
-	recs, err := r.readRecords(ctx)
+	recs, err := r.readRecords(ctx, everyRecord)
 	if err != nil {
 		return nil, err
 	}
 	j.Notes = recs.warnings
 	var world int
 	for _, a := range recs.attempts {
-		j.settled[a.Number], world = a.settled(), max(world, a.World)
+		j.endedCleanly[a.Number], world = a.endedCleanly(), max(world, a.World)
 		if a.progress != nil {
-			j.compare(a.progress.Step, a.progress.Batches)
+			j.checkByStep(a.progress.Step, a.progress.Batches)
 		}
 	}
 	if rank == AnyRank && len(j.Ranks) < world {
@@ -110,11 +110,11 @@ func (r *Run) Journals(ctx context.Context, rank int) (*Journals, error) {
 		return nil, err
 	}
 	mark, state, err := view.Last()
-	j.compare(mark.Step, state.Step)
+	j.checkByStep(mark.Step, state.Step)
 	return j, errors.Join(err, view.Close())
 }
 
-func (j *Journals) compare(steps, batches int64) {
+func (j *Journals) checkByStep(steps, batches int64) {
 	if j.ByStep && steps != batches {
 		j.ByStep = false
 		j.Notes = append(j.Notes, fmt.Sprintf("the journal numbers batches, and in this run those are not steps: step %d ended with batch %d", steps, batches))
@@ -149,19 +149,20 @@ func (j *Journals) yieldRank(rank int, yield func(Batch, error) bool) bool {
 			yield(Batch{}, err)
 			return false
 		}
-		b := Batch{Entry: entry.Entry, Rank: rank, Attempt: entry.Attempt, Number: entry.State.Step, Fate: Prefetched}
+		b := Batch{Entry: entry.Entry, Rank: rank, Attempt: entry.Attempt, Number: entry.State.Step, Status: Prefetched}
 		if j.ByStep {
 			b.Step = b.Number
 		}
 		if entry.Consumed {
-			b.Fate = Consumed
-		} else if first := previous.Fate == Consumed || previous.Attempt != b.Attempt; first && !j.settled[b.Attempt] {
-			b.Fate = InHand
+			b.Status = Consumed
+		} else if first := previous.Status == Consumed || previous.Attempt != b.Attempt; first && !j.endedCleanly[b.Attempt] {
+			b.Status = Current
 		}
 		if previous.Attempt == 0 && b.Number > 1 {
 			j.Notes = append(j.Notes, fmt.Sprintf("the journal of rank %d reaches back only to batch %d", rank, b.Number))
 		}
-		if previous = b; !yield(b, nil) {
+		previous = b
+		if !yield(b, nil) {
 			return false
 		}
 	}

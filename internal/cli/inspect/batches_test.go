@@ -33,7 +33,7 @@ func breakOff(t *testing.T, dir string, steps, batchesEach int) {
 type sighting struct {
 	Attempt     int
 	Batch, Step int64
-	Fate        Fate
+	BatchStatus BatchStatus
 }
 
 func find(t *testing.T, dir string, s iterstate.Sample) (found []sighting, notes []string) {
@@ -41,7 +41,7 @@ func find(t *testing.T, dir string, s iterstate.Sample) (found []sighting, notes
 	testutil.Must(t, err)
 	for b, err := range j.Batches() {
 		if testutil.Must(t, err); b.Holds(s) {
-			found = append(found, sighting{b.Attempt, b.Number, b.Step, b.Fate})
+			found = append(found, sighting{b.Attempt, b.Number, b.Step, b.Status})
 		}
 	}
 	return found, j.Notes
@@ -52,16 +52,16 @@ func TestBatchesHaveTheirFates(t *testing.T) {
 	breakOff(t, dir, 3, 1)
 	breakOff(t, dir, 0, 1)
 	got, notes := find(t, dir, iterstate.Sample{ID: 1})
-	testutil.Equal(t, got, []sighting{{1, 1, 1, Consumed}, {1, 3, 3, Consumed}, {2, 3, 3, InHand}})
+	testutil.Equal(t, got, []sighting{{1, 1, 1, Consumed}, {1, 3, 3, Consumed}, {2, 3, 3, Current}})
 	testutil.Equal(t, notes, nil)
 	got, _ = find(t, dir, iterstate.Sample{Source: "1", ID: 3})
-	testutil.Equal(t, got, []sighting{{1, 4, 4, InHand}, {2, 4, 4, Prefetched}})
+	testutil.Equal(t, got, []sighting{{1, 4, 4, Current}, {2, 4, 4, Prefetched}})
 }
 
 func TestBatchesAreNotPassedOffAsSteps(t *testing.T) {
 	dir := t.TempDir()
 	breakOff(t, dir, 2, 3)
 	got, notes := find(t, dir, iterstate.Sample{Source: "1", ID: 8})
-	testutil.Equal(t, got, []sighting{{1, 7, 0, InHand}})
+	testutil.Equal(t, got, []sighting{{1, 7, 0, Current}})
 	testutil.WantText(t, notes[0], "step 2 ended with batch 6")
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/cairn/cairn/loader"
 )
 
-// longRun really trains a million steps in ten launches, and keeps a thousand
+// longRun really trains a million steps in ten attempts, and keeps a thousand
 // checkpoints of a hundred tensors.
 func longRun(b *testing.B) (dir string) {
 	dir = b.TempDir()
@@ -19,8 +19,8 @@ func longRun(b *testing.B) (dir string) {
 	for i := range 100 {
 		tensors[fmt.Sprintf("layers.%d.weight", i)] = checkpoint.TensorOf(make([]float32, 4), 2, 2)
 	}
-	for launch := range int64(10) {
-		run, err := cairn.Open(b.Context(), dir, cairn.Options{SaveEvery: 1000, Keep: 1000, MaxSteps: (launch + 1) * 100_000, Logger: testutil.Quiet})
+	for attempt := range int64(10) {
+		run, err := cairn.Open(b.Context(), dir, cairn.Options{SaveEvery: 1000, Keep: 1000, MaxSteps: (attempt + 1) * 100_000, Logger: testutil.Quiet})
 		testutil.Must(b, err)
 		run.Track("model", tensors)
 		data, err := loader.New(count(1000).Repeat(loader.Forever), loader.Options{Batch: 1, Prefetch: 256})
@@ -58,7 +58,7 @@ func BenchmarkLongRun(b *testing.B) {
 	})
 }
 
-// BenchmarkStats tallies 1 GiB. What it allocates does not depend on that size.
+// BenchmarkStats measures 1 GiB. What it allocates does not depend on that size.
 func BenchmarkStats(b *testing.B) {
 	dir := saveAlone(b, checkpoint.Options{}, checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(make([]float32, 1<<28))}})
 	b.SetBytes(1 << 30)

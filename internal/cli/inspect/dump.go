@@ -37,7 +37,7 @@ type Contents struct {
 type Item struct {
 	Name    string       `json:"name"`
 	Kind    catalog.Kind `json:"kind"`
-	Rank    *int         `json:"rank,omitempty"` // if each has its own
+	Rank    *int         `json:"rank,omitempty"` // nil unless each rank has its own item
 	Bytes   int64        `json:"bytes"`
 	Tensors []Tensor     `json:"tensors,omitempty"`
 	// Value is set for JSON of up to 1 MiB. [CopyValue] reads any other.
@@ -51,7 +51,7 @@ type Tensor struct {
 	Shape  []int64 `json:"shape"`
 	Bytes  int64   `json:"bytes"`
 	Pieces int     `json:"shards"`
-	// Stats is nil unless it was asked for, and the type has an order.
+	// Stats is nil unless it was asked for, and the elements can be compared.
 	Stats *Stats `json:"stats,omitempty"`
 
 	extents []extent
@@ -66,10 +66,10 @@ func (it *Item) add(t Tensor) {
 type Choice struct {
 	Step int64  // of a run's checkpoint, or AnyStep
 	Item string // or empty for all
-	Rank int    // of the items that each rank has its own of, or AnyRank
+	Rank int    // whose own items are wanted, or AnyRank
 }
 
-// items returns the chosen ones of a checkpoint.
+// items returns the chosen items of a checkpoint.
 func (ch Choice) items(c *catalog.Checkpoint) (chosen []catalog.Item, err error) {
 	var labels []string
 	for _, it := range c.Items {
@@ -90,7 +90,7 @@ func (ch Choice) items(c *catalog.Checkpoint) (chosen []catalog.Item, err error)
 // A Request says what to dump.
 type Request struct {
 	Choice
-	// Stats has the tensors' data read, checked and summed up.
+	// Stats reads and checks the tensors' data, and sets [Tensor.Stats].
 	Stats    bool
 	Progress Progress
 }
@@ -160,7 +160,7 @@ func CopyValue(ctx context.Context, path string, ch Choice, read func(catalog.Ki
 	return err
 }
 
-// locate opens the checkpoint in the folder at path. If that is a run, it returns
+// locate opens the checkpoint in the folder at path. If path is a run, it returns
 // the run as well, and no checkpoint if the run has none yet.
 func locate(ctx context.Context, path string, step int64) (*catalog.Checkpoint, *Run, error) {
 	folder, err := openBackend(ctx, path)

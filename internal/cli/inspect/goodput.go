@@ -68,7 +68,7 @@ func (t Times) Shares() (shares []Share) {
 }
 
 // divide sets the attempt's Times. They add up to its length whatever the records
-// say, since each cause gets no more than those before it have left.
+// say, since each cause gets at most what the earlier causes have left.
 func (a *Attempt) divide(waited, saving, evaluating Seconds) {
 	left, t := a.Length(), &a.Times
 	take := func(s Seconds) Seconds {

@@ -9,30 +9,30 @@ import (
 
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/iterstate"
 )
 
 // A Summary describes a checkpoint by its manifest and its metrics.
 type Summary struct {
-	Name    string    `json:"name"`
-	Step    int64     `json:"step"`
-	Attempt int       `json:"attempt"`
+	Name string `json:"name"`
+	iterstate.StepID
 	Created time.Time `json:"created,omitzero"`
 	World   int       `json:"world,omitempty"`
 	Bytes   int64     `json:"bytes"`
 	Score   *float64  `json:"score,omitempty"`
 	// Metrics holds numbers, or the strings "NaN", "+Inf" and "-Inf".
 	Metrics map[string]json.RawMessage `json:"metrics,omitempty"`
-	// MetricSteps holds the step in which each was logged.
+	// MetricSteps holds the step in which each metric was logged.
 	MetricSteps map[string]int64 `json:"metric_steps,omitempty"`
 }
 
-// A Listed checkpoint is one of a run's.
+// Listed is a checkpoint as `cairn ls` shows it.
 type Listed struct {
 	Summary
 	// Abandoned is set if a rollback or a fallback has left it behind.
 	Abandoned bool `json:"abandoned"`
 	Pinned    bool `json:"pinned"`
-	// Damage is what was met in reading the summary. The rest is not checked.
+	// Damage says what is wrong with the manifest or the metrics. No other file is checked.
 	Damage string `json:"damage,omitempty"`
 }
 
@@ -42,30 +42,30 @@ func (r *Run) List(ctx context.Context) ([]Listed, error) {
 }
 
 func (r *Run) list(ctx context.Context) ([]Listed, error) {
-	survey, err := catalog.Scan(ctx, r.store)
+	listing, err := catalog.Scan(ctx, r.store)
 	if err != nil {
 		return nil, err
 	}
-	if err := survey.Loss(r.store); err != nil && len(survey.Committed) == 0 {
+	if err := listing.Loss(r.store); err != nil && len(listing.Committed) == 0 {
 		return nil, err
 	}
 	pins, err := catalog.Pins(ctx, r.store)
 	if err != nil {
 		return nil, err
 	}
-	list, err := readEach(ctx, survey.Committed, func(ctx context.Context, id catalog.ID) (Listed, error) {
+	list, err := readEach(ctx, listing.Committed, func(ctx context.Context, id catalog.ID) (Listed, error) {
 		entry, err := r.listed(ctx, id)
-		if errors.Is(err, catalog.ErrGone) && id != survey.Head() {
+		if errors.Is(err, catalog.ErrGone) && id != listing.Head() {
 			return Listed{}, nil
 		}
-		entry.Abandoned, entry.Pinned = !survey.Counts(id), pins[id]
+		entry.Abandoned, entry.Pinned = !listing.Counts(id), pins[id]
 		return entry, err
 	})
 	return slices.DeleteFunc(list, func(l Listed) bool { return l.Name == "" }), err
 }
 
 func (r *Run) listed(ctx context.Context, id catalog.ID) (Listed, error) {
-	entry := Listed{Summary: Summary{Name: id.String(), Step: id.Step, Attempt: id.Attempt}}
+	entry := Listed{Summary: Summary{Name: id.String(), StepID: id.StepID()}}
 	c, err := catalog.OpenValues(ctx, r.store, id)
 	if err == nil {
 		entry.Summary, err = summarize(ctx, c)
@@ -77,7 +77,7 @@ func (r *Run) listed(ctx context.Context, id catalog.ID) (Listed, error) {
 }
 
 func summarize(ctx context.Context, c *catalog.Checkpoint) (Summary, error) {
-	s := Summary{Name: c.ID().String(), Step: c.Step, Attempt: c.Attempt, Created: c.Created, World: c.World, Bytes: c.Size(), Score: c.Score}
+	s := Summary{Name: c.ID().String(), StepID: c.ID().StepID(), Created: c.Created, World: c.World, Bytes: c.Size(), Score: c.Score}
 	item, ok := c.Item(rundir.MetricsItem)
 	if !ok {
 		return s, nil

@@ -87,7 +87,7 @@ var readers = map[string]func(context.Context, *Run) error{
 		return err
 	},
 	"report": func(ctx context.Context, r *Run) error {
-		s, err := r.Story(ctx)
+		s, err := r.Overview(ctx)
 		if err != nil {
 			return err
 		}
@@ -103,8 +103,8 @@ var readers = map[string]func(context.Context, *Run) error{
 	},
 }
 
-func TestReadersBesideAJobThatSavesPrunesAndRelaunches(t *testing.T) {
-	const launches, stepsEach = 8, 15
+func TestReadersBesideAJobThatSavesPrunesAndRestarts(t *testing.T) {
+	const attempts, stepsEach = 8, 15
 	dir := t.TempDir()
 	_, err := churn(t.Context(), dir, 1)
 	testutil.Must(t, err)
@@ -126,13 +126,13 @@ func TestReadersBesideAJobThatSavesPrunesAndRelaunches(t *testing.T) {
 	var sum int64
 	group.Go(func() (err error) {
 		defer over.Store(true)
-		for i := int64(1); i <= launches && err == nil; i++ {
+		for i := int64(1); i <= attempts && err == nil; i++ {
 			sum, err = churn(ctx, dir, i*stepsEach)
 		}
 		return err
 	})
 	testutil.Must(t, group.Wait())
-	testutil.Equal(t, sum, sumTo(launches*stepsEach))
+	testutil.Equal(t, sum, sumTo(attempts*stepsEach))
 }
 
 func TestReadersOfAReadOnlyCopy(t *testing.T) {

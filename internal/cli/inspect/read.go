@@ -3,20 +3,17 @@ package inspect
 import (
 	"context"
 	"errors"
-	"path"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cairn/cairn/internal/format/catalog"
-	"github.com/cairn/cairn/internal/format/rundir"
-	"github.com/cairn/cairn/storage"
 )
 
-// despitePruning looks again if a live job has pruned what a look had chosen.
-func despitePruning[T any](look func() (T, error)) (result T, err error) {
+// despitePruning calls read again if a live job has pruned a checkpoint under it.
+func despitePruning[T any](read func() (T, error)) (result T, err error) {
 	for range 100 {
-		if result, err = look(); !errors.Is(err, catalog.ErrGone) {
+		result, err = read()
+		if !errors.Is(err, catalog.ErrGone) {
 			break
 		}
 	}
@@ -35,15 +32,4 @@ func readEach[K, V any](ctx context.Context, keys []K, read func(context.Context
 		})
 	}
 	return values, reads.Wait()
-}
-
-// launchNames returns the names of a supervisor's records, oldest first.
-func launchNames(ctx context.Context, b storage.Backend) (names []string, err error) {
-	entries, err := b.List(ctx, rundir.LaunchesDir)
-	for _, e := range entries {
-		if strings.HasSuffix(e.Name, ".json") {
-			names = append(names, path.Join(rundir.LaunchesDir, e.Name))
-		}
-	}
-	return names, err
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"slices"
 	"sync"
 
@@ -14,42 +15,43 @@ import (
 	"github.com/cairn/cairn/storage"
 )
 
-// records are the small files that tell a run's story. One that is damaged is left
-// out with a warning, so that the rest can still be told.
+// records are a run's small JSON files. A damaged record is left out with a warning, so
+// that the others can still be shown.
 type records struct {
 	identity *rundir.Identity
-	orders   *rundir.Repairs
+	repairs  *rundir.Repairs
+	stop     *rundir.Stop
 	attempts []*attemptRecords // oldest first
-	launches []*rundir.Launch
+	starts   []*rundir.Start   // oldest first
 
 	mu       sync.Mutex
 	warnings []string
 }
 
-// attemptRecords are those of one attempt. All but its own may be nil.
+// attemptRecords are the records of one attempt. The pointers may be nil.
 type attemptRecords struct {
 	catalog.Attempt
 	progress *rundir.Progress
 	end      *rundir.End
-	launch   *rundir.Launch
+	start    *rundir.Start
 }
 
 func (a *attemptRecords) isRollback() bool { return len(a.Rollback) > 0 }
 
-// left returns the checkpoint that a rollback went back from, or the zero ID.
-func (a *attemptRecords) left() catalog.ID {
+// rolledBackFrom returns the newest checkpoint before a rollback, or else the zero ID.
+func (a *attemptRecords) rolledBackFrom() catalog.ID {
 	if !a.isRollback() {
 		return catalog.ID{}
 	}
 	return a.Rollback[len(a.Rollback)-1]
 }
 
-// complete reports whether the attempt left nothing to do.
+// complete reports whether the attempt left no step to do.
 func (a *attemptRecords) complete() bool { return a.end != nil && a.end.Outcome.Complete() }
 
 // commandFailed reports whether a supervisor saw the command end without success.
 func (a *attemptRecords) commandFailed() bool {
-	return a.launch != nil && a.launch.Cause != "" && !a.launch.Succeeded()
+	return a.start != nil && a.start.Cause != "" && !a.start.Succeeded()
 }
 
 // preempted reports whether the attempt got a signal and saved.
@@ -57,63 +59,79 @@ func (a *attemptRecords) preempted() bool {
 	if a.end != nil {
 		return a.end.Outcome == rundir.Preempted
 	}
-	return a.launch != nil && a.launch.Cause == rundir.Preemption && !a.launch.Unsaved
+	return a.start != nil && a.start.Preempted()
 }
 
-// settled reports whether the attempt ended between two steps, and saved.
-func (a *attemptRecords) settled() bool {
-	return a.complete() || a.end != nil && a.end.Outcome == rundir.Preempted
-}
+// endedCleanly reports whether the attempt recorded that it ended between two steps, and saved.
+func (a *attemptRecords) endedCleanly() bool { return a.complete() || a.end != nil && a.preempted() }
 
-// byCursor is the resume mode of that name.
-const byCursor = "FromCursor"
+// newestAttempt returns nil if the run has no attempt.
+func (recs *records) newestAttempt() *attemptRecords { return last(recs.attempts) }
 
-// byCursor reports whether the run resumes after its last step, not its last checkpoint.
-func (recs *records) byCursor() bool {
-	return recs.identity != nil && recs.identity.Resume == byCursor
-}
-
-// cursorsDropped reports whether an order has the next launch go on from the
-// checkpoint all the same.
+// cursorsDropped reports whether a repair makes the next attempt resume from the
+// checkpoint, although the run resumes from its cursors.
 func (recs *records) cursorsDropped() bool {
-	return recs.orders != nil && !slices.ContainsFunc(recs.attempts, func(a *attemptRecords) bool {
-		return a.Number >= recs.orders.CursorsFrom && !a.isRollback()
+	return recs.repairs != nil && !slices.ContainsFunc(recs.attempts, func(a *attemptRecords) bool {
+		return a.Number >= recs.repairs.CursorsFrom && !a.isRollback()
 	})
 }
 
-func (r *Run) readRecords(ctx context.Context) (*records, error) {
-	recs, home := new(records), cmp.Or(r.local, r.store)
-	numbers, err := catalog.Attempts(ctx, r.store)
+// A depth is how many of the newest attempts and starts to read.
+type depth int
+
+const (
+	newestOnly  depth = 1
+	everyRecord depth = math.MaxInt
+)
+
+func (d depth) of(numbers []int) []int { return numbers[max(len(numbers)-int(d), 0):] }
+
+// readRecords returns what it could read even with an error.
+func (r *Run) readRecords(ctx context.Context, d depth) (*records, error) {
+	recs := new(records)
+	err := cmp.Or(
+		recs.readAttempts(ctx, r.store, d),
+		recs.readStarts(ctx, r.home(), d),
+		load(ctx, recs, r.store, rundir.IdentityName, &recs.identity),
+		load(ctx, recs, r.store, rundir.RepairsName, &recs.repairs),
+		load(ctx, recs, r.store, rundir.StopName, &recs.stop),
+	)
+	slices.Sort(recs.warnings)
+	return recs, err
+}
+
+func (recs *records) readAttempts(ctx context.Context, store storage.Backend, d depth) error {
+	numbers, err := catalog.Attempts(ctx, store)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	recs.attempts, err = readEach(ctx, numbers, func(ctx context.Context, n int) (*attemptRecords, error) {
-		record, err := catalog.ReadAttempt(ctx, r.store, n)
+	attempts, err := readEach(ctx, d.of(numbers), func(ctx context.Context, n int) (*attemptRecords, error) {
+		record, err := catalog.ReadAttempt(ctx, store, n)
 		if errors.Is(err, fs.ErrNotExist) {
-			err = fmt.Errorf("%s/%s: %w: the file is missing", r.store, catalog.AttemptPath(n), catalog.ErrDamaged)
+			err = fmt.Errorf("%s/%s: %w: the file is missing", store, catalog.AttemptPath(n), catalog.ErrDamaged)
 		}
 		if err != nil {
 			return nil, recs.tolerate(err)
 		}
 		a := &attemptRecords{Attempt: record}
-		// The end comes first, so that the progress is not older.
-		return a, cmp.Or(load(ctx, recs, r.store, rundir.EndName(n), &a.end), load(ctx, recs, r.store, rundir.ProgressName(n), &a.progress))
+		// The end is read first, so that the progress is never older than the end.
+		return a, cmp.Or(load(ctx, recs, store, rundir.EndName(n), &a.end), load(ctx, recs, store, rundir.ProgressName(n), &a.progress))
 	})
+	recs.attempts = withoutNil(attempts)
+	return err
+}
+
+func (recs *records) readStarts(ctx context.Context, home storage.Backend, d depth) error {
+	numbers, err := rundir.Starts(ctx, home)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	names, err := launchNames(ctx, home)
-	if err != nil {
-		return nil, err
-	}
-	recs.launches, err = readEach(ctx, names, func(ctx context.Context, name string) (l *rundir.Launch, err error) {
-		err = load(ctx, recs, home, name, &l)
-		return l, err
+	starts, err := readEach(ctx, d.of(numbers), func(ctx context.Context, n int) (*rundir.Start, error) {
+		start, err := rundir.Read[rundir.Start](ctx, home, rundir.StartName(n))
+		return start, recs.tolerate(err)
 	})
-	err = cmp.Or(err, load(ctx, recs, r.store, rundir.IdentityName, &recs.identity), load(ctx, recs, r.store, rundir.RepairsName, &recs.orders))
-	recs.attempts, recs.launches = withoutNil(recs.attempts), withoutNil(recs.launches)
-	slices.Sort(recs.warnings)
-	return recs, err
+	recs.starts = withoutNil(starts)
+	return err
 }
 
 func load[T rundir.Record](ctx context.Context, recs *records, b storage.Backend, name string, into **T) (err error) {
@@ -132,20 +150,28 @@ func (recs *records) tolerate(err error) error {
 	return nil
 }
 
-func withoutNil[T any](s []*T) []*T { return slices.DeleteFunc(s, func(p *T) bool { return p == nil }) }
-
-// pairLaunches gives attempts their launches. The newest may not name its attempt
-// yet. While its supervisor lives, that is the first to begin after it.
-func (recs *records) pairLaunches(supervised bool) {
-	for i, l := range recs.launches {
+// pairStarts gives each attempt its start. The newest start may not name its attempt
+// yet. While its supervisor lives, its attempt is the first that began after it.
+func (recs *records) pairStarts(supervised bool) {
+	for _, start := range recs.starts {
 		at := slices.IndexFunc(recs.attempts, func(a *attemptRecords) bool {
-			if l.Attempt != 0 || !l.Ended.IsZero() {
-				return a.Number == l.Attempt
+			if start.Attempt != 0 || !start.Ended.IsZero() {
+				return a.Number == start.Attempt
 			}
-			return supervised && i == len(recs.launches)-1 && !a.isRollback() && !a.Started.Before(l.Started)
+			return supervised && start == last(recs.starts) && !a.isRollback() && !a.Started.Before(start.Started)
 		})
 		if at >= 0 {
-			recs.attempts[at].launch = l
+			recs.attempts[at].start = start
 		}
 	}
+}
+
+func withoutNil[T any](s []*T) []*T { return slices.DeleteFunc(s, func(p *T) bool { return p == nil }) }
+
+// last returns the zero value for an empty slice.
+func last[T any](s []T) (element T) {
+	if len(s) > 0 {
+		element = s[len(s)-1]
+	}
+	return element
 }

@@ -3,6 +3,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,7 +24,7 @@ type Run struct {
 	path  string
 	store storage.Backend
 	local storage.Backend // the folder with the journal; nil for a remote path
-	// link is the local folder's identity, if that names another store.
+	// link is the local folder's identity, if the identity names another store.
 	link *rundir.Identity
 }
 
@@ -46,7 +47,7 @@ func openBackend(ctx context.Context, path string) (storage.Backend, error) {
 }
 
 // OpenRun fails unless path, a folder or an s3:// URL, holds a run. From the
-// folder of a run that keeps its checkpoints elsewhere, it goes on to those.
+// folder of a run that keeps its checkpoints elsewhere, it also opens that store.
 func OpenRun(ctx context.Context, path string) (*Run, error) {
 	store, err := openBackend(ctx, path)
 	if err != nil {
@@ -91,23 +92,27 @@ func (r *Run) CheckOwner(ctx context.Context) error {
 // Store returns where the run's checkpoints are.
 func (r *Run) Store() storage.Backend { return r.store }
 
+// home returns where a supervisor keeps its records: the run's own folder or, at a URL,
+// an uploaded copy of that folder.
+func (r *Run) home() storage.Backend { return cmp.Or(r.local, r.store) }
+
 // String returns the path that the run was opened with.
 func (r *Run) String() string { return r.path }
 
 // Checkpoint opens the checkpoint of a step, or for AnyStep the newest. It
 // returns nil if the run has none yet.
 func (r *Run) Checkpoint(ctx context.Context, step int64) (*catalog.Checkpoint, error) {
-	survey, err := catalog.Scan(ctx, r.store)
+	listing, err := catalog.Scan(ctx, r.store)
 	if err != nil {
 		return nil, err
 	}
-	id := survey.Head()
+	id := listing.Head()
 	if step != AnyStep {
-		if id, err = survey.Find(step); err != nil {
+		if id, err = listing.Find(step); err != nil {
 			return nil, fmt.Errorf("%s: %w", r.path, err)
 		}
-	} else if len(survey.Lineage) == 0 {
-		return nil, survey.Loss(r.store)
+	} else if len(listing.Lineage) == 0 {
+		return nil, listing.Loss(r.store)
 	}
 	return catalog.Open(ctx, r.store, id)
 }

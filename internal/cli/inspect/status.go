@@ -3,8 +3,6 @@ package inspect
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
 	"maps"
 	"slices"
 	"time"
@@ -15,45 +13,45 @@ import (
 	"github.com/cairn/cairn/iterstate/journal"
 )
 
-// A Status is how a run stands. docs/cli.md says how each part is reckoned.
+// A Status is what `cairn status` shows. The command's help explains the JSON keys.
 type Status struct {
 	Time   time.Time `json:"time"`
 	State  State     `json:"state"`
 	Reason string    `json:"reason"`
 	// Preempted is set if the State is Dead only because the job got a signal and saved.
 	Preempted bool `json:"preempted,omitempty"`
-	// Step is the last one done, or the one that a pending rollback goes back to.
+	// Step is the last step done, or the step that a pending rollback goes back to.
 	Step     int64     `json:"step"`
 	StepTime time.Time `json:"step_ended,omitzero"`
 	MaxSteps int64     `json:"max_steps,omitempty"`
 	// Rate is in steps a second. Remaining is set only while the job trains to a budget.
 	Rate      float64 `json:"steps_per_second,omitempty"`
 	Remaining Seconds `json:"remaining_seconds,omitempty"`
-	// Stalled is how long a running job has been silent, if that is like a hang.
+	// Stalled is how long a running job has had no heartbeat, if that is long enough to look like a hang.
 	Stalled Seconds `json:"stalled_seconds,omitempty"`
 	// ByCursor is set if the run resumes after its last step, not its last checkpoint.
 	ByCursor   bool     `json:"by_cursor"`
 	Checkpoint *Summary `json:"checkpoint,omitempty"`
-	// Parts are those of a mix or a concatenation, as of that checkpoint.
+	// Parts says how far each part of a mix or a concatenation is, as of that checkpoint.
 	Parts  []iterstate.Part `json:"parts,omitempty"`
 	AtRisk Work             `json:"at_risk"`
-	// Outage is a fault of the store that the job is sitting out, or has ended in.
+	// Outage is a fault of the store that the job is waiting out, or during which it ended.
 	Outage *rundir.Outage `json:"outage,omitempty"`
-	// DeadRanks are those that a running job has lost.
+	// DeadRanks are the ranks that a running job has lost.
 	DeadRanks []int `json:"dead_ranks,omitempty"`
-	// Replay is that of the last attempt which has compared any repeated steps.
+	// Replay comes from the last attempt that compared any repeated steps.
 	Replay *rundir.Replay `json:"replay,omitempty"`
 	// Goodput is the fraction of Times that went to Training.
 	Goodput  float64   `json:"goodput"`
 	Times    Times     `json:"seconds"`
-	Orders   []Order   `json:"orders"`
+	Repairs  []Repair  `json:"orders"`
 	Cursors  []Cursor  `json:"cursors,omitempty"`
 	Attempts []Attempt `json:"attempts"`
-	// Warnings tell of damage that was met. Only Verify looks for it.
+	// Warnings name the damage that was met in passing. Only Verify looks for damage.
 	Warnings []string `json:"warnings,omitempty"`
 
 	newest    int  // the number of the newest attempt record
-	world     int  // of that attempt
+	world     int  // the world size of that attempt
 	storeless bool // the store could not be read
 }
 
@@ -63,112 +61,111 @@ type Work struct {
 	Time  Seconds `json:"seconds"`
 }
 
-// A Cursor is that of a rank whose journal is in the run's folder.
+// A Cursor is the cursor of a rank whose journal is in the run's folder.
 type Cursor struct {
 	Rank int `json:"rank"`
 	journal.Mark
 }
 
 func (r *Run) status(ctx context.Context) (*Status, error) {
-	// With a look at the locks on either side of the records, a job that ends or
-	// starts meanwhile is not taken for dead.
+	// The locks are probed before and after the records are read, so that a job that
+	// ends or starts in between is not taken for dead.
 	var held locks
 	if err := held.probe(r); err != nil {
 		return nil, err
 	}
-	survey, err := catalog.Scan(ctx, r.store)
+	snapshot, err := r.snapshot(ctx, everyRecord)
 	if err != nil {
 		return nil, err
 	}
-	e := &evidence{head: survey.Head()}
-	if e.records, err = r.readRecords(ctx); err != nil {
+	h := &history{Snapshot: snapshot}
+	if err := h.tolerate(h.listing.Loss(r.store)); err != nil {
 		return nil, err
 	}
-	if err := e.tolerate(survey.Loss(r.store)); err != nil {
-		return nil, err
-	}
-	s := &Status{ByCursor: e.byCursor(), newest: survey.LastAttempt}
-	if s.Checkpoint, err = r.readSaves(ctx, survey, e); err != nil {
+	s := &Status{ByCursor: h.ByCursor, newest: h.listing.LastAttempt}
+	if s.Checkpoint, err = r.readSaves(ctx, h); err != nil {
 		return nil, err
 	}
 	if s.Checkpoint != nil {
-		s.Parts = r.partsAt(ctx, e.head)
+		s.Parts = r.partsAt(ctx, h.Head)
 	}
-	if s.Cursors = r.readCursors(e.records); len(s.Cursors) > 0 {
-		e.cursor = s.Cursors[0].Mark
+	s.Cursors = h.currentCursors()
+	if len(s.Cursors) > 0 {
+		h.cursor = s.Cursors[0].Mark
 	}
 	if err := held.probe(r); err != nil {
 		return nil, err
 	}
-	e.now = time.Now().UTC()
-	s.reckon(e, held)
-	if o := r.localOutage(ctx); o != nil && o.Attempt == e.running {
+	h.now = time.Now().UTC()
+	h.pairStarts(held.supervisor != nil)
+	h.running = h.runningAttempt(held)
+	s.summarize(h, held)
+	if o := r.localOutage(ctx); o != nil && o.Attempt == h.running {
 		s.Outage = o
 	}
 	return s, nil
 }
 
-// readSaves reads the checkpoints that tell of steps which no record does, and
-// returns the newest of the lineage.
-func (r *Run) readSaves(ctx context.Context, survey *catalog.Survey, e *evidence) (head *Summary, err error) {
+// readSaves fills h.saves, and returns the newest checkpoint that counts. For an attempt
+// that did not record its end, a checkpoint may be the only trace of its last steps.
+func (r *Run) readSaves(ctx context.Context, h *history) (head *Summary, err error) {
 	newest := make(map[int]catalog.ID)
-	for _, id := range survey.Committed {
+	for _, id := range h.listing.Committed {
 		newest[id.Attempt] = id
 	}
-	for _, a := range e.attempts {
+	for _, a := range h.attempts {
 		if a.end != nil {
 			delete(newest, a.Number)
 		}
 	}
 	ids := slices.Collect(maps.Values(newest))
-	if len(survey.Lineage) > 0 && !slices.Contains(ids, e.head) {
-		ids = append(ids, e.head)
+	if len(h.listing.Lineage) > 0 && !slices.Contains(ids, h.Head) {
+		ids = append(ids, h.Head)
 	}
 	saves, err := readEach(ctx, ids, r.listed)
 	if err != nil {
 		return nil, err
 	}
-	e.saves = make(map[int]Summary)
+	h.saves = make(map[int]Summary)
 	for i, save := range saves {
-		if save.Step >= e.saves[save.Attempt].Step {
-			e.saves[save.Attempt] = save.Summary
+		if save.Step >= h.saves[save.Attempt].Step {
+			h.saves[save.Attempt] = save.Summary
 		}
-		if ids[i] == e.head {
+		if ids[i] == h.Head {
 			head = &save.Summary
 		}
 		if save.Damage != "" {
-			e.warnings = append(e.warnings, save.Damage)
+			h.warnings = append(h.warnings, save.Damage)
 		}
 	}
 	return head, nil
 }
 
-func (r *Run) readCursors(recs *records) (cursors []Cursor) {
-	if r.local == nil {
-		return nil
-	}
-	for _, rank := range rundir.JournalRanks(r.path) {
-		if n := len(recs.attempts); n > 0 && rank >= recs.attempts[n-1].World {
-			break // It is left from a larger world.
+// currentCursors returns the cursors by rank, and warns of those that are unreadable. It
+// leaves out what is left from a larger world size.
+func (h *history) currentCursors() (cursors []Cursor) {
+	a := h.newestAttempt()
+	current := func(rank int) bool { return a == nil || rank < a.World }
+	for _, rank := range slices.Sorted(maps.Keys(h.Cursors)) {
+		if current(rank) {
+			cursors = append(cursors, Cursor{rank, h.Cursors[rank]})
 		}
-		mark, err := journal.ReadCursor(rundir.JournalDir(r.path, rank))
-		if err == nil {
-			cursors = append(cursors, Cursor{rank, mark})
-		} else if !errors.Is(err, fs.ErrNotExist) {
-			recs.warnings = append(recs.warnings, err.Error())
+	}
+	for _, rank := range slices.Sorted(maps.Keys(h.cursorFaults)) {
+		if current(rank) {
+			h.warnings = append(h.warnings, h.cursorFaults[rank].Error())
 		}
 	}
 	return cursors
 }
 
-// reckon fills in all that follows from the evidence.
-func (s *Status) reckon(e *evidence, held locks) {
-	e.pairLaunches(held.supervisor != nil)
-	e.running = e.runningAttempt(held)
-	s.Time, s.Orders, s.Warnings, s.Step = e.now, e.listOrders(), e.warnings, e.head.Step
-	s.Attempts, s.Times = e.timeline()
-	s.State, s.Reason = e.state(held, s.Attempts)
-	s.Preempted = s.State == Dead && e.preempted(s.Attempts)
+// summarize fills in all that follows from the history.
+func (s *Status) summarize(h *history, held locks) {
+	s.Time, s.Repairs, s.Warnings, s.Step = h.now, h.listRepairs(), h.warnings, h.Head.Step
+	s.Attempts, s.Times = h.timeline()
+	a := last(s.Attempts)
+	s.State, s.Reason = h.state(held, a)
+	s.Preempted = s.State == Dead && h.preempted(a)
 	if s.State == Unknown {
 		s.Attempts, s.Times = []Attempt{}, Times{}
 	}
@@ -180,37 +177,45 @@ func (s *Status) reckon(e *evidence, held locks) {
 			s.MaxSteps, s.Replay = p.MaxSteps, cmp.Or(p.Replay, s.Replay)
 		}
 	}
-	if len(s.Attempts) == 0 || e.attempts[len(e.attempts)-1].isRollback() {
-		return
+	if len(s.Attempts) > 0 && !h.newestAttempt().isRollback() {
+		s.setProgress(h, a)
+		if h.running != 0 {
+			s.setHealth(h, a, held)
+		}
 	}
+}
 
-	last := s.Attempts[len(s.Attempts)-1]
-	s.Step, s.StepTime = last.Step, last.StepTime
-	if p := last.records.progress; p != nil && p.Rate > 0 {
+// setProgress sets the step, the rate and the work at risk from the last attempt.
+func (s *Status) setProgress(h *history, a Attempt) {
+	s.Step, s.StepTime = a.Step, a.StepTime
+	if p := a.records.progress; p != nil && p.Rate > 0 {
 		s.Rate = p.Rate
-	} else if pace := last.pace(); pace > 0 {
-		s.Rate = 1 / float64(pace)
+	} else if each := a.meanStep(); each > 0 {
+		s.Rate = 1 / float64(each)
 	}
-	if !s.ByCursor || e.cursorsDropped() {
-		s.AtRisk.Steps = max(s.Step-e.head.Step, 0)
-		s.AtRisk.Time = Seconds(s.AtRisk.Steps) * last.pace()
-	} else if last.records.progress == nil {
-		for _, a := range s.Attempts { // It has not said yet where it goes on.
-			if a.Kept > 0 {
-				s.Step = a.From + a.Kept
+	if !s.ByCursor || h.cursorsDropped() {
+		s.AtRisk.Steps = max(s.Step-h.Head.Step, 0)
+		s.AtRisk.Time = Seconds(s.AtRisk.Steps) * a.meanStep()
+	} else if a.records.progress == nil { // The attempt has not recorded yet where it resumes.
+		for _, earlier := range s.Attempts {
+			if earlier.Kept > 0 {
+				s.Step = earlier.From + earlier.Kept
 			}
 		}
 	}
-	if e.running != 0 {
-		s.world, s.DeadRanks = last.records.World, held.lost(last.records.Attempt, s.Cursors)
-		if p := last.records.progress; p != nil {
-			s.Outage, s.DeadRanks = p.Outage, slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.DeadRanks, p.Silent))))
-		}
+}
+
+// setHealth sets what is wrong with a running attempt, or else how long it has to go.
+func (s *Status) setHealth(h *history, a Attempt, held locks) {
+	s.world, s.DeadRanks = a.World, held.deadRanks(a.records.Attempt, s.Cursors)
+	if p := a.records.progress; p != nil {
+		s.Outage = p.Outage
+		s.DeadRanks = slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.DeadRanks, p.Silent))))
 	}
 	switch {
-	case e.running == 0, len(s.DeadRanks) > 0:
-	case !last.HungSince.IsZero():
-		s.Stalled = between(last.HungSince, e.now)
+	case len(s.DeadRanks) > 0:
+	case !a.HungSince.IsZero():
+		s.Stalled = between(a.HungSince, h.now)
 	case s.Rate > 0 && s.MaxSteps > s.Step:
 		s.Remaining = Seconds(float64(s.MaxSteps-s.Step) / s.Rate)
 	}

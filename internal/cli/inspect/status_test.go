@@ -17,7 +17,7 @@ import (
 func TestEverySecondHasItsCause(t *testing.T) {
 	f := forge(t, 10_000, "FromCheckpoint")
 	// Each step takes 2 seconds. The first attempt hangs 50 steps past its checkpoint.
-	put(f, rundir.LaunchName(1), rundir.Launch{Number: 1, Attempt: 1, Started: f.at(0), Ended: f.at(400), Cause: rundir.Hung, Step: 150, StepTime: f.at(360)})
+	put(f, rundir.StartName(1), rundir.Start{Number: 1, Attempt: 1, Started: f.at(0), Ended: f.at(400), Cause: rundir.Hung, Step: 150, StepTime: f.at(360)})
 	f.attempt(1, 5)
 	p := f.train(1, 0, 140, 20, 340)
 	p.Waited, p.Saving, p.Evaluating = 25, 10, 5
@@ -37,7 +37,7 @@ func TestEverySecondHasItsCause(t *testing.T) {
 	f.rollback(3, 700, second, first)
 	s = f.want(Dead, "rolled back to step 100")
 	testutil.Equal(t, []int64{s.Step, s.AtRisk.Steps}, []int64{100, 0})
-	testutil.Equal(t, s.Orders, []Order{{"rollback", "from step 200 to step 100", true}})
+	testutil.Equal(t, s.Repairs, []Repair{{"rollback", "from step 200 to step 100", true}})
 	testutil.Equal(t, []Seconds{s.Times.Training, s.Times.RolledBack, s.Times.Repeated}, []Seconds{200, 200, 120})
 
 	// Undoing the rollback brings its steps back.
@@ -56,7 +56,7 @@ func TestEverySecondHasItsCause(t *testing.T) {
 	testutil.Equal(t, statusOf(t, f.dir).Times.Total(), 974)
 }
 
-func TestAnAttemptIsToldByTheCursorThatTheNextOneFound(t *testing.T) {
+func TestAnAttemptEndsAtTheCursorThatTheNextFound(t *testing.T) {
 	f := forge(t, 10_000, "FromCheckpoint")
 	f.attempt(1, 0)
 	f.train(1, 0, 0, 0, 0) // It was killed before its second record.
@@ -94,10 +94,10 @@ func TestLocksSayWhoIsAlive(t *testing.T) {
 	supervisor := f.lock(rundir.SupervisorLock)
 	f.want(Alive, "its supervisor")
 	testutil.Must(t, supervisor.Close())
-	put(f, rundir.LaunchName(1), rundir.Launch{Number: 1, Started: f.at(-9), Ended: f.at(-8), Cause: rundir.Exited, Code: 3})
+	put(f, rundir.StartName(1), rundir.Start{Number: 1, Started: f.at(-9), Ended: f.at(-8), Cause: rundir.Exited, Code: 3})
 	f.want(Dead, "start 1 ended before it began an attempt: exited with code 3")
 
-	// A relaunch that has the lock does not bring the attempt before it back to life.
+	// A restart that has the lock does not bring the attempt before it back to life.
 	f.attempt(1, -5)
 	f.train(1, 0, 10, -4, -1)
 	job := f.lock(rundir.JobLock(0))
@@ -110,19 +110,19 @@ func TestLocksSayWhoIsAlive(t *testing.T) {
 	f.want(Dead, "attempt 2 did not record")
 }
 
-func TestALaunchIsToldAsItEnded(t *testing.T) {
+func TestAStartIsReportedAsItEnded(t *testing.T) {
 	for reason, c := range map[string]struct {
-		launch rundir.Launch
-		end    rundir.Outcome
+		start rundir.Start
+		end   rundir.Outcome
 	}{
-		"preempted, and not saved: killed by SIGKILL":                         {launch: rundir.Launch{Cause: rundir.Preemption, Unsaved: true, Signal: "SIGKILL"}},
-		"preempted, and not saved: exited with code 1 on rank 2":              {launch: rundir.Launch{Cause: rundir.Preemption, Unsaved: true, Code: 1, Rank: 2}},
-		"finished, but then its command failed: exited with code 3 on rank 1": {rundir.Launch{Cause: rundir.Exited, Code: 3, Rank: 1}, rundir.Finished},
-		"stopped, but then its command failed: hung":                          {rundir.Launch{Cause: rundir.Hung}, rundir.Stopped},
+		"preempted, and not saved: killed by SIGKILL":                         {start: rundir.Start{Cause: rundir.Preemption, Unsaved: true, Signal: "SIGKILL"}},
+		"preempted, and not saved: exited with code 1 on rank 2":              {start: rundir.Start{Cause: rundir.Preemption, Unsaved: true, Code: 1, Rank: 2}},
+		"finished, but then its command failed: exited with code 3 on rank 1": {rundir.Start{Cause: rundir.Exited, Code: 3, Rank: 1}, rundir.Finished},
+		"stopped, but then its command failed: hung":                          {rundir.Start{Cause: rundir.Hung}, rundir.Stopped},
 	} {
 		f := forge(t, 1000, "FromCheckpoint")
-		c.launch.Number, c.launch.Attempt, c.launch.Started, c.launch.Ended = 1, 1, f.at(0), f.at(20)
-		put(f, rundir.LaunchName(1), c.launch)
+		c.start.Number, c.start.Attempt, c.start.Started, c.start.Ended = 1, 1, f.at(0), f.at(20)
+		put(f, rundir.StartName(1), c.start)
 		f.attempt(1, 1)
 		f.train(1, 0, 10, 2, 10)
 		if c.end != "" {
@@ -132,10 +132,25 @@ func TestALaunchIsToldAsItEnded(t *testing.T) {
 	}
 }
 
+func TestAPreemptedJobIsNotCalledDead(t *testing.T) {
+	f := forge(t, 1000, "FromCheckpoint")
+	f.attempt(1, 0)
+	f.train(1, 0, 20, 0, 20)
+	first, second := f.save(10, 1, 10), f.save(20, 1, 20)
+	f.end(1, rundir.Preempted, 20, 20)
+	testutil.Equal(t, f.want(Dead, "attempt 1 saved and ended").Label(), "preempted")
+
+	f.rollback(2, 30, second, first)
+	testutil.Equal(t, f.want(Dead, "rolled back to step 10").Label(), "preempted")
+
+	put(f, rundir.StartName(1), rundir.Start{Number: 1, Started: f.at(40), Ended: f.at(41), Cause: rundir.Exited, Code: 3})
+	testutil.Equal(t, f.want(Dead, "exited with code 3").Label(), "dead")
+}
+
 // A supervisor may be killed before it has noted an attempt, and the next job run without one.
-func TestALaunchIsNotGivenALaterJobsAttempt(t *testing.T) {
+func TestAStartIsNotGivenALaterJobsAttempt(t *testing.T) {
 	f := forge(t, 10_000, "FromCheckpoint")
-	put(f, rundir.LaunchName(1), rundir.Launch{Number: 1, Started: f.at(0)})
+	put(f, rundir.StartName(1), rundir.Start{Number: 1, Started: f.at(0)})
 	f.attempt(1, 5000)
 	f.train(1, 0, 10, 5002, 5010)
 	testutil.Equal(t, statusOf(t, f.dir).Times.StartUp, 2)
@@ -144,10 +159,10 @@ func TestALaunchIsNotGivenALaterJobsAttempt(t *testing.T) {
 	testutil.Equal(t, statusOf(t, f.dir).Times.StartUp, 5002)
 }
 
-func TestAJobElsewhereIsJudgedByItsSignsOfLife(t *testing.T) {
+func TestAJobElsewhereIsJudgedByItsHeartbeat(t *testing.T) {
 	f := forge(t, 1000, "FromCheckpoint")
 	holder := rundir.Holder{Program: "train", PID: 7, Host: "another node", Since: f.at(0)}
-	testutil.Must(t, os.WriteFile(filepath.Join(f.dir, rundir.JobLock(0)), []byte(holder.String()+"\n"), 0o666))
+	testutil.Must(t, os.WriteFile(filepath.Join(f.dir, rundir.JobLock(0)), holder.Encode(), 0o666))
 	f.attempt(1, 0)
 	p := f.train(1, 0, 100, 0, 100)
 	f.want(Dead, "its last heartbeat was 15m")
@@ -166,35 +181,35 @@ func TestAJobElsewhereIsJudgedByItsSignsOfLife(t *testing.T) {
 	testutil.Equal(t, s.State, Alive)
 }
 
-func TestOrdersArePendingUntilTaken(t *testing.T) {
+func TestRepairsArePendingUntilApplied(t *testing.T) {
 	f := forge(t, 1000, "FromCheckpoint")
 	f.attempt(1, 0)
 	base := f.save(100, 1, 10)
-	orders := rundir.Repairs{
+	repairs := rundir.Repairs{
 		Skips:  []rundir.Skip{{After: 1, Asked: "steps 101-102", Positions: iterstate.Range{From: 800, To: 816}}},
 		Accept: &rundir.Accept{After: 1, Step: 100, FromStart: true},
 	}
-	put(f, rundir.RepairsName, orders)
-	want := []Order{{"skip", "steps 101-102 (positions 800 to 815)", true}, {"accept", "changed data after step 100, from its start", true}}
-	testutil.Equal(t, statusOf(t, f.dir).Orders, want)
+	put(f, rundir.RepairsName, repairs)
+	want := []Repair{{"skip", "steps 101-102 (positions 800 to 815)", true}, {"accept", "changed data after step 100, from its start", true}}
+	testutil.Equal(t, statusOf(t, f.dir).Repairs, want)
 
-	orders.Accept.Pipeline, want[1].Pending = iterstate.Pipeline{"data"}, false
-	put(f, rundir.RepairsName, orders)
+	repairs.Accept.Pipeline, want[1].Pending = iterstate.Pipeline{"data"}, false
+	put(f, rundir.RepairsName, repairs)
 	f.attempt(2, 20, base)
-	testutil.Equal(t, statusOf(t, f.dir).Orders, want)
+	testutil.Equal(t, statusOf(t, f.dir).Repairs, want)
 
 	f.save(110, 2, 30)
 	want[0].Pending = false
-	testutil.Equal(t, statusOf(t, f.dir).Orders, want)
+	testutil.Equal(t, statusOf(t, f.dir).Repairs, want)
 }
 
 func TestDamagedRecordsAreFound(t *testing.T) {
-	for _, name := range []string{rundir.RepairsName, rundir.LaunchName(1), rundir.ProgressName(1)} {
+	for _, name := range []string{rundir.RepairsName, rundir.StartName(1), rundir.ProgressName(1)} {
 		f := forge(t, 1000, "FromCheckpoint")
 		f.attempt(1, 0)
 		f.train(1, 0, 10, 0, 10)
 		put(f, rundir.RepairsName, rundir.Repairs{CursorsFrom: 1})
-		put(f, rundir.LaunchName(1), rundir.Launch{Number: 1, Attempt: 1})
+		put(f, rundir.StartName(1), rundir.Start{Number: 1, Attempt: 1})
 		testutil.Edit(t, afero.NewOsFs(), filepath.Join(f.dir, name), testutil.FlipBit)
 
 		report, err := openRun(t, f.dir).Verify(t.Context(), nil)

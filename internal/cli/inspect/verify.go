@@ -1,7 +1,6 @@
 package inspect
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,7 +26,7 @@ type Part struct {
 	Bytes int64  `json:"bytes,omitempty"`
 	// Faults holds damage, and whatever else kept the part from being checked.
 	Faults []string `json:"faults,omitempty"`
-	// Note says why the part was not checked, if that is no fault.
+	// Note says why the part was not checked, if the reason is no fault.
 	Note string `json:"note,omitempty"`
 }
 
@@ -41,11 +40,11 @@ func (p *Part) note(err error) {
 
 // Verify checks the run. It goes on after a fault, to report them all.
 func (r *Run) Verify(ctx context.Context, progress Progress) (*Report, error) {
-	survey, err := catalog.ScanFolders(ctx, r.store)
+	listing, err := catalog.ScanFolders(ctx, r.store)
 	if err != nil {
 		return nil, err
 	}
-	checkpoints := r.verifyCheckpoints(ctx, survey.Committed, progress)
+	checkpoints := r.verifyCheckpoints(ctx, listing.Committed, progress)
 	parts := slices.Concat([]Part{r.verifyRecords(ctx)}, checkpoints, r.verifyHistory(ctx), r.verifyJournals(), r.verifyOutput(ctx))
 
 	report := &Report{OK: true, Parts: parts}
@@ -99,10 +98,13 @@ func (r *Run) verifyRecords(ctx context.Context) Part {
 	for _, name := range names {
 		part.note(checkRecord(ctx, r.store, name))
 	}
-	// A supervisor writes to the run's own folder, which may have been uploaded whole.
-	home := cmp.Or(r.local, r.store)
-	names, err = launchNames(ctx, home)
+	home := r.home()
+	starts, err := rundir.Starts(ctx, home)
 	part.note(err)
+	names = nil
+	for _, n := range starts {
+		names = append(names, rundir.StartName(n))
+	}
 	if home != r.store {
 		names = append(names, rundir.IdentityName)
 	}
@@ -110,14 +112,14 @@ func (r *Run) verifyRecords(ctx context.Context) Part {
 		part.note(checkRecord(ctx, home, name))
 	}
 
-	survey, err := catalog.Scan(ctx, r.store)
+	listing, err := catalog.Scan(ctx, r.store)
 	if err != nil && len(part.Faults) > 0 {
-		return part // It is one of those.
+		return part // The scan has met a fault that is already listed.
 	}
 	if err == nil {
-		err = survey.Loss(r.store)
+		err = listing.Loss(r.store)
 	}
-	if err == nil && survey.Inferred {
+	if err == nil && listing.Inferred {
 		err = fmt.Errorf("%s/%s: %w: the newest attempt's record is missing", r.store, catalog.AttemptsDir, catalog.ErrDamaged)
 	}
 	part.note(err)
@@ -139,7 +141,8 @@ func (r *Run) verifyCheckpoints(ctx context.Context, ids []catalog.ID, progress 
 	for i, id := range ids {
 		c, err := catalog.Open(ctx, store, id)
 		parts[i].Name = id.String()
-		if parts[i].note(err); err == nil {
+		parts[i].note(err)
+		if err == nil {
 			opened[i], parts[i].Bytes = c, c.Size()
 			total += c.Size()
 		}

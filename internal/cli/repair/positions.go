@@ -12,16 +12,16 @@ import (
 	"github.com/cairn/cairn/iterstate/journal"
 )
 
-// batchesOf needs all steps so far to have taken as many batches.
-func (t *trail) batchesOf(steps Span) (Span, error) {
+// batchesOf turns steps into batches. All steps so far must have taken the same number of batches.
+func (br *batchRecords) batchesOf(steps Span) (Span, error) {
 	each := int64(1)
-	if t.savedStep > 0 {
-		each = t.saved.Step / t.savedStep
-	} else if t.mark.Step > 0 {
-		each = t.consumed.Step / t.mark.Step
+	if br.savedStep > 0 {
+		each = br.saved.Step / br.savedStep
+	} else if br.mark.Step > 0 {
+		each = br.consumed.Step / br.mark.Step
 	}
-	if each < 1 || t.saved.Step != each*t.savedStep || t.consumed.Step != each*t.mark.Step {
-		return Span{}, errors.New("the run's steps do not all take as many batches: name the batches of cairn dump --batches, with --batches")
+	if each < 1 || br.saved.Step != each*br.savedStep || br.consumed.Step != each*br.mark.Step {
+		return Span{}, errors.New("the run's steps do not all take the same number of batches: name the batches of cairn dump --batches, with --batches")
 	}
 	if steps.Last > math.MaxInt64/each {
 		return Span{}, fmt.Errorf("no run gets to step %d", steps.Last)
@@ -29,27 +29,28 @@ func (t *trail) batchesOf(steps Span) (Span, error) {
 	return Span{(steps.First-1)*each + 1, steps.Last * each, true}, nil
 }
 
-// positionsOf goes by the newest attempts that have come to the batches, since each
-// skip renumbers those after it. Beyond what they recorded, it counts on. It also
-// returns the last state that it went by.
-func (t *trail) positionsOf(batches Span) (positions iterstate.Range, last iterstate.State, err error) {
-	before, last := t.saved, t.saved // the latest states known before the span, and up to its end
-	if t.journal != nil {
-		for b, err := range t.journal.Batches() {
+// positionsOf turns batches into positions, and also returns the last loader state that it
+// used. A skip renumbers the batches after it, so where attempts disagree the newest is right.
+// Beyond what the journal has, the positions follow from the batch size.
+func (br *batchRecords) positionsOf(batches Span) (positions iterstate.Range, last iterstate.State, err error) {
+	before, last := br.saved, br.saved // the latest states known before the span, and up to its end
+	if br.journal != nil {
+		for b, err := range br.journal.Batches() {
 			if err != nil {
 				return positions, last, err
 			}
-			if t.through != nil && !t.through[b.Attempt] || b.State.Step <= t.saved.Step || b.State.Step > batches.Last {
+			if br.through != nil && !br.through[b.Attempt] || b.State.Step <= br.saved.Step || b.State.Step > batches.Last {
 				continue
 			}
-			// Where one rank's data has ended, that of the others goes on.
-			if last = b.State; last.Ended {
-				last = t.justBefore(b, before)
+			// Where one rank's data has ended, the other ranks' data goes on.
+			last = b.State
+			if last.Ended {
+				last = br.justBefore(b, before)
 			}
 			if b.State.Step < batches.First {
 				before = last
 			} else if b.State.Step == batches.First {
-				before = t.justBefore(b, before)
+				before = br.justBefore(b, before)
 			}
 		}
 	}
@@ -73,32 +74,33 @@ func (t *trail) positionsOf(batches Span) (positions iterstate.Range, last iters
 	return positions, last, err
 }
 
-// justBefore returns the state before a batch, given the latest that is known before it.
-func (t *trail) justBefore(b journal.Batch, earlier iterstate.State) iterstate.State {
+// justBefore returns the state before a batch, given the latest earlier state that is known.
+func (br *batchRecords) justBefore(b journal.Batch, earlier iterstate.State) iterstate.State {
 	s := b.State
 	s.Step, s.Position = s.Step-1, b.Start
-	// Changed data that is taken from the same position is passed over up to there.
+	// The first batch of accepted data starts at 0, although the loader passed over all
+	// samples up to the earlier position.
 	if earlier.Step == s.Step && len(b.Positions) > 0 && b.Positions[0] >= earlier.Position && b.Start == 0 {
 		s.Position = earlier.Position
 	}
-	s.Skips = t.skipsOf(b.Attempt, s)
+	s.Skips = br.skipsOf(b.Attempt, s)
 	return s
 }
 
-// skipsOf returns those of a state and those that an attempt was ordered to add, by
-// their start. They may overlap.
-func (t *trail) skipsOf(attempt int, s iterstate.State) []iterstate.Range {
+// skipsOf returns the skips in a state and the skips that were stored before an attempt,
+// sorted by their start. They may overlap.
+func (br *batchRecords) skipsOf(attempt int, s iterstate.State) []iterstate.Range {
 	skips := slices.Clone(s.Skips)
-	for _, order := range t.orders {
-		if order.After < attempt && slices.Equal(order.Pipeline, s.Pipeline) {
-			skips = append(skips, order.Positions)
+	for _, skip := range br.skips {
+		if skip.After < attempt && slices.Equal(skip.Pipeline, s.Pipeline) {
+			skips = append(skips, skip.Positions)
 		}
 	}
 	slices.SortFunc(skips, func(a, b iterstate.Range) int { return cmp.Compare(a.From, b.From) })
 	return skips
 }
 
-// positionAfter returns where a loader stands after a batch, given an earlier state.
+// positionAfter returns a loader's position after a batch, given an earlier state.
 func positionAfter(s iterstate.State, batch int64) (int64, error) {
 	if batch == s.Step {
 		return s.Position, nil

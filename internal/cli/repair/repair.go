@@ -1,5 +1,6 @@
-// Package repair gives a run that is not live its orders for the launches to come.
-// Each is durable when its function returns, and none starts anything.
+// Package repair rolls a run back, skips steps or samples, and accepts changed data. A
+// repair is stored for the next attempt, and starts nothing. It is durable when its
+// function returns.
 package repair
 
 import (
@@ -7,33 +8,32 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/internal/cli/inspect"
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/rundir"
-	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/iterstate/journal"
 	"github.com/cairn/cairn/storage"
 )
 
-// A Run is one that is held for repair: no job can start on its folder.
+// ErrLive is wrapped by the error about a run whose job or supervisor is running.
+var ErrLive = errors.New("a live run cannot be repaired")
+
+// A Run is locked for repair: no job can start in its folder until it is closed.
 type Run struct {
 	*inspect.Run
-	store  storage.Backend
-	locks  []io.Closer
-	cursor bool // it resumes FromCursor
-	survey *catalog.Survey
-	orders rundir.Repairs
+	store    storage.Backend
+	locks    []io.Closer
+	byCursor bool // the run resumes FromCursor
+	listing  *catalog.Survey
+	repairs  rundir.Repairs
 }
 
 // Open refuses a run that is live.
-func Open(ctx context.Context, path string) (_ *Run, err error) {
+func Open(ctx context.Context, path string) (*Run, error) {
 	run, err := inspect.OpenRun(ctx, path)
 	if err != nil {
 		return nil, err
@@ -42,53 +42,66 @@ func Open(ctx context.Context, path string) (_ *Run, err error) {
 		return nil, err
 	}
 	r := &Run{Run: run, store: run.Store()}
-	if err := r.hold(ctx, path); err != nil {
+	err = r.lock(ctx)
+	if err == nil {
+		err = r.read(ctx)
+	}
+	if err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
 	return r, nil
 }
 
-func (r *Run) hold(ctx context.Context, path string) (err error) {
-	if !strings.Contains(path, "://") {
-		others, _ := fs.Glob(os.DirFS(path), "job.*.lock")
-		for _, name := range append([]string{rundir.SupervisorLock, rundir.JobLock(0)}, others...) {
-			lock, err := rundir.Acquire(ctx, path, name)
-			if err != nil {
-				return fmt.Errorf("a live run cannot be repaired: %w", err)
-			}
-			r.locks = append(r.locks, lock)
-		}
+// lock takes every lock that a job or a supervisor could hold. A URL has none.
+func (r *Run) lock(ctx context.Context) error {
+	dir := r.String()
+	if strings.Contains(dir, "://") {
+		return nil
 	}
-	if r.survey, err = catalog.Scan(ctx, r.store); err != nil {
+	for _, name := range slices.Compact(append([]string{rundir.SupervisorLock, rundir.JobLock(0)}, rundir.JobLocks(dir)...)) {
+		lock, err := rundir.Acquire(ctx, dir, name)
+		if _, inUse := errors.AsType[*rundir.InUseError](err); inUse {
+			return fmt.Errorf("%w: %w", ErrLive, err)
+		}
+		if err != nil {
+			return err
+		}
+		r.locks = append(r.locks, lock)
+	}
+	return nil
+}
+
+func (r *Run) read(ctx context.Context) (err error) {
+	if r.listing, err = catalog.Scan(ctx, r.store); err != nil {
 		return err
 	}
-	if err := r.checkQuiet(ctx); err != nil {
+	if err := r.checkNoRemoteJob(ctx); err != nil {
 		return err
 	}
 	id, err := rundir.Read[rundir.Identity](ctx, r.store, rundir.IdentityName)
 	if err != nil {
 		return err
 	}
-	r.cursor = id != nil && id.Resume == cairn.FromCursor.String()
-	r.orders, err = rundir.ReadRepairs(ctx, r.store)
+	r.byCursor = id.FromCursor()
+	r.repairs, err = rundir.ReadRepairs(ctx, r.store)
 	return err
 }
 
-// quietAfter is three times the interval at which a job stores its progress.
-const quietAfter = 30 * time.Second
+// remoteJobTimeout is three times the interval at which a job stores its progress.
+const remoteJobTimeout = 30 * time.Second
 
-// checkQuiet looks for a job that no lock shows: one whose rank 0 has its folder
-// on another machine.
-func (r *Run) checkQuiet(ctx context.Context) error {
+// checkNoRemoteJob looks for a job that no lock shows, because its rank 0 has its
+// folder on another machine.
+func (r *Run) checkNoRemoteJob(ctx context.Context) error {
 	if r.locks != nil && slices.Contains(rundir.JournalRanks(r.String()), 0) {
 		return nil
 	}
-	attempt := r.survey.LastAttempt
+	attempt := r.listing.LastAttempt
 	end, _ := rundir.Read[rundir.End](ctx, r.store, rundir.EndName(attempt))
 	progress, _ := rundir.Read[rundir.Progress](ctx, r.store, rundir.ProgressName(attempt))
-	if end == nil && progress != nil && time.Since(progress.Time) < quietAfter {
-		return fmt.Errorf("a live run cannot be repaired: %s was at step %d only %v ago: stop its job, and wait for %v",
-			r, progress.Step, time.Since(progress.Time).Round(time.Second), quietAfter)
+	if end == nil && progress != nil && time.Since(progress.Time) < remoteJobTimeout {
+		return fmt.Errorf("%w: %s was at step %d only %v ago: stop its job, and wait for %v",
+			ErrLive, r, progress.Step, time.Since(progress.Time).Round(time.Second), remoteJobTimeout)
 	}
 	return nil
 }
@@ -101,27 +114,27 @@ func (r *Run) Close() (err error) {
 	return err
 }
 
-func (r *Run) writeOrders(ctx context.Context) error {
-	return rundir.Write(ctx, r.store, rundir.RepairsName, r.orders)
+func (r *Run) writeRepairs(ctx context.Context) error {
+	return rundir.Write(ctx, r.store, rundir.RepairsName, r.repairs)
 }
 
-// counts reports whether a launch could go on from a cursor.
-func (r *Run) counts(m journal.Mark) bool {
-	return r.orders.Counts(m.StepID(), iterstate.StepID(r.survey.Head()))
+// usable reports whether an attempt could resume from a cursor.
+func (r *Run) usable(m journal.Mark) bool {
+	return r.repairs.Counts(m.StepID(), r.listing.Head().StepID())
 }
 
-// widestWorld returns how many ranks may have a cursor that counts. The last launch
+// largestWorld returns how many ranks may have a usable cursor. The last attempt
 // may have had fewer, and died before it took a step.
-func (r *Run) widestWorld() int {
-	world := r.survey.Newest.World
-	for _, rank := range rundir.JournalRanks(r.String()) {
-		if mark, err := journal.ReadCursor(rundir.JournalDir(r.String(), rank)); err == nil && r.counts(mark) {
+func (r *Run) largestWorld() int {
+	world := r.listing.Newest.World
+	for rank, mark := range inspect.ReadCursors(r.String()) {
+		if r.usable(mark) {
 			world = max(world, rank+1)
 		}
 	}
 	return world
 }
 
-// dropCursors has a run under FromCursor go on from a checkpoint, once the orders
+// dropCursors makes a run under FromCursor resume from a checkpoint, once the repairs
 // are written.
-func (r *Run) dropCursors() { r.orders.CursorsFrom, r.orders.Ahead = r.survey.LastAttempt+1, nil }
+func (r *Run) dropCursors() { r.repairs.CursorsFrom, r.repairs.Ahead = r.listing.LastAttempt+1, nil }

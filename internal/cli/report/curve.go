@@ -68,7 +68,8 @@ func newCurve(name string, points []metrics.Point, last int64, resumes []int64) 
 		}
 		col := summarize(points[:n])
 		x := c.X.at(float64(points[0].Step+points[n-1].Step) / 2)
-		if points = points[n:]; col.bad != nil {
+		points = points[n:]
+		if col.bad != nil {
 			c.NotFinite = append(c.NotFinite, spot{X: x, Title: fmt.Sprintf("%v at step %d", col.bad.Value, col.bad.Step)})
 		}
 		if col.finite == 0 {
@@ -76,7 +77,8 @@ func newCurve(name string, points []metrics.Point, last int64, resumes []int64) 
 			continue
 		}
 		fmt.Fprintf(&line, "%s%v %vh0", pen, x, c.Y.at(col.mean)) // h0 makes a dot of a lone point.
-		if pen = "L"; col.lo < col.hi {
+		pen = "L"
+		if col.lo < col.hi {
 			fmt.Fprintf(&band, "M%v %vV%v", x, c.Y.at(col.lo), c.Y.at(col.hi))
 		}
 	}
@@ -104,7 +106,8 @@ func (c *curve) scale(points []metrics.Point) {
 	slices.Sort(values)
 	lo, median, hi := values[0], values[len(values)/2], values[len(values)-1]
 	c.Y = valueAxis(lo, hi, lo > 0 && hi > spikeRatio*median, c.Bottom, c.Top)
-	if c.Caption += fmt.Sprintf(", range %.4g to %.4g", lo, hi); c.Y.log {
+	c.Caption += fmt.Sprintf(", range %.4g to %.4g", lo, hi)
+	if c.Y.log {
 		c.Caption += ", log scale"
 	}
 }

@@ -29,14 +29,14 @@ var pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{
 }).Parse(pageText))
 
 type page struct {
-	*inspect.Story
+	*inspect.Overview
 	Timeline *timeline
 	Charts   []curve
 }
 
 // Write writes the page of a run.
-func Write(w io.Writer, s *inspect.Story) error {
-	p := page{Story: s, Timeline: newTimeline(s)}
+func Write(w io.Writer, s *inspect.Overview) error {
+	p := page{Overview: s, Timeline: newTimeline(s)}
 	var last int64
 	for _, points := range s.Curves {
 		last = max(last, points[len(points)-1].Step)

@@ -11,12 +11,13 @@ import (
 
 	"github.com/cairn/cairn/internal/cli/inspect"
 	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/metrics"
 )
 
 var keep = flag.String("page", "", "write the page of an eventful run to this `file`, to look at")
 
-func render(t *testing.T, s *inspect.Story) string {
+func render(t *testing.T, s *inspect.Overview) string {
 	var page strings.Builder
 	testutil.Must(t, Write(&page, s))
 	return page.String()
@@ -30,19 +31,19 @@ func points(steps int, value func(step float64) float64) (ps []metrics.Point) {
 }
 
 // eventful has hung, been rolled back, and is running again.
-func eventful() *inspect.Story {
+func eventful() *inspect.Overview {
 	at := func(minute int) time.Time { return time.Date(2026, 3, 1, 8, minute, 0, 0, time.UTC) }
 	saved := func(step int64, attempt, minute int, abandoned bool) inspect.Listed {
-		return inspect.Listed{Summary: inspect.Summary{Step: step, Attempt: attempt, Created: at(minute), Bytes: 3 << 30}, Abandoned: abandoned}
+		return inspect.Listed{Summary: inspect.Summary{StepID: iterstate.StepID{Step: step, Attempt: attempt}, Created: at(minute), Bytes: 3 << 30}, Abandoned: abandoned}
 	}
 	checkpoints := []inspect.Listed{saved(40_000, 1, 170, false), saved(60_000, 2, 390, false), saved(80_000, 2, 470, true), saved(90_000, 4, 690, false)}
-	return &inspect.Story{
+	return &inspect.Overview{
 		Path: "runs/lm", Checkpoints: checkpoints,
 		Status: &inspect.Status{
 			Time: at(730), State: inspect.Alive, Reason: "attempt 4 is running", Step: 100_000, StepTime: at(730), MaxSteps: 250_000, Rate: 4.17,
 			Checkpoint: &checkpoints[3].Summary, AtRisk: inspect.Work{Steps: 10_000, Time: 2400}, Goodput: 0.507,
-			Times:  inspect.Times{Training: 22_200, StartUp: 1800, Waiting: 1200, Saving: 600, Repeated: 3600, RolledBack: 4800, Hangs: 2400, Down: 7200},
-			Orders: []inspect.Order{{Kind: "rollback", Text: "from step 80000 to step 60000"}},
+			Times:   inspect.Times{Training: 22_200, StartUp: 1800, Waiting: 1200, Saving: 600, Repeated: 3600, RolledBack: 4800, Hangs: 2400, Down: 7200},
+			Repairs: []inspect.Repair{{Kind: "rollback", Text: "from step 80000 to step 60000"}},
 			Attempts: []inspect.Attempt{
 				{
 					Number: 1, World: 8, Outcome: "hung", Started: at(0), Began: at(10), StepTime: at(210), HungSince: at(210), Ended: at(250),
@@ -86,7 +87,7 @@ func TestNamesStayText(t *testing.T) {
 	const hostile = "\"><script>alert(1)</script>\u202e\x1b"
 	s := eventful()
 	s.Path, s.Reason, s.Warnings, s.Attempts[0].Outcome, s.Checkpoints[0].Damage = hostile, hostile, []string{hostile}, hostile, hostile
-	s.Orders[0].Text, s.Curves[hostile] = hostile, s.Curves["val/loss"]
+	s.Repairs[0].Text, s.Curves[hostile] = hostile, s.Curves["val/loss"]
 	page := render(t, s)
 	testutil.WantText(t, page, `<h3>&#34;&gt;&lt;script&gt;alert(1)&lt;/script&gt;\u202e\x1b</h3>`)
 	testutil.Equal(t, strings.Contains(page, "<script") || strings.ContainsAny(page, "\u202e\x1b"), false)
@@ -114,5 +115,5 @@ func TestAnyValuesStayWithinTheChart(t *testing.T) {
 }
 
 func TestARunWithoutAttemptsHasAPage(t *testing.T) {
-	testutil.WantText(t, render(t, &inspect.Story{Status: &inspect.Status{State: inspect.Dead}}), "none yet", "none to draw")
+	testutil.WantText(t, render(t, &inspect.Overview{Status: &inspect.Status{State: inspect.Dead}}), "none yet", "none to draw")
 }

@@ -24,7 +24,7 @@ type band struct {
 	Title    string
 }
 
-// A stroke is some steps of an attempt that have met the same fate.
+// A stroke is the steps of an attempt that were kept, or rolled back, or repeated.
 type stroke struct {
 	X1, Y1, X2, Y2 pixel
 	Cause          inspect.Cause
@@ -32,7 +32,7 @@ type stroke struct {
 }
 
 // newTimeline returns nil for a run without attempts.
-func newTimeline(s *inspect.Story) *timeline {
+func newTimeline(s *inspect.Overview) *timeline {
 	if len(s.Attempts) == 0 {
 		return nil
 	}
@@ -71,7 +71,7 @@ func (t *timeline) addBand(cause inspect.Cause, from, to time.Time, length inspe
 	}
 }
 
-// addStrokes takes an attempt's steps to have come at an even pace.
+// addStrokes takes an attempt's steps to have come at an even rate.
 func (t *timeline) addStrokes(a inspect.Attempt) {
 	left, right := t.x(a.Began), t.x(a.StepTime)
 	x := func(step int64) pixel { return left + (right-left)*pixel(step-a.From)/pixel(a.Step-a.From) }

@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +17,7 @@ import (
 )
 
 // Run records a command, the current folder and the policy in the run at dir,
-// and supervises the command. It returns nil when that succeeds, and an error
+// and supervises the command. It returns nil when the command succeeds, and an error
 // that wraps cairn.ErrPreempted if it was preempted and has saved.
 func Run(ctx context.Context, dir string, args []string, policy rundir.Policy, opts Options) error {
 	s, err := newSupervisor(dir, opts)
@@ -33,7 +34,7 @@ func Run(ctx context.Context, dir string, args []string, policy rundir.Policy, o
 			return fmt.Errorf("cannot record %q, which is not UTF-8", text)
 		}
 	}
-	// A mistyped command must not replace the record of one that works.
+	// A mistyped command must not replace the record of a command that works.
 	if _, err := exec.LookPath(args[0]); err != nil {
 		return err
 	}
@@ -71,32 +72,30 @@ func Resume(ctx context.Context, dir string, opts ResumeOptions) error {
 	if s.command, err = s.recorded(ctx); err != nil {
 		return err
 	}
-	if s.policy = DefaultPolicy; s.command.Policy != nil {
-		s.policy = *s.command.Policy
-	}
+	s.policy = *cmp.Or(s.command.Policy, &DefaultPolicy)
 	opts.Override(&s.policy)
 
 	if opts.DryRun {
-		err = s.checkFree(ctx, append(s.jobLocks(), rundir.SupervisorLock))
-	} else {
-		var lock *rundir.Lock
-		if lock, err = s.claim(ctx); err == nil {
-			defer lock.Close()
+		if err := s.checkFree(ctx, append(rundir.JobLocks(s.dir), rundir.SupervisorLock)); err != nil {
+			return err
 		}
+	} else {
+		lock, err := s.claim(ctx)
+		if err != nil {
+			return err
+		}
+		defer lock.Close()
 	}
-	if err != nil {
-		return err
-	}
-	if step, finished := s.finished(ctx); finished && !opts.Force {
-		_, err = fmt.Fprintf(s.Stdout, "the run is finished, at step %d; to go further, give `cairn run` a new command, or use --force\n", step)
+	if now := s.snapshot(ctx); now.NothingLeft() && !opts.Force {
+		_, err = fmt.Fprintf(s.Stdout, "the run is finished, at step %d; to go further, give `cairn run` a new command, or use --force\n", now.End.Step)
 		return err
 	}
 	if opts.DryRun {
 		_, err = fmt.Fprintf(s.Stdout, "in %s, would run: %s\nwith %s\n", quote(s.command.Dir), quote(s.command.Args...), flags(s.policy))
 		return err
 	}
-	s.sayf("in %s, running: %s", quote(s.command.Dir), quote(s.command.Args...))
-	s.sayf("with %s", flags(s.policy))
+	s.logf("in %s, running: %s", quote(s.command.Dir), quote(s.command.Args...))
+	s.logf("with %s", flags(s.policy))
 	return s.supervise(ctx)
 }
 

@@ -3,8 +3,6 @@ package supervise
 import (
 	"context"
 	"errors"
-	"io/fs"
-	"os"
 	"slices"
 
 	"github.com/cairn/cairn/internal/format/rundir"
@@ -16,7 +14,7 @@ func (s *supervisor) claim(ctx context.Context) (*rundir.Lock, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkFree(ctx, s.jobLocks()); err != nil {
+	if err := s.checkFree(ctx, rundir.JobLocks(s.dir)); err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return lock, nil
@@ -39,14 +37,8 @@ func (s *supervisor) checkFree(ctx context.Context, names []string) error {
 	return nil
 }
 
-// jobLocks returns the locks of all ranks that the run has ever had.
-func (s *supervisor) jobLocks() []string {
-	names, _ := fs.Glob(os.DirFS(s.dir), "job.*lock")
-	return names
-}
-
 // jobLive reports whether any process has the run open.
-func (s *supervisor) jobLive() bool { return slices.ContainsFunc(s.jobLocks(), s.held) }
+func (s *supervisor) jobLive() bool { return slices.ContainsFunc(rundir.JobLocks(s.dir), s.held) }
 
 func (s *supervisor) held(name string) bool {
 	_, held, _ := rundir.Probe(s.dir, name)

@@ -8,14 +8,14 @@ import (
 	"sync"
 )
 
-// A logFile keeps the output of the present launch. What the disk does not take
-// is dropped, and the gap is noted once it takes more: a log is worth less than
+// A logFile keeps the output of the present start. What cannot be written
+// is dropped, and the gap is noted once writing works again: a log is worth less than
 // the job. It is safe for concurrent use.
 type logFile struct {
 	warnings io.Writer
 
 	mu     sync.Mutex
-	path   string // empty before the first launch
+	path   string // empty before the first start
 	file   *os.File
 	lost   int
 	warned bool
@@ -44,7 +44,8 @@ func (l *logFile) Write(p []byte) (int, error) {
 		return len(p), nil
 	}
 	n, err := l.append(p)
-	if l.lost += len(p) - n; err != nil && !l.warned {
+	l.lost += len(p) - n
+	if err != nil && !l.warned {
 		l.warned = true
 		fmt.Fprintf(l.warnings, "cairn: the job goes on, but its log will have a gap: %v\n", err)
 	}

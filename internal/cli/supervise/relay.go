@@ -8,13 +8,13 @@ import (
 )
 
 const (
-	// relayBuffer holds all that a pipe does, and is the longest line kept whole.
+	// relayBuffer is at least the capacity of a pipe, and is the longest line kept whole.
 	relayBuffer = 1 << 20
 	// drainTime is how long a pipe may stay open after the job has been killed.
 	drainTime = time.Second
 )
 
-// A relay hands on what a process writes to a pipe.
+// A relay passes on what a process writes to a pipe.
 type relay struct {
 	pipe *os.File
 	done chan struct{}
@@ -40,7 +40,7 @@ func (r *relay) copy(wholeLines bool, emit func([]byte)) {
 	for last := false; !last; {
 		n, err := r.pipe.Read(buf)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
-			// The time may have gone on a slow reader of ours, so the pipe is emptied once more.
+			// The time may have gone on a slow reader of cairn's output, so the pipe is emptied once more.
 			_ = r.pipe.SetReadDeadline(time.Now().Add(drainTime))
 			n, _ = r.pipe.Read(buf)
 		}
@@ -61,7 +61,7 @@ func (r *relay) copy(wholeLines bool, emit func([]byte)) {
 	}
 }
 
-// finishRelays waits until all that was written has been handed on. It does not
+// finishRelays waits until all that was written has been passed on. It does not
 // wait for a process that has escaped the kill and keeps a pipe open.
 func finishRelays(relays []*relay) {
 	for _, r := range relays {

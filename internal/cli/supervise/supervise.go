@@ -6,14 +6,15 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/cairn/cairn"
+	"github.com/cairn/cairn/internal/cli/inspect"
 	"github.com/cairn/cairn/internal/cli/subprocess"
 	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/storage"
@@ -24,6 +25,9 @@ const (
 	firstPause = 100 * time.Millisecond
 	maxPause   = 30 * time.Second
 )
+
+// storeTimeout bounds the reading of a snapshot, since the store may be remote.
+const storeTimeout = 20 * time.Second
 
 // DefaultPolicy does not look for hangs, since only a job's owner knows how long
 // a step may take.
@@ -47,7 +51,7 @@ type supervisor struct {
 	command rundir.Command
 	policy  rundir.Policy
 	signals chan os.Signal
-	family  *subprocess.Family
+	tree    *subprocess.Tree
 	log     logFile
 }
 
@@ -70,8 +74,8 @@ func newSupervisor(dir string, opts Options) (*supervisor, error) {
 
 func (s *supervisor) path(name string) string { return filepath.Join(s.dir, name) }
 
-// sayf writes to the user, and to the log of the present launch.
-func (s *supervisor) sayf(format string, args ...any) {
+// logf writes to the user, and to the log of the present start.
+func (s *supervisor) logf(format string, args ...any) {
 	fmt.Fprintf(io.MultiWriter(&s.log, s.Stderr), "cairn: "+format+"\n", args...)
 }
 
@@ -86,56 +90,84 @@ func (s *supervisor) supervise(ctx context.Context) (err error) {
 	signal.Notify(brokenPipe, syscall.SIGPIPE)
 	defer signal.Stop(brokenPipe)
 
-	if s.family, err = subprocess.NewFamily(exec.Command(s.Guard[0], s.Guard[1:]...)); err != nil {
+	if s.tree, err = subprocess.NewTree(s.Guard); err != nil {
 		return err
 	}
-	defer s.family.Close()
+	defer s.tree.Close()
 	defer s.log.close()
-	if err = s.keepRunning(ctx); err != nil {
+	err = s.keepRunning(ctx)
+	if err != nil {
 		fmt.Fprintln(&s.log, err) // The caller tells the user.
 	}
 	return err
 }
 
-// keepRunning launches the command until it succeeds, is preempted or is given up.
+// keepRunning starts the command until it succeeds, is preempted or is given up.
 func (s *supervisor) keepRunning(ctx context.Context) error {
-	var best reach // of our own launches, since a rollback may have left earlier steps
-	now, number := s.progress(ctx), s.lastLaunch(ctx)
-	for futile, pause := 0, firstPause; ; futile++ {
+	// Earlier starts set no mark, since a rollback may have undone their steps.
+	var best highWater
+	starts, _ := rundir.Starts(ctx, s.local) // The job reports an unreadable folder better.
+	now, number := s.snapshot(ctx), slices.Max(append(starts, 0))
+	for restarts, pause := 0, firstPause; ; restarts++ {
 		number++
-		l := &launch{supervisor: s, record: rundir.Launch{Number: number}, before: now}
-		if err := l.run(ctx); err != nil {
+		st := &start{supervisor: s, record: rundir.Start{Number: number}, before: now}
+		if err := st.run(ctx); err != nil {
 			return err
 		}
-		switch now = l.after; {
-		case l.record.Unsaved:
-			return fmt.Errorf("%s, and had not saved; %s", l.summary(), s.wayOn(now))
-		case l.record.Cause == rundir.Preemption:
+		now = st.after
+		switch {
+		case st.record.Unsaved:
+			return fmt.Errorf("%s, and had not saved; %s", st.summary(), s.resumeAdvice(now))
+		case st.record.Cause == rundir.Preemption:
 			return fmt.Errorf("%w; continue with: cairn resume %s", cairn.ErrPreempted, quote(s.dir))
-		case l.record.Succeeded():
-			if step, finished := s.finished(ctx); finished {
-				s.sayf("the run is finished, at step %d", step)
+		case st.record.Succeeded():
+			// Only a new snapshot holds the final record of this start.
+			if s.snapshot(ctx).NothingLeft() {
+				s.logf("the run is finished, at step %d", now.End.Step)
 			}
 			return nil
-		case l.signal != nil:
-			return fmt.Errorf("%s; not restarting after %s", l.summary(), signalName(l.signal))
-		case best.extend(now.reach):
-			futile, pause = 0, firstPause
+		case st.signal != nil:
+			return fmt.Errorf("%s; not restarting after %s", st.summary(), signalName(st.signal))
+		case best.raise(now):
+			restarts, pause = 0, firstPause
 		}
-		if futile >= s.policy.Restarts {
-			return fmt.Errorf("%s; giving up after %d restarts without progress\n%s", l.summary(), futile, l.diagnosis())
+		if restarts >= s.policy.Restarts {
+			return fmt.Errorf("%s; giving up after %d restarts without progress\n%s", st.summary(), restarts, st.diagnosis())
 		}
 
-		s.sayf("%s; restarting in %v", l.summary(), pause)
+		s.logf("%s; restarting in %v", st.summary(), pause)
 		select {
 		case <-time.After(pause):
 			pause = min(2*pause, maxPause)
 		case sig := <-s.signals:
-			return fmt.Errorf("%s while waiting to restart; %s", signalName(sig), s.wayOn(now))
+			return fmt.Errorf("%s while waiting to restart; %s", signalName(sig), s.resumeAdvice(now))
 		}
 	}
 }
 
-func (s *supervisor) wayOn(p progress) string {
-	return fmt.Sprintf("continue from step %d with: cairn resume %s", p.base, quote(s.dir))
+func (s *supervisor) resumeAdvice(now *inspect.Snapshot) string {
+	return fmt.Sprintf("continue from step %d with: cairn resume %s", now.ResumeStep(), quote(s.dir))
+}
+
+func (s *supervisor) snapshot(ctx context.Context) *inspect.Snapshot {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	return inspect.Latest(ctx, s.local)
+}
+
+// A highWater is the furthest that a run has come.
+type highWater struct {
+	steps int64 // summed over the ranks, since they need not be at the same step
+	saved int64
+}
+
+// raise reports whether a snapshot shows progress beyond the mark.
+func (h *highWater) raise(now *inspect.Snapshot) bool {
+	var steps int64
+	for _, mark := range now.Cursors {
+		steps += mark.Step
+	}
+	was := *h
+	*h = highWater{max(h.steps, steps), max(h.saved, now.Head.Step)}
+	return *h != was
 }

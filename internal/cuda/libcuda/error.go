@@ -49,7 +49,7 @@ func (a *API) check(symbol string, r Result) error {
 		return nil
 	}
 	e := &Error{Symbol: symbol, Result: r}
-	// Asking for the words to a failure of asking for words would never end.
+	// If cuGetErrorName or cuGetErrorString has failed, calling it again would never end.
 	if !strings.HasPrefix(symbol, "cuGetError") {
 		e.Name, e.Text = words(a.GetErrorName, r), words(a.GetErrorString, r)
 	}

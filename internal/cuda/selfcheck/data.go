@@ -10,8 +10,8 @@ import (
 	"github.com/cairn/cairn/loader"
 )
 
-// Data is an endless sequence of made-up batches. It is the length of the longest;
-// their lengths vary, so that buffers are reused for other sizes.
+// Data is an endless sequence of made-up batches. Its value is the length of the longest
+// batch. The lengths vary, so that buffers are reused for other sizes.
 type Data int
 
 // seeds returns a loader whose batches are one seed each.

@@ -18,9 +18,9 @@ import (
 	"github.com/cairn/cairn/internal/cli/subprocess"
 )
 
-// Victim is the process that the check of kills starts. It trains without end in
+// Trainer is the process that checkKills starts and kills. It trains without end in
 // dir, with one of the [SaveModes], and prints the number of each step.
-func Victim(ctx context.Context, dir, saveMode string, out io.Writer) error {
+func Trainer(ctx context.Context, dir, saveMode string, out io.Writer) error {
 	mode, ok := SaveModes[saveMode]
 	if !ok {
 		return fmt.Errorf("there is no save mode %q", saveMode)
@@ -38,7 +38,7 @@ func Victim(ctx context.Context, dir, saveMode string, out io.Writer) error {
 func (c Config) checkKills(ctx context.Context, dir string) error {
 	var last int64
 	resumed := func(from int64) error {
-		// A save begins only when the one before it has been committed.
+		// A save begins only when the save before it has been committed.
 		if from < last-2*saveEvery || from > last {
 			return fmt.Errorf("after a kill in step %d, it resumed after step %d", last, from)
 		}
@@ -55,7 +55,7 @@ func (c Config) checkKills(ctx context.Context, dir string) error {
 		last = killed
 	}
 	return With(cuda.Options{}, func(g *GPU) error {
-		from, err := Job{Dir: dir, Steps: last + saveEvery}.Train(ctx, g, goOn)
+		from, err := Job{Dir: dir, Steps: last + saveEvery}.Train(ctx, g, neverFail)
 		if err != nil {
 			return err
 		}
@@ -63,7 +63,7 @@ func (c Config) checkKills(ctx context.Context, dir string) error {
 	})
 }
 
-// kill launches a victim, sends it SIGKILL at a random moment after its second
+// kill starts a trainer, sends it SIGKILL at a random moment after its second
 // save, and returns the first and the last step that it began.
 func (c Config) kill(ctx context.Context, dir, mode string) (first, last int64, err error) {
 	steps, stdout, err := os.Pipe()
@@ -72,30 +72,32 @@ func (c Config) kill(ctx context.Context, dir, mode string) (first, last int64, 
 	}
 	defer steps.Close()
 	var stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, c.Victim[0], slices.Concat(c.Victim[1:], []string{dir, mode})...)
+	cmd := exec.CommandContext(ctx, c.Trainer[0], slices.Concat(c.Trainer[1:], []string{dir, mode})...)
 	cmd.Stdout, cmd.Stderr = stdout, &stderr
-	victim, err := subprocess.Start(cmd)
-	if stdout.Close(); err != nil {
+	trainer, err := subprocess.Start(cmd)
+	stdout.Close()
+	if err != nil {
 		return 0, 0, err
 	}
 
-	lifetime, shot := 2*saveEvery+rand.Int64N(saveEvery), false
+	lifetime, killed := 2*saveEvery+rand.Int64N(saveEvery), false
 	for lines := bufio.NewScanner(steps); lines.Scan(); {
 		step, err := strconv.ParseInt(lines.Text(), 10, 64)
 		if err != nil {
 			continue // A driver may print things of its own.
 		}
-		if last = step; first == 0 {
+		last = step
+		if first == 0 {
 			first = step
 		}
 		if step == first+lifetime {
 			time.Sleep(rand.N(2 * time.Millisecond))
-			victim.Signal(syscall.SIGKILL)
-			shot = true
+			trainer.Signal(syscall.SIGKILL)
+			killed = true
 		}
 	}
-	<-victim.Exited()
-	if !shot || cmd.ProcessState.Exited() {
+	<-trainer.Exited()
+	if !killed || cmd.ProcessState.Exited() {
 		return 0, 0, fmt.Errorf("the trainer ended with %v: %s", cmd.ProcessState, bytes.TrimSpace(stderr.Bytes()))
 	}
 	return first, last, nil

@@ -27,7 +27,7 @@ type Job struct {
 	Steps int64 // or zero for no end
 }
 
-// Train launches the job, and returns the step after which it began. It verifies
+// Train runs one attempt of the job, and returns the step after which it began. It verifies
 // the weights when they are restored and at the end. Once a step is queued it
 // calls inStep, whose error leaves that step unfinished.
 func (j Job) Train(ctx context.Context, g *GPU, inStep func(step int64) error) (from int64, err error) {
@@ -74,7 +74,7 @@ func (j Job) Train(ctx context.Context, g *GPU, inStep func(step int64) error) (
 	return from, trainingData.Verify(ctx, weights, j.Steps)
 }
 
-func goOn(int64) error { return nil }
+func neverFail(int64) error { return nil }
 
 // CheckCheckpoints abandons a new job in dir in the middle of a step, and has it
 // resume from its last checkpoint and finish.
@@ -90,7 +90,7 @@ func CheckCheckpoints(ctx context.Context, g *GPU, dir string, mode cairn.SaveMo
 	if !errors.Is(err, abandoned) {
 		return errors.Join(errors.New("the first attempt has ended early"), err)
 	}
-	from, err := job.Train(ctx, g, goOn)
+	from, err := job.Train(ctx, g, neverFail)
 	if err == nil && from != saved {
 		err = fmt.Errorf("it resumed after step %d, not %d", from, saved)
 	}

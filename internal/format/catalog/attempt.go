@@ -11,10 +11,11 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/internal/format/checkedjson"
+	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/storage"
 )
 
-// An Attempt is the record that a launch stores before it trains.
+// An Attempt is the record that an attempt stores before it trains.
 type Attempt struct {
 	Number  int       `json:"attempt"`
 	Started time.Time `json:"started"`
@@ -22,13 +23,13 @@ type Attempt struct {
 	// Keep is the retention that the attempt was given.
 	Keep Retention `json:"keep"`
 	// Inherits lists the earlier checkpoints that still count, oldest first.
-	// The last is the base, from which the attempt goes on.
+	// The last is the base, from which the attempt resumes.
 	Inherits []ID `json:"inherits"`
 	// HasSaved is set once the lineage has held a checkpoint. From then on,
 	// finding none is a loss rather than a fresh start.
 	HasSaved bool `json:"has_saved"`
-	// Rollback is set if the record is that of a rollback, and of no launch. It
-	// holds the lineage that was left.
+	// Rollback is set if the record stands for a rollback, which trains nothing. It
+	// holds the lineage from before the rollback.
 	Rollback []ID `json:"rollback_from,omitempty"`
 }
 
@@ -40,10 +41,17 @@ func (a Attempt) Base() ID {
 	return a.Inherits[len(a.Inherits)-1]
 }
 
+// Predecessor follows the lineage back by one attempt. If this attempt's steps count up
+// to last, it returns the last step that counts of the attempt from which it resumed.
+func (a Attempt) Predecessor(last int64) iterstate.StepID {
+	base := a.Base()
+	return iterstate.StepID{Step: min(last, base.Step), Attempt: min(base.Attempt, a.Number-1)}
+}
+
 // AttemptPath is the name of an attempt's record within its store.
 func AttemptPath(number int) string { return fmt.Sprintf("%s/%06d.json", AttemptsDir, number) }
 
-// Claim stores the record unless another launch has taken its number.
+// Claim stores the record unless another process has taken its number.
 func (a Attempt) Claim(ctx context.Context, b storage.Backend) error {
 	return b.Create(ctx, AttemptPath(a.Number), checkedjson.Write(a))
 }
@@ -65,7 +73,12 @@ func ReadAttempt(ctx context.Context, b storage.Backend, number int) (Attempt, e
 
 // Attempts returns, in order, the numbers of the attempts that left any file.
 func Attempts(ctx context.Context, b storage.Backend) ([]int, error) {
-	entries, err := b.List(ctx, AttemptsDir)
+	return Numbers(ctx, b, AttemptsDir)
+}
+
+// Numbers returns, in order and once each, the numbers that begin the names in a folder.
+func Numbers(ctx context.Context, b storage.Backend, dir string) ([]int, error) {
+	entries, err := b.List(ctx, dir)
 	var numbers []int
 	for _, e := range entries {
 		digits, _, _ := strings.Cut(e.Name, ".")

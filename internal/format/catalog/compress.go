@@ -19,7 +19,7 @@ type compressor struct {
 	laidOut int              // bytes of layout[0] in earlier blocks
 
 	encoding sync.WaitGroup
-	// The current one of the blocks is being filled.
+	// blocks[current] is being filled.
 	blocks  *ring
 	current int
 	ends    []int64
@@ -28,7 +28,7 @@ type compressor struct {
 
 type ring [parallelBlocks]block
 
-// rings spares a large checkpoint a ring of garbage for each of its files.
+// rings reuses the buffers, so that a large checkpoint does not allocate them for each file.
 var rings = sync.Pool{New: func() any { return new(ring) }}
 
 func newCompressor(w io.Writer, layout []floatcodec.Run) *compressor {

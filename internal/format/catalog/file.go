@@ -9,7 +9,7 @@ import (
 
 const (
 	// Files are checksummed in blocks, so that one can be verified on several
-	// cores, or in part, or before each piece of it is handed on.
+	// cores, or in part, or before each piece of it is used.
 	blockSize    = 4 << 20
 	maxBlockSize = 64 << 20
 )

@@ -1,6 +1,6 @@
 // Package catalog is the stored form of checkpoints: their folders, manifests
 // and checksums, and the attempt records that say which of them count.
-// docs/format.md describes it.
+// docs/internals/format.md describes it.
 package catalog
 
 import (

@@ -26,14 +26,14 @@ var ErrGone = errors.New("the checkpoint no longer exists")
 
 // A Manifest describes a checkpoint. Its presence commits it.
 type Manifest struct {
-	// Format is that of a manifest that was read. Its writer states it.
+	// Format is set only in a manifest that was read: package checkedjson writes it.
 	Format  int       `json:"format,omitempty"`
 	Step    int64     `json:"step"`
 	Attempt int       `json:"attempt"`
 	World   int       `json:"world"`
 	Created time.Time `json:"created"`
 	Score   *float64  `json:"score,omitempty"`
-	// NaN names the tensors that have held NaN on purpose, each after its item and a slash.
+	// NaN names the tensors that have held NaN on purpose, each as "item/tensor".
 	NaN   []string `json:"nan,omitempty"`
 	Items []Item   `json:"items"`
 	Files []File   `json:"files"`

@@ -11,7 +11,8 @@ import (
 	"github.com/cairn/cairn/storage"
 )
 
-// HasNaN reads a tensor, which is named after its item and a slash, if the checkpoint holds it.
+// HasNaN reports whether the checkpoint holds a tensor, named as "item/tensor", and whether
+// that tensor has a NaN.
 func (c *Checkpoint) HasNaN(ctx context.Context, path string) (holds, nan bool, err error) {
 	itemName, name, _ := strings.Cut(path, "/")
 	for _, item := range c.Items {
@@ -45,7 +46,7 @@ func (c *Checkpoint) tensorHasNaN(ctx context.Context, t Tensor) (bool, error) {
 	return false, nil
 }
 
-// A Divergence is a tensor with NaN in the checkpoint of step Bad, and none in that of Good.
+// A Divergence is a tensor with NaN in the checkpoint of step Bad, and none in the checkpoint of step Good.
 type Divergence struct {
 	Tensor    string
 	Bad, Good int64
@@ -55,8 +56,8 @@ func (d *Divergence) String() string {
 	return fmt.Sprintf("%q holds NaN in step %d, and the last checkpoint without it is step %d", d.Tensor, d.Bad, d.Good)
 }
 
-// FindDivergence looks for one that leads to the newest checkpoint of a lineage, if that is
-// of format 1. Later formats never store one. Damage is left for a load to report.
+// FindDivergence looks for a tensor that has become NaN by the newest checkpoint of a lineage.
+// Only format 1 can hold such a tensor, since later saves refuse it. Damage is left for a load to report.
 func FindDivergence(ctx context.Context, b storage.Backend, lineage []ID, excused func(item, tensor string) bool) (*Divergence, error) {
 	d, err := findDivergence(ctx, b, lineage, excused)
 	switch {

@@ -64,7 +64,7 @@ func (b Box) index(point []int64) (i int64) {
 	return i
 }
 
-// CheckCover reports unless the pieces hold each element of the tensor once.
+// CheckCover fails unless the pieces hold each element of the tensor once.
 func (t Tensor) CheckCover() error {
 	if _, err := safetensors.Size(t.DType, t.Shape); err != nil {
 		return err

@@ -90,12 +90,13 @@ func (f *openFile) readAt(p []byte, at int64) error {
 	return fmt.Errorf("reading %s at byte %d: %w", f.path, at, err)
 }
 
-// localStride is how much is read at a time from a file system, of a block that lies
-// in no one span. Most strides of it then do, and the others stay in the processor's cache.
+// localStride is how much is read at a time from a file system, of a block that is spread
+// over several spans. Most strides then lie in one span and are read in place. The others
+// are copied while they are still in the processor's cache.
 const localStride = 256 << 10
 
 // readBlock checks block i, and fills the parts of the spans that lie in it. It
-// reads a stride at a time, and leaves the last in s.raw unless that lies in one span.
+// reads a stride at a time, and leaves the last stride in s.raw unless it lies in one span.
 func (f *openFile) readBlock(i int, stride int64, spans []Span, s *scratch) error {
 	start, end := f.block(i)
 	if room(spans, start, end) != nil {
@@ -121,7 +122,7 @@ func (f *openFile) readBlock(i int, stride int64, spans []Span, s *scratch) erro
 	return nil
 }
 
-// stride is a whole block if that has to be decoded, or if each read is a request.
+// stride is a whole block if the block has to be decoded, or if each read is a request.
 func (f *openFile) stride() int64 {
 	r := f.r
 	if watched, ok := r.(interface{ Unwrap() storage.File }); ok {
@@ -148,7 +149,7 @@ func (f *openFile) fetch(i int, raw []byte, at int64, s *scratch) error {
 	return nil
 }
 
-// touching returns those of the sorted spans that reach into a range.
+// touching returns the sorted spans that reach into a range.
 func touching(spans []Span, start, end int64) []Span {
 	spans = spans[sort.Search(len(spans), func(j int) bool { return spans[j].end() > start }):]
 	return spans[:sort.Search(len(spans), func(j int) bool { return spans[j].Start >= end })]
@@ -184,7 +185,7 @@ func Sorted(spans []Span) ([]Span, error) {
 }
 
 // Read fills the spans. It reads and checks only the blocks that they touch.
-// After an error they hold anything.
+// After an error the spans' content is undefined.
 func (c *Checkpoint) Read(ctx context.Context, spans Spans) error { return c.read(ctx, spans, true) }
 
 // Check is Read without filling the spans.
@@ -280,7 +281,8 @@ func (r *checkedReader) Read(p []byte) (int, error) {
 		if r.next == len(r.file.Sums) {
 			return 0, io.EOF
 		}
-		if r.err = r.ctx.Err(); r.err == nil {
+		r.err = r.ctx.Err()
+		if r.err == nil {
 			r.err = r.file.readBlock(r.next, r.file.BlockSize, nil, &r.scratch)
 		}
 		r.unread, r.next = r.scratch.raw, r.next+1

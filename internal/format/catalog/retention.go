@@ -13,12 +13,12 @@ const PinsDir = "pins"
 
 // Retention says which checkpoints of a lineage are kept, besides pinned ones.
 type Retention struct {
-	// Last is the number of the newest, or negative for all.
+	// Last is how many of the newest are kept, or negative for all.
 	Last int `json:"last"`
 	// Every keeps the steps that are its multiples, unless it is zero.
 	Every int64 `json:"every,omitempty"`
-	// Best is the number with the lowest scores, or with Higher the highest. By names
-	// the metric that gives the scores.
+	// Best is how many with the lowest scores are kept, or with Higher the highest.
+	// By names the metric that gives the scores.
 	Best   int    `json:"best,omitempty"`
 	Higher bool   `json:"higher,omitempty"`
 	By     string `json:"by,omitempty"`

@@ -14,35 +14,35 @@ import (
 // MetricsItem holds the latest value of each metric, in a run's checkpoints.
 const MetricsItem = OwnPrefix + "metrics"
 
-// A contest is a metric and its direction. Scores compete only within one.
-type contest struct {
+// A criterion is a metric and its direction. Only scores of the same criterion are compared.
+type criterion struct {
 	by     string
 	higher bool
 }
 
-// A Score is that of a checkpoint.
+// A Score ranks a checkpoint among those that are kept as the best.
 type Score struct {
-	contest
+	criterion
 	value float64
 }
 
 // Scores remembers the score of each checkpoint, which is nil if it has none.
 type Scores map[ID]*Score
 
-// Score returns that of a checkpoint which is saved under the retention.
+// Score returns the score of a checkpoint that is saved under the retention, or nil for a nil value.
 func (r Retention) Score(value *float64) *Score {
 	if value == nil {
 		return nil
 	}
-	return &Score{contest{r.By, r.Higher}, *value}
+	return &Score{criterion{r.By, r.Higher}, *value}
 }
 
-// best returns the best checkpoints of each contest.
+// best returns the best checkpoints of each criterion.
 func (r Retention) best(ctx context.Context, b storage.Backend, lineage []ID, scores Scores) (best []ID, err error) {
 	if r.Best == 0 {
 		return nil, nil
 	}
-	entrants := make(map[contest][]ID)
+	rivals := make(map[criterion][]ID)
 	for _, id := range lineage {
 		if _, known := scores[id]; !known {
 			score, err := r.readScore(ctx, b, id)
@@ -53,10 +53,10 @@ func (r Retention) best(ctx context.Context, b storage.Backend, lineage []ID, sc
 			}
 		}
 		if s := scores[id]; s != nil {
-			entrants[s.contest] = append(entrants[s.contest], id)
+			rivals[s.criterion] = append(rivals[s.criterion], id)
 		}
 	}
-	for c, ids := range entrants {
+	for c, ids := range rivals {
 		slices.SortStableFunc(ids, func(x, y ID) int {
 			if c.higher {
 				x, y = y, x
@@ -68,7 +68,7 @@ func (r Retention) best(ctx context.Context, b storage.Backend, lineage []ID, sc
 	return best, nil
 }
 
-// readScore takes the contest from the retention of the attempt that saved.
+// readScore takes the criterion from the retention of the attempt that saved.
 func (r Retention) readScore(ctx context.Context, b storage.Backend, id ID) (*Score, error) {
 	c, err := OpenValues(ctx, b, id)
 	if err != nil || c.Score == nil {
@@ -81,17 +81,17 @@ func (r Retention) readScore(ctx context.Context, b storage.Backend, id ID) (*Sc
 	if err != nil {
 		return nil, err
 	}
-	then := record.Keep
-	if then.By == "" && r.By != "" {
-		// Format 1 names no metric, but the checkpoint shows whether it was this one.
-		if then.By, err = c.metricIfScore(ctx, r.By); err != nil {
+	recorded := record.Keep
+	if recorded.By == "" && r.By != "" {
+		// Format 1 names no metric, but the checkpoint shows whether it was r.By.
+		if recorded.By, err = c.metricIfScore(ctx, r.By); err != nil {
 			return nil, err
 		}
 	}
-	if then.By != "" && then.By == r.By {
-		return r.Score(c.Score), nil // whose direction may have been corrected since
+	if recorded.By != "" && recorded.By == r.By {
+		return r.Score(c.Score), nil // The direction may have been corrected since.
 	}
-	return then.Score(c.Score), nil
+	return recorded.Score(c.Score), nil
 }
 
 // metricIfScore returns the name if the checkpoint's score is that metric's value.

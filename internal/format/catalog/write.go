@@ -21,7 +21,7 @@ type Draft struct {
 	Compress bool
 	Layout   []floatcodec.Run
 	// Exclusive refuses to replace a file, which rank 0 may have committed
-	// without this rank's having heard of it.
+	// before this rank has heard so.
 	Exclusive bool
 }
 
@@ -39,9 +39,10 @@ func WriteFile(ctx context.Context, b storage.Backend, id ID, d Draft) (File, er
 		}
 		c := newCompressor(w, d.Layout)
 		defer c.close()
-		if err = file.sum(c, d.Write); err == nil {
-			file.Ends, err = c.finish()
+		if err := file.sum(c, d.Write); err != nil {
+			return err
 		}
+		file.Ends, err = c.finish()
 		return err
 	})
 	return file, err
@@ -49,7 +50,7 @@ func WriteFile(ctx context.Context, b storage.Backend, id ID, d Draft) (File, er
 
 // sum passes on all that write writes, and notes its size and checksums.
 func (f *File) sum(w io.Writer, write func(io.Writer) error) error {
-	s := &summer{w: w, hash: xxh3.New(), file: f}
+	s := &checksumWriter{w: w, hash: xxh3.New(), file: f}
 	buffered := bufio.NewWriterSize(s, 64<<10) // Large writes pass through uncopied.
 	if err := write(buffered); err != nil {
 		return err
@@ -61,13 +62,13 @@ func (f *File) sum(w io.Writer, write func(io.Writer) error) error {
 	return err
 }
 
-type summer struct {
+type checksumWriter struct {
 	w    io.Writer
 	hash *xxh3.Hasher
 	file *File
 }
 
-func (s *summer) Write(p []byte) (written int, err error) {
+func (s *checksumWriter) Write(p []byte) (written int, err error) {
 	for written < len(p) && err == nil {
 		room := int(blockSize - s.file.Size%blockSize)
 		part := p[written:min(len(p), written+room)]
@@ -75,27 +76,29 @@ func (s *summer) Write(p []byte) (written int, err error) {
 		var n int
 		n, err = s.w.Write(part)
 		written += n
-		if s.file.Size += int64(n); n == room {
+		s.file.Size += int64(n)
+		if n == room {
 			s.endBlock()
 		}
 	}
 	return written, err
 }
 
-func (s *summer) endBlock() {
+func (s *checksumWriter) endBlock() {
 	s.file.Sums = append(s.file.Sums, Sum(s.hash.Sum64()))
 	s.hash.Reset()
 }
 
-// CloneFile gives a checkpoint a file of an earlier one under a new name, and
-// reads it back: damage must not be handed down.
+// CloneFile gives a checkpoint a file of an earlier checkpoint under a new name, and
+// reads it back: damage must not be passed on.
 func CloneFile(ctx context.Context, b storage.Backend, from ID, f File, to ID, name string) (File, error) {
 	cloner, ok := b.(storage.Cloner)
 	if !ok {
 		return f, errors.ErrUnsupported
 	}
 	err := cloner.Clone(ctx, from.Path(f.Name), to.Path(name))
-	if f.Name = name; err == nil {
+	f.Name = name
+	if err == nil {
 		c := &Checkpoint{backend: b, dir: to.Dir(), files: map[string]File{name: f}}
 		err = c.VerifyFile(ctx, name)
 	}

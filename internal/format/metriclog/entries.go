@@ -25,7 +25,7 @@ type Entry struct {
 // Entries are in the order of their steps.
 //
 // Their encoding is the magic, a version byte, the count, the entries, and the
-// XXH3-64 of all that. An entry is its step less the one before, the number of its
+// XXH3-64 of all that. An entry is its step less the previous entry's, the number of its
 // name, that name if the number is new, and the bits of its value.
 type Entries []Entry
 

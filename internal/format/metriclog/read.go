@@ -9,15 +9,16 @@ import (
 	"slices"
 
 	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/metrics"
 	"github.com/cairn/cairn/storage"
 )
 
 // A Query says which history to read.
 type Query struct {
-	// Attempt is the one whose past is wanted.
+	// Attempt is the attempt whose history is wanted, with all that led to it.
 	Attempt int
-	// ByCursor is set if each attempt has gone on from the one before, rather
+	// ByCursor is set if each attempt has resumed from the attempt before, rather
 	// than from a checkpoint, unless a rollback came between.
 	ByCursor bool
 	// Wanted chooses the metrics.
@@ -42,9 +43,9 @@ func Read(ctx context.Context, b storage.Backend, q Query) (map[string][]metrics
 		}
 	}
 	collect(q.Unstored, math.MaxInt64)
-	for at := (catalog.ID{Step: math.MaxInt64, Attempt: q.Attempt}); at.Attempt > 0; {
+	for at := (iterstate.StepID{Step: math.MaxInt64, Attempt: q.Attempt}); at.Attempt > 0; {
 		for _, s := range segments {
-			if s.Attempt != at.Attempt || s.First > at.Step {
+			if s.Attempt != at.Attempt || s.Step > at.Step {
 				continue
 			}
 			es, err := s.Read(ctx, b)
@@ -65,13 +66,12 @@ func Read(ctx context.Context, b storage.Backend, q Query) (map[string][]metrics
 	return points, nil
 }
 
-// before returns the attempt that one went on from, and its last step that counts.
-func before(ctx context.Context, b storage.Backend, at catalog.ID, byCursor bool) (catalog.ID, error) {
-	previous := catalog.ID{Step: at.Step, Attempt: at.Attempt - 1}
+// before returns the last step that counts of the attempt from which at's attempt resumed.
+func before(ctx context.Context, b storage.Backend, at iterstate.StepID, byCursor bool) (iterstate.StepID, error) {
 	record, err := catalog.ReadAttempt(ctx, b, at.Attempt)
+	// A resume, too, takes an attempt without a record to follow the attempt before.
 	if errors.Is(err, fs.ErrNotExist) || err == nil && byCursor && record.Rollback == nil {
-		return previous, nil // as a resume assumes
+		return iterstate.StepID{Step: at.Step, Attempt: at.Attempt - 1}, nil
 	}
-	base := record.Base()
-	return catalog.ID{Step: min(at.Step, base.Step), Attempt: min(base.Attempt, previous.Attempt)}, err
+	return record.Predecessor(at.Step), err
 }

@@ -27,7 +27,7 @@ type replayKey struct {
 }
 
 // ReadReplay reads what the chosen attempts have logged after a step. It returns nil if
-// that is nothing.
+// they have logged nothing.
 func ReadReplay(ctx context.Context, b storage.Backend, after int64, chosen func(attempt int) bool) (*Replay, error) {
 	segments, err := List(ctx, b)
 	if err != nil {
@@ -35,7 +35,7 @@ func ReadReplay(ctx context.Context, b storage.Backend, after int64, chosen func
 	}
 	r := &Replay{first: make(map[replayKey]float64), differs: make(map[string]bool), Verdict: rundir.Replay{Differences: []rundir.Difference{}}}
 	for i, s := range segments {
-		passed := i+1 < len(segments) && segments[i+1].Attempt == s.Attempt && segments[i+1].First <= after+1
+		passed := i+1 < len(segments) && segments[i+1].Attempt == s.Attempt && segments[i+1].Step <= after+1
 		if passed || len(r.first) >= maxReplayed || !chosen(s.Attempt) {
 			continue
 		}
@@ -65,7 +65,8 @@ func (r *Replay) Compare(step Entries) []rundir.Difference {
 		if !ok {
 			continue
 		}
-		if v.Last = e.Step; v.First == 0 {
+		v.Last = e.Step
+		if v.First == 0 {
 			v.First = e.Step
 		}
 		if was != e.Value && !(math.IsNaN(was) && math.IsNaN(e.Value)) && !r.differs[e.Name] {
@@ -76,7 +77,7 @@ func (r *Replay) Compare(step Entries) []rundir.Difference {
 	return v.Differences[known:]
 }
 
-// Over reports whether no step after that one has been done before.
+// Over reports whether all steps after step are new, so that nothing is left to compare.
 func (r *Replay) Over(step int64) bool { return step >= r.end }
 
 func format(value float64) string { return strconv.FormatFloat(value, 'g', -1, 64) }

@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/cairn/cairn/internal/format/checkedjson"
+	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -15,13 +16,10 @@ const Dir = "metrics"
 // maxFileSize keeps a wrong file from exhausting memory.
 const maxFileSize = 256 << 20
 
-// A Segment is a file of entries.
-type Segment struct {
-	Attempt int
-	First   int64 // step
-}
+// A Segment is a file of one attempt's entries, named by its first step.
+type Segment iterstate.StepID
 
-func (s Segment) base() string { return fmt.Sprintf("%06d-%09d.bin", s.Attempt, s.First) }
+func (s Segment) base() string { return fmt.Sprintf("%06d-%09d.bin", s.Attempt, s.Step) }
 
 func (s Segment) path() string { return Dir + "/" + s.base() }
 
@@ -30,7 +28,7 @@ func List(ctx context.Context, b storage.Backend) (segments []Segment, err error
 	entries, err := b.List(ctx, Dir)
 	for _, e := range entries {
 		var s Segment
-		if _, err := fmt.Sscanf(e.Name, "%d-%d.bin", &s.Attempt, &s.First); err == nil && s.base() == e.Name {
+		if _, err := fmt.Sscanf(e.Name, "%d-%d.bin", &s.Attempt, &s.Step); err == nil && s.base() == e.Name {
 			segments = append(segments, s)
 		}
 	}

@@ -18,7 +18,7 @@ import (
 const tailName = "metrics-%06d.tail"
 
 // A write would be a fifth of all that cairn adds to a step. So only the steps that a resume
-// repeats first, those just after a save, are written at once. Later ones go in groups.
+// repeats first, those just after a save, are written at once. Later steps are written in groups.
 const (
 	eagerSteps = 64
 	groupTime  = 250 * time.Millisecond
@@ -36,9 +36,9 @@ type Tail struct {
 	size   int64
 	failed bool
 
-	steps   int     // since the last save
-	waiting Entries // not written since that time
-	since   time.Time
+	steps   int       // since the last save
+	waiting Entries   // not written yet
+	since   time.Time // of the last write
 }
 
 // OpenTail returns the tail of an attempt in dir. It first stores as segments what earlier
@@ -53,7 +53,7 @@ func OpenTail(ctx context.Context, disk afero.Fs, dir string, store storage.Back
 		path := filepath.Join(dir, f.Name())
 		data, err := afero.ReadFile(disk, path)
 		if es := decodeTail(data); len(es) > 0 {
-			err = Segment{earlier, es[0].Step}.write(ctx, store.Create, es)
+			err = Segment{Step: es[0].Step, Attempt: earlier}.write(ctx, store.Create, es)
 		}
 		if err == nil || errors.Is(err, fs.ErrExist) {
 			_ = disk.Remove(path)

@@ -14,15 +14,15 @@ const (
 	// interval is how long entries may wait in memory.
 	interval = 30 * time.Second
 	// segmentSize is the number of entries after which a new segment begins.
-	// Until then, the open one is written again as it grows.
+	// Until then, the open segment is written again as it grows.
 	segmentSize = 1 << 14
-	// maxCarried is how many entries one checkpoint after another may have to hold.
+	// maxCarried is how many unstored entries successive checkpoints may have to hold.
 	maxCarried = 128
 )
 
 // A Writer stores an attempt's entries in the background. A checkpoint holds
-// those that it has not stored yet, so no save waits for it, and its failures are
-// only warnings. A nil one does nothing.
+// the entries that it has not stored yet, so no save waits for it, and its failures are
+// only warnings. A nil Writer does nothing.
 type Writer struct {
 	store   storage.Backend
 	attempt int
@@ -34,7 +34,7 @@ type Writer struct {
 
 	mu     sync.Mutex
 	open   Entries
-	stored int // of those
+	stored int // how many of the open entries are in the store
 	tail   *Tail
 }
 
@@ -58,20 +58,21 @@ func (w *Writer) Add(step Entries) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.tail.add(step)
-	if w.open = append(w.open, step...); len(w.open) >= segmentSize {
-		w.hurry()
+	w.open = append(w.open, step...)
+	if len(w.open) >= segmentSize {
+		w.flushSoon()
 	}
 }
 
-// hurry asks for a flush before the clock does. The caller holds mu.
-func (w *Writer) hurry() {
+// flushSoon asks for a flush before the clock does. The caller holds mu.
+func (w *Writer) flushSoon() {
 	if len(w.due) == 0 {
 		w.due <- struct{}{}
 	}
 }
 
 // Unstored returns the entries that a crash would lose. If they are many it has them
-// stored soon, or else frequent saves would each take longer than the one before.
+// stored soon, or else frequent saves would each take longer than the last.
 func (w *Writer) Unstored() Entries {
 	if w == nil {
 		return nil
@@ -80,7 +81,7 @@ func (w *Writer) Unstored() Entries {
 	defer w.mu.Unlock()
 	w.tail.noteSave()
 	if len(w.open)-w.stored > maxCarried {
-		w.hurry()
+		w.flushSoon()
 	}
 	return slices.Clone(w.open[w.stored:])
 }
@@ -100,7 +101,8 @@ func (w *Writer) flushRegularly(ctx context.Context) {
 			w.warn(ctx, err)
 		}
 		// A store that fails is tried again only by the clock, and warned of once.
-		if due = w.due; err != nil {
+		due = w.due
+		if err != nil {
 			due = nil
 		}
 	}
@@ -117,13 +119,14 @@ func (w *Writer) flush(ctx context.Context) error {
 	if len(es) == stored {
 		return nil
 	}
-	if err := (Segment{w.attempt, es[0].Step}).write(ctx, w.store.Put, es); err != nil {
+	if err := (Segment{Step: es[0].Step, Attempt: w.attempt}).write(ctx, w.store.Put, es); err != nil {
 		return err
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.tail.reset(w.open[len(es):])
-	if w.stored = len(es); w.stored >= segmentSize {
+	w.stored = len(es)
+	if w.stored >= segmentSize {
 		w.open, w.stored = slices.Clone(w.open[w.stored:]), 0
 		if len(w.open) < segmentSize && len(w.due) > 0 {
 			<-w.due

@@ -35,7 +35,7 @@ func FolderAt(path string) (f Folder) {
 }
 
 // CheckNoCopy fails if the identity lies in a copy of its folder, and the original can be
-// found: in its place, or under another name beside that or beside the copy. A folder that
+// found: in its place, or renamed, beside its old place or beside the copy. A folder that
 // was moved passes.
 func (id *Identity) CheckNoCopy(ctx context.Context, here Folder) error {
 	was := id.Folder
@@ -46,17 +46,18 @@ func (id *Identity) CheckNoCopy(ctx context.Context, here Folder) error {
 	if was.Inode != here.Inode {
 		candidates = append(candidates, slices.DeleteFunc(siblings(was.Path, here.Path), func(path string) bool { return FolderAt(path).Inode != was.Inode })...)
 	}
-	return id.refuseTwins(ctx, here, candidates)
+	return id.refuseCopies(ctx, here, candidates)
 }
 
-// CheckOwner is CheckNoCopy for a command, which takes over nothing and so also refuses a
-// folder that may be a copy.
+// CheckOwner is CheckNoCopy for a command, which cannot take the store over as an attempt
+// does. So it also refuses a folder that may be a copy.
 func (id *Identity) CheckOwner(ctx context.Context, here Folder) error {
 	switch was := id.Folder; {
 	case was.Path == "":
-		// Format 1 does not say where the folder was. But a copy's files have changed later,
-		// whatever times they show, and of several ranks' folders rank 0's has its journal.
-		return id.refuseTwins(ctx, here, slices.DeleteFunc(siblings(here.Path), func(path string) bool {
+		// Format 1 does not say where the folder was. But the original is older than a copy by its
+		// change time, which copying cannot preserve. And among the folders of several ranks,
+		// the owner is the one with rank 0's journal.
+		return id.refuseCopies(ctx, here, slices.DeleteFunc(siblings(here.Path), func(path string) bool {
 			return !slices.Contains(JournalRanks(path), 0) || changed(path) >= changed(here.Path)
 		}))
 	case was.Host != here.Host && was.Inode != here.Inode:
@@ -66,8 +67,8 @@ func (id *Identity) CheckOwner(ctx context.Context, here Folder) error {
 	return id.CheckNoCopy(ctx, here)
 }
 
-// refuseTwins fails if any of the other folders holds the same run.
-func (id *Identity) refuseTwins(ctx context.Context, here Folder, others []string) error {
+// refuseCopies fails if any of the other folders holds the same run.
+func (id *Identity) refuseCopies(ctx context.Context, here Folder, others []string) error {
 	for _, path := range others {
 		folder, err := storage.Dir(path)
 		if err != nil {
@@ -80,7 +81,7 @@ func (id *Identity) refuseTwins(ctx context.Context, here Folder, others []strin
 	return nil
 }
 
-// siblings returns all that is in the folders which hold some paths.
+// siblings returns every entry of the folders that hold the paths.
 func siblings(paths ...string) (all []string) {
 	for _, path := range paths {
 		entries, _ := os.ReadDir(filepath.Dir(path))

@@ -4,46 +4,45 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strconv"
-	"syscall"
 	"time"
 )
 
-// A Holder is the process that last took a lock.
+// A Holder is the process that last took a lock. The lock's file holds it as one line,
+// which is part of the stored format:
+//
+//	train (pid 4711 on node3, since 2026-01-02T15:04:05.000Z)
 type Holder struct {
-	Program string    `json:"program"`
-	PID     int       `json:"pid"`
-	Host    string    `json:"host"`
-	Since   time.Time `json:"since"`
+	Program string
+	PID     int
+	Host    string
+	Since   time.Time
 }
 
-// String is the text of the lock's file.
+var holderLine = regexp.MustCompile(`(?s)^(.*) \(pid (\d+) on (.*), since (\S+)\)\n$`)
+
+// String names the process for a message.
 func (h Holder) String() string {
-	return fmt.Sprintf("%s (pid %d on %s, since %s)", h.Program, h.PID, h.Host, h.Since.Format("2006-01-02T15:04:05.000Z07:00"))
+	if h.PID == 0 {
+		return "a process"
+	}
+	return fmt.Sprintf("%s (pid %d on %s)", h.Program, h.PID, h.Host)
 }
 
-var holderText = regexp.MustCompile(`(?s)^(.*) \(pid (\d+) on (.*), since (\S+)\)\n$`)
+// Encode returns the content of the lock's file.
+func (h Holder) Encode() []byte {
+	return fmt.Appendf(nil, "%s (pid %d on %s, since %s)\n", h.Program, h.PID, h.Host, h.Since.Format("2006-01-02T15:04:05.000Z07:00"))
+}
 
-// Probe reports whether the lock of that name in dir is held, and who took it
-// last, or nil if the file does not say. It takes no lock, so it cannot get in the
-// way of a job that is starting, and it needs no right to write.
-func Probe(dir, name string) (last *Holder, held bool, err error) {
-	file, err := os.Open(filepath.Join(dir, name))
-	if err != nil {
-		return nil, false, err
+// readHolder returns the zero Holder if the file names none, as on a full disk.
+func readHolder(file *os.File) (Holder, error) {
+	line, err := io.ReadAll(io.NewSectionReader(file, 0, 4096))
+	m := holderLine.FindStringSubmatch(string(line))
+	if m == nil {
+		return Holder{}, err
 	}
-	defer file.Close()
-	query := syscall.Flock_t{Type: syscall.F_WRLCK}
-	if err := syscall.FcntlFlock(file.Fd(), syscall.F_GETLK, &query); err != nil {
-		return nil, false, fmt.Errorf("cannot tell whether %s is locked: %w", file.Name(), err)
-	}
-	text, err := io.ReadAll(io.LimitReader(file, 4096))
-	if m := holderText.FindStringSubmatch(string(text)); m != nil {
-		last = &Holder{Program: m[1], Host: m[3]}
-		last.PID, _ = strconv.Atoi(m[2])
-		last.Since, _ = time.Parse(time.RFC3339, m[4])
-	}
-	return last, query.Type != syscall.F_UNLCK, err
+	pid, _ := strconv.Atoi(m[2])
+	since, _ := time.Parse(time.RFC3339, m[4])
+	return Holder{m[1], pid, m[3], since}, err
 }

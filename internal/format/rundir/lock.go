@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -20,15 +20,47 @@ const (
 	lockPause = 25 * time.Millisecond
 )
 
-// ErrInUse is wrapped by the error about a lock that another process holds.
-var ErrInUse = errors.New("in use")
+// JobLock is the name of a rank's lock.
+func JobLock(rank int) string {
+	if rank == 0 {
+		return "job.lock"
+	}
+	return fmt.Sprintf("job.%d.lock", rank)
+}
+
+// LockRank is the inverse of JobLock.
+func LockRank(name string) (rank int, ok bool) {
+	_, _ = fmt.Sscanf(name, "job.%d.lock", &rank)
+	return rank, JobLock(rank) == name
+}
+
+// JobLocks returns the locks of all ranks that have ever opened the run at dir, rank 0's first.
+func JobLocks(dir string) []string {
+	first, _ := fs.Glob(os.DirFS(dir), JobLock(0))
+	others, _ := fs.Glob(os.DirFS(dir), "job.*.lock")
+	return append(first, others...)
+}
+
+// An InUseError says that another process holds a lock of the run in Dir.
+type InUseError struct {
+	Dir    string
+	Holder Holder
+}
+
+func (e *InUseError) Error() string {
+	holder := e.Holder.String()
+	if !e.Holder.Since.IsZero() {
+		holder += " since " + e.Holder.Since.Format(time.RFC3339)
+	}
+	return fmt.Sprintf("%s is in use by %s: stop that job, or use another folder", e.Dir, holder)
+}
 
 // A Lock is an advisory lock on a file of a run. The kernel releases it when
 // its process dies, so it is never stale.
 type Lock struct{ file *os.File }
 
 // Acquire creates dir and takes the lock of that name in it. If another process
-// has it, the error names that process.
+// holds the lock, the error is an [*InUseError].
 func Acquire(ctx context.Context, dir, name string) (*Lock, error) {
 	if err := drillplan.CheckWrite(dir); err != nil {
 		return nil, err
@@ -45,9 +77,9 @@ func Acquire(ctx context.Context, dir, name string) (*Lock, error) {
 	}
 	host, _ := os.Hostname()
 	holder := Holder{filepath.Base(os.Args[0]), os.Getpid(), host, time.Now()}
-	// The text only informs, so a full disk is no reason to fail.
+	// The lock works without its holder's name, so a full disk is no reason to fail.
 	_ = file.Truncate(0)
-	_, _ = fmt.Fprintln(file, holder)
+	_, _ = file.Write(holder.Encode())
 	advertise(file, syscall.F_WRLCK)
 	return &Lock{file}, nil
 }
@@ -67,16 +99,30 @@ func wait(ctx context.Context, file *os.File) error {
 		case <-time.After(lockPause):
 		}
 	}
-	holder := "another process"
-	if text, _ := os.ReadFile(file.Name()); len(text) > 0 {
-		holder = strings.TrimSpace(string(text))
-	}
-	return fmt.Errorf("%s is %w by %s: stop that job, or use another folder", filepath.Dir(file.Name()), ErrInUse, holder)
+	holder, _ := readHolder(file) // The lock is in use, whoever holds it.
+	return &InUseError{filepath.Dir(file.Name()), holder}
 }
 
 // Close releases the lock.
 func (l *Lock) Close() error {
 	advertise(l.file, syscall.F_UNLCK)
-	// Closing alone would leave it with a child that is between fork and exec.
+	// Closing alone would leave the lock with a child that is between fork and exec.
 	return errors.Join(syscall.Flock(int(l.file.Fd()), syscall.LOCK_UN), l.file.Close())
+}
+
+// Probe reports whether the lock of that name in dir is held, and who took it last: the
+// zero Holder if the file does not say. It takes no lock, so it cannot get in the
+// way of a job that is starting, and it needs no right to write.
+func Probe(dir, name string) (last Holder, held bool, err error) {
+	file, err := os.Open(filepath.Join(dir, name))
+	if err != nil {
+		return last, false, err
+	}
+	defer file.Close()
+	query := syscall.Flock_t{Type: syscall.F_WRLCK}
+	if err := syscall.FcntlFlock(file.Fd(), syscall.F_GETLK, &query); err != nil {
+		return last, false, fmt.Errorf("cannot tell whether %s is locked: %w", file.Name(), err)
+	}
+	last, err = readHolder(file)
+	return last, query.Type != syscall.F_UNLCK, err
 }

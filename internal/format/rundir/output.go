@@ -14,16 +14,17 @@ const OutputDir = "output"
 // Output is a checkpoint's record of those files.
 type Output struct {
 	Name string `json:"name"`
-	// Sizes has one for each rank that the run has had.
+	// Sizes holds the length of each rank's file, for all ranks that the run has had.
 	Sizes []int64 `json:"sizes"`
-	// Sums has the [Extent.Sum] of each, unless the record is of format 1.
+	// Sums has the [Extent.Sum] of each file, unless the record is of format 1.
 	Sums []uint64 `json:"sums,omitempty"`
 }
 
 // plainOutput has no methods.
 type plainOutput Output
 
-// MarshalJSON and UnmarshalJSON keep a load from requiring the fields that were saved.
+// MarshalJSON and UnmarshalJSON make checkpoint.JSON use encoding/json. Its own strict
+// decoder would refuse a record of format 1, which has no Sums.
 func (o Output) MarshalJSON() ([]byte, error) { return json.Marshal(plainOutput(o)) }
 
 // UnmarshalJSON implements json.Unmarshaler.
@@ -36,7 +37,7 @@ type Extent struct {
 	Sum uint64 `json:"sum"`
 }
 
-// Extent returns that of a rank, which is empty if the run has not had it.
+// Extent returns a rank's extent, which is empty if the run never had that rank.
 func (o Output) Extent(rank int) (e Extent) {
 	if rank < len(o.Sizes) {
 		e.Size = o.Sizes[rank]

@@ -13,19 +13,23 @@ import (
 	"github.com/cairn/cairn/storage"
 )
 
-// An Identity is written by a run's first launch. If the checkpoints are kept
+// An Identity is written by a run's first attempt. If the checkpoints are kept
 // in another store, both places hold it, which ties them together.
 type Identity struct {
 	ID     string `json:"id"`
 	Resume string `json:"resume"`
 	// In the local folder's record, Storage describes that other store, and Folder is
-	// where the last launch found the record.
+	// where the last attempt found the record.
 	Storage string `json:"storage,omitempty"`
 	Folder  Folder `json:"folder,omitzero"`
 }
 
-// A Stop records that the trainer ended the run by its own choice. It is stored
-// before the step is, and binds only a launch that resumes at that step.
+// FromCursor reports whether the run resumes after its last step, not its last
+// checkpoint. It is false for a nil Identity.
+func (id *Identity) FromCursor() bool { return id != nil && id.Resume == "FromCursor" }
+
+// A Stop records that the trainer ended the run by its own choice. It is stored before
+// the step's checkpoint, and applies only to an attempt that resumes at that step.
 type Stop struct {
 	Attempt  int   `json:"attempt"`
 	Step     int64 `json:"step"`
@@ -65,40 +69,40 @@ func EndName(attempt int) string {
 // Progress is how far an attempt has come. Its rank 0 stores it when it is ready to
 // train, every ten seconds, and at its end.
 type Progress struct {
-	// Began is when it was ready, after the step From.
+	// Began is when the attempt was ready to train the steps after From.
 	Began    time.Time `json:"began"`
 	From     int64     `json:"from"`
 	MaxSteps int64     `json:"max_steps"`
-	// Found is what the cursor said then. The attempt that it names may have been
-	// killed before it could say so itself.
+	// Found is the cursor at that time. The earlier attempt that it names may have been
+	// killed before it could record that step itself.
 	Found Reach `json:"found,omitzero"`
 	// Time is when the record was made.
 	Time time.Time `json:"time"`
-	// Step ended at StepTime, with so many Batches taken over all attempts.
+	// Step ended at StepTime, and Batches were taken up to it, over all attempts.
 	Step     int64     `json:"step"`
 	StepTime time.Time `json:"step_time,omitzero"`
 	Batches  int64     `json:"batches"`
-	// Rate is that of the latest steps, in steps a second.
+	// Rate is in steps a second, over the latest steps.
 	Rate float64 `json:"rate"`
-	// These are the seconds for which the trainer has done other things.
+	// These are the seconds that the trainer has spent outside its steps.
 	Waited     float64 `json:"waited_for_data"`
 	Saving     float64 `json:"saving"`
 	Evaluating float64 `json:"evaluating"`
 	// Batching describes the batch size.
 	Batching string `json:"batching,omitempty"`
-	// Silent lists the ranks that have stopped showing signs of life.
+	// Silent lists the ranks whose heartbeat has stopped.
 	Silent []int   `json:"silent,omitempty"`
 	Outage *Outage `json:"outage,omitempty"`
 	Replay *Replay `json:"replay,omitempty"`
 }
 
-// An Outage is a fault of the store that a job is sitting out. While it lasts, rank 0
+// An Outage is a fault of the store that a job is waiting out. While it lasts, rank 0
 // also keeps it in the run's own folder, where it can be read without the store.
 type Outage struct {
 	Attempt int       `json:"attempt"`
 	Since   time.Time `json:"since"`
 	Error   string    `json:"error"`
-	// Step is the last one done, and Saved that of the newest checkpoint, or -1.
+	// Step is the last step done, and Saved the step of the newest checkpoint, or -1.
 	Step  int64 `json:"step"`
 	Saved int64 `json:"saved_step"`
 }
@@ -108,12 +112,12 @@ type Replay struct {
 	// The steps from First to Last have been compared.
 	First int64 `json:"first_step"`
 	Last  int64 `json:"last_step"`
-	// Differences holds the first of each metric that has any.
+	// Differences holds the first difference of each metric that differs.
 	Differences []Difference `json:"differences"`
 }
 
-// A Difference is a value that a repeated step has logged, and the one that it did before.
-// They are text, since JSON has no NaN.
+// A Difference is a value that a repeated step has logged, and the value of the first time.
+// Both are text, since JSON has no NaN.
 type Difference struct {
 	Metric string `json:"metric"`
 	Step   int64  `json:"step"`
@@ -121,7 +125,7 @@ type Difference struct {
 	Now    string `json:"now"`
 }
 
-// A Reach is the last step of an attempt, and when that ended.
+// A Reach is the last step of an attempt, and when that step ended.
 type Reach struct {
 	iterstate.StepID
 	StepTime time.Time `json:"step_time,omitzero"`
@@ -132,8 +136,8 @@ func ProgressName(attempt int) string {
 	return fmt.Sprintf("%s/%06d.progress.json", catalog.AttemptsDir, attempt)
 }
 
-// A Witness is that of an attempt's first batch. Under FromCursor it stands in while the
-// newest checkpoint has none, since the cursors' work then builds on no other.
+// A Witness is the digest of an attempt's first batch. Under FromCursor it is used while the
+// newest checkpoint has no batch digest, since the cursors' work then builds on this batch.
 type Witness struct {
 	Attempt int `json:"attempt"`
 	iterstate.BatchDigest
@@ -152,11 +156,11 @@ type Command struct {
 
 // A Policy says how a command is supervised. A duration of zero is no limit.
 type Policy struct {
-	// Ranks is how many copies run. With zero, one runs and is not told its rank.
+	// Ranks is how many copies run. With zero, one runs and is not told a rank.
 	Ranks int `json:"ranks"`
 	// Restarts is how many restarts in a row may fail to make progress.
 	Restarts int `json:"restarts"`
-	// HangTimeout is how long the job may show no sign of life.
+	// HangTimeout is how long the job may go without a heartbeat.
 	HangTimeout time.Duration `json:"hang_timeout_ns"`
 	// BusyTimeout takes its place in start-up, in saves and after the last step.
 	// Zero leaves it to be derived from HangTimeout.
@@ -165,9 +169,9 @@ type Policy struct {
 	Grace time.Duration `json:"grace_ns"`
 }
 
-// A Record is one of those in a run's folder.
+// A Record is any of the JSON files that this package describes.
 type Record interface {
-	Identity | Stop | End | Command | Launch | Repairs | Progress | Outage | Witness
+	Identity | Stop | End | Command | Start | Repairs | Progress | Outage | Witness
 }
 
 // Read returns the record in a file, or nil if there is no such file.

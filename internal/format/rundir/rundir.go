@@ -1,5 +1,5 @@
 // Package rundir is the layout of a run's folder, and the records in it other
-// than checkpoints. docs/format.md describes it.
+// than checkpoints. docs/internals/format.md describes it.
 package rundir
 
 import (
@@ -35,25 +35,11 @@ const (
 	DataItem      = catalog.OwnPrefix + "data"
 	MetricsItem   = catalog.MetricsItem
 	HistoryItem   = catalog.OwnPrefix + "history"
-	OutputItem    = catalog.OwnPrefix + "output"    // only if the run has one
+	OutputItem    = catalog.OwnPrefix + "output"    // only if the run has an output
 	WitnessItem   = catalog.OwnPrefix + "witness"   // only if the loader calls a function of the user's
 	UnchangedItem = catalog.OwnPrefix + "unchanged" // only while no tensor has changed
 	FinishedItem  = catalog.OwnPrefix + "finished"  // only if samples ahead are done
 )
-
-// JobLock is the name of a rank's lock.
-func JobLock(rank int) string {
-	if rank == 0 {
-		return "job.lock"
-	}
-	return fmt.Sprintf("job.%d.lock", rank)
-}
-
-// LockRank is the inverse of JobLock.
-func LockRank(name string) (rank int, ok bool) {
-	_, _ = fmt.Sscanf(name, "job.%d.lock", &rank)
-	return rank, JobLock(rank) == name
-}
 
 // JournalsDir is the folder of all journals in the run at dir.
 func JournalsDir(dir string) string { return filepath.Join(dir, "journal") }
@@ -75,7 +61,7 @@ func JournalRanks(dir string) (found []int) {
 	return found
 }
 
-// IsRun reports whether a launch has ever claimed the folder.
+// IsRun reports whether a job or a supervisor has ever used the folder.
 func IsRun(entries []storage.Entry) bool {
 	return slices.ContainsFunc(entries, func(e storage.Entry) bool {
 		lock, _ := path.Match("job.*lock", e.Name)

@@ -29,8 +29,8 @@ func HasNaN(dtype string, data []byte) bool {
 }
 
 // anyAbove reports whether the magnitude of any float of that many bits is above a
-// limit. It takes a word at a time: what is added to each magnitude carries into the
-// place of its sign just if it is.
+// limit. It takes a word at a time, and adds a constant to each magnitude. The sum carries
+// into the sign bit exactly if the magnitude is above the limit.
 func anyAbove(data []byte, bits int, limit uint64) bool {
 	var signs, add uint64
 	for shift := 0; shift < 64; shift += bits {

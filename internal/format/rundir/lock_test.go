@@ -1,6 +1,7 @@
 package rundir
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -32,4 +33,28 @@ func TestProbeSeesALockAndLeavesItAlone(t *testing.T) {
 	testutil.Must(t, err)
 	testutil.Equal(t, held, false)
 	testutil.Equal(t, holder.PID, os.Getpid())
+}
+
+func TestATakenLockNamesItsHolder(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	lock, err := Acquire(t.Context(), dir, JobLock(0))
+	testutil.Must(t, err)
+	defer lock.Close()
+	_, err = Acquire(t.Context(), dir, JobLock(0))
+	inUse, ok := errors.AsType[*InUseError](err)
+	if !ok {
+		t.Fatalf("got %v, want an InUseError", err)
+	}
+	testutil.Equal(t, inUse.Holder.PID, os.Getpid())
+}
+
+func TestTheStoredLineOfAHolder(t *testing.T) {
+	const line = "my train (pid 7 on node 3, since 2026-01-02T15:04:05.678Z)\n"
+	dir := t.TempDir()
+	testutil.Must(t, os.WriteFile(filepath.Join(dir, "lock"), []byte(line), 0o666))
+	holder, _, err := Probe(dir, "lock")
+	testutil.Must(t, err)
+	testutil.Equal(t, holder.String(), "my train (pid 7 on node 3)")
+	testutil.Equal(t, string(holder.Encode()), line)
 }

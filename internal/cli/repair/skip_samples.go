@@ -12,14 +12,14 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
-// Ban leaves samples out of every later epoch. It refuses one that the run's data does not have.
-func (r *Run) Ban(ctx context.Context, samples []iterstate.Sample) error {
-	t, err := r.readTrail(ctx)
+// SkipSamples leaves samples out of every later epoch. It refuses a sample that the run's data does not have.
+func (r *Run) SkipSamples(ctx context.Context, samples []iterstate.Sample) error {
+	br, err := r.readBatchRecords(ctx)
 	if err != nil {
 		return err
 	}
-	defer t.close()
-	lines, err := t.pipeline()
+	defer br.close()
+	lines, err := br.pipeline()
 	if err != nil {
 		return err
 	}
@@ -32,27 +32,28 @@ func (r *Run) Ban(ctx context.Context, samples []iterstate.Sample) error {
 		if err != nil {
 			return fmt.Errorf("cannot skip sample %v: %w", s, err)
 		}
-		if !slices.ContainsFunc(r.orders.Bans, func(b rundir.Ban) bool { return b.Sample == s && b.Data == leaf.Data }) {
-			r.orders.Bans = append(r.orders.Bans, rundir.Ban{After: r.survey.LastAttempt, Sample: s, Data: leaf.Data})
+		if !slices.ContainsFunc(r.repairs.Bans, func(b rundir.SkippedSample) bool { return b.Sample == s && b.Data == leaf.Data }) {
+			r.repairs.Bans = append(r.repairs.Bans, rundir.SkippedSample{After: r.listing.LastAttempt, Sample: s, Data: leaf.Data})
 		}
 	}
-	return r.writeOrders(ctx)
+	return r.writeRepairs(ctx)
 }
 
-// pipeline returns that of the last batch in the journal, or else of the checkpoint.
-func (t *trail) pipeline() (iterstate.Pipeline, error) {
+// pipeline returns the pipeline of the last batch in the journal, or else of the checkpoint.
+func (br *batchRecords) pipeline() (iterstate.Pipeline, error) {
 	switch {
-	case t.consumed.Pipeline != nil:
-		return t.consumed.Pipeline, nil
-	case t.saved.Pipeline != nil || t.journal == nil:
-		return t.saved.Pipeline, nil
+	case br.consumed.Pipeline != nil:
+		return br.consumed.Pipeline, nil
+	case br.saved.Pipeline != nil || br.journal == nil:
+		return br.saved.Pipeline, nil
 	}
-	for b, err := range t.journal.Batches() { // The first step has not ended.
+	for b, err := range br.journal.Batches() { // The first step has not ended.
 		return b.State.Pipeline, err
 	}
 	return nil, nil
 }
 
+// leafOf returns the data set of the pipeline that holds a sample.
 func leafOf(leaves []fingerprint.Leaf, s iterstate.Sample) (leaf fingerprint.Leaf, err error) {
 	var sources []string
 	for _, leaf = range leaves {

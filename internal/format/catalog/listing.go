@@ -12,7 +12,7 @@ import (
 	"github.com/cairn/cairn/storage"
 )
 
-// A Survey is what a store held at one time. Its lists are in step order.
+// A Survey lists the checkpoints that a store held at one time. Its lists are in step order.
 type Survey struct {
 	// Newest is the newest attempt record, or zero if there is none.
 	Newest Attempt
@@ -20,7 +20,8 @@ type Survey struct {
 	LastAttempt int
 	// Committed holds every checkpoint that has a manifest.
 	Committed []ID
-	// Lineage holds those that count for resume, fallback and retention.
+	// Lineage holds the checkpoints that count for resume, fallback and retention. The
+	// other committed checkpoints are abandoned.
 	Lineage []ID
 	// Inferred is set if Lineage is a guess, because attempt records are lost.
 	Inferred bool
@@ -42,8 +43,8 @@ func (s *Survey) Counts(id ID) bool {
 	return found
 }
 
-// Find returns the checkpoint of a step: that of the lineage, or else the newest
-// that was abandoned.
+// Find returns the checkpoint of a step: the lineage's, or else the newest
+// abandoned checkpoint of that step.
 func (s *Survey) Find(step int64) (ID, error) {
 	for _, id := range slices.Backward(slices.Concat(s.Committed, s.Lineage)) {
 		if id.Step == step {
@@ -53,8 +54,8 @@ func (s *Survey) Find(step int64) (ID, error) {
 	return ID{}, fmt.Errorf("there is no checkpoint of step %d, only %v", step, s.Committed)
 }
 
-// Loss returns an error if the records tell of a newest checkpoint that is gone.
-// Pruning never removes that one.
+// Loss returns an error if the records name a newest checkpoint that is gone.
+// Pruning never removes the newest checkpoint, so that is damage.
 func (s *Survey) Loss(b storage.Backend) error {
 	if base := s.Newest.Base(); base.Compare(s.Head()) > 0 {
 		return fmt.Errorf("%s/%s: %w: its manifest is missing", b, base.Dir(), ErrDamaged)
@@ -65,11 +66,11 @@ func (s *Survey) Loss(b storage.Backend) error {
 	return nil
 }
 
-// Scan surveys a store. It writes nothing. If a job is writing to the store,
+// Scan lists a store. It writes nothing. If a job is writing to the store,
 // checkpoints may come and go as soon as it returns.
 func Scan(ctx context.Context, b storage.Backend) (*Survey, error) {
-	// Between two looks, a live job can commit a checkpoint and prune all that
-	// the first look saw. So a loss is believed only if nothing is moving.
+	// Between two requests, a live job can commit a checkpoint and prune all that
+	// the first request saw. So a loss is believed only if two scans agree.
 	s, err := scan(ctx, b)
 	for tries := 0; err == nil && s.Loss(b) != nil && tries < 10; tries++ {
 		before := s
@@ -95,7 +96,7 @@ func scan(ctx context.Context, b storage.Backend) (*Survey, error) {
 		return nil, err
 	}
 	s.LastAttempt = slices.Max(append(numbers, s.LastAttempt))
-	s.trace()
+	s.findLineage()
 	return s, nil
 }
 
@@ -108,15 +109,15 @@ func ScanFolders(ctx context.Context, b storage.Backend) (*Survey, error) {
 	}
 	s := new(Survey)
 	var mu sync.Mutex
-	looks, ctx := errgroup.WithContext(ctx)
-	looks.SetLimit(16) // Each is a request to a remote store.
+	requests, ctx := errgroup.WithContext(ctx)
+	requests.SetLimit(16) // Each is a request to a remote store.
 	for _, e := range entries {
 		id, ok := ParseID(e.Name)
 		if !ok {
 			continue
 		}
 		s.LastAttempt = max(s.LastAttempt, id.Attempt)
-		looks.Go(func() error {
+		requests.Go(func() error {
 			committed, err := Committed(ctx, b, id)
 			mu.Lock()
 			defer mu.Unlock()
@@ -128,7 +129,7 @@ func ScanFolders(ctx context.Context, b storage.Backend) (*Survey, error) {
 			return err
 		})
 	}
-	if err := looks.Wait(); err != nil {
+	if err := requests.Wait(); err != nil {
 		return nil, err
 	}
 	slices.SortFunc(s.Committed, ID.Compare)
@@ -136,10 +137,10 @@ func ScanFolders(ctx context.Context, b storage.Backend) (*Survey, error) {
 	return s, nil
 }
 
-// trace finds the lineage: what the newest attempt inherited, and its own
+// findLineage finds what the newest attempt inherited, and its own
 // commits. An attempt whose record is lost is taken to have inherited all that
 // comes before its first commit.
-func (s *Survey) trace() {
+func (s *Survey) findLineage() {
 	var unrecorded []ID
 	for _, id := range s.Committed {
 		_, inherited := slices.BinarySearchFunc(s.Newest.Inherits, id, ID.Compare)

@@ -16,13 +16,13 @@ import (
 // A batchFilter chooses the batches to show.
 type batchFilter struct {
 	step    int64
-	inHand  bool
+	current bool
 	samples sampleList
 }
 
 func (f batchFilter) passes(b inspect.Batch) bool {
 	return (f.step == inspect.AnyStep || b.Step == f.step) &&
-		(!f.inHand || b.Fate == inspect.InHand) &&
+		(!f.current || b.Status == inspect.Current) &&
 		(len(f.samples) == 0 || slices.ContainsFunc(f.samples, b.Holds))
 }
 
@@ -62,7 +62,7 @@ func dumpBatches(out *output, dir string, rank int, filter batchFilter) error {
 	return printer.end(journals.Notes)
 }
 
-// A batchPrinter keeps the errors of its writes for end.
+// A batchPrinter reports the errors of all its writes from end.
 type batchPrinter interface {
 	begin(*inspect.Journals)
 	print(inspect.Batch)
@@ -72,7 +72,7 @@ type batchPrinter interface {
 type batchTable struct {
 	w     *bufio.Writer
 	notes io.Writer
-	ranks bool // they have a column
+	ranks bool // whether there is a RANK column
 }
 
 func (t *batchTable) row(rank, attempt, number, position, fate, ids string) {
@@ -95,8 +95,8 @@ func (t *batchTable) print(b inspect.Batch) {
 	for _, members := range b.Samples() {
 		ids = append(ids, inspect.Escape(joinSamples(members, "+"), ""))
 	}
-	status := string(b.Fate)
-	if b.Fate == inspect.InHand {
+	status := string(b.Status)
+	if b.Status == inspect.Current {
 		status = "current"
 	}
 	t.row(fmt.Sprint(b.Rank), fmt.Sprint(b.Attempt), fmt.Sprint(b.Number), fmt.Sprint(b.Start), status, strings.Join(ids, " "))

@@ -23,7 +23,7 @@ func (s *Status) Label() string {
 	return string(s.State)
 }
 
-// Facts puts a status into words, apart from its times by cause and its attempts.
+// Facts puts a status into words, apart from its Times and Attempts.
 func (s *Status) Facts() []Fact {
 	facts := []Fact{{"state", fmt.Sprintf("%s: %s", s.Label(), s.Reason)}, {"step", s.stepText()}}
 	add := func(name, format string, args ...any) {
@@ -41,15 +41,7 @@ func (s *Status) Facts() []Fact {
 	if len(s.Cursors) > 1 {
 		add("ranks", "%s", s.ranksText())
 	}
-	if s.storeless && s.Outage.Saved >= 0 {
-		add("checkpoint", "step %d", s.Outage.Saved)
-	} else if c := s.Checkpoint; c == nil {
-		add("checkpoint", "none yet")
-	} else if c.Created.IsZero() {
-		add("checkpoint", "step %d, damaged", c.Step)
-	} else {
-		add("checkpoint", "step %d, %s, saved %v ago", c.Step, humanize.IBytes(uint64(c.Bytes)), between(c.Created, s.Time))
-	}
+	add("checkpoint", "%s", s.checkpointText())
 	for _, p := range s.Parts {
 		add("part", "%s: %s, by step %d", p.Source, PartText(p), s.Checkpoint.Step)
 	}
@@ -59,7 +51,7 @@ func (s *Status) Facts() []Fact {
 	if s.Replay != nil {
 		add("repeated", "%s", replayText(s.Replay))
 	}
-	for _, o := range s.Orders {
+	for _, o := range s.Repairs {
 		add("repair", "%v", o)
 	}
 	for _, w := range s.Warnings {
@@ -73,6 +65,19 @@ func (s *Status) Facts() []Fact {
 		add("goodput", "%.1f%% of %v", 100*s.Goodput, total)
 	}
 	return facts
+}
+
+func (s *Status) checkpointText() string {
+	c := s.Checkpoint
+	switch {
+	case s.storeless && s.Outage.Saved >= 0:
+		return fmt.Sprint("step ", s.Outage.Saved)
+	case c == nil:
+		return "none yet"
+	case c.Created.IsZero():
+		return fmt.Sprintf("step %d, damaged", c.Step)
+	}
+	return fmt.Sprintf("step %d, %s, saved %v ago", c.Step, humanize.IBytes(uint64(c.Bytes)), between(c.Created, s.Time))
 }
 
 func (s *Status) riskText() string {
@@ -92,7 +97,7 @@ func (s *Status) riskText() string {
 		since = "start"
 	}
 	text := fmt.Sprintf("%s since the %s (%v)", steps, since, risk.Time)
-	if s.Attempts[len(s.Attempts)-1].Repeated > 0 {
+	if last(s.Attempts).Repeated > 0 {
 		text += ", which the next attempt repeats"
 	}
 	return text

@@ -25,7 +25,8 @@ func Start(cmd *exec.Cmd) (*Process, error) {
 		defer runtime.UnlockOSThread()
 		defer close(exited)
 		err := cmd.Start()
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			_ = cmd.Wait() // cmd.ProcessState has the result.
 		}
 	}()

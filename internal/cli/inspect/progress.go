@@ -7,7 +7,7 @@ import (
 	"github.com/cairn/cairn/storage"
 )
 
-// A Progress is told how many bytes long work has read, of how many. Its calls do
+// A Progress is told how many bytes have been read, of how many. Its calls do
 // not overlap. It may be nil.
 type Progress func(done, total int64)
 
@@ -23,7 +23,8 @@ func (m *meter) start(total int64, report Progress) { m.done, m.total, m.report 
 func (m *meter) add(n int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.done += int64(n); m.report != nil {
+	m.done += int64(n)
+	if m.report != nil {
 		m.report(m.done, m.total)
 	}
 }

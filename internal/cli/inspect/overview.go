@@ -10,18 +10,18 @@ import (
 	"github.com/cairn/cairn/metrics"
 )
 
-// A Story is all that there is to draw of a run.
-type Story struct {
+// An Overview is all that `cairn report` draws of a run.
+type Overview struct {
 	Path string
 	*Status
 	Checkpoints []Listed
-	// Curves is empty if the history is damaged, of which there is a warning.
+	// Curves is empty if the history is damaged. The status then has a warning.
 	Curves map[string][]metrics.Point
 }
 
-// Story reads the run's status, its checkpoints and the history of its metrics.
-func (r *Run) Story(ctx context.Context) (_ *Story, err error) {
-	s := &Story{Path: r.path}
+// Overview reads the run's status, its checkpoints and the history of its metrics.
+func (r *Run) Overview(ctx context.Context) (_ *Overview, err error) {
+	s := &Overview{Path: r.path}
 	if s.Status, err = r.Status(ctx); err != nil {
 		return nil, err
 	}
@@ -43,7 +43,7 @@ func (r *Run) curves(ctx context.Context, s *Status) (map[string][]metrics.Point
 		return nil, err
 	}
 	if c != nil {
-		q.Attempt = max(q.Attempt, c.Attempt) // One may have begun since.
+		q.Attempt = max(q.Attempt, c.Attempt) // An attempt may have begun since the status was read.
 		if q.Unstored, err = unstored(ctx, c); err != nil {
 			return nil, err
 		}

@@ -17,7 +17,7 @@ import (
 )
 
 // modelFiles returns a local file, or the indexes and then the safetensors files in a
-// folder that is none of cairn's.
+// folder that is neither a run, a store nor a checkpoint.
 func modelFiles(ctx context.Context, path string) (files []string) {
 	if info, err := os.Stat(path); err != nil {
 		return nil
@@ -43,7 +43,7 @@ func modelFiles(ctx context.Context, path string) (files []string) {
 	return files
 }
 
-// dumpModels makes an item of each index, and of each safetensors file that none names.
+// dumpModels makes an item of each index, and of each safetensors file that no index names.
 func dumpModels(ctx context.Context, path string, files []string, req Request) (*Contents, error) {
 	if req.Choice != (Choice{Step: AnyStep, Rank: AnyRank}) {
 		return nil, fmt.Errorf("%s is not a run, so it has no steps, items or ranks to choose from", path)

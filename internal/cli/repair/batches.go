@@ -15,23 +15,23 @@ import (
 	"github.com/cairn/cairn/iterstate/journal"
 )
 
-// A trail is what is known of where a run's batches lie.
-type trail struct {
-	// saved is the state after savedStep, that of the newest checkpoint. It is zero
-	// if there is none.
+// batchRecords are what the newest checkpoint and the journal say of a run's batches.
+type batchRecords struct {
+	// saved is the loader's state in the newest checkpoint, which is of savedStep. Both are
+	// zero if there is no checkpoint.
 	saved     iterstate.State
 	savedStep int64
-	// journal is that of one rank, or nil. Its cursor is at mark, with the state consumed.
+	// journal is one rank's, or nil. mark is its cursor, and consumed the loader's state there.
 	journal  *journal.View
 	mark     journal.Mark
 	consumed iterstate.State
 	// through holds the attempts that have passed through the newest checkpoint, or is
-	// nil if there is none. In others, the same steps may have had other samples.
+	// nil if there is no checkpoint. In other attempts, the same steps may have had other samples.
 	through map[int]bool
-	orders  []rundir.Skip
+	skips   []rundir.Skip
 }
 
-// savedState returns the loader's state in the newest checkpoint. That is nil if there is none.
+// savedState returns the newest checkpoint, or nil, and the loader's state in it.
 func (r *Run) savedState(ctx context.Context) (s iterstate.State, c *catalog.Checkpoint, err error) {
 	if c, err = r.Checkpoint(ctx, inspect.AnyStep); err != nil || c == nil {
 		return s, nil, err
@@ -47,45 +47,46 @@ func (r *Run) savedState(ctx context.Context) (s iterstate.State, c *catalog.Che
 	return s, c, err
 }
 
-func (r *Run) readTrail(ctx context.Context) (*trail, error) {
+func (r *Run) readBatchRecords(ctx context.Context) (*batchRecords, error) {
 	saved, c, err := r.savedState(ctx)
 	if err != nil {
 		return nil, err
 	}
-	t := &trail{saved: saved, orders: r.orders.Skips}
+	br := &batchRecords{saved: saved, skips: r.repairs.Skips}
 	if c != nil {
-		t.savedStep, t.saved.World = c.Step, c.World
-		launched, err := r.lastLaunch(ctx)
+		br.savedStep, br.saved.World = c.Step, c.World
+		attempt, err := r.lastTrainingAttempt(ctx)
 		if err != nil {
 			return nil, err
 		}
-		t.saved.Skips = t.skipsOf(launched, t.saved)
-		if t.through, err = r.attemptsThrough(ctx, catalog.ID{Step: c.Step, Attempt: c.Attempt}); err != nil {
+		br.saved.Skips = br.skipsOf(attempt, br.saved)
+		if br.through, err = r.attemptsThrough(ctx, c.ID()); err != nil {
 			return nil, err
 		}
 	}
-	if t.journal, err = r.Journal(r.witness(t.saved)); errors.Is(err, fs.ErrNotExist) || errors.Is(err, inspect.ErrRemoteJournal) {
-		return t, nil
-	} else if err != nil {
+	br.journal, err = r.Journal(r.leadingRank(br.saved))
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, inspect.ErrRemoteJournal) {
+		return br, nil
+	}
+	if err != nil {
 		return nil, err
 	}
-	if t.mark, t.consumed, err = t.journal.Last(); err != nil {
-		t.close()
+	if br.mark, br.consumed, err = br.journal.Last(); err != nil {
+		br.close()
 		return nil, err
 	}
-	return t, nil
+	return br, nil
 }
 
-// witness returns the rank whose journal tells most. With uneven ends, that of rank 0
-// may have ended long before the others.
-func (r *Run) witness(saved iterstate.State) (rank int) {
+// leadingRank returns the rank whose journal reaches furthest. With uneven ends, rank 0's
+// data may have ended long before that of the others.
+func (r *Run) leadingRank(saved iterstate.State) (rank int) {
 	if !saved.Uneven {
 		return 0
 	}
 	var lead journal.Mark
-	for _, other := range rundir.JournalRanks(r.String()) {
-		m, err := journal.ReadCursor(rundir.JournalDir(r.String(), other))
-		if err == nil && cmp.Or(cmp.Compare(m.Attempt, lead.Attempt), cmp.Compare(m.Step, lead.Step)) > 0 {
+	for other, m := range inspect.ReadCursors(r.String()) {
+		if cmp.Or(cmp.Compare(m.Attempt, lead.Attempt), cmp.Compare(m.Step, lead.Step), cmp.Compare(rank, other)) > 0 {
 			rank, lead = other, m
 		}
 	}
@@ -95,7 +96,7 @@ func (r *Run) witness(saved iterstate.State) (rank int) {
 // attemptsThrough returns the attempt that saved a checkpoint, and those that inherited it.
 func (r *Run) attemptsThrough(ctx context.Context, id catalog.ID) (map[int]bool, error) {
 	through := map[int]bool{id.Attempt: true}
-	for n := id.Attempt + 1; n <= r.survey.LastAttempt; n++ {
+	for n := id.Attempt + 1; n <= r.listing.LastAttempt; n++ {
 		record, err := catalog.ReadAttempt(ctx, r.store, n)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
@@ -105,15 +106,15 @@ func (r *Run) attemptsThrough(ctx context.Context, id catalog.ID) (map[int]bool,
 	return through, nil
 }
 
-func (t *trail) close() {
-	if t.journal != nil {
-		_ = t.journal.Close()
+func (br *batchRecords) close() {
+	if br.journal != nil {
+		_ = br.journal.Close()
 	}
 }
 
-// lastLaunch returns the last attempt that was no rollback, or 0.
-func (r *Run) lastLaunch(ctx context.Context) (int, error) {
-	n := r.survey.LastAttempt
+// lastTrainingAttempt returns the last attempt that was no rollback, or 0.
+func (r *Run) lastTrainingAttempt(ctx context.Context) (int, error) {
+	n := r.listing.LastAttempt
 	for ; n > 0; n-- {
 		record, err := catalog.ReadAttempt(ctx, r.store, n)
 		if err != nil || record.Rollback == nil {

@@ -22,8 +22,8 @@ const goal = 0.95
 
 // Config describes a check.
 type Config struct {
-	// Victim is a command that calls [Victim] with two further arguments.
-	Victim []string
+	// Trainer is a command that calls [Trainer] with two further arguments.
+	Trainer []string
 	// BatchSize is in bytes, and Steps is how many are timed for each figure.
 	BatchSize, Steps int
 }
@@ -31,7 +31,7 @@ type Config struct {
 // Run reports on out, and ends at the first check that fails. A missed goal is
 // reported, and is no failure.
 //
-// Each check opens the GPU anew: one in exclusive mode admits only one process.
+// Each check opens the GPU anew, since a GPU in exclusive mode admits only one process.
 func Run(ctx context.Context, c Config, out io.Writer) error {
 	dir, err := os.MkdirTemp("", "cairn-gpu-check")
 	if err != nil {

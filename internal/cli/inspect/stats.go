@@ -22,37 +22,37 @@ type Stats struct {
 	Inf  int64       `json:"inf"`
 }
 
-// A tally takes a tensor's data in any order, in parts of whole elements.
-type tally interface {
+// An accumulator takes a tensor's data in any order, in parts of whole elements.
+type accumulator interface {
 	add(data []byte)
 	stats() *Stats
 }
 
-// newTally returns nil for complex numbers, which have no order, and for 6-bit
+// newAccumulator returns nil for complex numbers, which have no order, and for 6-bit
 // floats, whose packing safetensors leaves open.
-func newTally(dtype string, size int64) tally {
+func newAccumulator(dtype string, size int64) accumulator {
 	le, width := binary.LittleEndian, int(safetensors.Bits(dtype)/8)
 	switch dtype {
 	case "BOOL", "U8":
-		return tallyOf(size, width, func(b []byte) uint8 { return b[0] })
+		return accumulatorOf(size, width, func(b []byte) uint8 { return b[0] })
 	case "I8":
-		return tallyOf(size, width, func(b []byte) int8 { return int8(b[0]) })
+		return accumulatorOf(size, width, func(b []byte) int8 { return int8(b[0]) })
 	case "U16":
-		return tallyOf(size, width, le.Uint16)
+		return accumulatorOf(size, width, le.Uint16)
 	case "I16":
-		return tallyOf(size, width, func(b []byte) int16 { return int16(le.Uint16(b)) })
+		return accumulatorOf(size, width, func(b []byte) int16 { return int16(le.Uint16(b)) })
 	case "U32":
-		return tallyOf(size, width, le.Uint32)
+		return accumulatorOf(size, width, le.Uint32)
 	case "I32":
-		return tallyOf(size, width, func(b []byte) int32 { return int32(le.Uint32(b)) })
+		return accumulatorOf(size, width, func(b []byte) int32 { return int32(le.Uint32(b)) })
 	case "U64":
-		return tallyOf(size, width, le.Uint64)
+		return accumulatorOf(size, width, le.Uint64)
 	case "I64":
-		return tallyOf(size, width, func(b []byte) int64 { return int64(le.Uint64(b)) })
+		return accumulatorOf(size, width, func(b []byte) int64 { return int64(le.Uint64(b)) })
 	case "F32":
-		return tallyOf(size, width, func(b []byte) float32 { return math.Float32frombits(le.Uint32(b)) })
+		return accumulatorOf(size, width, func(b []byte) float32 { return math.Float32frombits(le.Uint32(b)) })
 	case "F64":
-		return tallyOf(size, width, func(b []byte) float64 { return math.Float64frombits(le.Uint64(b)) })
+		return accumulatorOf(size, width, func(b []byte) float64 { return math.Float64frombits(le.Uint64(b)) })
 	}
 	table, ok := smallFloats[dtype]
 	if !ok {
@@ -60,11 +60,11 @@ func newTally(dtype string, size int64) tally {
 	}
 	switch values := table(); width {
 	case 2:
-		return tallyOf(size, width, func(b []byte) float32 { return values[le.Uint16(b)] })
+		return accumulatorOf(size, width, func(b []byte) float32 { return values[le.Uint16(b)] })
 	case 1:
-		return tallyOf(size, width, func(b []byte) float32 { return values[b[0]] })
+		return accumulatorOf(size, width, func(b []byte) float32 { return values[b[0]] })
 	default:
-		return tallyOf(2*size, 1, func(b []byte) float32 { return values[b[0]&15] }, func(b []byte) float32 { return values[b[0]>>4] })
+		return accumulatorOf(2*size, 1, func(b []byte) float32 { return values[b[0]&15] }, func(b []byte) float32 { return values[b[0]>>4] })
 	}
 }
 
@@ -72,8 +72,8 @@ type number interface {
 	uint8 | int8 | uint16 | int16 | uint32 | int32 | uint64 | int64 | float32 | float64
 }
 
-// A typedTally keeps the extremes in their own type, so that they stay exact.
-type typedTally[N number] struct {
+// A typedAccumulator keeps the extremes in their own type, so that they stay exact.
+type typedAccumulator[N number] struct {
 	width    int
 	decoders []func([]byte) N // one for each element in width bytes
 	// scale is a power of two that keeps the sum from overflowing.
@@ -82,12 +82,12 @@ type typedTally[N number] struct {
 	finite, nan, inf int64
 }
 
-// tallyOf returns a tally for at most limit elements.
-func tallyOf[N number](limit int64, width int, decoders ...func([]byte) N) tally {
-	return &typedTally[N]{width: width, decoders: decoders, scale: math.Ldexp(1, -bits.Len64(uint64(limit)))}
+// accumulatorOf returns an accumulator for at most limit elements.
+func accumulatorOf[N number](limit int64, width int, decoders ...func([]byte) N) accumulator {
+	return &typedAccumulator[N]{width: width, decoders: decoders, scale: math.Ldexp(1, -bits.Len64(uint64(limit)))}
 }
 
-func (t *typedTally[N]) add(data []byte) {
+func (t *typedAccumulator[N]) add(data []byte) {
 	var sum float64 // Summing in two levels loses fewer digits.
 	for _, decode := range t.decoders {
 		for at := 0; at < len(data); at += t.width {
@@ -112,7 +112,7 @@ func (t *typedTally[N]) add(data []byte) {
 	t.sum += sum
 }
 
-func (t *typedTally[N]) stats() *Stats {
+func (t *typedAccumulator[N]) stats() *Stats {
 	s := &Stats{NaN: t.nan, Inf: t.inf}
 	if t.finite > 0 {
 		mean := min(max(t.sum/(float64(t.finite)*t.scale), float64(t.min)), float64(t.max))

@@ -1,9 +1,7 @@
 package drill
 
 import (
-	"bytes"
 	"context"
-	"debug/buildinfo"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,46 +18,29 @@ import (
 	"github.com/cairn/cairn/internal/ranks"
 )
 
-// checkHeedsPlan refuses a program with a cairn from before drills, which would train on
-// its real run. A Go program holds the names of its packages.
-func checkHeedsPlan(name string) error {
-	path, err := exec.LookPath(name)
-	if err == nil {
-		_, err = buildinfo.ReadFile(path)
-	}
-	if err != nil {
-		return nil //nolint:nilerr // It is no Go program.
-	}
-	program, err := os.ReadFile(path)
-	if err == nil && bytes.Contains(program, []byte("/cairn/internal/rundir.")) && !bytes.Contains(program, []byte(drillplan.Variable)) {
-		err = fmt.Errorf("%s was built with a cairn that knows no drill, and would train on its real run: upgrade cairn in its module, and build it again", name)
-	}
-	return err
-}
-
-// launch runs the command until all ranks have stored their traces, and then kills it.
-func (c *conductor) launch(ctx context.Context, plan drillplan.Plan) (trace, error) {
-	c.launches++
-	plan.Traces = filepath.Join(c.scratch, fmt.Sprint("launch-", c.launches))
+// attempt runs the command until all ranks have stored their traces, and then kills it.
+func (d *drill) attempt(ctx context.Context, plan drillplan.Plan) (trace, error) {
+	d.attempts++
+	plan.Traces = filepath.Join(d.scratch, fmt.Sprint("attempt-", d.attempts))
 	if err := os.Mkdir(plan.Traces, 0o777); err != nil {
 		return nil, err
 	}
 	var started []process
 	defer func() {
-		c.family.Kill()
+		d.tree.Kill()
 		for _, p := range started {
 			<-p.Exited()
 		}
 	}()
-	for rank := range max(c.Ranks, 1) {
-		p, err := c.start(plan, rank)
+	for rank := range max(d.Ranks, 1) {
+		p, err := d.start(plan, rank)
 		if err != nil {
 			return nil, err
 		}
 		started = append(started, p)
 	}
 	defer guard.Remind(func(waited time.Duration) {
-		c.Say(fmt.Sprintf("waiting for the trainer, for %v so far", waited))
+		d.Log(fmt.Sprintf("waiting for the trainer, for %v so far", waited))
 	})()
 
 	for {
@@ -86,11 +67,11 @@ type process struct {
 	log string // the file with its output
 }
 
-func (c *conductor) start(plan drillplan.Plan, rank int) (p process, err error) {
-	p.cmd, p.log = exec.Command(c.Command[0], c.Command[1:]...), filepath.Join(plan.Traces, fmt.Sprintf("rank-%d.log", rank))
+func (d *drill) start(plan drillplan.Plan, rank int) (p process, err error) {
+	p.cmd, p.log = exec.Command(d.Command[0], d.Command[1:]...), filepath.Join(plan.Traces, fmt.Sprintf("rank-%d.log", rank))
 	p.cmd.Env = append(p.cmd.Environ(), plan.Environment())
-	if c.Ranks > 0 {
-		p.cmd.Env = append(p.cmd.Env, ranks.LocalEnvironment(rank, c.Ranks)...)
+	if d.Ranks > 0 {
+		p.cmd.Env = append(p.cmd.Env, ranks.LocalEnvironment(rank, d.Ranks)...)
 	}
 	log, err := os.Create(p.log)
 	if err != nil {
@@ -98,7 +79,7 @@ func (c *conductor) start(plan drillplan.Plan, rank int) (p process, err error) 
 	}
 	defer log.Close()
 	p.cmd.Stdout, p.cmd.Stderr = log, log
-	p.Process, err = c.family.Start(p.cmd)
+	p.Process, err = d.tree.Start(p.cmd)
 	return p, err
 }
 

@@ -11,13 +11,11 @@ import (
 	"github.com/cairn/cairn/internal/engine/output"
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/rundir"
-	"github.com/cairn/cairn/iterstate"
-	"github.com/cairn/cairn/iterstate/journal"
 )
 
-// verifyOutput checks each file as far as the next launch would keep it.
+// verifyOutput checks each file as far as the next attempt would keep it.
 func (r *Run) verifyOutput(ctx context.Context) (parts []Part) {
-	// A record that cannot be read is the fault of another part.
+	// A record that cannot be read is reported by another part of the check.
 	kept, _ := despitePruning(func() (rundir.Output, error) { return r.keptOutput(ctx) })
 	if kept.Name != "" && r.local == nil {
 		return []Part{{Name: rundir.OutputDir, Note: "it stays in the run's folder on each rank's machine"}}
@@ -43,7 +41,7 @@ func (r *Run) verifyOutput(ctx context.Context) (parts []Part) {
 	return parts
 }
 
-// finishedAt reports whether the run is over, and a record still is its last.
+// finishedAt reports whether the run is over, and kept is still its final record of the output.
 func (r *Run) finishedAt(ctx context.Context, kept rundir.Output) bool {
 	attempts, _ := catalog.Attempts(ctx, r.store)
 	if len(attempts) == 0 {
@@ -54,7 +52,8 @@ func (r *Run) finishedAt(ctx context.Context, kept rundir.Output) bool {
 	return end != nil && end.Outcome.Complete() && slices.Equal(now.Sizes, kept.Sizes)
 }
 
-// keptOutput returns the record of the newest checkpoint, with all that counts beyond it.
+// keptOutput returns the newest checkpoint's record of the output, extended by the work
+// beyond that checkpoint which the next attempt would keep.
 func (r *Run) keptOutput(ctx context.Context) (kept rundir.Output, err error) {
 	c, err := r.Checkpoint(ctx, AnyStep)
 	if c == nil {
@@ -71,17 +70,17 @@ func (r *Run) keptOutput(ctx context.Context) (kept rundir.Output, err error) {
 	if err != nil {
 		return kept, err
 	}
-	orders, err := rundir.ReadRepairs(ctx, r.store)
-	if ahead := orders.AheadOf(iterstate.StepID(c.ID())); ahead != nil {
+	repairs, err := rundir.ReadRepairs(ctx, r.store)
+	if ahead := repairs.AheadOf(c.ID().StepID()); ahead != nil {
 		kept = ahead.Output
 	}
 	id, _ := rundir.Read[rundir.Identity](ctx, r.store, rundir.IdentityName)
-	if err != nil || r.local == nil || id == nil || id.Resume != byCursor {
+	if err != nil || r.local == nil || !id.FromCursor() {
 		return kept, err
 	}
 	cursors := make(map[int]rundir.Extent)
-	for _, rank := range rundir.JournalRanks(r.path) {
-		if m, err := journal.ReadCursor(rundir.JournalDir(r.path, rank)); err == nil && orders.Counts(m.StepID(), iterstate.StepID(c.ID())) {
+	for rank, m := range ReadCursors(r.path) {
+		if repairs.Counts(m.StepID(), c.ID().StepID()) {
 			cursors[rank] = rundir.Extent{Size: m.Output, Sum: m.OutputSum}
 		}
 	}

@@ -56,7 +56,7 @@ func Marshal[T any](record T) ([]byte, error) {
 
 // Unmarshal checks and decodes what Marshal made.
 func Unmarshal[T any](data []byte) (record T, err error) {
-	// The version comes first, since a later one may be sealed differently.
+	// The version comes first, since a later version may have another checksum.
 	if v := version(data); v > Format && !versionBitFlipped(data) {
 		return record, fmt.Errorf("format version %d is newer than %d, the newest that this cairn reads: upgrade cairn", v, Format)
 	}

@@ -9,7 +9,7 @@ import (
 	"slices"
 )
 
-// chunkSize is how much of a tensor is tallied at a time. All widths divide it.
+// chunkSize is how much of a tensor is read at a time. All widths divide it.
 const chunkSize = 256 << 10
 
 // An extent is the part of a file that holds a piece of a tensor.
@@ -21,27 +21,27 @@ type extent struct {
 // A streamer calls read with the content of a file.
 type streamer func(ctx context.Context, file string, read func(io.Reader) error) error
 
-// A talliedExtent is an extent, and where its data goes.
-type talliedExtent struct {
+// A measuredExtent is an extent, and where its data goes.
+type measuredExtent struct {
 	extent
-	tally tally
+	into accumulator
 }
 
 // measure sets the Stats of the items' tensors. It reads each file once, from
 // its start, and holds no tensor in memory.
 func measure(ctx context.Context, items []Item, stream streamer, progress Progress) error {
-	tallies, files := make(map[*Tensor]tally), make(map[string][]talliedExtent)
+	accumulators, files := make(map[*Tensor]accumulator), make(map[string][]measuredExtent)
 	var total int64
 	for _, item := range items {
 		for i, t := range item.Tensors {
-			tally := newTally(t.DType, t.Bytes)
-			if tally == nil {
+			acc := newAccumulator(t.DType, t.Bytes)
+			if acc == nil {
 				continue
 			}
-			tallies[&item.Tensors[i]], total = tally, total+t.Bytes
+			accumulators[&item.Tensors[i]], total = acc, total+t.Bytes
 			for _, e := range t.extents {
 				if e.size > 0 {
-					files[e.file] = append(files[e.file], talliedExtent{e, tally})
+					files[e.file] = append(files[e.file], measuredExtent{e, acc})
 				}
 			}
 		}
@@ -53,14 +53,14 @@ func measure(ctx context.Context, items []Item, stream streamer, progress Progre
 			return err
 		}
 	}
-	for t, tally := range tallies {
-		t.Stats = tally.stats()
+	for t, acc := range accumulators {
+		t.Stats = acc.stats()
 	}
 	return nil
 }
 
-func measureFile(r io.Reader, extents []talliedExtent, m *meter) error {
-	slices.SortFunc(extents, func(a, b talliedExtent) int { return cmp.Compare(a.start, b.start) })
+func measureFile(r io.Reader, extents []measuredExtent, m *meter) error {
+	slices.SortFunc(extents, func(a, b measuredExtent) int { return cmp.Compare(a.start, b.start) })
 	buf, at := make([]byte, chunkSize), int64(0)
 	for _, e := range extents {
 		if e.start < at {
@@ -70,7 +70,7 @@ func measureFile(r io.Reader, extents []talliedExtent, m *meter) error {
 		for at = e.start; at < e.start+e.size && err == nil; {
 			chunk := buf[:min(chunkSize, e.start+e.size-at)]
 			_, err = io.ReadFull(r, chunk)
-			e.tally.add(chunk)
+			e.into.add(chunk)
 			m.add(len(chunk))
 			at += int64(len(chunk))
 		}

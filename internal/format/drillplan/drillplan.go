@@ -18,10 +18,10 @@ import (
 // Variable is the name in the environment of a [Plan], as JSON.
 const Variable = "CAIRN_DRILL_PLAN"
 
-// A Plan is what one launch of a drill is to do.
+// A Plan is what one attempt of a drill is to do.
 type Plan struct {
-	// Runs is the scratch folder for whatever runs the program opens, and Traces that
-	// for the traces of this launch.
+	// Runs is the scratch folder for whatever runs the program opens, and Traces the
+	// folder for this attempt's traces.
 	Runs   string `json:"runs"`
 	Traces string `json:"traces"`
 	// The run saves after the step SaveAt, and after HoldAt waits to be killed.
@@ -62,12 +62,12 @@ func CheckWrite(place string) error {
 	return err
 }
 
-// A Line of a trace tells how a rank stood after a step, or before its first.
+// A Line of a trace describes a rank's state after a step, or before its first step.
 type Line struct {
 	Step  int64 `json:"step"`
 	World int   `json:"world"`
 	// State holds a digest of each tracked item or tensor, and Logged the values of the
-	// step, in words that tell any two apart.
+	// step, as text that differs whenever the values do.
 	State  map[string]uint64 `json:"state,omitempty"`
 	Logged map[string]string `json:"logged,omitempty"`
 	// Batch and Output are digests of what the step took, and of all that was written.
