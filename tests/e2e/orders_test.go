@@ -99,7 +99,7 @@ func TestASkipCountsStepsOfSeveralBatches(t *testing.T) {
 	testutil.Equal(t, firsts, []int64{40, 48})
 	more = 2
 	j.want(t, 5, 6, errBreak)
-	testutil.WantError(t, m.skip(6, 6), "do not all take as many batches", "--batches")
+	testutil.WantError(t, m.skip(6, 6), "do not all take the same number of batches", "--batches")
 }
 
 func TestARollbackHoldsAndCanBeUndone(t *testing.T) {

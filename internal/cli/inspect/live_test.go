@@ -104,7 +104,11 @@ var readers = map[string]func(context.Context, *Run) error{
 }
 
 func TestReadersBesideAJobThatSavesPrunesAndRestarts(t *testing.T) {
-	const attempts, stepsEach = 8, 15
+	const stepsEach = 15
+	attempts := int64(8)
+	if testing.Short() {
+		attempts = 1
+	}
 	dir := t.TempDir()
 	_, err := churn(t.Context(), dir, 1)
 	testutil.Must(t, err)

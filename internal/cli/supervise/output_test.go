@@ -31,6 +31,9 @@ func TestALogMarksWhatItCouldNotKeep(t *testing.T) {
 }
 
 func TestARelayKeepsLinesWholeAndOutwaitsNoWriter(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits twice for the pipe to drain")
+	}
 	emitted := make(chan string, 3)
 	r, pipe, err := startRelay(true, func(text []byte) { emitted <- string(labelled("> ", text)) })
 	testutil.Must(t, err)

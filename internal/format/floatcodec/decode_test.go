@@ -80,6 +80,9 @@ func TestDamageStaysInBounds(t *testing.T) {
 	raw, _ := goldenBlock()
 	encoded := goldenFile(t)
 	for i := range encoded {
+		if testing.Short() && i%7 != 0 {
+			continue
+		}
 		encoded[i] ^= 1 << (i % 8)
 		decodeTwice(t, encoded, len(raw))
 		encoded[i] ^= 1 << (i % 8)

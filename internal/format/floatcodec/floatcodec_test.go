@@ -98,6 +98,9 @@ func TestRoundTrip(t *testing.T) {
 				for size := range 600 {
 					sizes = append(sizes, size)
 				}
+				if testing.Short() {
+					sizes = []int{0, 1, 9, 599, 3200, full + 1}
+				}
 				for _, size := range sizes {
 					roundTrip(t, data[:size], []Run{{size, width}})
 				}

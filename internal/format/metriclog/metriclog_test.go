@@ -64,7 +64,7 @@ func TestEntriesAreEitherStoredOrHandedToCheckpoints(t *testing.T) {
 		advance(0, 0, 0, 7)
 		segments, err := List(t.Context(), store)
 		testutil.Must(t, err)
-		testutil.Equal(t, segments, []Segment{{1, 1}, {1, segmentSize/2 + 1}, {1, 3*segmentSize/2 + 2}})
+		testutil.Equal(t, segments, []Segment{{Step: 1, Attempt: 1}, {Step: segmentSize/2 + 1, Attempt: 1}, {Step: 3*segmentSize/2 + 2, Attempt: 1}})
 	})
 }
 

@@ -36,7 +36,9 @@ func TestProbeSeesALockAndLeavesItAlone(t *testing.T) {
 }
 
 func TestATakenLockNamesItsHolder(t *testing.T) {
-	t.Parallel()
+	if testing.Short() {
+		t.Skip("waits a second for the lock")
+	}
 	dir := t.TempDir()
 	lock, err := Acquire(t.Context(), dir, JobLock(0))
 	testutil.Must(t, err)
