@@ -44,6 +44,12 @@ type Batch[D any] struct {
 	release func()
 }
 
+// withData returns the batch with data of another type. The literal has no keys, so
+// that it stops compiling when Batch gains a field.
+func withData[A, B any](b Batch[A], data B) Batch[B] {
+	return Batch[B]{data, b.IDs, b.Sources, b.Pads, b.Bad, b.Micro, b.Step, b.Last, b.Epoch, b.EpochEnds, b.State, b.Lent, b.release}
+}
+
 // Release lets the loader reuse the memory of Data for a later batch. Nothing
 // that Data refers to may be used afterwards. It is optional unless the batch is
 // lent, and may be called from any goroutine and more than once.

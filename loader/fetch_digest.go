@@ -8,11 +8,10 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
-// A loadedBatch is what a [iterstate.BatchDigest] is made from.
+// A loadedBatch is what an [iterstate.BatchDigest] is made from.
 type loadedBatch struct {
-	before   iterstate.State
-	entry    iterstate.Entry
-	collated uint64
+	before iterstate.State
+	jobResult
 }
 
 func (t loadedBatch) digest(l layout) *iterstate.BatchDigest {
@@ -67,7 +66,7 @@ func (a *assembler[T, D]) reload(ctx context.Context, l layout, before iterstate
 		}
 		if err == nil {
 			err = j.finish()
-			t = loadedBatch{before, j.entry, j.collated}
+			t = loadedBatch{before, j.jobResult}
 		}
 		return err
 	})

@@ -20,21 +20,29 @@ type pass[D any] struct {
 // A passStarter starts a pass after a state.
 type passStarter[D any] func(layout, iterstate.State) pass[D]
 
-// A job is the work that turns a draft into a batch.
+// A batchJob turns a draft into a batch: first load reads the samples, and then finish
+// sets jobResult, batch and loan.
 type batchJob[D any] struct {
-	last bool
-	// size is the number of samples. load reads those from lo up to hi, and may
-	// run concurrently for parts that do not overlap.
-	size int
-	load func(ctx context.Context, lo, hi int) error
-	// finish sets the rest, once all are loaded.
+	jobWork
 	finish func() error
-	batch  Batch[D]
-	entry  iterstate.Entry
-	// collated is the digest of what the user has made of the samples, or zero.
+	jobResult
+	batch Batch[D]
+	loan  *loan // nil unless the batch is lent
+	hook  endHook
+}
+
+// jobWork and jobResult do not depend on the type of the batch, so [Lend] passes them on whole.
+type jobWork struct {
+	last bool // no batch follows
+	size int  // in samples
+	// load reads the samples from lo up to hi. Calls for ranges that do not overlap may run concurrently.
+	load func(ctx context.Context, lo, hi int) error
+}
+
+type jobResult struct {
+	entry iterstate.Entry
+	// collated is the hash of what the user's collate function has returned, or zero.
 	collated uint64
-	loan     *loan // nil unless the batch is lent
-	hook     endHook
 }
 
 // An assembler makes batches of D out of samples of T.
@@ -74,7 +82,7 @@ func (a *assembler[T, D]) newJob(l layout, t traits, d *draft[T]) *batchJob[D] {
 	default:
 	}
 	samples := a.buffer(released, len(d.refs))
-	j := &batchJob[D]{size: len(samples), last: d.last}
+	j := &batchJob[D]{jobWork: jobWork{size: len(samples), last: d.last}}
 	j.load = func(ctx context.Context, lo, hi int) error {
 		if lo == hi {
 			return nil

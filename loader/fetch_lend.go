@@ -22,12 +22,11 @@ type Loan[D any] struct {
 	Release func()
 }
 
-// Lend returns a loader with the batches of l, whose workers pass each through
-// lend. It is what package device builds on. The batches are [Batch.Lent], and
-// at least one is prefetched.
+// Lend returns a loader with the batches of l, whose workers pass each batch through lend.
+// Package device builds on it. The batches are [Batch.Lent], and at least one is prefetched.
 //
-// The new loader takes l's place, with its options and its state, and l is closed.
-// The batch that lend gets stays valid as long as the loan.
+// The new loader takes l's place, with its options and its state, and l is closed. The batch
+// that lend gets stays valid as long as the loan.
 func Lend[A, B any](l *Loader[A], lend func(context.Context, Batch[A]) (Loan[B], error)) (*Loader[B], error) {
 	if l == nil || lend == nil {
 		return nil, errors.New("loader: Lend needs a loader and a function")
@@ -51,13 +50,9 @@ func newLender[A, B any](l *Loader[A], lend func(context.Context, Batch[A]) (Loa
 	case l.lends:
 		return nil, errors.New("loader: its batches are lent already")
 	}
-	out := &Loader[B]{
-		spec: l.spec, specOf: l.specOf, batched: l.batched, lends: true, reload: l.reload,
-		opts: l.opts, layout: l.layout, start: l.start, skips: l.skips, skippedSamples: l.skippedSamples, job: l.job, handedOut: l.handedOut,
-	}
+	out := &Loader[B]{core: l.core, startPass: lending(l.startPass, lend), lends: true}
 	out.opts.Prefetch = max(out.opts.Prefetch, 1)
 	out.activate()
-	out.startPass = lending(l.startPass, lend)
 	out.moveTo(l.state)
 	return out, nil
 }
@@ -76,7 +71,7 @@ func lending[A, B any](startPass passStarter[A], lend func(context.Context, Batc
 }
 
 func lentJob[A, B any](ctx context.Context, inner *batchJob[A], lend func(context.Context, Batch[A]) (Loan[B], error)) *batchJob[B] {
-	j := &batchJob[B]{last: inner.last, size: inner.size, load: inner.load}
+	j := &batchJob[B]{jobWork: inner.jobWork}
 	j.finish = func() error {
 		if err := inner.finish(); err != nil {
 			return err
@@ -86,11 +81,8 @@ func lentJob[A, B any](ctx context.Context, inner *batchJob[A], lend func(contex
 		if err := guard.Call(func() (err error) { lent, err = lend(ctx, b); return err }); err != nil {
 			return fmt.Errorf("collating the samples %v: %w", b.IDs, err)
 		}
-		j.entry, j.collated = inner.entry, inner.collated
-		j.batch = Batch[B]{
-			Data: lent.Data, IDs: b.IDs, Sources: b.Sources, Pads: b.Pads, Bad: b.Bad, Micro: b.Micro,
-			Step: b.Step, Last: b.Last, Epoch: b.Epoch, EpochEnds: b.EpochEnds, Lent: true,
-		}
+		j.jobResult, j.batch = inner.jobResult, withData(b, lent.Data)
+		j.batch.Lent = true
 		j.loan = &loan{deliver: lent.Deliver, release: sync.OnceFunc(func() {
 			if lent.Release != nil {
 				lent.Release()
@@ -102,65 +94,65 @@ func lentJob[A, B any](ctx context.Context, inner *batchJob[A], lend func(contex
 	return j
 }
 
-// deliverLoan moves a job's debt, if it has one, from the pass to the receiver.
+// deliverLoan passes a job's loan, if it has one, from the pass to the batch's receiver.
 func (l *Loader[D]) deliverLoan(j *batchJob[D]) error {
-	d := j.loan
-	if d == nil {
+	lent := j.loan
+	if lent == nil {
 		return nil
 	}
-	if d.deliver != nil {
-		if err := guard.Call(d.deliver); err != nil {
+	if lent.deliver != nil {
+		if err := guard.Call(lent.deliver); err != nil {
 			return err
 		}
 	}
-	l.prefetched.remove(d)
-	l.lent.add(d)
+	l.prefetched.remove(lent)
+	l.lent.add(lent)
 	j.batch.release = func() {
-		d.release()
-		l.lent.remove(d)
+		lent.release()
+		l.lent.remove(lent)
 	}
 	return nil
 }
 
-// A loan is a loan without its data.
+// A loan is the callbacks that deliver and free the memory of a [Loan].
 type loan struct {
 	deliver func() error
 	release func()
 }
 
-// A loanSet lists debts, so that none is forgotten.
+// A loanSet holds the loans that have yet to be released.
 type loanSet struct {
 	mu     sync.Mutex
 	closed bool
 	open   map[*loan]struct{}
 }
 
-// add lists a debt, or releases it if the ledger has been settled.
-func (g *loanSet) add(d *loan) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.closed {
-		d.release()
+// add takes in a loan, or releases it at once if releaseAll has been called.
+func (s *loanSet) add(l *loan) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		l.release()
 		return
 	}
-	if g.open == nil {
-		g.open = make(map[*loan]struct{})
+	if s.open == nil {
+		s.open = make(map[*loan]struct{})
 	}
-	g.open[d] = struct{}{}
+	s.open[l] = struct{}{}
 }
 
-func (g *loanSet) remove(d *loan) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	delete(g.open, d)
+func (s *loanSet) remove(l *loan) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.open, l)
 }
 
-// releaseAll releases all debts.
-func (g *loanSet) releaseAll() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for d := range g.open {
-		d.release()
+// releaseAll releases the loans in the set, and any that are added later.
+func (s *loanSet) releaseAll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for l := range s.open {
+		l.release()
 	}
-	g.closed, g.open = true, nil
+	s.closed, s.open = true, nil
 }

@@ -17,35 +17,44 @@ import (
 // Its methods may be called from any goroutine. They run one at a time, except
 // that Stats never waits, and that Close interrupts a Next that is waiting.
 type Loader[D any] struct {
-	batched, lends bool
-	specOf         func(setting) spec
-	startPass      passStarter[D]
-	reload         func(context.Context, layout, iterstate.State) (loadedBatch, error)
-	lent           loanSet // of the batches handed out
-	counters       counters
-	identity       identity
-	// life ends with Close.
-	ctx    context.Context
-	cancel context.CancelFunc
+	startPass passStarter[D]
+	lends     bool    // it was made by Lend
+	lent      loanSet // of the batches handed out
+	counters  counters
+	identity  identity
+	ctx       context.Context // ends with Close
+	cancel    context.CancelFunc
 
-	mu             sync.Mutex
-	opts           Options
-	spec           spec // under the state
-	layout         layout
-	job            *Job // nil unless it is in a run
-	start          iterstate.State
-	state          iterstate.State
-	skips          []iterstate.Range  // that the user asked this loader for
-	skippedSamples []iterstate.Sample // likewise
-	handedOut      iterstate.Entry    // the batch that led to state; zero if none did
-	lastLoaded     loadedBatch        // of the last batch with contents
-	fetcher        fetcher[D]         // nil unless a pass is under way
-	prefetched     *loanSet           // of that pass
+	mu sync.Mutex
+	core
+	fetcher    fetcher[D] // nil unless a pass is under way
+	prefetched *loanSet   // of the pass's batches that are not handed out yet
 
 	// exiting counts the goroutines of all fetchers, also of those stopped.
 	// closeErr, which they write, may be read once it is zero.
 	exiting  sync.WaitGroup
 	closeErr error
+}
+
+// A core is what a loader reads and how far it has come. It holds no resource and does not
+// depend on the type of the batches, so [Lend] hands it on by one assignment.
+type core struct {
+	batched bool // each sample is a whole batch
+	specOf  func(setting) spec
+	reload  func(context.Context, layout, iterstate.State) (loadedBatch, error)
+
+	opts Options
+	job  *Job // nil unless the loader is in a run
+	// spec and layout follow the rules and the mix history of state.
+	spec   spec
+	layout layout
+
+	start, state iterstate.State
+	handedOut    iterstate.Entry // the batch that led to state; zero if none did
+	lastLoaded   loadedBatch     // the last batch handed out whose contents were hashed
+	// What the user has asked this loader to skip outlasts Restore and Reset.
+	skips          []iterstate.Range
+	skippedSamples []iterstate.Sample
 }
 
 // Next returns the next batch, or [io.EOF] after the last.
@@ -72,7 +81,7 @@ func (l *Loader[D]) Next(ctx context.Context) (Batch[D], error) {
 	switch {
 	case err == nil:
 		if len(j.entry.Contents) > 0 {
-			l.lastLoaded = loadedBatch{l.state, j.entry, j.collated}
+			l.lastLoaded = loadedBatch{l.state, j.jobResult}
 		}
 		l.state, l.handedOut = j.entry.State, j.entry
 		l.counters.handOut(j.batch.Last, l.state.LeftOut)

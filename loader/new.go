@@ -53,7 +53,7 @@ func NewBatched[D any](src Source[D], opts Options) (*Loader[D], error) {
 func fresh[T, D any](_ D, n int) []T { return make([]T, n) }
 
 func newLoader[T, D any](opts Options, batched bool, a *assembler[T, D]) (*Loader[D], error) {
-	l := &Loader[D]{batched: batched, startPass: a.startPass, reload: a.reload}
+	l := &Loader[D]{startPass: a.startPass, core: core{batched: batched, reload: a.reload}}
 	byUser := a.collatesByUser || opts.Recorder != nil || opts.OnFetch != nil
 	l.specOf = func(set setting) spec {
 		s := a.src.node(set)
