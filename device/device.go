@@ -63,18 +63,23 @@ func New(driver Driver, opts Options) (*Device, error) {
 	d.idle.L = &d.mu
 	d.memory = &pool{dev: d, limit: opts.MaxBytes}
 	d.pinned = &pool{dev: d, limit: opts.MaxPinnedBytes, pinned: true}
-	var err error
-	if min(opts.MaxBytes, opts.MaxPinnedBytes) < 0 {
-		err = fmt.Errorf("MaxBytes (%d) and MaxPinnedBytes (%d) cannot be negative", opts.MaxBytes, opts.MaxPinnedBytes)
-	} else if d.uploads, err = driver.NewStream(); err == nil {
-		if d.downloads, err = driver.NewStream(); err != nil {
-			err = errors.Join(err, driver.DestroyStream(d.uploads))
-		}
-	}
-	if err != nil {
+	if err := d.open(opts); err != nil {
 		return nil, d.wrap(errors.Join(err, driver.Close()))
 	}
 	return d, nil
+}
+
+func (d *Device) open(opts Options) (err error) {
+	if min(opts.MaxBytes, opts.MaxPinnedBytes) < 0 {
+		return fmt.Errorf("MaxBytes (%d) and MaxPinnedBytes (%d) cannot be negative", opts.MaxBytes, opts.MaxPinnedBytes)
+	}
+	if d.uploads, err = d.driver.NewStream(); err != nil {
+		return err
+	}
+	if d.downloads, err = d.driver.NewStream(); err != nil {
+		return errors.Join(err, d.driver.DestroyStream(d.uploads))
+	}
+	return nil
 }
 
 func (d *Device) String() string { return d.driver.String() }

@@ -8,13 +8,13 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
-// Accept is [Loader.Restore] for states of other data or another pipeline. In a run,
-// cairn accept does the same.
+// Accept is [Loader.Restore] for states of other data or another pipeline. In a run, cairn
+// accept does the same.
 //
-// Each part of a [Mix] goes on where it was, whatever its weight is now, and a new part
-// from its start. Any other source goes on from the same position, up to which a stream
-// has to be read. A change after which samples that were trained on could be on the
-// validation side of a [Source.Split], or the reverse, is refused.
+// Each part of a [Mix] goes on where it was, whatever its weight is now, and a new part begins
+// at its start. Any other source goes on from the same position; a stream has to be read up to
+// there. A change is refused if it could move samples between the training and validation
+// sides of a [Source.Split].
 func (l *Loader[D]) Accept(states ...iterstate.State) error {
 	return l.accept(Acceptance{}, states...)
 }
@@ -41,7 +41,7 @@ func (l *Loader[D]) accept(how Acceptance, states ...iterstate.State) error {
 	})
 }
 
-// startAt returns the loader's first state, with the step and the bans of another.
+// startAt returns the loader's first state, with the step and the skipped samples of s.
 func (l *Loader[D]) startAt(s iterstate.State, skips []iterstate.Range) iterstate.State {
 	start := l.start
 	start.Step, start.SkippedSamples, start.Skips = s.Step, s.SkippedSamples, skips
@@ -55,7 +55,7 @@ func (l *Loader[D]) checkSplits(s iterstate.State) error {
 	}
 	change, changed := errors.AsType[*datafile.ChangeError](l.identity.compare(l.ctx, s.Files))
 	old, current := l.pipelines(s)
-	// If a fingerprint shows a change, it also shows whether that is under a split.
+	// A changed file that no line shows could be the input of any split.
 	hidden := changed && !change.Unsure && fingerprint.SameData(old, current)
 	return fingerprint.CheckSplits(old, past.retired(), current, hidden)
 }

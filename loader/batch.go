@@ -3,18 +3,18 @@ package loader
 import "github.com/cairn/cairn/iterstate"
 
 // A Batch is one rank's part of a global batch. It belongs to its receiver,
-// until that calls Release.
+// until the receiver calls Release.
 type Batch[D any] struct {
 	// Data holds the samples, and then any pads.
 	Data D
 	// IDs holds each sample's id in its data set. Pads have none.
 	IDs []int64
 	// Sources names the part of a [Mix] or [Concat] that each sample is from,
-	// with slashes between the names of nested ones. Without those it is nil.
+	// with slashes between the names of nested parts. It is nil if there are no parts.
 	Sources []string
 	// Pads is how many elements at the end of Data are there only to fill the
 	// batch under [PadTail]. Leave them out of losses and scores. They copy a
-	// sample, or are zero if the rank had none at hand.
+	// sample, or are zero if the rank had no sample to copy.
 	Pads int
 	// Bad lists the samples that were left out under [Options.MaxBad].
 	Bad []*SampleError
@@ -27,11 +27,11 @@ type Batch[D any] struct {
 	// Last is set if no batch follows.
 	Last bool
 	// Epoch counts the epochs of [Source.Repeat] that were complete before the batch, and
-	// EpochEnds is set if it completes another. The parts of a [Mix] have epochs of their own,
-	// which [iterstate.State.Progress] gives.
+	// EpochEnds is set if the batch completes an epoch. The parts of a [Mix] have epochs of
+	// their own, which [iterstate.State.Progress] gives.
 	//
-	// Both are the same on all ranks, unless the samples in an epoch cannot be counted, as after a
-	// filter. An epoch then ends once all lanes of this rank are past it.
+	// Both are the same on all ranks, unless the samples in an epoch cannot be counted, as
+	// after a filter. An epoch then ends once all lanes of this rank are past it.
 	Epoch     int64
 	EpochEnds bool
 	// State is where the loader stands once this batch is consumed.

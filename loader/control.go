@@ -8,9 +8,9 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
-// Control is what a training loop needs of a loader beyond its batches, if the loop
-// saves and restores that loader. A cairn.Run is such a loop, so a trainer has no use
-// for it. Only this package implements it, and it may gain methods.
+// Control is what a training loop needs of a loader beyond its batches, if the loop saves and
+// restores the loader. A cairn.Run is such a loop, so a trainer has no use for Control. Only
+// this package implements it, and it may gain methods.
 type Control interface {
 	// Attach gives a loader at its start the rank, world size and recorder of a job. It
 	// fails if the loader's options say otherwise.
@@ -25,7 +25,7 @@ type Control interface {
 	// Files returns the identity of the data files. Until ctx ends it waits for their
 	// hashes, for a few seconds in all.
 	Files(ctx context.Context) []iterstate.File
-	// Hashed reports whether those hashes have been made.
+	// Hashed reports whether hashing the data files has ended.
 	Hashed() bool
 	// Unchanged fails if a data file has been written since it was opened.
 	Unchanged(context.Context) error
@@ -34,8 +34,9 @@ type Control interface {
 
 	// Deterministic is the opposite of [Options.Nondeterministic].
 	Deterministic() bool
-	// LastDigest returns the digest of the last batch with any samples. It is empty if
-	// there was none, and nil if the pipeline calls no function that could change.
+	// LastDigest returns the digest of the last batch that had any samples. The digest is
+	// empty if there was no such batch, and nil if the pipeline calls no function that could
+	// change.
 	LastDigest() *iterstate.BatchDigest
 	// Redigest loads the batch of a digest again, without moving the loader. It returns
 	// nil where LastDigest would.
@@ -106,10 +107,10 @@ func (l control[D]) Attach(job Job) error {
 	return nil
 }
 
-func (l control[D]) Omit(done Omission) {
+func (l control[D]) Omit(o Omission) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.layout.omitted = done
+	l.layout.omitted = o
 	l.moveTo(l.state)
 }
 
@@ -123,7 +124,7 @@ func (l control[D]) Accept(how Acceptance, states ...iterstate.State) error {
 	return l.accept(how, states...)
 }
 
-func (l control[D]) Files(ctx context.Context) []iterstate.File { return l.identity.await(ctx, l.ctx) }
+func (l control[D]) Files(ctx context.Context) []iterstate.File { return l.identity.await(ctx) }
 
 func (l control[D]) Hashed() bool { return l.identity.ended() }
 

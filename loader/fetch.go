@@ -10,10 +10,23 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
+// Fetching
+//
+// A pass goes through the source from one state on. Restore, Skip and any error end it, and the
+// next call of Next starts another from the loader's state. Each batch of a pass goes through
+// these steps:
+//
+//  1. A cutter picks the rank's samples, and works out the state after them: a draft.
+//  2. A batchJob loads the samples, and collates them.
+//  3. commit counts the bad samples, and tells the Recorder.
+//  4. Next hands the batch out, and only then does the loader's state move.
+//
+// Steps 1, 3 and 4 take the batches in order. A prefetcher runs step 2 for several at once.
+
 // A fetcher turns a pass into batches that are loaded and recorded.
 type fetcher[D any] interface {
-	// take returns the next batch. alive is false if the fetcher cannot go on,
-	// as after any error but that of ctx.
+	// take returns the next batch. alive is false if the fetcher cannot go on, as after any
+	// error other than the end of ctx.
 	take(ctx context.Context) (j *batchJob[D], alive bool, err error)
 	// hasReady reports whether take would return at once.
 	hasReady() bool
@@ -27,20 +40,20 @@ type fetching[D any] struct {
 	// fetched and closePass report to the loader.
 	fetched, closePass func()
 	loans              *loanSet
-	// ctx is that of the pipeline. It outlives a call of Next, because a user's
-	// iterator may be bound to it.
+	// ctx is the pipeline's context. It outlives a call of Next, because a user's iterator may
+	// be bound to it.
 	ctx    context.Context
 	cancel func()
 
 	step    int64 // of the last batch begun
-	leftOut int64 // by the batches sealed
+	leftOut int64 // bad samples in the batches committed
 }
 
 func (l *Loader[D]) fetch(ctx context.Context) (*batchJob[D], error) {
 	if l.fetcher == nil {
 		l.exiting.Wait() // Calls of a user's function must not overlap with those of old workers.
 		if job := l.job; len(l.identity.sets) > 0 && (job == nil || !job.Evaluation) {
-			l.identity.prepare(ctx, l.ctx, job != nil && job.Rank == 0)
+			l.identity.prepare(ctx, job != nil && job.Rank == 0)
 		}
 		l.fetcher = l.startFetching(ctx)
 	}
@@ -136,8 +149,8 @@ func (f *fetching[D]) finish(j *batchJob[D]) error {
 	return err
 }
 
-// commit seals and records jobs, in order. It returns how many may be handed
-// out, and why the next may not.
+// commit counts the jobs' bad samples and records the jobs, in order. It returns how many may
+// be handed out, and why the next may not.
 func (f *fetching[D]) commit(jobs ...*batchJob[D]) (n int, err error) {
 	entries := make([]iterstate.Entry, 0, len(jobs))
 	for _, j := range jobs {

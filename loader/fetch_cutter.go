@@ -11,7 +11,7 @@ import (
 // A cutter goes through a source from some state, and cuts out one rank's part of
 // each batch.
 type cutter[T any] interface {
-	// cut returns the next batch, or errEnd. It has any long work done by run.
+	// cut returns the next batch, or errEnd. It passes any long work to run.
 	cut(ctx context.Context, run runner) (*draft[T], error)
 	close() error
 }
@@ -24,17 +24,18 @@ type draft[T any] struct {
 	start int64
 	after iterstate.State
 	last  bool
-	// epoch is that of its first sample, and nextEpoch that of the one after its last.
+	// epoch is the epoch of the batch's first sample, and nextEpoch of the sample after its
+	// last.
 	epoch, nextEpoch int64
-	// full is the rank's share of a full batch, and short is set if the data
-	// has ended within this one.
+	// full is the rank's share of a full batch, and short is set if the data has ended within
+	// this batch.
 	full  int
 	short bool
 
 	refs []ref
-	// thinned is set if some may have been left out because they are finished.
+	// hasOmitted is set if an [Omission] may have removed some refs.
 	hasOmitted bool
-	// spare is set if the one ref is another rank's, there only to make pads of.
+	// spare is set if the only ref is another rank's, and is there just to make pads from.
 	spare bool
 	// read loads the samples of refs[lo:hi] into out.
 	read func(ctx context.Context, lo, hi int, out []T) error
@@ -44,12 +45,13 @@ func newDraft[T any](l layout, before iterstate.State, s span) *draft[T] {
 	d := &draft[T]{start: before.Position, full: int(s.size / l.world), short: s.short}
 	if l.period > 0 {
 		// A loader that has accepted other data skips from 0 to where it was.
-		d.epoch, d.nextEpoch = cmp.Or(before.Position, s.runs[0].From)/l.period, s.end()/l.period
+		d.epoch, d.nextEpoch = cmp.Or(before.Position, s.ranges[0].From)/l.period, s.end()/l.period
 	}
 	return d
 }
 
-// endsEpoch also holds for a last batch whose tail is dropped, but not for one that Take has cut short.
+// endsEpoch reports whether the batch completes an epoch. A last batch does so even if the
+// tail after it is dropped, but not if Take has cut the epoch short.
 func (d *draft[T]) endsEpoch(l layout) bool {
 	return d.nextEpoch > d.epoch || d.last && (l.period == 0 || l.length%l.period == 0)
 }
@@ -70,24 +72,25 @@ type indexedCutter[T any] struct {
 	layout
 	state   iterstate.State
 	counter *partCounter // nil unless the source has parts
-	// mixed is set if its epochs may differ in length.
+	// mixed is set if the source has a mix, so that its epochs may differ in length.
 	mixed bool
 }
 
 func (c *indexedCutter[T]) cut(context.Context, runner) (*draft[T], error) {
 	s := c.next(c.state)
-	if len(s.runs) == 0 {
+	if len(s.ranges) == 0 {
 		return nil, errEnd
 	}
 	d := newDraft[T](c.layout, c.state, s)
 	c.state = advanced(c.state, s.end())
 	if c.counter != nil {
 		before := c.counter.epoch
-		if c.counter.update(&c.state); c.mixed {
+		c.counter.update(&c.state)
+		if c.mixed {
 			d.epoch, d.nextEpoch = before, c.counter.epoch
 		}
 	}
-	d.after, d.last = c.state, len(c.next(c.state).runs) == 0
+	d.after, d.last = c.state, len(c.next(c.state).ranges) == 0
 
 	d.refs = make([]ref, 0, min(s.size, s.end()-d.start)/c.world+1)
 	add := func(p int64) {
@@ -95,8 +98,8 @@ func (c *indexedCutter[T]) cut(context.Context, runner) (*draft[T], error) {
 		r.position, r.index = p, p
 		d.refs = append(d.refs, r)
 	}
-	for _, run := range s.runs {
-		first, count := residues(run, c.rank, c.world)
+	for _, r := range s.ranges {
+		first, count := residues(r, c.rank, c.world)
 		for i := range count {
 			if p := first + i*c.world; c.omitted != nil && c.omitted.HasPosition(p) {
 				d.hasOmitted = true
@@ -105,7 +108,8 @@ func (c *indexedCutter[T]) cut(context.Context, runner) (*draft[T], error) {
 			}
 		}
 	}
-	if d.spare = len(d.refs) == 0 && c.tail == PadTail; d.spare {
+	d.spare = len(d.refs) == 0 && c.tail == PadTail
+	if d.spare {
 		add(s.end() - 1)
 	}
 	d.read = func(ctx context.Context, lo, hi int, out []T) error { return c.read(ctx, d.refs[lo:hi], out) }
@@ -119,7 +123,7 @@ func (*indexedCutter[T]) close() error { return nil }
 type lookahead[T any] struct {
 	cutter[T]
 	ahead *draft[T]
-	err   error // in place of ahead
+	err   error // from cutting ahead
 }
 
 func (l *lookahead[T]) cut(ctx context.Context, run runner) (*draft[T], error) {

@@ -14,10 +14,10 @@ type loadedBatch struct {
 	jobResult
 }
 
-func (t loadedBatch) digest(l layout) *iterstate.BatchDigest {
+func (b loadedBatch) digest(l layout) *iterstate.BatchDigest {
 	return &iterstate.BatchDigest{
-		Before: t.before, Size: int(l.next(t.before).size),
-		Positions: t.entry.Positions, IDs: t.entry.IDs, Contents: t.entry.Contents, Collated: t.collated,
+		Before: b.before, Size: int(l.next(b.before).size),
+		Positions: b.entry.Positions, IDs: b.entry.IDs, Contents: b.entry.Contents, Collated: b.collated,
 	}
 }
 
@@ -33,26 +33,26 @@ func (l control[D]) LastDigest() *iterstate.BatchDigest {
 	return l.lastLoaded.digest(l.layout)
 }
 
-// Redigest cuts the batch as the witness's own rank, world and batch size did. It returns
-// nil if the loader makes no witnesses.
-func (l control[D]) Redigest(ctx context.Context, w iterstate.BatchDigest) (*iterstate.BatchDigest, error) {
+// Redigest cuts the batch with the rank, world size and batch size that the digest was made
+// with.
+func (l control[D]) Redigest(ctx context.Context, d iterstate.BatchDigest) (*iterstate.BatchDigest, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	_, then, err := l.plan(w.Before)
-	if err != nil || !then.hashContents {
+	_, old, err := l.plan(d.Before)
+	if err != nil || !old.hashContents {
 		return nil, err
 	}
-	then.rank, then.world, then.lanes, then.uneven = int64(w.Before.Rank), int64(w.Before.World), w.Before.LaneCount, w.Before.Uneven
-	then.schedule, then.tail, then.omitted = batching.Schedule{Final: w.Size}, KeepTail, nil
-	t, err := l.reload(ctx, then, w.Before)
+	old.rank, old.world, old.lanes, old.uneven = int64(d.Before.Rank), int64(d.Before.World), d.Before.LaneCount, d.Before.Uneven
+	old.schedule, old.tail, old.omitted = batching.Schedule{Final: d.Size}, KeepTail, nil
+	b, err := l.reload(ctx, old, d.Before)
 	if err != nil {
 		return nil, err
 	}
-	return t.digest(then), nil
+	return b.digest(old), nil
 }
 
 // reload loads the batch after a state, in a pass of its own.
-func (a *assembler[T, D]) reload(ctx context.Context, l layout, before iterstate.State) (t loadedBatch, err error) {
+func (a *assembler[T, D]) reload(ctx context.Context, l layout, before iterstate.State) (b loadedBatch, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	p := a.startPass(l, before)
 	defer func() {
@@ -61,14 +61,15 @@ func (a *assembler[T, D]) reload(ctx context.Context, l layout, before iterstate
 	}()
 	err = guard.Call(func() error {
 		j, err := p.next(ctx, runSerially)
-		if err == nil {
-			err = j.load(ctx, 0, j.size)
+		if err != nil {
+			return err
 		}
-		if err == nil {
-			err = j.finish()
-			t = loadedBatch{before, j.jobResult}
+		if err := j.load(ctx, 0, j.size); err != nil {
+			return err
 		}
+		err = j.finish()
+		b = loadedBatch{before, j.jobResult}
 		return err
 	})
-	return t, err
+	return b, err
 }

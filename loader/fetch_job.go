@@ -11,7 +11,7 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
-// A pass is a cutter with the type of its samples hidden.
+// A pass yields the job of each batch from some state on. It hides the type of the samples.
 type pass[D any] struct {
 	next  func(ctx context.Context, run runner) (*batchJob[D], error)
 	close func() error
@@ -48,8 +48,8 @@ type jobResult struct {
 // An assembler makes batches of D out of samples of T.
 type assembler[T, D any] struct {
 	src Source[T]
-	// buffer returns room for n samples. It and collate get the data of a
-	// released batch, or zero.
+	// buffer returns room for n samples. Both buffer and collate get the data of a released
+	// batch, or zero.
 	buffer         func(released D, n int) []T
 	collate        func(released D, samples []T) (D, error)
 	collatesByUser bool
@@ -103,16 +103,16 @@ func (a *assembler[T, D]) newJob(l layout, t traits, d *draft[T]) *batchJob[D] {
 			b.Pads = max(d.full-len(kept), 0)
 			kept = append(kept, slices.Repeat([]T{padSample(d, samples, kept)}, b.Pads)...)
 		}
-		// Padding and sifting leave a sample in two places, so not both may be refilled.
+		// Padding and dropping leave a sample in two elements, so such a slice cannot be reused.
 		if len(kept) == len(samples) && b.Pads == 0 {
 			b.release = sync.OnceFunc(func() { a.recycle(b.Data) })
 		}
 		err := guard.Call(func() (err error) { b.Data, err = a.collate(released, kept); return err })
-		// The user's function need not cope with a batch that was finished before.
+		// The user's function need not cope with a batch whose samples were all omitted.
 		if err != nil && (len(samples) > 0 || !d.hasOmitted) {
 			return fmt.Errorf("collating the samples %v: %w", b.IDs, err)
 		}
-		// Reused memory may hold anything where the function had no need to write.
+		// Reused memory may hold anything where collate has not written.
 		if l.hashContents && a.collatesByUser && b.Pads == 0 && !reused {
 			j.collated = stablehash.Content(b.Data)
 		}
@@ -129,11 +129,12 @@ func contents[T any](samples []T) []uint64 {
 	return sums
 }
 
-// dropBad moves the good samples to the front, and describes them.
+// dropBad moves the good samples to the front, and returns them with their entry.
 func dropBad[T any](t traits, d *draft[T], samples []T) (kept []T, bad []*SampleError, e iterstate.Entry) {
 	n := len(samples)
 	e = iterstate.Entry{Start: d.start, State: d.after, Positions: make([]int64, 0, n), IDs: make([]int64, 0, n)}
-	if kept = samples[:0]; d.spare {
+	kept = samples[:0]
+	if d.spare {
 		return kept, nil, e
 	}
 	for i := range d.refs {
@@ -180,8 +181,8 @@ func (a *assembler[T, D]) recycle(data D) {
 	}
 }
 
-// countBad counts the job's bad samples on top of those before, and completes its
-// state. Jobs are sealed in order.
+// countBad adds the job's bad samples to leftOut, and completes the job's state. It is called
+// for the jobs in order.
 func (j *batchJob[D]) countBad(leftOut *int64, limit int) error {
 	bad := j.batch.Bad
 	if over := *leftOut + int64(len(bad)) - int64(limit); over > 0 && len(bad) > 0 {

@@ -26,9 +26,9 @@ type layout struct {
 	period      int64 // the samples in an epoch, or 0
 	lanes       int   // 0 for an indexed source
 	uneven      bool
-	origin      ref // of every sample
-	// In a run, witnessed has the content of each sample digested, and omitted holds
-	// the samples that an earlier world has finished.
+	origin      ref // that every sample starts with
+	// In a run, hashContents has each sample's content hashed for the batch digest, and
+	// omitted holds the samples that were finished at an earlier world size.
 	hashContents bool
 	omitted      Omission
 }
@@ -52,7 +52,8 @@ func newLayout(o Options, r spec) (layout, error) {
 		return l, fmt.Errorf("%d ranks cannot agree on where a finite stream ends: Repeat it forever and stop by steps or Take, or set UnevenEnds", world)
 	}
 	if l.tail == DefaultTail {
-		if l.tail = DropTail; world == 1 || o.UnevenEnds {
+		l.tail = DropTail
+		if world == 1 || o.UnevenEnds {
 			l.tail = KeepTail
 		}
 	}
@@ -80,8 +81,8 @@ func (l layout) batching() string {
 
 func (l layout) groups() int64 { return int64(fingerprint.Groups(l.lanes, int(l.world))) }
 
-// ownLanes returns the lanes that the rank runs, as they are in a state, or at
-// their start if it is nil.
+// ownLanes picks from the saved lanes those that the rank runs. If saved is nil, it returns
+// them at their start.
 func (l layout) ownLanes(saved []iterstate.Lane) (lanes []iterstate.Lane, err error) {
 	g := int(l.groups())
 	for i := int(l.rank) % g; i < l.lanes; i += g {
@@ -100,15 +101,15 @@ func (l layout) ownLanes(saved []iterstate.Lane) (lanes []iterstate.Lane, err er
 	return lanes, nil
 }
 
-// A span is the positions of a global batch. It has several runs if it
-// straddles a skip, and none if the data has ended.
+// A span is the positions of a global batch. It has several ranges if a skip lies within it,
+// and none if the data has ended.
 type span struct {
-	runs  []iterstate.Range
-	size  int64 // that a full batch has
-	short bool
+	ranges []iterstate.Range
+	size   int64 // of a full batch
+	short  bool
 }
 
-func (s span) end() int64 { return s.runs[len(s.runs)-1].To }
+func (s span) end() int64 { return s.ranges[len(s.ranges)-1].To }
 
 // next returns the batch after a state, as far as the length is known.
 func (l layout) next(after iterstate.State) (s span) {
@@ -124,23 +125,24 @@ func (l layout) next(after iterstate.State) (s span) {
 			s.size = int64(l.schedule.Size(at))
 			left = s.size
 		}
-		if s.short = at >= limit; s.short {
+		s.short = at >= limit
+		if s.short {
 			break
 		}
 		n := min(left, limit-at)
 		if len(skips) > 0 {
 			n = min(n, skips[0].From-at)
 		}
-		s.runs = append(s.runs, iterstate.Range{From: at, To: at + n})
+		s.ranges = append(s.ranges, iterstate.Range{From: at, To: at + n})
 		at, left = at+n, left-n
 	}
 	if s.short && l.tail == DropTail {
-		s.runs = nil
+		s.ranges = nil
 	}
 	return s
 }
 
-// advanced returns the state after a batch that ends before a position.
+// advanced returns the state after a batch whose positions lie before position.
 func advanced(s iterstate.State, position int64) iterstate.State {
 	s.Step, s.Position, s.Skips = s.Step+1, position, skipsFrom(s.Skips, position)
 	return s

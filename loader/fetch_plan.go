@@ -2,15 +2,16 @@ package loader
 
 import "runtime"
 
-// A prefetchPlan says how a loader works ahead. The zero value does not.
+// A prefetchPlan says how far a loader works ahead. The zero value loads each batch within
+// Next.
 type prefetchPlan struct {
 	workers int
-	// Batches are loaded, recorded and passed on in groups, so that small ones share
-	// the cost of waking a goroutine. depth counts groups, and stride their batches.
+	// Batches are loaded, recorded and passed on in groups of groupSize, so that small batches
+	// share the cost of waking a goroutine. depth is the number of groups under way.
 	depth, groupSize int
 }
 
-// The bounds of the pace that a loader chooses by itself.
+// The bounds of the plan that a loader chooses by itself.
 const (
 	maxAutoWorkers = 4
 	maxGroupSize   = 16
@@ -18,13 +19,13 @@ const (
 	aheadBytes     = 16 << 20
 	// sampleOverhead stands for what a sample takes beyond its bytes, such as a map.
 	sampleOverhead = 512
-	// maxAutoAhead is the most batches that are then loaded but not handed out.
+	// maxAutoAhead is the most batches that such a plan has loaded but not handed out.
 	maxAutoAhead = (2*maxAutoWorkers + 1) * maxGroupSize
 )
 
-// autoPrefetches reports whether the loader prefetches without being asked to. It never
-// does so with code of the user's, which may share memory with the trainer, or
-// overwrite the sample that it returned last.
+// autoPrefetches reports whether the loader prefetches without being asked to. It never does
+// so if it calls the user's code, which may share memory with the trainer, or overwrite the
+// sample that it returned last.
 func (l *Loader[D]) autoPrefetches() bool {
 	return l.opts.Workers == 0 && l.opts.Prefetch == 0 && !l.spec.has(callsUser)
 }

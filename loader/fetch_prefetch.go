@@ -19,7 +19,7 @@ var errGoexit = errors.New("a function of the pipeline called runtime.Goexit")
 //	             ↓                 ↓
 //	           begun    →      sequence → ready
 //
-// A group needs a permit from the consumer to begin, which bounds them all and
+// A group needs a permit from the consumer to begin, which bounds the groups under way and
 // means that no send on begun or ready can block.
 type prefetcher[D any] struct {
 	fetching[D]
@@ -31,7 +31,7 @@ type prefetcher[D any] struct {
 	ready      chan *jobGroup[D]
 	// permitted counts the permits for groups not yet taken from ready.
 	permitted int
-	// current is what is left of the last one taken.
+	// current is what is left of the last group taken.
 	current *jobGroup[D]
 }
 
@@ -103,11 +103,11 @@ func (f *prefetcher[D]) dispatch(split int) {
 		var jobs []*batchJob[D]
 		var failure error
 		for more && len(jobs) < f.groupSize {
-			var j *batchJob[D]
-			if j, failure = f.begin(f.runParallel); failure == nil {
+			j, err := f.begin(f.runParallel)
+			if err == nil {
 				jobs = append(jobs, j)
 			}
-			more = failure == nil && !j.last
+			more, failure = err == nil && !j.last, err
 		}
 		g := newGroup[D]()
 		f.begun <- g
@@ -115,8 +115,8 @@ func (f *prefetcher[D]) dispatch(split int) {
 	}
 }
 
-// load has the workers fill a group. One takes several jobs in turn, while a single
-// job is split into parts.
+// load has the workers fill a group. One worker loads several jobs in turn, whereas a single
+// job is split among workers. after is the error that follows the jobs, if any.
 func (f *prefetcher[D]) load(g *jobGroup[D], jobs []*batchJob[D], after error, split int) {
 	if len(jobs) != 1 {
 		f.tasks <- func() {
@@ -149,7 +149,7 @@ func (f *prefetcher[D]) spread(n int, part func(i int) error, then func(error)) 
 	}
 }
 
-// runParallel is a runner on the workers.
+// runParallel is a runner that uses the workers.
 func (f *prefetcher[D]) runParallel(n int, part func(i int) error) error {
 	result := make(chan error, 1)
 	f.spread(n, func(i int) error { return guard.Call(func() error { return part(i) }) }, func(err error) { result <- err })
@@ -218,7 +218,7 @@ func (f *prefetcher[D]) deliver(groups []*jobGroup[D]) bool {
 	return err == nil
 }
 
-// isClosed does not wait.
+// isClosed reports whether c is closed, without waiting.
 func isClosed(c <-chan struct{}) bool {
 	select {
 	case <-c:
@@ -228,12 +228,12 @@ func isClosed(c <-chan struct{}) bool {
 	}
 }
 
-// maxGroupDelay is how long a loaded batch may be kept waiting for others of its group,
-// beyond the one in progress. On slow storage, a trainer would otherwise look hung.
+// maxGroupDelay is how long a loaded batch may wait for the rest of its group, beyond the job
+// in progress. On slow storage, a trainer would otherwise seem to hang.
 const maxGroupDelay = 2 * time.Millisecond
 
-// A group is some consecutive jobs that are passed on together. Its other fields may
-// be read once loaded is closed.
+// A jobGroup is some consecutive jobs that are passed on together. Its other fields may be
+// read once loaded is closed.
 type jobGroup[D any] struct {
 	loaded chan struct{}
 	jobs   []*batchJob[D]
@@ -242,11 +242,11 @@ type jobGroup[D any] struct {
 	rest *jobGroup[D]
 }
 
-// newGroup returns a group with the error that stands if fill never returns.
+// newGroup returns a group whose error stands if a Goexit keeps fill from returning.
 func newGroup[D any]() *jobGroup[D] { return &jobGroup[D]{loaded: make(chan struct{}), err: errGoexit} }
 
-// fill adds each job for which load succeeds, up to the first for which it fails.
-// If none does, the group ends with the error after.
+// fill loads the jobs and adds them to the group, up to the first failure. If none fails, the
+// group's error is after.
 func (g *jobGroup[D]) fill(jobs []*batchJob[D], after error, load func(*batchJob[D]) error) {
 	defer func() { close(g.loaded) }()
 	start := time.Now()
@@ -272,7 +272,7 @@ func (g *jobGroup[D]) pop() (_ *batchJob[D], alive bool, err error) {
 		return nil, false, g.err
 	}
 	j := g.jobs[0]
-	g.jobs[0] = nil // Its batch is now the receiver's to let go of.
+	g.jobs[0] = nil // The group must not keep the batch alive.
 	g.jobs = g.jobs[1:]
 	return j, true, nil
 }

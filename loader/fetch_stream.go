@@ -13,12 +13,8 @@ import (
 // discardChunk bounds the samples held at once while a stream skips.
 const discardChunk = 1024
 
-// A streamCutter runs the lanes of one rank's group, and fills the group's
-// positions from them.
-//
-// The next position goes to the lane that has yielded least, and among those to
-// the lowest. That is lane p mod L while all lanes last, lets the others drain
-// once one has ended, and needs no state but the lanes' counts.
+// A streamCutter runs the lanes of one rank's group, and fills the group's positions from
+// them. source_lane.go explains lanes and groups.
 type streamCutter[T any] struct {
 	layout
 	state iterstate.State
@@ -33,7 +29,7 @@ type runningLane[T any] struct {
 	sizes          map[string]int64
 	skippedSamples []iterstate.Sample
 	ended          bool
-	// In a round of pulling, the lane is asked for want samples and has got some.
+	// In one round of pull, the lane is asked for want samples, and puts them into got.
 	want int
 	got  []item[T]
 }
@@ -63,7 +59,7 @@ func newStreamCutter[T any](src node[T], l layout, from iterstate.State) *stream
 
 func (c *streamCutter[T]) cut(ctx context.Context, run runner) (*draft[T], error) {
 	s := c.next(c.state)
-	if len(s.runs) == 0 {
+	if len(s.ranges) == 0 {
 		return nil, errEnd
 	}
 	d := newDraft[T](c.layout, c.state, s)
@@ -87,12 +83,13 @@ func (c *streamCutter[T]) cut(ctx context.Context, run runner) (*draft[T], error
 	if c.period == 0 {
 		d.epoch, d.nextEpoch = before, slowestEpoch(c.state.Lanes)
 	}
-	d.after, d.last = c.state, len(c.next(c.state).runs) == 0
+	d.after, d.last = c.state, len(c.next(c.state).ranges) == 0
 	c.keepOwn(d, items)
 	return d, nil
 }
 
-// slowestEpoch leaves out the lanes that have ended, and so fallen behind.
+// slowestEpoch returns the epoch of the lane that is furthest behind, not counting lanes that
+// have ended.
 func slowestEpoch(lanes []iterstate.Lane) int64 {
 	var most int64
 	for _, l := range lanes {
@@ -107,11 +104,11 @@ func slowestEpoch(lanes []iterstate.Lane) int64 {
 	return epoch
 }
 
-// gather returns the samples at the group's positions of a batch, and whether
-// the lanes ran out before those did.
+// gather returns the samples at the group's positions of a batch, and whether the lanes ran
+// out before the last position.
 func (c *streamCutter[T]) gather(ctx context.Context, run runner, s span) (items []item[T], ranOut bool, err error) {
 	g, at := c.groups(), c.state.Position
-	for _, r := range s.runs {
+	for _, r := range s.ranges {
 		_, skipped := residues(iterstate.Range{From: at, To: r.From}, c.rank, g)
 		for ; skipped > 0; skipped -= discardChunk {
 			n := min(skipped, discardChunk)
@@ -181,7 +178,8 @@ func (c *streamCutter[T]) pull(ctx context.Context, run runner, items []item[T],
 	return items, nil
 }
 
-// planTurns returns the lanes whose turns the next n are, supposing that none ends.
+// planTurns returns the lane for each of the next n positions, supposing that no lane ends. It
+// adds to the want of those lanes.
 func (c *streamCutter[T]) planTurns(n int) (turns []*runningLane[T]) {
 	for len(turns) < n {
 		least := int64(math.MaxInt64)
@@ -207,7 +205,8 @@ func (l *runningLane[T]) pull(ctx context.Context) (err error) {
 	l.got, l.now.Parts = make([]item[T], 0, l.want), slices.Clone(l.now.Parts)
 	for len(l.got) < l.want && !l.ended {
 		it, err := l.next(ctx)
-		if l.ended = errors.Is(err, errEnd); err != nil && !l.ended {
+		l.ended = errors.Is(err, errEnd)
+		if err != nil && !l.ended {
 			return err
 		}
 		if !l.ended && it.bad != markWithdrawn {
@@ -219,7 +218,7 @@ func (l *runningLane[T]) pull(ctx context.Context) (err error) {
 	return err
 }
 
-// collect counts a sample that leaves the lane, and sees whether it is banned.
+// collect counts a sample that leaves the lane, and marks it if it is to be skipped.
 func (l *runningLane[T]) collect(it item[T]) {
 	l.now.Epoch = int64(it.sourceEpoch)
 	if l.sizes != nil || len(l.skippedSamples) > 0 {
@@ -232,7 +231,7 @@ func (l *runningLane[T]) collect(it item[T]) {
 			}
 		}
 	}
-	if it.members != nil && len(*it.members) > 0 { // The document that a row began with may be banned.
+	if it.members != nil && len(*it.members) > 0 { // The first document of a row may have been skipped.
 		it.id, it.source = (*it.members)[0].ID, (*it.members)[0].Source
 	}
 	l.got = append(l.got, it)

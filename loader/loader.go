@@ -122,8 +122,8 @@ func (l *Loader[D]) All(ctx context.Context) iter.Seq2[Batch[D], error] {
 }
 
 // Close stops the workers, waits for them, and closes the user's iterators. A
-// source that blocks must therefore heed its context. Batches that are still lent
-// are released. It may be called again.
+// source that blocks must therefore return when its context ends. Batches that are
+// still lent are released. Close may be called again.
 func (l *Loader[D]) Close() error {
 	l.cancel()
 	l.mu.Lock()
@@ -133,7 +133,8 @@ func (l *Loader[D]) Close() error {
 	l.identity.stop()
 	l.lent.releaseAll()
 	err := l.closeErr
-	if l.closeErr = nil; err != nil {
+	l.closeErr = nil
+	if err != nil {
 		return fmt.Errorf("loader: %w", err)
 	}
 	return nil

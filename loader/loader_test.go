@@ -247,7 +247,7 @@ func TestMistakesAreReportedByNew(t *testing.T) {
 	}
 	for want, opts := range map[string]loader.Options{
 		"batch of 6 cannot be shared among 4": {Batch: 6, World: 4},
-		"no rank 2 in a world of 2":           {Rank: 2, World: 2},
+		"no rank 2 at a world size of 2":      {Rank: 2, World: 2},
 		"Prefetch (-1)":                       {Prefetch: -1},
 		"not a Tail":                          {Tail: 9},
 	} {

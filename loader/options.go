@@ -19,8 +19,8 @@ type Options struct {
 	// Schedule takes the place of Batch, for a size that ramps up or for
 	// micro-batches. Skipped samples count as consumed.
 	Schedule batching.Schedule
-	// Rank of World takes the positions p with p mod World = Rank. If World is
-	// zero they come from the loader's run, or else there is one rank.
+	// World is the world size, and this rank takes the positions p with p mod World = Rank. If
+	// World is zero, both come from the loader's run, or else there is one rank.
 	Rank, World int
 
 	// Workers is how many goroutines load samples. With at most one, no two
@@ -28,10 +28,13 @@ type Options struct {
 	Workers int
 	// Prefetch is how many batches are loaded before they are asked for.
 	//
-	// If both are zero, your code is called only within Next, on its goroutine.
-	// A loader that has none to call prefetches by itself: one over sets of package
-	// dataset or parquet, with no function in a stage, no collation, and neither
-	// Recorder nor OnFetch. A Workers of 1 turns that off.
+	// If Workers and Prefetch are both zero, a loader prefetches exactly when it has none of
+	// your code to call.
+	//
+	// Your code then runs only within Next, on its goroutine. It includes any function in a
+	// stage, a collate function, Recorder, OnFetch, and any data but a set whose [DatasetInfo]
+	// allows Prefetch, as those of package dataset do. To turn prefetching off, set Workers to
+	// 1.
 	Prefetch int
 
 	// Tail says what becomes of a last batch that is not full.
@@ -40,20 +43,20 @@ type Options struct {
 	// sample then comes exactly once, but some ranks may get more batches than
 	// others, so a step must not wait for another rank.
 	UnevenEnds bool
-	// MaxBad is how many samples each rank may leave out, over all launches,
+	// MaxBad is how many samples each rank may leave out, over all attempts,
 	// because reading or transforming them failed. The batch is then shorter,
 	// and no other sample moves. Within a stream, such a failure must be one
 	// that happens every time.
 	MaxBad int
 
 	// Lanes is the number of lanes of a stream that can be split: 8 by default,
-	// or that of the state restored. No work is repeated if World divides it.
+	// or as many as a restored state has. No work is repeated if World divides it.
 	Lanes int
 	// Seed varies the generators of [Sample.Rand], and the orders within streams.
 	Seed uint64
-	// Version is part of the fingerprint: a resume from a state with another is
-	// refused. A run sees by itself when a function gives other plain data, so
-	// this is for a loader that works alone, and for samples behind pointers.
+	// Version is part of the fingerprint, so a state with a different Version is refused. A
+	// run sees by itself when a function's results change, if they are plain data. Version is
+	// for a loader that works alone, and for samples behind pointers.
 	Version string
 	// Nondeterministic says that the pipeline's functions are meant to give other
 	// results when they see a sample again. A run then does not compare them.
@@ -90,7 +93,7 @@ func (o Options) check(world int) error {
 	case min(o.Workers, o.Prefetch, o.Lanes) < 0 || max(o.Workers, o.Prefetch) > maxParallel || o.Lanes > fingerprint.MaxLanes:
 		return fmt.Errorf("the options Workers (%d), Prefetch (%d) and Lanes (%d) must be from 0 to %d", o.Workers, o.Prefetch, o.Lanes, maxParallel)
 	case o.Rank < 0 || o.Rank >= world:
-		return fmt.Errorf("there is no rank %d in a world of %d", o.Rank, world)
+		return fmt.Errorf("there is no rank %d at a world size of %d", o.Rank, world)
 	case o.Batch != 0 && o.Schedule != batching.Schedule{}:
 		return errors.New("set Batch or Schedule, not both")
 	case o.Tail < DefaultTail || o.Tail > PadTail:

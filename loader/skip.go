@@ -8,9 +8,9 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
-// Skip leaves out the positions from one up to but excluding another, as far as
-// they still lie ahead. They take no step number, and an indexed source does not
-// read them. All ranks must skip the same, after the same step.
+// Skip leaves out the positions in [from, to) that still lie ahead. They take no step number,
+// and an indexed source does not read them. All ranks must skip the same positions, after the
+// same step.
 //
 // The skip is part of the state, and also outlasts a later Restore or Reset.
 func (l *Loader[D]) Skip(from, to int64) error {
@@ -35,7 +35,7 @@ func (l *Loader[D]) SkipBatches(n int) error {
 	after := l.state
 	for range n {
 		s := l.layout.next(after)
-		if len(s.runs) == 0 {
+		if len(s.ranges) == 0 {
 			break
 		}
 		after = advanced(after, s.end())
@@ -48,11 +48,11 @@ func (l *Loader[D]) skip(r iterstate.Range) error {
 	return l.applySkips()
 }
 
-// SkipSamples leaves samples out from now on, in every epoch. As with a bad sample, its
-// batch is shorter or padded, and no other moves. [Pack] fills its rows with the documents
-// that follow. All ranks must skip the same, after the same step.
+// SkipSamples leaves samples out from now on, in every epoch. As with a bad sample, the batch
+// is shorter or padded, and no other sample moves. [Pack] fills its rows with the documents
+// that follow. All ranks must skip the same samples, after the same step.
 //
-// This too is part of the state, and outlasts a later Restore or Reset.
+// The skipped samples are part of the state, and also outlast a later Restore or Reset.
 func (l *Loader[D]) SkipSamples(samples ...iterstate.Sample) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -6,18 +6,18 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
-// A Source is a recipe for a sequence of samples. It is immutable and reads
-// nothing: each method returns a new one, and any number of loaders may share
-// it. A mistake in the recipe is reported by [New].
+// A Source describes a sequence of samples. It is immutable and reads nothing: each method
+// returns a new Source, and any number of loaders may share one. A mistake in the description
+// is reported by [New].
 //
-// A source is indexed if the sample at any position can be computed directly.
-// Otherwise it is a stream, and runs as several independent lanes, each over its
-// own share of the input, which take turns to fill the positions.
+// A source is indexed if the sample at any position can be computed directly. Otherwise it is
+// a stream, and runs as several independent lanes, each over its own share of the input, which
+// take turns to fill the positions.
 type Source[T any] struct {
 	build func(setting) node[T]
 }
 
-// A node is a source as it is in one setting.
+// A node is a source that has been built for one setting.
 type node[T any] struct {
 	spec
 	read reader[T] // if it is indexed
@@ -31,18 +31,18 @@ func invalid[T any](err error) node[T] { return node[T]{spec: spec{err: err}} }
 // A setting is what a stage depends on besides its input: the state that the loader
 // goes on from, and the stages after it.
 type setting struct {
-	// format1 is set if the state was made under the rules of that format.
+	// format1 is set if the state follows the rules of format 1.
 	format1        bool
 	skippedSamples []iterstate.Sample
 	past           *mixHistory
 
 	// path is the name of the source, as in [Batch.Sources].
 	path string
-	// lanes is set if a later stage runs in lanes. A mix then does so too, since the
-	// lanes come to a change of its weights each at another position.
+	// lanes is set if a later stage runs in lanes. A mix then runs in lanes too, since each
+	// lane reaches a change of weights at a different position.
 	lanes bool
-	// reordered is set if a later stage takes the samples out of turn, so that the
-	// parts of a mix have no place that they could go on from.
+	// reordered is set if a later stage takes the samples in another order, as Shuffle does.
+	// The parts of a mix then have no place to go on from after a change.
 	reordered bool
 	// repeated is set under a Repeat. An indexed mix is then built for one epoch.
 	repeated bool
@@ -51,13 +51,13 @@ type setting struct {
 	taken map[partID]int64
 }
 
-// settingOf returns that of a whole source, when it goes on from a state.
+// settingOf returns the setting of a whole source that goes on from a state.
 func settingOf(s iterstate.State) (setting, error) {
 	past, err := historyOf(s)
 	return setting{format1: s.Rules == 0, skippedSamples: s.SkippedSamples, past: past, lanes: s.LaneCount > 0 && s.Rules > 0}, err
 }
 
-// These give the setting of a stage's input.
+// sameSetting, inLanes and reordering give the setting of a stage's input.
 func sameSetting(set setting) setting { return set }
 
 func inLanes(set setting) setting {
@@ -82,7 +82,7 @@ func (s Source[T]) node(set setting) node[T] {
 	return s.build(set)
 }
 
-// stage returns the source that build makes of src, unless that has a mistake.
+// stage returns the source that build makes of src. A mistake in src is passed on instead.
 func stage[T, U any](src Source[T], input func(setting) setting, build func(node[T], setting) node[U]) Source[U] {
 	return Source[U]{func(set setting) node[U] {
 		s := src.node(input(set))

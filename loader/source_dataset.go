@@ -142,12 +142,13 @@ func From[T any](data Dataset[T]) Source[T] {
 		whole := true
 		for i := range refs {
 			r := &refs[i]
-			// A lane bans a sample only as that leaves it, so that its buffers stay as they were.
-			if r.id = r.index; len(skip) > 0 && r.position != unplaced && containsSample(skip, r.name()) {
+			// In a lane, a sample is skipped only as it leaves, so that buffers fill as they did.
+			r.id = r.index
+			if len(skip) > 0 && r.position != unplaced && containsSample(skip, r.name()) {
 				r.bad, whole = markSkipped, false
 			}
 		}
-		// The samples of a lane go separate ways, so one must not keep the others alive.
+		// The samples of a lane go separate ways, so they must not share an allocation.
 		if reserveTokens != nil && info.Tokens > 0 && len(refs) > 0 && refs[0].position != unplaced {
 			reserveTokens(out, info.Tokens)
 		}
@@ -160,7 +161,9 @@ func From[T any](data Dataset[T]) Source[T] {
 		})
 	}
 	return Source[T]{func(set setting) node[T] {
-		return node[T]{spec: r, read: func(ctx context.Context, refs []ref, out []T) error { return read(ctx, refs, out, set.skippedSamples) }}
+		return node[T]{spec: r, read: func(ctx context.Context, refs []ref, out []T) error {
+			return read(ctx, refs, out, set.skippedSamples)
+		}}
 	}}
 }
 
@@ -190,7 +193,7 @@ func getBatch[T any](ctx context.Context, data BatchGetter[T], refs []ref, out [
 }
 
 // FromSlice returns the elements of rows, in order. It does not copy them, and
-// takes its fingerprint from the content of all.
+// takes its fingerprint from the content of all of them.
 func FromSlice[T any](rows []T) Source[T] { return From[T](slice[T](rows)) }
 
 type slice[T any] []T

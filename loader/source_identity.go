@@ -14,20 +14,21 @@ import (
 )
 
 const (
-	// Up to smallData bytes are hashed before the first batch, and more beside the batches.
+	// Data of up to smallData bytes is hashed before the first batch, and larger data in the
+	// background.
 	smallData = 64 << 20
-	// maxHashWait is how long, in all, states wait for that. A state without the hash of
-	// a file can tell only that it is untouched, and not that a copy is the same.
+	// maxHashWait is how long, in all, states wait for the hashes. Without a file's hash, a
+	// state can tell that the file is untouched, but not that a copy is the same.
 	maxHashWait = 10 * time.Second
 )
 
-// An identity is that of the data files behind a loader. It is safe for concurrent use.
+// An identity hashes and checks the data files behind a loader. It is safe for concurrent use.
 type identity struct {
 	sets []*datafile.Group
+	ctx  context.Context // of the loader
 	// latest is what batches carry: the files as they were when a hash last ended.
 	latest atomic.Pointer[[]iterstate.File]
-
-	// complete is set once that has all hashes.
+	// complete is set once latest has all hashes.
 	complete atomic.Bool
 
 	mu      sync.Mutex
@@ -51,8 +52,9 @@ func (id *identity) unhashed() (bytes int64, remote bool) {
 	return bytes, remote
 }
 
-// start begins to hash what is left, unless that is under way, and returns the signal of its end.
-func (id *identity) start(life context.Context) <-chan struct{} {
+// start begins to hash the remaining files, unless hashing is under way. It returns a channel
+// that is closed when hashing ends.
+func (id *identity) start() <-chan struct{} {
 	id.mu.Lock()
 	defer id.mu.Unlock()
 	if id.hashing != nil && !isClosed(id.hashing) {
@@ -60,7 +62,7 @@ func (id *identity) start(life context.Context) <-chan struct{} {
 	}
 	done := make(chan struct{})
 	id.hashing = done
-	if bytes, _ := id.unhashed(); bytes == 0 || life.Err() != nil {
+	if bytes, _ := id.unhashed(); bytes == 0 || id.ctx.Err() != nil {
 		id.files()
 		id.complete.Store(bytes == 0)
 		close(done)
@@ -69,21 +71,22 @@ func (id *identity) start(life context.Context) <-chan struct{} {
 	go func() {
 		defer close(done)
 		for _, set := range id.sets {
-			_ = set.Hash(life) // Reading a sample reports the same fault, and the next state tries again.
+			_ = set.Hash(id.ctx) // Reading a sample reports the same fault, and the next state tries again.
 		}
 		id.files()
 	}()
 	return done
 }
 
-// prepare is called before a pass. A store is not asked for more than the samples, unless a state may be.
-func (id *identity) prepare(ctx, life context.Context, saves bool) {
+// prepare starts hashing before a pass, and waits if the data is small. Hashing files in an
+// object store downloads them, so that is started only if this rank saves states.
+func (id *identity) prepare(ctx context.Context, saves bool) {
 	bytes, remote := id.unhashed()
 	if remote && !saves {
 		id.files()
 		return
 	}
-	if done := id.start(life); bytes <= smallData && !remote {
+	if done := id.start(); bytes <= smallData && !remote {
 		select {
 		case <-done:
 		case <-ctx.Done():
@@ -91,16 +94,16 @@ func (id *identity) prepare(ctx, life context.Context, saves bool) {
 	}
 }
 
-// await returns the files, once they are hashed or patience or ctx has ended.
-func (id *identity) await(ctx, life context.Context) []iterstate.File {
+// await returns the files once they are hashed, or maxHashWait is used up, or ctx has ended.
+func (id *identity) await(ctx context.Context) []iterstate.File {
 	if id.complete.Load() {
 		return *id.latest.Load()
 	}
 	bytes, remote := id.unhashed()
 	if bytes <= smallData && !remote {
-		ctx = life // That is no wait to speak of.
+		ctx = id.ctx // The wait is short, so the caller does not end it.
 	}
-	done, began := id.start(life), time.Now()
+	done, began := id.start(), time.Now()
 	id.mu.Lock()
 	ctx, cancel := context.WithTimeout(ctx, maxHashWait-id.waited)
 	id.mu.Unlock()
@@ -122,7 +125,7 @@ func (id *identity) ended() bool {
 	return id.hashing != nil && isClosed(id.hashing)
 }
 
-// stop waits for the hash to heed the end of the loader's life.
+// stop waits for hashing to end, after the loader's context has ended.
 func (id *identity) stop() {
 	id.mu.Lock()
 	done := id.hashing
@@ -132,8 +135,8 @@ func (id *identity) stop() {
 	}
 }
 
-// compare names a file that is not as a state has it. Other numbers of files are for the
-// fingerprint to refuse.
+// compare returns an error that names a file which differs from its saved identity. A
+// different number of files is left to the fingerprint to refuse.
 func (id *identity) compare(ctx context.Context, saved []iterstate.File) (err error) {
 	if len(saved) != len(id.files()) {
 		return nil
@@ -157,8 +160,8 @@ func (id *identity) unchanged(ctx context.Context) error {
 	return nil
 }
 
-// checkData returns how the loader's data differs from that of a state. If their fingerprints
-// do, it tries to name a file.
+// checkData returns how the loader's data differs from the data of a state. Even if the
+// fingerprints show the difference, it tries to name a file.
 func (l *Loader[D]) checkData(ctx context.Context, s iterstate.State) error {
 	mismatch := fingerprint.Fit(s.Pipeline, s.Rules, l.start.Pipeline)
 	if mismatch != nil && !fingerprint.SameStages(l.pipelines(s)) {

@@ -67,7 +67,7 @@ type StreamOptions struct {
 	// number of its files. There are then no more lanes than that.
 	Shards int
 	// Endless promises that the stream never ends, as a queue does not. Any
-	// other is read one batch ahead, to learn which batch is the last.
+	// other stream is read one batch ahead, to learn which batch is the last.
 	Endless bool
 }
 
@@ -105,7 +105,7 @@ type iteratorLane[T any] struct {
 	share   share
 	endless bool
 	n       int64       // samples so far
-	state   []byte      // at which iter is to be opened
+	state   []byte      // the user's state, at which to open iter
 	iter    Iterator[T] // nil until the first read
 	ended   bool
 }
@@ -122,7 +122,8 @@ func (l *iteratorLane[T]) next(ctx context.Context) (it item[T], err error) {
 	err = guard.Call(func() (err error) {
 		it.value, err = l.iter.Next(ctx)
 		// An error that only wraps io.EOF is a fault, such as a dropped connection.
-		if l.ended = err == io.EOF; l.ended { //nolint:errorlint // as io.Reader has it
+		l.ended = err == io.EOF
+		if l.ended { //nolint:errorlint // as io.Reader has it
 			return nil
 		}
 		return err
@@ -159,7 +160,8 @@ func (l *iteratorLane[T]) start(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if l.iter = iter; iter == nil {
+		l.iter = iter
+		if iter == nil {
 			return errors.New("the iterator is nil")
 		}
 		return nil

@@ -11,7 +11,8 @@ import (
 // readAhead is how many samples a lane asks a BatchGetter for at once.
 const readAhead = 32
 
-// An indexedLane takes one sample from each round of L consecutive ones.
+// An indexedLane reads a share of an indexed source: one sample from each round of L
+// consecutive samples.
 type indexedLane[T any] struct {
 	src node[T]
 	share
@@ -43,7 +44,8 @@ func (l *indexedLane[T]) fill(ctx context.Context) error {
 			turn += stablehash.Hash(shareTag, uint64(l.origin.epoch), uint64(round)) % uint64(l.count)
 		}
 		r := l.origin
-		if r.index = round*int64(l.count) + int64(turn%uint64(l.count)); l.src.length == unbounded || r.index < l.src.length {
+		r.index = round*int64(l.count) + int64(turn%uint64(l.count))
+		if l.src.length == unbounded || r.index < l.src.length {
 			l.refs = append(l.refs, r)
 		}
 	}
@@ -54,8 +56,8 @@ func (l *indexedLane[T]) fill(ctx context.Context) error {
 	return l.src.read(ctx, l.refs, l.values)
 }
 
-// straddles reports whether an epoch ends within a round, or a seam lies there. Its
-// samples must then keep their positions.
+// straddles reports whether a round holds the end of an epoch or the seam. Such a round is not
+// scattered, since its samples have to stay on their side of that point.
 func (l *indexedLane[T]) straddles(round int64) bool {
 	first, last := round*int64(l.count), (round+1)*int64(l.count)-1
 	if first < l.seam && l.seam <= last {

@@ -2,27 +2,28 @@ package loader
 
 import "github.com/cairn/cairn/internal/stablehash"
 
-// Files and blocks are units that are cheap to read only from start to end, and differ in
-// size. Yet each lane fills every Lth position, so an epoch holds each sample once only if
-// all lanes get equal shares. The units are therefore laid end to end, and that strip is
-// cut into L equal lengths. At most L-1 units are read by two lanes.
+// Files and blocks are units: they are cheap to read only from start to end, and differ in
+// size. To give each lane its quota, the units are laid end to end, and that sequence is cut
+// into L ranges of equal length. At most L-1 units are then read by two lanes.
 //
 // A filter, or a size that is only a guess, makes equal lengths hold unequal numbers of
-// samples. With many units to a lane that evens out. With few, the strip goes over all
-// units several times and takes another piece of each, so that every lane gets some of
-// every kind of data.
+// samples. With many units to a lane that evens out. With few, each unit is cut into pieces,
+// and the sequence goes over all units several times, with another piece of each every
+// time. So every lane gets some of every kind of data.
 const (
-	// enoughUnits for each lane even out any likely difference between them.
-	// The sizes of bulky files are a good guess, and every piece costs a read of its file.
-	enoughUnits, enoughBulkyUnits = 256, 32
-	maxPieces                     = 8
-	anyPieces                     = 840 // is a multiple of each number up to that
+	// enoughUnits for each lane even out any likely difference between the lanes.
+	enoughUnits = 256
+	// Bulky files need fewer: their sizes are a good guess, and each piece costs a read of its file.
+	enoughBulkyUnits = 32
+	maxPieces        = 8   // of one unit
+	anyPieces        = 840 // is divisible by every number up to maxPieces
 )
 
-// units are the sizes of files or blocks: all of one size but the last, or with the given ends.
+// units are the sizes of files or blocks. Either all but the last have one size, or size is 0
+// and ends is set.
 type units struct {
 	size, length int64
-	ends         []int64 // after a 0
+	ends         []int64 // starts with 0
 }
 
 func unitsOf(sizes []int64) units {
@@ -83,8 +84,8 @@ func (u units) assignWhole(sh share, order *uint64) pieceList {
 	}
 }
 
-// assignEvenly gives a lane its length of the strip. It cuts the units so that each lane gets
-// about enough pieces, which is 0 if their lengths are all that matters.
+// assignEvenly gives a lane its range of the sequence. It cuts the units so that each lane
+// gets about enough pieces. enough is 0 if only the length of the range matters.
 func (u units) assignEvenly(sh share, order *uint64, enough int64) pieceList {
 	lanes, quota := int64(sh.count), sh.quota(u.length)
 	if quota == 0 {
@@ -113,7 +114,8 @@ func (u units) assignEvenly(sh share, order *uint64, enough int64) pieceList {
 	}
 }
 
-// piecesWanted returns how many a lane needs, given how many it does if no stage thins it.
+// piecesWanted returns how many pieces the lane needs. unthinned is the number that it needs
+// if no later stage changes the number of samples.
 func (sh share) piecesWanted(unthinned int64) int64 {
 	switch {
 	case !sh.repeated:
@@ -124,7 +126,7 @@ func (sh share) piecesWanted(unthinned int64) int64 {
 	return unthinned
 }
 
-// A pieceOrder is the pieces of all units, in the order of one epoch.
+// A pieceOrder is the sequence of the pieces of all units, in one epoch.
 type pieceOrder struct {
 	units
 	lanes, pieces int64
@@ -158,14 +160,15 @@ func (s pieceOrder) unitAt(round, turn int64) int64 {
 	return stablehash.Permute(stablehash.Hash(s.key, uint64(round)), n-1, turn)
 }
 
-// turnOfLast places the last unit, which is the only one of another size if they have one.
+// turnOfLast places the last unit. It is kept out of the permutation since it may be shorter
+// than the others, which lets find compute an offset directly.
 func (s pieceOrder) turnOfLast(round int64) int64 {
 	return int64(stablehash.Hash(s.key, uint64(round), 0) % uint64(s.count()))
 }
 
-// find returns the slot at an offset of the strip, and how far into its piece that is.
+// find returns the slot at an offset of the sequence, and the offset within the piece there.
 func (s pieceOrder) find(offset int64) (slot, within int64) {
-	if s.size > 0 && s.shuffled && s.pieces == 1 { // There may be billions.
+	if s.size > 0 && s.shuffled && s.pieces == 1 { // There may be too many units for a loop.
 		if short := s.whole(s.count() - 1).size(); offset >= s.turnOfLast(0)*s.size+short {
 			offset += s.size - short
 		}

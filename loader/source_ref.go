@@ -17,10 +17,10 @@ type reader[T any] func(ctx context.Context, refs []ref, out []T) error
 // A ref follows one sample through the stages.
 type ref struct {
 	position     int64  // in the global order, or unplaced
-	epoch, index int64  // within the stage at hand
+	epoch, index int64  // within the stage that is being read
 	salt         uint64 // for generators
 	source       string // the path through mixes and concatenations
-	id           int64  // in the data set, known once that is reached
+	id           int64  // in the data set, known once the data set is reached
 	digest       uint64
 	// members is set if the sample is made of several.
 	members *[]member
@@ -28,9 +28,10 @@ type ref struct {
 	// A bad sample keeps its place, so that no other moves.
 	bad     *SampleError
 	lenient bool
-	// constant has shuffles use their first epoch's order.
+	// firstEpochOrder has shuffles use the order of epoch 0, so that no sample crosses a
+	// Split.
 	firstEpochOrder bool
-	// pass is the epoch of the whole source, rather than of a part.
+	// sourceEpoch is the epoch of the whole source, whereas epoch may be that of a part.
 	sourceEpoch uint32
 }
 
@@ -52,12 +53,13 @@ func (r *ref) all() []member {
 	return []member{{Sample: r.name(), epoch: r.epoch}}
 }
 
-// These make a sample bad, so that stages pass it by, though it is no failure.
+// As the value of ref.bad, these marks have stages pass a sample by, though nothing has
+// failed.
 var (
-	// markSkipped marks a sample that keeps its position, but is not handed out.
+	// markSkipped is for a skipped sample. It keeps its position, but is not handed out.
 	markSkipped = new(SampleError)
-	// markWithdrawn marks the place, in a buffer that is filled again, of a sample whose
-	// part has left its mix. It gets no position.
+	// markWithdrawn is for a sample whose part has left its mix. It holds the place of that
+	// sample in a buffer that is filled again, and gets no position.
 	markWithdrawn = new(SampleError)
 )
 
@@ -81,8 +83,8 @@ func joinNames(outer, inner string) string {
 	return outer + "/" + inner
 }
 
-// readRouted has each sample read by the input that route returns for its ref,
-// which route rewrites. An input of -1 leaves the sample zero.
+// readRouted has each sample read by the input whose index route returns. route also rewrites
+// the ref for that input. An index of -1 leaves the sample zero.
 func readRouted[T any](ctx context.Context, inputs []reader[T], refs []ref, out []T, route func(*ref) int) error {
 	chosen := make([][]int, len(inputs))
 	for i := range refs {
@@ -108,7 +110,7 @@ func readRouted[T any](ctx context.Context, inputs []reader[T], refs []ref, out 
 	return nil
 }
 
-// try calls a user's function for the sample, unless that is already bad.
+// try calls a user's function for the sample, unless the sample is bad already.
 func (r *ref) try(ctx context.Context, f func() error) error {
 	if err := ctx.Err(); err != nil || r.bad != nil {
 		return err

@@ -16,8 +16,8 @@ import (
 //
 // A sequence cannot seek, so a resume runs it again from the start of the epoch
 // and discards what was consumed. That takes as long as producing those samples
-// did, though later stages do not see them. [FromIterator] has no such cost, and
-// all else that it says holds here.
+// did, though later stages do not see them. [FromIterator] has no such cost.
+// The rest of its documentation applies here too.
 func FromSeq[T any](seq func(ctx context.Context, share Share) iter.Seq2[T, error], opts StreamOptions) Source[T] {
 	if seq == nil {
 		return constant(invalid[T](errors.New("the function for FromSeq is nil")))
@@ -109,7 +109,8 @@ func (p *seqIterator[T]) Next(ctx context.Context) (value T, err error) {
 	case <-ctx.Done():
 		return value, ctx.Err()
 	case <-p.exited:
-		if p.ended = p.err == nil; p.ended {
+		p.ended = p.err == nil
+		if p.ended {
 			return value, io.EOF
 		}
 		return value, p.err

@@ -16,7 +16,7 @@ import (
 
 // Sharded is a [Dataset] whose parts can each be read from start to end, such as
 // compressed files. If its Len is negative, [From] makes a stream of it: each lane
-// reads some of the shards, and a resume opens the one in hand again. It may also be
+// reads some of the shards, and a resume opens its current shard again. It may also be
 // [Measured].
 type Sharded[T any] interface {
 	// Shards is the number of shards. There are no more lanes than that.
@@ -36,7 +36,7 @@ type ShardReader[T any] interface {
 }
 
 // Measured is [Sharded] data that knows how large its shards are, so that lanes can get
-// equal shares. Other shards are taken to be alike.
+// equal shares. Without it, all shards are taken to be the same size.
 type Measured interface {
 	// ShardSizes returns the number of samples in each shard. If exact is false, they
 	// are only in proportion to those, as the sizes of files are.
@@ -48,12 +48,12 @@ type shardSet[T any] struct {
 	Sharded[T]
 	units
 	exact bool
-	// enough shards for each lane even out the errors of their sizes.
+	// enough is how many pieces a lane needs to even out the errors in guessed sizes.
 	enough int64
 }
 
-// fromShards returns the stream of a set. If that is wrapped, it is a user's type that embeds one
-// of cairn's, whose sizes need not be those of the shards that it opens.
+// fromShards returns the stream of a set. wrapped is set for a user's type that embeds one of
+// cairn's sets, whose sizes need not match the shards that the user's type opens.
 func fromShards[T any](set *shardSet[T], r spec, identity string, wrapped bool) Source[T] {
 	data := set.Sharded
 	sizes := slices.Repeat([]int64{1 << 20}, max(data.Shards(), 0))
@@ -64,7 +64,7 @@ func fromShards[T any](set *shardSet[T], r spec, identity string, wrapped bool) 
 	if n := data.Shards(); n < 1 || len(sizes) != n || slices.Min(sizes) < 0 {
 		return constant(invalid[T](fmt.Errorf("the data set has %d shards, with the sizes %d", n, sizes)))
 	}
-	if !set.exact { // Even the smallest may hold samples, and is cut into equal pieces.
+	if !set.exact { // A shard of size 0 may still hold samples, and each must divide into equal pieces.
 		sizes = slices.Clone(sizes)
 		for i := range sizes {
 			sizes[i] = max(sizes[i], 1) * anyPieces
@@ -87,8 +87,9 @@ func fromShards[T any](set *shardSet[T], r spec, identity string, wrapped bool) 
 
 func (set *shardSet[T]) open(sh share, saved []byte) lane[T] {
 	l := &shardLane[T]{data: set, origin: sh.origin, shardState: readShardState(wire.NewReader(saved))}
-	// Only epochs need equal shares so much that it is worth guessing at them.
-	if l.whole = sh.format1 || !set.exact && !sh.repeated; l.whole {
+	// Guessed sizes are worth cutting shards by only under a Repeat, whose epochs need equal shares.
+	l.whole = sh.format1 || !set.exact && !sh.repeated
+	if l.whole {
 		l.pieces = set.assignWhole(sh, sh.shardOrder)
 	} else {
 		l.pieces = set.assignEvenly(sh, sh.shardOrder, sh.piecesWanted(set.enough))
@@ -104,14 +105,15 @@ type shardLane[T any] struct {
 	whole  bool // each piece is a whole shard
 	shardState
 	reader ShardReader[T] // nil between pieces
-	piece  piece          // that it reads
+	piece  piece          // the one that reader is in
 }
 
 func (l *shardLane[T]) next(ctx context.Context) (it item[T], err error) {
 	for {
 		if l.reader == nil {
 			var ok bool
-			if l.piece, ok = l.pieces(l.done); !ok {
+			l.piece, ok = l.pieces(l.done)
+			if !ok {
 				return it, errEnd
 			}
 		}
@@ -138,7 +140,8 @@ func (l *shardLane[T]) next(ctx context.Context) (it item[T], err error) {
 	}
 }
 
-// read returns the next sample of the piece, or else no function.
+// read returns the next sample of the piece. decode is nil if the piece has ended, or if the
+// sample is another lane's.
 func (l *shardLane[T]) read(ctx context.Context) (id int64, decode func() (T, error), err error) {
 	p, counted, skip := l.piece, l.data.exact && !l.whole, l.n
 	if counted {
@@ -196,7 +199,8 @@ func (e *explainer) shards(s *storedStage, r *wire.Reader) {
 
 func (l *shardLane[T]) close() error {
 	reader := l.reader
-	if l.reader = nil; reader == nil {
+	l.reader = nil
+	if reader == nil {
 		return nil
 	}
 	return guard.Call(reader.Close)

@@ -17,48 +17,51 @@ import (
 // The lengths of sources that cannot count their samples.
 const (
 	unbounded = -1 // it never ends
-	unknown   = -2 // it is a stream that ends when it does
+	unknown   = -2 // it is a stream that ends, but nobody knows where
 )
 
-// A spec is the part of a node that does not depend on its type.
+// A spec is all that is known about a node but its samples, so it does not depend on their
+// type.
 type spec struct {
 	length   int64
 	pipeline fingerprint.Pipeline
-	// repeatCounts holds the counts of Repeats that are not in the pipeline, since
-	// nothing depends on them but where the data ends.
+	// repeatCounts holds the counts of the Repeats that only decide where the data ends. They
+	// are left out of pipeline, so that a run can be extended.
 	repeatCounts []string
-	// shape sums up the pipeline, but for the parts and weights of its mixes. The states
-	// of lanes fit any stream of the same shape.
+	// shape is a hash of the pipeline without the parts and weights of its mixes. A lane's
+	// state fits any stream of the same shape.
 	shape uint64
-	// period is the number of samples in an epoch, if that is known and not the length.
+	// period is the number of samples in an epoch of a Repeat, or 0.
 	period int64
-	// mixes holds those whose parts can keep their places through a change.
+	// mixes holds the mixes whose parts can keep their places through a change.
 	mixes []*mixPlan
-	// files are those of the data sets of package dataset.
+	// files are the files behind the data sets.
 	files []*datafile.Group
-	// partCounts, if set, says what the first n samples of an indexed source take from its parts.
+	// countParts, if set, says what the first n samples of an indexed source take from its
+	// parts.
 	countParts func(n int64) partCounts
 	// sizes holds the samples in an epoch of each part, by its name, where that is known.
 	sizes map[string]int64
-	// key sums up the random stages so far. Generators derive from it.
+	// key is a hash of the random stages so far. Generators derive from it.
 	key uint64
 	// blocks holds the ends of the data set's blocks, while they still apply.
 	blocks []int64
 	// shards, if positive, is the most lanes that all get a share of the data.
 	shards int64
-	// pool is the number of samples in the data sets, which may be repeated.
+	// pool is the number of samples in the data sets, without any repetition.
 	pool int64
-	// sampleBytes is about the most memory that an average sample takes, unless
-	// the recipe is unsized.
+	// sampleBytes is about the most memory that an average sample takes, unless the spec is
+	// unsized.
 	sampleBytes int64
 	// splits counts the Splits so far.
 	splits uint64
 	traits
-	// firstBatchErr is a mistake that only the first batch reports, since a state of format 1 makes it none.
+	// err is a mistake that New reports. firstBatchErr is left for the first batch to report,
+	// since it is no mistake if a state of format 1 is restored before then.
 	err, firstBatchErr error
 }
 
-// traits are what a stage passes on to all that follow it.
+// traits are the properties that a stage passes on to all later stages.
 type traits uint32
 
 const (
@@ -73,14 +76,14 @@ const (
 	rankLanes                      // the stream has a lane for each rank
 	inShards                       // some samples come from shards that are read from their start
 	callsUser                      // the loader has to call some code of the user's
-	streamed                       // the whole source is a stream; only a loader notes that
+	streamed                       // the whole source is a stream; set by the loader, not by a stage
 	sequenced                      // a stage after a mix has a place of its own, as Concat and Repeat do
 	unsized                        // the size of some samples is unknown
 )
 
 func (t traits) has(trait traits) bool { return t&trait != 0 }
 
-// Each kind of random stage has a tag of its own in a recipe's key.
+// Each kind of random stage has a tag of its own in a spec's key.
 const (
 	shuffleTag = iota + 1
 	mapTag
@@ -107,8 +110,8 @@ func (r spec) withLines(lines ...fingerprint.Line) spec {
 	return r
 }
 
-// withRepeatCounts returns the recipe with its loose counts in its fingerprint. It is for
-// stages whose output before the end depends on where their input ends.
+// withRepeatCounts moves repeatCounts into the fingerprint. It is for stages whose output
+// before the end depends on where their input ends.
 func (r spec) withRepeatCounts() spec {
 	if len(r.repeatCounts) > 0 {
 		r = r.withLines(fingerprint.Line{Stage: &fingerprint.Epochs{Counts: strings.Join(r.repeatCounts, ", ")}})
@@ -117,19 +120,19 @@ func (r spec) withRepeatCounts() spec {
 	return r
 }
 
-// keyedBy returns the recipe with a random stage mixed into its key.
+// keyedBy returns the spec with a random stage mixed into its key.
 func (r spec) keyedBy(tag, seed uint64) spec {
 	r.key = stablehash.Hash(r.key, tag, seed)
 	return r
 }
 
-// callingUser returns the recipe with a function of the user's in it.
+// callingUser returns the spec with a function of the user's in it.
 func (r spec) callingUser() spec {
 	r.traits |= callsUser
 	return r
 }
 
-// uncounted returns the recipe of a stream that changes the number of samples.
+// uncounted returns the spec of a stream that changes the number of samples.
 func (r spec) uncounted() spec {
 	if r.length != unbounded {
 		r.length = unknown
@@ -138,20 +141,20 @@ func (r spec) uncounted() spec {
 	return r
 }
 
-// counted reports whether the source has a length, and lane l of L just the positions
-// that equal l modulo L. Lanes can then follow it with other samples and stay in step.
+// counted reports whether the source has a length, and each lane yields exactly its quota.
+// Other samples can then follow it without the lanes falling out of step.
 func (r spec) counted() bool { return r.length >= 0 && !r.has(rankLanes) }
 
 // epochSize returns the number of samples in an epoch, or 0 if that is unknown.
 func (r spec) epochSize() int64 { return cmp.Or(r.period, max(r.length, 0)) }
 
-// rearranged returns the recipe of a stage that takes its samples out of turn.
+// rearranged returns the spec of a stage that takes its samples in another order.
 func (r spec) rearranged() spec {
 	r.period, r.countParts = 0, nil
 	return r
 }
 
-// withInput returns the recipe with another as one of its named inputs.
+// withInput returns the spec with a further named input.
 func (r spec) withInput(name string, input spec) spec {
 	r = r.withLines(input.pipeline.Within(name)...)
 	r.shape, r.mixes = stablehash.Hash(r.shape, input.shape), slices.Concat(r.mixes, input.mixes)
@@ -164,7 +167,7 @@ func (r spec) withInput(name string, input spec) spec {
 	return r.limitedTo(input.shards)
 }
 
-// limitedTo returns the recipe with at most that many lanes, if it is positive.
+// limitedTo bounds the number of lanes by shards, if shards is positive.
 func (r spec) limitedTo(shards int64) spec {
 	if shards > 0 && (r.shards == 0 || shards < r.shards) {
 		r.shards = shards
@@ -172,7 +175,7 @@ func (r spec) limitedTo(shards int64) spec {
 	return r
 }
 
-// withSizes returns sizes with those of a named input.
+// withSizes returns a copy of sizes that also has the sizes of a named input.
 func withSizes(sizes map[string]int64, name string, input spec) map[string]int64 {
 	all := map[string]int64{name: input.epochSize()}
 	maps.Copy(all, sizes)

@@ -20,9 +20,8 @@ type filler[T any] interface {
 	close() error
 }
 
-// A buffer is the lane of a filler. Its state holds no sample: only the state
-// of the filler before the current fill, and how much of that has been yielded.
-// A restore fills it again.
+// A buffer is the lane of a filler. Its state is the filler's state before the current fill,
+// and how many samples of that fill have been yielded. A restore repeats the fill.
 type buffer[T any] struct {
 	filler[T]
 	before []byte
@@ -36,7 +35,7 @@ type bufferState struct {
 	sum    uint64 // of the items' ids, to check that they come back the same
 }
 
-// buffered returns the opener of a stage whose filler open returns.
+// buffered returns an opener that puts a buffer around the filler that open returns.
 func buffered[T any](open func(sh share, saved []byte) filler[T]) opener[T] {
 	return func(sh share, saved []byte) lane[T] {
 		r := wire.NewReader(saved)
@@ -50,25 +49,35 @@ func (b *buffer[T]) next(ctx context.Context) (it item[T], err error) {
 	for len(b.items) == 0 {
 		if b.offset > 0 {
 			err = b.refill(ctx)
-		} else if b.before, err = b.filler.save(nil); err == nil {
-			b.items, err = b.fill(ctx)
-			b.sum = sumOf(b.items)
+		} else {
+			err = b.fillNext(ctx)
 		}
 		if err != nil {
 			return it, err
 		}
 	}
 	it, b.items[b.offset] = b.items[b.offset], it
-	if b.offset++; b.offset == len(b.items) {
+	b.offset++
+	if b.offset == len(b.items) {
 		b.items, b.offset = nil, 0
 	}
 	return it, nil
 }
 
+func (b *buffer[T]) fillNext(ctx context.Context) (err error) {
+	if b.before, err = b.filler.save(nil); err != nil {
+		return err
+	}
+	b.items, err = b.fill(ctx)
+	b.sum = sumOf(b.items)
+	return err
+}
+
+// refill repeats the fill that a restored state was within.
 func (b *buffer[T]) refill(ctx context.Context) (err error) {
 	b.items, err = b.fill(ctx)
 	if err == nil && slices.ContainsFunc(b.items, func(it item[T]) bool { return it.bad == markWithdrawn }) {
-		b.offset = min(b.offset, len(b.items)-1) // A FlatMap has made one of the many that it did.
+		b.offset = min(b.offset, len(b.items)-1) // A FlatMap makes one item of a withdrawn sample, where it had made several.
 		return nil
 	}
 	if errors.Is(err, errEnd) || err == nil && (sumOf(b.items) != b.sum || b.offset >= len(b.items)) {

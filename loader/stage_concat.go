@@ -19,8 +19,8 @@ import (
 // If the length of a stream is unknown, each lane moves on to the next source when its
 // own share has ended, so the sources overlap where they meet, unless there is one lane.
 //
-// A [Mix] that follows the first samples of another goes on with the parts that they
-// have in common. To change weights, [Part.Schedule] is simpler, and works for streams.
+// If a [Mix] follows another that [Source.Take] has cut short, the parts that they have
+// in common go on where they were. To change weights, [Part.Schedule] is simpler, and works for streams.
 func Concat[T any](sources ...Source[T]) Source[T] {
 	sources = slices.Clone(sources)
 	return Source[T]{func(set setting) node[T] {
@@ -52,7 +52,8 @@ func concat[T any](sources []node[T], indexed, format1 bool) node[T] {
 		); err != nil {
 			return invalid[T](err)
 		}
-		if r = r.withInput(strconv.Itoa(i), s.spec); !last {
+		r = r.withInput(strconv.Itoa(i), s.spec)
+		if !last {
 			r = r.withRepeatCounts()
 		}
 		inStep := r.length >= 0 && (indexed || !format1 && !s.has(rankLanes))

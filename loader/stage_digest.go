@@ -2,9 +2,9 @@ package loader
 
 import "context"
 
-// Digest returns a source whose journal also holds digest of each sample. When
-// a run replays steps after a resume it compares them, as it does by
-// itself with plain data. It is for samples whose content lies behind pointers.
+// Digest returns a source whose journal also holds digest(sample) for each sample. When a run
+// repeats steps after a resume, it compares those values. It does the same by itself for plain
+// data, so Digest is for samples whose content lies behind pointers.
 func (s Source[T]) Digest(digest func(T) uint64) Source[T] {
 	return stage(s, sameSetting, func(s node[T], _ setting) node[T] {
 		if err := require(digest != nil, "the function for Digest is nil"); err != nil {
@@ -29,7 +29,7 @@ func (s Source[T]) Digest(digest func(T) uint64) Source[T] {
 	})
 }
 
-// A digestLane adds nothing to the state, so Digest may come and go.
+// A digestLane adds nothing to the state, so a Digest may be added or removed at a resume.
 type digestLane[T any] struct {
 	lane[T]
 	digest func(T) uint64

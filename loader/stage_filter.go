@@ -16,16 +16,14 @@ func (s Source[T]) Filter(keep func(T) bool) Source[T] {
 			return invalid[T](err)
 		}
 		return filtered(s, s.then(&fingerprint.Filter{}).callingUser(), func(ctx context.Context, it *item[T], _ share) (kept bool, err error) {
-			if err = it.force(ctx); err == nil {
-				err = it.try(ctx, func() error { kept = keep(it.value); return nil })
-			}
+			err = it.use(ctx, func(value T) { kept = keep(value) })
 			return kept || it.bad != nil, err
 		})
 	})
 }
 
 func filtered[T any](src node[T], r spec, keep func(context.Context, *item[T], share) (bool, error)) node[T] {
-	// Data that is repeated forever has been seen often enough at some point.
+	// A filter that keeps nothing of data that is repeated forever must fail rather than hang.
 	maxRejected := int64(math.MaxInt64)
 	if r.length == unbounded && !r.has(userStream) {
 		maxRejected = max(32*min(r.pool, math.MaxInt32), 1<<20)

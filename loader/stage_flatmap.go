@@ -9,7 +9,7 @@ import (
 )
 
 // FlatMap returns a stream of all that f makes of each sample of src. The results
-// have the id of their sample. All that [Map] says of f holds; in particular, a
+// have the id of their sample. The rules of [Map] apply to f. In particular, a
 // resume calls it again for a sample whose results were only partly consumed.
 func FlatMap[T, U any](src Source[T], f func(Sample, T) ([]U, error)) Source[U] {
 	return stage(src, inLanes, func(src node[T], _ setting) node[U] {

@@ -15,7 +15,7 @@ type Sample struct {
 	Source string // as in [Batch.Sources]
 	Epoch  int64  // counted from 0
 	// Position is the place in the global order. It is -1 if a later stage of
-	// a stream has yet to decide that.
+	// a stream has yet to decide the position.
 	Position int64
 
 	generator *generator
@@ -35,7 +35,7 @@ type generator struct {
 // stage's input: never on workers, ranks, batch size or where a run resumed.
 func (s Sample) Rand() *rand.Rand {
 	g := s.generator
-	if g == nil { // a Sample that a test made by hand
+	if g == nil { // a Sample literal, as in a user's test
 		g = &generator{seed: stablehash.Hash(uint64(s.ID), uint64(s.Epoch), uint64(s.Position))}
 	}
 	if g.rand == nil {
@@ -100,7 +100,7 @@ func (e *explainer) mapped(s *storedStage, r *wire.Reader) {
 	e.add(s, "has passed %d samples", e.counted(s, r))
 }
 
-// deferCall returns an item whose value f will compute from that of in.
+// deferCall returns an item whose value f will compute from in's value.
 func deferCall[T, U any](in item[T], f func(*ref, T) (U, error)) item[U] {
 	value, compute := in.value, in.compute
 	return item[U]{ref: in.ref, compute: func(ctx context.Context, r *ref) (out U, err error) {

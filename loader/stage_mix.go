@@ -20,7 +20,7 @@ import (
 // A Part is an input of a [Mix].
 type Part[T any] struct {
 	// Name shows in [Batch.Sources]. It must be unique, and hold no slash. When a mix
-	// changes, it is by its name that a part goes on where it was.
+	// changes, a part with the same name goes on where it was.
 	Name string
 	// Weight is the part's share, relative to the others. It may be zero.
 	Weight float64
@@ -62,7 +62,7 @@ func MixTokens[E any](parts ...Part[[]E]) Source[[]E] {
 
 type mixer[T any] struct {
 	*mixPlan
-	// inputs has a node for each slot. That of a part which has left the mix is zero.
+	// inputs has a node for each slot. It is zero for a part that has left the mix.
 	inputs []node[T]
 	// tokens is nil unless the shares are of tokens.
 	tokens func(T) int
@@ -153,12 +153,14 @@ func checkWeights(weights []Reweight) error {
 	return nil
 }
 
-// spec returns that of the mix as a stream. keyed has the parts' seeds go into those of later
-// stages. A stream cannot have that: its buffers must fill as before when a part has left.
+// spec describes the mix as a stream. If keyedByParts is set, the parts' keys go into the keys
+// of later stages. A stream of format 2 leaves them out, since its buffers must fill as before
+// when a part has left.
 func (m *mixer[T]) spec(seed uint64, wanted era, inputs []node[T], keyedByParts bool) spec {
 	r := spec{length: unbounded, traits: named}
 	for i, p := range wanted {
-		if r = r.withInput(p.Name, inputs[i].spec); inputs[i].length != unbounded && p.isDrawn() {
+		r = r.withInput(p.Name, inputs[i].spec)
+		if inputs[i].length != unbounded && p.isDrawn() {
 			r.length = unknown
 		}
 	}
@@ -185,7 +187,7 @@ func (m *mixer[T]) enter(r *ref, slot int) {
 func (m *mixer[T]) index(r spec, set setting) node[T] {
 	taken := make([]int64, len(m.inputs))
 	for slot, p := range m.latest() {
-		if len(m.inputs[slot].mixes) == 0 { // Those see to their own parts.
+		if len(m.inputs[slot].mixes) == 0 { // A nested mix looks up its own parts.
 			taken[slot] = set.taken[p.id()]
 		}
 	}
@@ -223,14 +225,14 @@ func (m *mixer[T]) index(r spec, set setting) node[T] {
 	}}
 }
 
-// A partID tells a part in one mix of a Concat that is in an earlier one too.
+// A partID recognises the same part in two mixes of a Concat.
 type partID struct {
 	name  string
 	shape uint64
 }
 
-// takenAfter adds what the source takes from the parts of its mixes, if it cuts those
-// short. For a stream it only names the parts.
+// takenAfter returns before, plus what the source takes from the parts of any mix that it cuts
+// short. For a stream the counts are zero, and only the keys matter.
 func (s node[T]) takenAfter(before map[partID]int64) map[partID]int64 {
 	taken := make(map[partID]int64)
 	maps.Copy(taken, before)
@@ -253,7 +255,7 @@ func (s node[T]) takenAfter(before map[partID]int64) map[partID]int64 {
 	return taken
 }
 
-// countAt returns an element of counts, which has none for the parts that were added later.
+// countAt returns the count of a slot. counts has no element for a part that was added later.
 func countAt(counts []int64, slot int) int64 {
 	if slot < len(counts) {
 		return counts[slot]

@@ -12,10 +12,10 @@ import (
 var errPartsLosePlace = errors.New("the parts of a mix cannot go on where they were, since the stages around it have changed too: " +
 	"change the mix alone, or take the data from its start")
 
-// acceptMixChange returns the state from which each part of a changed mix goes on where it was. It
-// reports false if there is no such part. refill is set if the lanes' buffers would not fill as
-// they did.
-func (l *Loader[D]) acceptMixChange(s iterstate.State, refill bool) (_ iterstate.State, ok bool, err error) {
+// acceptMixChange returns the state from which each part of a changed mix goes on where it
+// was. ok is false if there is no such part. reordered is set if a function of the pipeline
+// now gives other samples, so that the lanes' buffers would not fill as they did.
+func (l *Loader[D]) acceptMixChange(s iterstate.State, reordered bool) (_ iterstate.State, ok bool, err error) {
 	past, err := historyOf(s)
 	if err != nil {
 		return s, false, err
@@ -45,15 +45,23 @@ func (l *Loader[D]) acceptMixChange(s iterstate.State, refill bool) (_ iterstate
 		}
 		return s, false, nil
 	}
+	s, err = l.startEra(s, past, now, reordered)
+	return s, true, err
+}
+
+// startEra returns the state with a new era for the mixes that have changed.
+func (l *Loader[D]) startEra(s iterstate.State, past *mixHistory, now spec, reordered bool) (iterstate.State, error) {
+	old := fingerprint.Parse(s.Pipeline)
 	past.Retired = fingerprint.Retired(slices.Concat(old, past.retired()), fingerprint.Parse(l.start.Pipeline)).Lines()
 	next := past.followedBy(firstHistory(now, l.opts.Seed), s.LaneCount == 0)
 	s.Rules, s.Pipeline, s.Draws = l.start.Rules, l.start.Pipeline, past.draws
-	switch fresh := refill || next.Shape != past.Shape || s.LaneCount == 0; {
+	fresh := reordered || next.Shape != past.Shape || s.LaneCount == 0 // The lanes have no states that fit.
+	switch {
 	case !now.has(streamed):
 		s.Mixes = next.String()
-		return s, true, l.checkDraws(s)
+		return s, l.checkDraws(s)
 	case fresh && now.has(sequenced), s.LaneCount > 1 && now.has(oneLane), s.LaneCount == 0 && now.has(rankLanes):
-		return s, true, errPartsLosePlace
+		return s, errPartsLosePlace
 	case s.LaneCount == 0:
 		s = intoLanes(s, next, l.start.LaneCount)
 	case fresh:
@@ -63,7 +71,7 @@ func (l *Loader[D]) acceptMixChange(s iterstate.State, refill bool) (_ iterstate
 		}
 	}
 	s.Mixes = next.String()
-	return s, true, nil
+	return s, nil
 }
 
 // checkDraws makes sure that the position of an indexed state still leads to where its mixes were.
@@ -106,7 +114,8 @@ func intoLanes(s iterstate.State, h *mixHistory, lanes int) iterstate.State {
 	return s
 }
 
-// format1History works out that of an indexed state which has only a fingerprint.
+// format1History derives the history of an indexed state of format 1 from its fingerprint. It
+// returns nil if the positions of the state are not those of one mix.
 func format1History(s iterstate.State, old fingerprint.Pipeline) *mixHistory {
 	mix := old.OutermostMix()
 	if mix == nil || s.LaneCount > 0 {
@@ -121,8 +130,9 @@ func format1History(s iterstate.State, old fingerprint.Pipeline) *mixHistory {
 	return &mixHistory{Eras: map[string][]era{"": m.eras}, draws: []iterstate.Draws{{Count: s.Position, Parts: c.countsAt(s.Position)}}}
 }
 
-// asPart returns a state and its history as if its whole source had been a part of the mix that
-// it is now in. The history is nil if it is in none, or its positions were not that part's.
+// asPart returns a state and its history as if its whole source had always been a part of the
+// mix that it is now in. The history is nil if the source is in no mix, or has other samples
+// there.
 func asPart(s iterstate.State, now spec, old, current fingerprint.Pipeline) (iterstate.State, *mixHistory) {
 	if len(now.mixes) == 0 {
 		return s, nil
@@ -135,7 +145,8 @@ func asPart(s iterstate.State, now spec, old, current fingerprint.Pipeline) (ite
 	part := outermost.latest()[slot]
 	part.Weights, part.Salt = []Reweight{{0, 1}}, noSalt
 	h := &mixHistory{Eras: map[string][]era{"": {{part}}}}
-	if s.Parts, s.Lanes = nil, slices.Clone(s.Lanes); s.LaneCount == 0 {
+	s.Parts, s.Lanes = nil, slices.Clone(s.Lanes)
+	if s.LaneCount == 0 {
 		s.Parts = []iterstate.Part{{Source: part.Name, Samples: s.Position, Size: now.sizes[part.Name]}}
 		h.draws = []iterstate.Draws{{Count: s.Position, Parts: []int64{s.Position}}}
 	}

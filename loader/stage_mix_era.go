@@ -11,27 +11,38 @@ import (
 	"github.com/cairn/cairn/internal/stablehash"
 )
 
-// An era has a slot for each part that the mix has had so far, in the order of their coming.
+// An era is the parts and weights that a mix has between two accepted changes. It has a slot
+// for each part that the mix has had so far, in the order in which they were added.
+//
+// A mix's place is one count for each slot. Weights decide only which part is drawn next. So a
+// schedule, a change at a resume, a new part and a weight of zero are all the same thing: a
+// new phase, which begins with the counts that the last phase ended with.
+//
+// A state keeps all the eras of a mix, and where each ended, since a buffer after the mix may
+// have to be filled again with the draws of an earlier era.
 type era []eraPart
 
-// An eraPart is stored as JSON.
+// An eraPart is a part of a mix in one era. It is stored as JSON.
 type eraPart struct {
 	Name  string `json:"name"`
 	Shape uint64 `json:"shape"`
 	// Period is the number of samples in its epoch, or 0.
 	Period int64 `json:"period,omitempty"`
-	// Weights starts at 0. It is nil if the part has left the mix.
+	// The first of Weights is at position 0. Weights is nil if the part has left the mix.
 	Weights []Reweight `json:"weights,omitempty"`
-	// Seam is how many samples it had given when the mix turned from indexed to a stream.
+	// Seam is how many samples the part had given when the mix turned from indexed to a
+	// stream.
 	Seam int64 `json:"seam,omitempty"`
-	// Salt, if set, is the name that it had first, by which its random stages go on.
+	// Salt is set for a renamed part. It is the first name, which still seeds the random
+	// stages.
 	Salt string `json:"salt,omitempty"`
 
-	// identified is set if its shape tells it from any other part, since it covers content.
+	// identified is set if Shape covers the data's content, and so tells the part from any
+	// other.
 	identified bool
 }
 
-// noSalt is that of a part which was the whole source.
+// noSalt is the Salt of a part that used to be the whole source.
 const noSalt = "/"
 
 func (p eraPart) id() partID { return partID{p.Name, p.Shape} }
@@ -111,8 +122,8 @@ func (e era) fingerprint() fingerprint.Parts {
 
 func samePart(a, b eraPart) bool { return a.id() == b.id() && slices.Equal(a.Weights, b.Weights) }
 
-// followedBy returns the parts of next in the slots that they have. One that is new but for
-// its name takes the slot of the part that it was.
+// followedBy returns next with each part in the slot that it has in e. A part that was only
+// renamed keeps its slot too.
 func (e era) followedBy(next era) era {
 	e = slices.Clone(e)
 	for slot := range e {
@@ -127,7 +138,8 @@ func (e era) followedBy(next era) era {
 			e = append(e, p)
 			continue
 		}
-		if p.Seam, p.Salt = e[slot].Seam, e[slot].Salt; p.Name != e[slot].Name {
+		p.Seam, p.Salt = e[slot].Seam, e[slot].Salt
+		if p.Name != e[slot].Name {
 			p.Salt = cmp.Or(p.Salt, e[slot].Name)
 		}
 		e[slot] = p

@@ -11,9 +11,9 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
-// A mixHistory is what [iterstate.State.Mixes] holds, as JSON. A nil one is empty.
+// A mixHistory is what [iterstate.State.Mixes] holds, as JSON. A nil history is empty.
 type mixHistory struct {
-	// Shape is that of the whole pipeline, with its seed.
+	// Shape is the shape of the whole pipeline, hashed with its seed.
 	Shape uint64           `json:"shape"`
 	Eras  map[string][]era `json:"eras"` // by the mixes' paths
 	// Retired holds the lines of the parts that have left, for the check of their splits.
@@ -33,7 +33,7 @@ func historyOf(s iterstate.State) (*mixHistory, error) {
 	return h, nil
 }
 
-// firstHistory returns that of a pipeline which has never changed.
+// firstHistory returns the history of a pipeline that has never changed.
 func firstHistory(r spec, seed uint64) *mixHistory {
 	if len(r.mixes) == 0 {
 		return nil
@@ -67,12 +67,13 @@ func (h *mixHistory) retired() fingerprint.Pipeline {
 	return fingerprint.Parse(h.Retired)
 }
 
-// epochOf returns the epoch that some repeated mixes are in, and where that began.
+// epochOf returns the epoch that some repeated mixes are in, and the position at which it
+// began.
 func (h *mixHistory) epochOf(mixes []*mixPlan) (epoch, start int64) {
+	if h == nil {
+		return 0, 0
+	}
 	for _, m := range mixes {
-		if h == nil {
-			break
-		}
 		if d := m.drawsBefore(h.draws, len(m.eras)); d.Epoch > epoch {
 			epoch, start = d.Epoch, d.Start
 		}
@@ -80,7 +81,8 @@ func (h *mixHistory) epochOf(mixes []*mixPlan) (epoch, start int64) {
 	return epoch, start
 }
 
-// followedBy returns the history with a new era for each mix of next that has changed, or for all.
+// followedBy returns the history with a new era for each mix of next that has changed. If all
+// is set, every mix gets a new era.
 func (h *mixHistory) followedBy(next *mixHistory, all bool) *mixHistory {
 	joined := &mixHistory{Shape: next.Shape, Eras: maps.Clone(h.Eras), Retired: h.Retired}
 	for path, eras := range next.Eras {

@@ -31,7 +31,7 @@ func (m *mixer[T]) open(sh share, saved []byte) lane[T] {
 		lanes:    make([]lane[T], len(m.inputs)),
 	}
 	if sh.format1 {
-		l.order.common = l.order.own
+		l.order.commonKey = l.order.laneKey
 	}
 	if sh.fresh {
 		before := m.drawsBefore(draws, len(m.eras))
@@ -84,7 +84,7 @@ func (l *mixLane[T]) next(ctx context.Context) (it item[T], err error) {
 		return it, fmt.Errorf("the part %q has changed or left its mix, but a later stage still holds samples of it: "+
 			"go back to it with a weight of 0 until a checkpoint is past those", it.source)
 	case it.bad == markWithdrawn && l.tokens != nil:
-		size = max(l.drawsBefore(l.share.draws.all, len(l.eras)).Count-l.position, 1) // It was the last that was drawn.
+		size = max(l.drawsBefore(l.share.draws.all, len(l.eras)).Count-l.position, 1) // The document was the last one drawn in its era.
 	case l.tokens != nil:
 		if err := it.force(ctx); err != nil {
 			return it, err
@@ -117,7 +117,7 @@ func (l *mixLane[T]) choose() (ph *phase, slot int) {
 	l.phaseFrom = ph.from
 	var most float64
 	for i, candidate := range ph.slots {
-		// The conversion keeps processors from fusing the operations, each in its own way.
+		// The conversion forbids a fused multiply-add, so all machines get the same bits.
 		deficit := float64(float64(total+1)*(float64(ph.blend[i])/weightScale)) - float64(l.parts[candidate].tokens)
 		if i == 0 || deficit > most {
 			slot, most = candidate, deficit
@@ -140,7 +140,8 @@ func (l *mixLane[T]) draw(ctx context.Context, slot int) (it item[T], err error)
 	return it, err
 }
 
-// partError names the part that has failed, and tells one that has run out from one without samples.
+// partError names the part that has failed. It also tells a part that has run out from a part
+// that has no samples at all.
 func (l *mixLane[T]) partError(ctx context.Context, slot int, err error) error {
 	if errors.Is(err, errEnd) && l.counts[slot] == 0 && !l.share.format1 {
 		err = l.probe(ctx, slot)
@@ -151,7 +152,8 @@ func (l *mixLane[T]) partError(ctx context.Context, slot int, err error) error {
 	return fmt.Errorf("part %q: %w", l.latest()[slot].Name, err)
 }
 
-// probe is for a part that has no sample for this lane. It looks for one in all shares.
+// probe looks through all shares of a part that has no sample for this lane. It returns
+// errEmptyPart if no share has a sample, and otherwise errEnd.
 func (l *mixLane[T]) probe(ctx context.Context, slot int) error {
 	input, sh := l.inputs[slot], l.shareOf(slot)
 	if input.length > 0 || input.has(rankLanes) {
@@ -259,11 +261,12 @@ func (e *explainer) mix(s *storedStage, r *wire.Reader, ofTokens bool) {
 	e.add(s, "has drawn %d %s", state.position, unit)
 }
 
-// A drawLog holds how far the mixes of a lane have come. Unlike their states, which a later
-// buffer keeps as they were when it was filled, it includes what that buffer holds.
+// A drawLog holds how far the mixes of a lane have come, including the samples that a later
+// buffer holds. The mixes' saved states do not tell that, since a buffer keeps them as they
+// were before it was filled.
 type drawLog struct{ all []iterstate.Draws }
 
-// note takes in draws, unless they were made before. It does not copy their Parts.
+// note records draws, unless they only repeat earlier draws. It does not copy d.Parts.
 func (g *drawLog) note(d iterstate.Draws) {
 	own := -1
 	for i, old := range g.all {

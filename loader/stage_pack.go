@@ -55,8 +55,8 @@ func Pack[E any](src Source[[]E], opts PackOptions) Source[Row[E]] {
 	})
 }
 
-// A packer may hold a document that the last row had no room for. Its state is
-// then that of its input before the document, and how much of it is used.
+// A packer may hold a document that did not fit into the last row. Its state is then the state
+// of its input before that document, and how many of the tokens are used.
 type packer[E any] struct {
 	PackOptions
 	input  lane[[]E]
@@ -64,8 +64,8 @@ type packer[E any] struct {
 	before []byte
 	used   int
 	named  bool
-	// Banned documents are passed over. If a later buffer may ask for the same rows as
-	// before the ban, they are packed as they were, and leave padding.
+	// Skipped documents are passed over, unless replayed is set. A later buffer may then ask
+	// again for rows from before the skip, so the documents keep their room, as padding.
 	skippedSamples []iterstate.Sample
 	replayed       bool
 }
@@ -106,7 +106,8 @@ func (p *packer[E]) fill(ctx context.Context) (items []item[Row[E]], err error) 
 			p.held, p.used = nil, 0
 		}
 	}
-	if out.members = members; len(row.IDs) == 0 {
+	out.members = members
+	if len(row.IDs) == 0 {
 		out.bad = markSkipped
 	}
 	return append(items, out), nil
@@ -130,7 +131,7 @@ func (p *packer[E]) add(out *item[Row[E]], members *[]member, doc *item[[]E], to
 	out.digest = stablehash.Hash(out.digest, doc.digest)
 }
 
-// document returns the document in hand, or takes the next.
+// document returns the document that the packer holds, or else reads the next.
 func (p *packer[E]) document(ctx context.Context) (_ *item[[]E], err error) {
 	if p.held != nil {
 		return p.held, nil
@@ -164,7 +165,8 @@ func (p *packer[E]) nextDocument(ctx context.Context) (doc item[[]E], err error)
 }
 
 func (p *packer[E]) save(b []byte) ([]byte, error) {
-	if b = wire.AppendInt(b, p.used); p.held != nil {
+	b = wire.AppendInt(b, p.used)
+	if p.held != nil {
 		return append(b, p.before...), nil
 	}
 	return p.input.save(b)

@@ -28,7 +28,7 @@ const Forever = -1
 // though not in the same order.
 func (s Source[T]) Repeat(epochs int) Source[T] {
 	return Source[T]{func(set setting) node[T] {
-		// A mix knows which of its epochs it is in, but not of how many Repeats.
+		// A mix tracks the epoch of one Repeat only, so a second Repeat counts as reordering.
 		set.reordered, set.repeated = set.reordered || set.repeated, true
 		c := newCycle(s, set, epochs)
 		if err := cmp.Or(
@@ -47,18 +47,20 @@ func (s Source[T]) Repeat(epochs int) Source[T] {
 	}}
 }
 
-// A cycle is the epochs of a source. They are all alike, unless it is an indexed mix whose
-// weights were changed within one: that one has another length, and the later ones have moved.
+// A cycle is the epochs of a source. They are all alike, unless the source is an indexed mix
+// whose weights were changed within an epoch. That epoch has a different length, which moves
+// the later epochs.
 type cycle[T any] struct {
 	first, later node[T]
 	epochs       int
-	// first is for the epoch that begins at the position start.
+	// first is the source in this epoch, which begins at the position start.
 	epoch, start int64
 }
 
 func newCycle[T any](src Source[T], set setting, epochs int) *cycle[T] {
 	c := &cycle[T]{first: src.node(set), epochs: epochs}
-	if c.later = c.first; c.first.indexed() && len(c.first.mixes) > 0 {
+	c.later = c.first
+	if c.first.indexed() && len(c.first.mixes) > 0 {
 		c.epoch, c.start = set.past.epochOf(c.first.mixes)
 		set.epoch = c.epoch
 		c.first = src.node(set)
@@ -92,9 +94,10 @@ func (c *cycle[T]) spec(format1 bool) spec {
 	return r
 }
 
-// locate returns the epoch of a position, and the index within that.
+// locate returns the epoch of a position, and the index within that epoch.
 func (c *cycle[T]) locate(position int64) (epoch, index int64) {
-	if index = position - c.start; index < c.first.length || c.later.length == 0 {
+	index = position - c.start
+	if index < c.first.length || c.later.length == 0 {
 		return c.epoch, index
 	}
 	index -= c.first.length
@@ -135,13 +138,14 @@ func (c *cycle[T]) countParts(n int64) partCounts {
 
 // enterEpoch moves the ref into the nth epoch of a Repeat.
 func (r *ref) enterEpoch(epochs int, n int64) {
-	if r.epoch = innerEpoch(r.epoch, epochs, n); r.source == "" {
+	r.epoch = innerEpoch(r.epoch, epochs, n)
+	if r.source == "" {
 		r.sourceEpoch = uint32(r.epoch)
 	}
 }
 
-// innerEpoch numbers the epochs of a Repeat. outer is 0 unless that is itself
-// repeated, so the count matters only then.
+// innerEpoch numbers the epochs of a Repeat. outer is 0 unless the Repeat is itself repeated,
+// so epochs matters only then.
 func innerEpoch(outer int64, epochs int, n int64) int64 {
 	if epochs == Forever {
 		return outer<<32 + n
@@ -166,8 +170,8 @@ func openRepeat[T any](src node[T], epochs int, sh share, saved []byte) *repeatL
 
 func (e *explainer) repeat(s *storedStage, r *wire.Reader) { e.add(s, "in epoch %d", e.counted(s, r)) }
 
-// openEpoch gives the lane the share that fills its positions in the epoch. Where those
-// are unknown it draws one anew, since a lane that kept a small share would show its
+// openEpoch gives the lane the share that fills its positions in the epoch. If those positions
+// are unknown, it picks a share at random, since a lane that kept a small share would show its
 // samples more often than the rest.
 func (l *repeatLane[T]) openEpoch(saved []byte) {
 	sh := l.share.scattered()

@@ -9,7 +9,7 @@ import (
 )
 
 // Shuffle returns the samples of an indexed source in an order that seed
-// selects. Under a later [Source.Repeat] each epoch has a new one. The order is
+// selects. Under a later [Source.Repeat] each epoch has a new order. The order is
 // computed rather than stored, so the size of the data costs neither memory nor
 // time.
 func (s Source[T]) Shuffle(seed uint64) Source[T] {

@@ -14,7 +14,7 @@ import (
 // ShuffleWindow returns a stream in which each lane reads size samples, yields
 // them in a random order, and then reads the next. A loader thus holds size
 // samples for each lane that it runs, and a resume reads each lane's window again.
-// A window that holds the end of an epoch yields that before the next.
+// A window that holds the end of an epoch yields that epoch's samples first.
 func (s Source[T]) ShuffleWindow(size int, seed uint64) Source[T] {
 	return stage(s, inLanes, func(s node[T], set setting) node[T] {
 		if err := require(size > 0, "a window of %d samples cannot be shuffled", size); err != nil {
@@ -62,8 +62,8 @@ func (e *explainer) window(s *storedStage, r *wire.Reader) {
 	e.add(s, "%d samples into window %d", readBufferState(r).offset, e.counted(s, r))
 }
 
-// sortEpochs puts the samples of each source in the order of their epochs, in the
-// places that this source has.
+// sortEpochs puts the samples of each source in the order of their epochs, within the
+// places that the source has among items.
 func sortEpochs[T any](items []item[T]) {
 	if !slices.ContainsFunc(items, func(it item[T]) bool { return it.epoch != items[0].epoch }) {
 		return

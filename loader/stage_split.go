@@ -21,7 +21,7 @@ import (
 // [Source.SplitBy] does. That needs ids which always stand for the same content,
 // so a user's stream and packed rows are refused.
 //
-// Other data would be split in another way, so [Loader.Accept] refuses it. SplitBy keeps
+// Changed data would be split differently, so [Loader.Accept] refuses it. SplitBy keeps
 // each sample on its side however the data grows.
 func (s Source[T]) Split(fraction float64, seed uint64) (train, validation Source[T]) {
 	side := func(held bool) Source[T] {
@@ -67,9 +67,7 @@ func (s Source[T]) SplitBy(key func(T) string, fraction float64, seed uint64) (t
 				return invalid[T](err)
 			}
 			return sp.byHash(func(ctx context.Context, it *item[T], _ string) (h uint64, err error) {
-				if err = it.force(ctx); err == nil {
-					err = it.try(ctx, func() error { h = xxh3.HashString(key(it.value)); return nil })
-				}
+				err = it.use(ctx, func(value T) { h = xxh3.HashString(key(value)) })
 				return h, err
 			})
 		})
@@ -99,9 +97,9 @@ func (s node[T]) splitter(byKey bool, fraction float64, seed uint64, held bool) 
 		require(fraction > 0 && fraction < 1, "cannot hold out a fraction of %v: it must lie between 0 and 1", fraction)
 }
 
-// exactly returns a range of one fixed permutation of the source. An earlier
-// shuffle must not move samples across the split, so it stays in its first epoch,
-// and the range is shuffled for each in its place.
+// exactly returns a range of one fixed permutation of the source. An earlier Shuffle must not
+// move samples across the split, so it keeps the order of its first epoch. The range itself is
+// shuffled for each later epoch instead.
 func (sp splitter[T]) exactly(from, to int64) node[T] {
 	r := sp.side
 	r.length = to - from
@@ -117,7 +115,8 @@ func (sp splitter[T]) exactly(from, to int64) node[T] {
 	}}
 }
 
-// byHash passes hash the name of the source that the split itself is within.
+// byHash keeps the samples whose hash falls on the splitter's side. outer is the name of the
+// source that the split itself is within.
 func (sp splitter[T]) byHash(hash func(ctx context.Context, it *item[T], outer string) (uint64, error)) node[T] {
 	limit := uint64(sp.fraction * (1 << 63))
 	return filtered(sp.src, sp.side, func(ctx context.Context, it *item[T], sh share) (bool, error) {

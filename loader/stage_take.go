@@ -8,11 +8,11 @@ import (
 )
 
 // Take returns the first n samples, or all if there are fewer. After a shuffle
-// and under a later Repeat, they are others in each epoch; for a fixed part of
+// and under a later Repeat, they differ in each epoch; for a fixed part of
 // the data use [Source.Split].
 //
 // An endless stream becomes one whose end all ranks know. A finite stream is
-// run as one lane, so that they are the first of its input.
+// run as one lane, so that the samples are the first of its input.
 func (s Source[T]) Take(n int64) Source[T] {
 	return stage(s, sameSetting, func(s node[T], set setting) node[T] {
 		if err := require(n >= 0, "cannot take %d samples", n); err != nil {

@@ -67,7 +67,7 @@ func zip[A, B any](mode ZipMode, first node[A], second node[B]) node[Pair[A, B]]
 		r.traits |= repeated
 	}
 	if r.has(repeated) {
-		r.traits |= unstableIDs // The first sample has other partners.
+		r.traits |= unstableIDs // A pair has the id of its first sample, whose partner varies.
 	}
 	z := zipper[A, B]{mode, first, second}
 	lengths := []int64{first.length, second.length}
@@ -162,8 +162,8 @@ func openSide[T any](s node[T], mode ZipMode, side uint64, sh share, saved []byt
 }
 
 // pull returns the next sample if there is one, and whether the source has been
-// gone through.
-func (s zipSide[T]) pull(ctx context.Context) (it item[T], has, through bool, err error) {
+// read to its end at least once.
+func (s zipSide[T]) pull(ctx context.Context) (it item[T], has, exhausted bool, err error) {
 	it, err = nextValue(ctx, s.lane)
 	if errors.Is(err, errEnd) {
 		return item[T]{}, false, true, nil
@@ -187,15 +187,16 @@ func (l *zipLane[A, B]) next(ctx context.Context) (none item[Pair[A, B]], err er
 	if l.ended {
 		return none, errEnd
 	}
-	a, hasA, throughA, err := l.first.pull(ctx)
+	a, hasA, exhaustedA, err := l.first.pull(ctx)
 	if err != nil {
 		return none, err
 	}
-	b, hasB, throughB, err := l.second.pull(ctx)
+	b, hasB, exhaustedB, err := l.second.pull(ctx)
 	if err != nil {
 		return none, err
 	}
-	if l.ended = throughA && throughB || l.mode == Shortest && (throughA || throughB); l.ended {
+	l.ended = exhaustedA && exhaustedB || l.mode == Shortest && (exhaustedA || exhaustedB)
+	if l.ended {
 		return none, errEnd
 	}
 	return pair(a, hasA, b, hasB), nil

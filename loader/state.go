@@ -11,7 +11,7 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
-// currentRules is the format whose rules of order a new state has.
+// currentRules is the [iterstate.State.Rules] of a new state.
 const currentRules = 2
 
 // configure applies options and puts the loader at its start.
@@ -38,8 +38,8 @@ func (l *Loader[D]) configure(opts Options) error {
 	return nil
 }
 
-// plan returns the source and the layout as they are under a state. Its rules and the
-// changes of its mixes decide where the data ends, and whether it is a stream.
+// plan returns the spec and the layout under a state, whose rules and mix history decide where
+// the data ends, and whether it is a stream.
 func (l *Loader[D]) plan(s iterstate.State) (spec, layout, error) {
 	set, err := settingOf(s)
 	r := l.specOf(set)
@@ -51,11 +51,13 @@ func (l *Loader[D]) plan(s iterstate.State) (spec, layout, error) {
 	return r, planned, err
 }
 
-// moveTo drops what was prefetched, and has the loader go on from a state of its
-// own rank, which its layout is for.
+// moveTo drops what was prefetched, and has the loader go on from s. The state must be this
+// rank's own, and l.layout must be planned for it.
 func (l *Loader[D]) moveTo(s iterstate.State) {
 	l.stopFetching()
-	s.Skips, s.SkippedSamples, s.Ended = skipsFrom(joinSkips(s.Skips, l.skips), s.Position), joinSamples(s.SkippedSamples, l.skippedSamples), false
+	s.Skips = skipsFrom(joinSkips(s.Skips, l.skips), s.Position)
+	s.SkippedSamples = joinSamples(s.SkippedSamples, l.skippedSamples)
+	s.Ended = false
 	l.state, l.layout.lanes = s, s.LaneCount
 	l.counters.done.Store(false)
 	l.counters.leftOut.Store(s.LeftOut)
@@ -64,38 +66,39 @@ func (l *Loader[D]) moveTo(s iterstate.State) {
 // activate readies a new loader for use.
 func (l *Loader[D]) activate() {
 	l.ctx, l.cancel = context.WithCancel(context.Background())
-	l.identity.sets = l.spec.files
+	l.identity.sets, l.identity.ctx = l.spec.files, l.ctx
 }
 
-// State returns the state just after the last batch that Next handed out,
-// however many have been prefetched.
+// State returns the state just after the last batch that Next handed out, however many have
+// been prefetched.
 //
-// It holds a hash of each data file. Large ones are hashed beside the first batches, and
-// calls of State wait for that, for 10 seconds in all. In a run, the checkpoints have those.
+// The state holds a hash of each data file. Large files are hashed in the background, and
+// calls of State wait for that, for 10 seconds in all. In a run, State leaves the hashes out,
+// and the run adds them to its checkpoints.
 func (l *Loader[D]) State() iterstate.State {
 	l.mu.Lock()
 	s, alone := l.state, l.job == nil
 	l.mu.Unlock()
 	if alone && len(l.identity.sets) > 0 {
-		s.Files = l.identity.await(l.ctx, l.ctx)
+		s.Files = l.identity.await(l.ctx)
 	}
 	return s
 }
 
-// Restore moves the loader to a saved state and drops what it has prefetched.
-// It takes the states of all the old ranks, their [iterstate.Merge], or, if
-// rank and world are unchanged, this rank's own. It reads no data but
-// the files that have been touched or copied since, to see that they are the same.
+// Restore moves the loader to a saved state and drops what it has prefetched. It takes the
+// states of all the old ranks, their [iterstate.Merge], or, if rank and world size are
+// unchanged, this rank's own state. It reads only the data files that have been touched or
+// copied since, to check that they are the same.
 //
-// A state of other data or another pipeline is refused, and the error gives
-// both values of what differs, or the name of the file.
+// A state of other data or another pipeline is refused. The error gives both values of what
+// differs, or the name of the file.
 func (l *Loader[D]) Restore(states ...iterstate.State) error {
 	return l.restore(states, func(s iterstate.State) (iterstate.State, error) {
 		return s, l.checkData(l.ctx, s)
 	})
 }
 
-// restore moves the loader to what adapt makes of the place that the states describe.
+// restore merges the states, passes the result through adapt, and moves the loader there.
 func (l *Loader[D]) restore(states []iterstate.State, adapt func(iterstate.State) (iterstate.State, error)) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -103,6 +106,7 @@ func (l *Loader[D]) restore(states []iterstate.State, adapt func(iterstate.State
 		return errClosed
 	}
 	s, err := l.merge(states)
+	err = cmp.Or(err, require(s.Rules <= currentRules, "the state follows the rules of format %d: upgrade cairn", s.Rules))
 	if err == nil {
 		s, err = adapt(s)
 	}
@@ -115,16 +119,17 @@ func (l *Loader[D]) restore(states []iterstate.State, adapt func(iterstate.State
 	return nil
 }
 
-func (l *Loader[D]) merge(states []iterstate.State) (s iterstate.State, err error) {
+// merge returns the single state that this rank goes on from.
+func (l *Loader[D]) merge(states []iterstate.State) (iterstate.State, error) {
 	own := l.start
 	if len(states) == 1 && states[0].Rank == own.Rank && states[0].World == own.World {
-		s = states[0]
-		_, err = s.MarshalBinary() // which checks it
-	} else if s, err = iterstate.Merge(states...); err == nil {
-		// The ranks share the count of bad samples, so that its sum stays true.
-		s.LeftOut = (s.LeftOut + int64(own.World-1-own.Rank)) / int64(own.World)
+		_, err := states[0].MarshalBinary() // which checks the state
+		return states[0], err
 	}
-	return s, cmp.Or(err, require(s.Rules <= currentRules, "the state follows the rules of format %d: upgrade cairn", s.Rules))
+	s, err := iterstate.Merge(states...)
+	// The ranks share the count of bad samples, so that its sum stays true.
+	s.LeftOut = (s.LeftOut + int64(own.World-1-own.Rank)) / int64(own.World)
+	return s, err
 }
 
 // adopt moves the loader to its own part of a state whose pipeline fits.
@@ -133,10 +138,11 @@ func (l *Loader[D]) adopt(s iterstate.State) error {
 	if err != nil {
 		return err
 	}
-	// A part that has come or gone may have changed the most lanes that there can be.
+	// The state decides the number of lanes, unless the source or Options.Lanes does. Even Options.Lanes
+	// gives way after a change of a mix, since other parts may allow another number.
 	changed := slices.ContainsFunc(r.mixes, func(m *mixPlan) bool { return len(m.eras) > 1 })
-	free := r.has(streamed) && (l.opts.Lanes == 0 || changed) && !r.has(oneLane|rankLanes)
-	if s.LaneCount != layout.lanes && (!free || s.LaneCount == 0) {
+	stateDecides := r.has(streamed) && (l.opts.Lanes == 0 || changed) && !r.has(oneLane|rankLanes)
+	if s.LaneCount != layout.lanes && (!stateDecides || s.LaneCount == 0) {
 		return fmt.Errorf("the saved state has %d lanes, but the loader has %d", s.LaneCount, layout.lanes)
 	}
 	if r.has(streamed) && len(s.Lanes) == 0 {
@@ -149,8 +155,8 @@ func (l *Loader[D]) adopt(s iterstate.State) error {
 		return err
 	}
 	if layout.length != unknown {
-		// A stream that had begun to drain before it was extended takes up the
-		// turns of p mod L again, which are the same in any world.
+		// If some lanes had ended before the stream was extended, their counts are uneven.
+		// Setting each to its quota restores the turns of p mod L, at any world size.
 		for i, lane := range s.Lanes {
 			_, s.Lanes[i].Samples = residues(iterstate.Range{To: s.Position}, int64(lane.Index), int64(s.LaneCount))
 		}
