@@ -4,7 +4,9 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
+	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/zeebo/xxh3"
@@ -34,9 +36,24 @@ func reseal(body []byte) []byte {
 	return binary.LittleEndian.AppendUint64(slices.Clone(body), xxh3.Hash(body))
 }
 
+func TestVersion1IsStillRead(t *testing.T) {
+	dump, err := os.ReadFile(testutil.Testdata(t, "iterstate/state.hex"))
+	testutil.Must(t, err)
+	var digits []string
+	for line := range strings.Lines(string(dump)) {
+		offsetAndBytes, _, _ := strings.Cut(line, "|")
+		digits = append(digits, strings.Fields(offsetAndBytes)[1:]...)
+	}
+	data, err := hex.DecodeString(strings.Join(digits, ""))
+	testutil.Must(t, err)
+	var got iterstate.State
+	testutil.Must(t, got.UnmarshalBinary(data))
+	testutil.Equal(t, got, state(1, 2))
+}
+
 func TestEncoding(t *testing.T) {
 	data := encode(t, state(1, 2))
-	testutil.Golden(t, "iterstate/state.hex", hex.Dump(data))
+	testutil.Golden(t, "iterstate/state-v2.hex", hex.Dump(data))
 	var got iterstate.State
 	testutil.Must(t, got.UnmarshalBinary(data))
 	testutil.Equal(t, got, state(1, 2))
