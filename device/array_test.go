@@ -33,7 +33,7 @@ func increment(m ...[]byte) {
 }
 
 func TestCopiesInChunksKeepTheirPlaceAmongKernels(t *testing.T) {
-	atEachPace(t, func(t *testing.T, s *sim) {
+	withEachTiming(t, func(t *testing.T, s *sim) {
 		d := s.open(t, device.Options{MaxPinnedBytes: 1024})
 		a := alloc(t, d, numbers(5000))
 		s.launch(increment, a)
@@ -70,7 +70,7 @@ func TestTheHostDeviceShowsItsMemory(t *testing.T) {
 }
 
 func TestMistakesWithArraysAreErrors(t *testing.T) {
-	d := newSim(paces["all slow"]).open(t, device.Options{})
+	d := newSim(timings["all slow"]).open(t, device.Options{})
 	_, err := device.Alloc[float32](d, math.MaxInt/2, 4)
 	testutil.WantError(t, err, "no array can have the shape")
 	_, err = device.Wrap[float32](d, 0, 4)
@@ -83,14 +83,14 @@ func TestMistakesWithArraysAreErrors(t *testing.T) {
 	a.Free()
 	d.ReleaseCache()
 
-	s := newSim(paces["all slow"])
+	s := newSim(timings["all slow"])
 	_, err = device.New(s, device.Options{MaxBytes: -1})
 	testutil.WantError(t, err, "MaxBytes (-1)")
 	testutil.Equal(t, s.leaks(), "")
 }
 
 func TestTheCacheStaysBoundedAndCanBeReleased(t *testing.T) {
-	s := newSim(paces["all slow"])
+	s := newSim(timings["all slow"])
 	d := s.open(t, device.Options{})
 	rng := rand.New(rand.NewPCG(1, 2))
 	var live []*bytes
@@ -114,7 +114,7 @@ func TestTheCacheStaysBoundedAndCanBeReleased(t *testing.T) {
 }
 
 func TestAFullDeviceFirstGivesUpItsCache(t *testing.T) {
-	s := newSim(paces["all slow"])
+	s := newSim(timings["all slow"])
 	s.capacity = 4096
 	d := s.open(t, device.Options{})
 	alloc(t, d, numbers(1024)).Free()
@@ -125,7 +125,7 @@ func TestAFullDeviceFirstGivesUpItsCache(t *testing.T) {
 }
 
 func TestAWaitForAStuckDeviceEndsWithItsContext(t *testing.T) {
-	s := newSim(paces["all slow"])
+	s := newSim(timings["all slow"])
 	s.stall = make(chan struct{})
 	defer close(s.stall)
 	d := s.open(t, device.Options{})

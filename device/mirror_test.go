@@ -31,7 +31,7 @@ func model(w checkpoint.Tensor) checkpoint.State {
 func TestASaveHoldsTheWorkQueuedBeforeItAndNoneAfter(t *testing.T) {
 	for _, mode := range []string{"sync", "async", "overlapped"} {
 		t.Run(mode, func(t *testing.T) {
-			atEachPace(t, func(t *testing.T, s *sim) {
+			withEachTiming(t, func(t *testing.T, s *sim) {
 				ctx, d := t.Context(), s.open(t, device.Options{})
 				store, _ := openStore(t)
 				w := alloc(t, d, numbers(100))
@@ -72,7 +72,7 @@ func TestASaveHoldsTheWorkQueuedBeforeItAndNoneAfter(t *testing.T) {
 }
 
 func TestDamageNeverReachesTheDevice(t *testing.T) {
-	ctx, d := t.Context(), newSim(paces["all slow"]).open(t, device.Options{})
+	ctx, d := t.Context(), newSim(timings["all slow"]).open(t, device.Options{})
 	store, dir := openStore(t)
 	testutil.Must(t, store.Save(ctx, 1, model(checkpoint.TensorOf(numbers(8)))))
 	files, err := filepath.Glob(filepath.Join(dir.String(), "*", "*", "model.*"))
@@ -94,7 +94,7 @@ func TestDamageNeverReachesTheDevice(t *testing.T) {
 }
 
 func TestAShardOnTheDeviceIsCutFromTheWhole(t *testing.T) {
-	ctx, d := t.Context(), newSim(paces["all slow"]).open(t, device.Options{})
+	ctx, d := t.Context(), newSim(timings["all slow"]).open(t, device.Options{})
 	store, _ := openStore(t)
 	testutil.Must(t, store.Save(ctx, 1, model(checkpoint.TensorAs(checkpoint.BF16, numbers(8), 2, 2))))
 	column := alloc(t, d, make([]uint8, 4))
@@ -104,7 +104,7 @@ func TestAShardOnTheDeviceIsCutFromTheWhole(t *testing.T) {
 }
 
 func TestASaveThatCannotCopyCommitsNothing(t *testing.T) {
-	ctx, s := t.Context(), newSim(paces["all slow"])
+	ctx, s := t.Context(), newSim(timings["all slow"])
 	d := s.open(t, device.Options{})
 	store, _ := openStore(t)
 	w := alloc(t, d, numbers(8))
@@ -121,7 +121,7 @@ func TestASaveThatCannotCopyCommitsNothing(t *testing.T) {
 }
 
 func TestMemoryThatIsBeingSavedIsNotReused(t *testing.T) {
-	atEachPace(t, func(t *testing.T, s *sim) {
+	withEachTiming(t, func(t *testing.T, s *sim) {
 		ctx, d := t.Context(), s.open(t, device.Options{})
 		store, _ := openStore(t)
 		w := alloc(t, d, numbers(8))
@@ -139,7 +139,7 @@ func TestMemoryThatIsBeingSavedIsNotReused(t *testing.T) {
 }
 
 func TestAStoreKeepsOnlyTheMirrorsOfItsLastSave(t *testing.T) {
-	d := newSim(paces["all slow"]).open(t, device.Options{})
+	d := newSim(timings["all slow"]).open(t, device.Options{})
 	store, _ := openStore(t)
 	for step := range int64(3) {
 		testutil.Must(t, store.Save(t.Context(), step, model(alloc(t, d, numbers(256)).Tensor())))
@@ -150,7 +150,7 @@ func TestAStoreKeepsOnlyTheMirrorsOfItsLastSave(t *testing.T) {
 
 func TestARunStopsWaitingForAStuckDeviceWithItsContext(t *testing.T) {
 	for _, mode := range []cairn.SaveMode{cairn.Sync, cairn.Async} {
-		s := newSim(paces["all slow"])
+		s := newSim(timings["all slow"])
 		d := s.open(t, device.Options{})
 		w := alloc(t, d, numbers(8))
 		ctx, cancel := context.WithCancel(t.Context())

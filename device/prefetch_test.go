@@ -54,7 +54,7 @@ func TestEachStepSeesItsOwnBatch(t *testing.T) {
 	for _, opts := range []loader.Options{{Batch: 4}, {Batch: 4, Prefetch: 3}, {Batch: 3, Prefetch: 2, Workers: 4}} {
 		for _, how := range []device.PrefetchOptions{{}, {KeepOnHost: true}} {
 			t.Run(fmt.Sprint(opts.Prefetch, how), func(t *testing.T) {
-				atEachPace(t, func(t *testing.T, s *sim) {
+				withEachTiming(t, func(t *testing.T, s *sim) {
 					d := s.open(t, device.Options{})
 					seen, err := train(t.Context(), s, d, prefetch(t, d, 200, opts, how, copyBatch))
 					testutil.Must(t, err)
@@ -90,9 +90,9 @@ func (u unordered) Happened(e device.Event) (bool, error) {
 
 func TestEveryWaitIsNeeded(t *testing.T) {
 	for name, driver := range map[string]unordered{
-		"of the trainer for a copy":    {sim: newSim(paces["slow copies"]), trainer: true},
-		"of a copy for the trainer":    {sim: newSim(paces["slow trainer"]), side: true},
-		"of the collator for the copy": {sim: newSim(paces["all slow"]), host: true},
+		"of the trainer for a copy":    {sim: newSim(timings["slow copies"]), trainer: true},
+		"of a copy for the trainer":    {sim: newSim(timings["slow trainer"]), side: true},
+		"of the collator for the copy": {sim: newSim(timings["all slow"]), host: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			d, err := device.New(driver, device.Options{})
@@ -109,7 +109,7 @@ func TestEveryWaitIsNeeded(t *testing.T) {
 }
 
 func TestBatchesOnTheDeviceComeAgainAfterARestore(t *testing.T) {
-	atEachPace(t, func(t *testing.T, s *sim) {
+	withEachTiming(t, func(t *testing.T, s *sim) {
 		d := s.open(t, device.Options{})
 		sent := make(chan struct{}, 100)
 		data := prefetch(t, d, 40, loader.Options{Batch: 4, Prefetch: 3}, device.PrefetchOptions{}, func(tr *device.Transfer, samples []uint8) (*bytes, error) {
@@ -132,7 +132,7 @@ func TestBatchesOnTheDeviceComeAgainAfterARestore(t *testing.T) {
 }
 
 func TestKeepOnHostHoldsOneBatchOnTheDevice(t *testing.T) {
-	s := newSim(paces["all slow"])
+	s := newSim(timings["all slow"])
 	d := s.open(t, device.Options{MaxBytes: 256})
 	seen, err := train(t.Context(), s, d, prefetch(t, d, 40, loader.Options{Batch: 4, Prefetch: 5}, device.PrefetchOptions{KeepOnHost: true}, copyBatch))
 	testutil.Must(t, err)
@@ -141,7 +141,7 @@ func TestKeepOnHostHoldsOneBatchOnTheDevice(t *testing.T) {
 
 func TestALoaderThatRunsOutOfMemoryHasNotMoved(t *testing.T) {
 	for _, how := range []device.PrefetchOptions{{}, {KeepOnHost: true}} {
-		s := newSim(paces["all slow"])
+		s := newSim(timings["all slow"])
 		d := s.open(t, device.Options{MaxBytes: 3 * 256})
 		data := prefetch(t, d, 40, loader.Options{Batch: 4}, how, copyBatch)
 		var held []loader.Batch[*bytes]
@@ -163,7 +163,7 @@ func TestALoaderThatRunsOutOfMemoryHasNotMoved(t *testing.T) {
 }
 
 func TestStagedMemoryStartsAsZeros(t *testing.T) {
-	s := newSim(paces["all slow"])
+	s := newSim(timings["all slow"])
 	d := s.open(t, device.Options{})
 	seen, err := train(t.Context(), s, d, prefetch(t, d, 6, loader.Options{}, device.PrefetchOptions{}, func(tr *device.Transfer, samples []uint8) (*bytes, error) {
 		a, pinned, err := device.Stage[uint8](tr, 3)
@@ -177,7 +177,7 @@ func TestStagedMemoryStartsAsZeros(t *testing.T) {
 }
 
 func TestAnOwnTransferIsAwaitedAndFreedAfterItsUse(t *testing.T) {
-	atEachPace(t, func(t *testing.T, s *sim) {
+	withEachTiming(t, func(t *testing.T, s *sim) {
 		d := s.open(t, device.Options{})
 		var freed atomic.Int64
 		data := prefetch(t, d, 40, loader.Options{Batch: 4, Prefetch: 2}, device.PrefetchOptions{}, func(tr *device.Transfer, samples []uint8) (*decoded, error) {
@@ -225,7 +225,7 @@ func decodeFromPinned(s *sim, d *device.Device) func(*device.Transfer, []uint8) 
 }
 
 func TestAnOwnTransferMayUseStagedAndAllocatedMemory(t *testing.T) {
-	atEachPace(t, func(t *testing.T, s *sim) {
+	withEachTiming(t, func(t *testing.T, s *sim) {
 		d := s.open(t, device.Options{})
 		data := prefetch(t, d, 200, loader.Options{Batch: 4, Prefetch: 2}, device.PrefetchOptions{}, decodeFromPinned(s, d))
 		var seen []uint8
@@ -239,7 +239,7 @@ func TestAnOwnTransferMayUseStagedAndAllocatedMemory(t *testing.T) {
 }
 
 func TestStagedMemoryOutlastsTheOwnTransferThatReadsIt(t *testing.T) {
-	s := newSim(paces["all slow"])
+	s := newSim(timings["all slow"])
 	d := s.open(t, device.Options{})
 	all, err := device.Alloc[uint8](d, 40)
 	testutil.Must(t, err)
@@ -254,7 +254,7 @@ func TestStagedMemoryOutlastsTheOwnTransferThatReadsIt(t *testing.T) {
 }
 
 func TestCloseWaitsForOwnTransfersThatWereNeverHandedOut(t *testing.T) {
-	s := newSim(paces["all slow"])
+	s := newSim(timings["all slow"])
 	d := s.open(t, device.Options{})
 	table, queued, read := alloc(t, d, numbers(4)), make(chan struct{}, 2), 0
 	data := prefetch(t, d, 2, loader.Options{}, device.PrefetchOptions{}, func(tr *device.Transfer, _ []uint8) (int, error) {
@@ -282,7 +282,7 @@ func TestFaultsOfTheUsersFunctionsAreErrors(t *testing.T) {
 		"[2 3] has 6 elements":   func(tr *device.Transfer) error { _, err := device.Copy(tr, numbers(5), 2, 3); return err },
 		"can have the shape [-1": func(tr *device.Transfer) error { _, _, err := device.Stage[int64](tr, -1); return err },
 	} {
-		d := newSim(paces["all slow"]).open(t, device.Options{})
+		d := newSim(timings["all slow"]).open(t, device.Options{})
 		data := prefetch(t, d, 4, loader.Options{}, device.PrefetchOptions{}, func(tr *device.Transfer, samples []uint8) (*bytes, error) {
 			a, err := copyBatch(tr, samples)
 			return a, errors.Join(err, collate(tr))
@@ -293,7 +293,7 @@ func TestFaultsOfTheUsersFunctionsAreErrors(t *testing.T) {
 }
 
 func TestNothingOfABatchCanBeUsedAfterItsTime(t *testing.T) {
-	d := newSim(paces["all slow"]).open(t, device.Options{})
+	d := newSim(timings["all slow"]).open(t, device.Options{})
 	var transfer *device.Transfer
 	data := prefetch(t, d, 1, loader.Options{}, device.PrefetchOptions{}, func(tr *device.Transfer, samples []uint8) (*bytes, error) {
 		transfer = tr
@@ -310,7 +310,7 @@ func TestNothingOfABatchCanBeUsedAfterItsTime(t *testing.T) {
 }
 
 func TestARankWithoutSamplesGetsAnEmptyArray(t *testing.T) {
-	d := newSim(paces["all slow"]).open(t, device.Options{})
+	d := newSim(timings["all slow"]).open(t, device.Options{})
 	data := prefetch(t, d, 1, loader.Options{Rank: 1, World: 2, Tail: loader.KeepTail}, device.PrefetchOptions{}, copyBatch)
 	b, err := data.Next(t.Context())
 	testutil.Must(t, err)
@@ -319,7 +319,7 @@ func TestARankWithoutSamplesGetsAnEmptyArray(t *testing.T) {
 }
 
 func TestTheDeviceMayBeClosedBeforeItsLoader(t *testing.T) {
-	s := newSim(paces["all slow"])
+	s := newSim(timings["all slow"])
 	d := s.open(t, device.Options{})
 	data := prefetch(t, d, 40, loader.Options{Prefetch: 3}, device.PrefetchOptions{}, copyBatch)
 	_, err := data.Next(t.Context())
@@ -335,7 +335,7 @@ func TestNoFailureOfTheDriverIsSilent(t *testing.T) {
 	for _, call := range []string{"Alloc", "AllocPinned", "Upload", "NewEvent", "Record", "Await", "Happened", "Wait"} {
 		for n := 1; n <= 12; n++ {
 			t.Run(fmt.Sprint(call, n), func(t *testing.T) {
-				s := newSim(paces["all slow"])
+				s := newSim(timings["all slow"])
 				s.failAt[call] = n
 				d := s.open(t, device.Options{})
 				data := prefetch(t, d, 60, loader.Options{Batch: 2}, device.PrefetchOptions{}, copyBatch)

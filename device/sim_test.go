@@ -16,19 +16,19 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// A pace says which streams of a simulated device do their work at once. The
+// A timing says which streams of a simulated device do their work at once. The
 // others do it at the last moment that the contract allows. Between them, the
-// paces bring out any wait that is missing.
-type pace func(device.Stream) bool
+// timings bring out any wait that is missing.
+type timing func(device.Stream) bool
 
-var paces = map[string]pace{
+var timings = map[string]timing{
 	"all slow":     func(device.Stream) bool { return false },
 	"slow copies":  func(s device.Stream) bool { return s == 0 },
 	"slow trainer": func(s device.Stream) bool { return s != 0 },
 }
 
-func atEachPace(t *testing.T, test func(*testing.T, *sim)) {
-	for name, p := range paces {
+func withEachTiming(t *testing.T, test func(*testing.T, *sim)) {
+	for name, p := range timings {
 		t.Run(name, func(t *testing.T) { test(t, newSim(p)) })
 	}
 }
@@ -46,7 +46,7 @@ type work struct {
 
 // A sim is a driver that keeps its queues in Go. Freed memory is overwritten.
 type sim struct {
-	eager pace
+	eager timing
 	// stall, if set, holds up Wait until it is closed.
 	stall chan struct{}
 
@@ -65,7 +65,7 @@ type sim struct {
 
 var errInjected = errors.New("INJECTED")
 
-func newSim(p pace) *sim {
+func newSim(p timing) *sim {
 	return &sim{
 		eager: p, capacity: 1 << 30, memory: map[device.Ptr][]byte{}, pinned: map[*byte]bool{},
 		queues: map[device.Stream][]work{0: nil}, done: map[device.Stream]int{}, events: map[device.Event]moment{},

@@ -42,7 +42,7 @@ func pipeline(data *counted, window int) loader.Source[loader.Row[int64]] {
 // 100 times the progress, with that at a window of 100 after 10 steps.
 func BenchmarkStateSize(b *testing.B) {
 	size := func(window, steps int) float64 {
-		_, states := launch(b, pipeline(&counted{n: 1e9}, window), loader.Options{Batch: 64}, steps)
+		_, states := attempt(b, pipeline(&counted{n: 1e9}, window), loader.Options{Batch: 64}, steps)
 		raw, err := states[0].MarshalBinary()
 		testutil.Must(b, err)
 		return float64(len(raw))
@@ -67,10 +67,10 @@ func BenchmarkReread(b *testing.B) {
 		}
 		for steps := 1; steps < 400; steps += 37 {
 			data.read = nil
-			_, states := launch(b, src, loader.Options{Batch: 64}, steps)
+			_, states := attempt(b, src, loader.Options{Batch: 64}, steps)
 			before := count(data.reads())
 			data.read = nil
-			launch(b, src, loader.Options{Batch: 64}, 1, states...)
+			attempt(b, src, loader.Options{Batch: 64}, 1, states...)
 			again := 0
 			for _, id := range data.reads() {
 				again += before[id]
@@ -92,7 +92,7 @@ func BenchmarkRanks(b *testing.B) {
 	for b.Loop() {
 		for _, world := range []int{1, 8, 3} {
 			data, start := &counted{n: 1e9}, time.Now()
-			launch(b, pipeline(data, 100), loader.Options{Batch: 240, World: world}, 200)
+			attempt(b, pipeline(data, 100), loader.Options{Batch: 240, World: world}, 200)
 			reads[world] += float64(len(data.reads()))
 			took[world] += time.Since(start).Seconds()
 		}

@@ -81,7 +81,7 @@ func TestALaneThatDoesNotFitItsPipelineIsNotExplained(t *testing.T) {
 func TestEveryLaneCanBeExplained(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		opts := loader.Options{Batch: 1 + pick(t, 40, "batch"), Lanes: drawLanes(t), MaxBad: math.MaxInt}
-		_, states, err := tryLaunch(t, drawSource(t, 2), opts, 1)
+		_, states, err := tryAttempt(t, drawSource(t, 2), opts, 1)
 		if err != nil {
 			t.Skip("an empty stream is mixed, or repeated forever")
 		}

@@ -21,7 +21,7 @@ import (
 func TestSkippingBatches(t *testing.T) {
 	data := &counted{n: 100}
 	src, opts := loader.From(data), loader.Options{Batch: 4, Prefetch: 2}
-	_, states := launch(t, src, opts, 5)
+	_, states := attempt(t, src, opts, 5)
 	data.read = nil
 
 	l := open(t, src, opts, states...)
@@ -37,7 +37,7 @@ func TestSkippingBatches(t *testing.T) {
 
 func TestASkipOutlastsRestoreAndCanEndTheData(t *testing.T) {
 	for _, src := range []source{ids(12), ids(12).Filter(keepAll)} {
-		_, states := launch(t, src, loader.Options{Batch: 2}, 1)
+		_, states := attempt(t, src, loader.Options{Batch: 2}, 1)
 		l := open(t, src, loader.Options{Batch: 3})
 		testutil.Must(t, errors.Join(l.Skip(0, 3), l.Skip(4, 6), l.Skip(8, math.MaxInt64), l.Restore(states...)))
 		b := next(t, l)
@@ -49,11 +49,11 @@ func TestASkipOutlastsRestoreAndCanEndTheData(t *testing.T) {
 
 func TestARampResumesOnAnotherWorld(t *testing.T) {
 	opts := loader.Options{Schedule: batching.Schedule{Start: 2, Increment: 2, Final: 6, Samples: 12}}
-	head, states := launch(t, ids(100), opts, 4)
+	head, states := attempt(t, ids(100), opts, 4)
 	testutil.Equal(t, head, seq(0, 9))
 	opts.World = 2
-	fifth, states := launch(t, ids(100), opts, 1, states...)
-	sixth, _ := launch(t, ids(100), opts, 1, states...)
+	fifth, states := attempt(t, ids(100), opts, 1, states...)
+	sixth, _ := attempt(t, ids(100), opts, 1, states...)
 	testutil.Equal(t, [][]int64{fifth, sixth}, [][]int64{seq(10, 13), seq(14, 19)})
 
 	opts.World = 4
@@ -108,8 +108,8 @@ func TestBadSamplesAreLeftOutUpToALimit(t *testing.T) {
 
 func TestTheCountOfBadSamplesSurvivesAnotherWorld(t *testing.T) {
 	src := failing(ids(30), 0, 1, 2, 4, 6)
-	_, states := launch(t, src, loader.Options{World: 2, Batch: 8, MaxBad: 9}, 1)
-	_, states = launch(t, src, loader.Options{World: 3, Batch: 3, MaxBad: 9}, 1, states...)
+	_, states := attempt(t, src, loader.Options{World: 2, Batch: 8, MaxBad: 9}, 1)
+	_, states = attempt(t, src, loader.Options{World: 3, Batch: 3, MaxBad: 9}, 1, states...)
 	testutil.Equal(t, open(t, src, loader.Options{}, states...).Stats().LeftOut, 5)
 
 	b := next(t, open(t, src, loader.Options{Batch: 6, MaxBad: 9, Tail: loader.PadTail}))

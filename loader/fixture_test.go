@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"flag"
 	"io"
 	"iter"
 	"math"
@@ -18,7 +19,17 @@ import (
 	"github.com/cairn/cairn/loader"
 )
 
-func TestMain(m *testing.M) { testutil.Main(m, nil) }
+// Property tests are repeatable unless the command line gives another seed.
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1")
+	_ = flag.Set("rapid.checks", "500")
+	_ = flag.Set("rapid.nofailfile", "true")
+	flag.Parse()
+	if testing.Short() {
+		_ = flag.Set("rapid.checks", "50") // of which rapid then runs a fifth
+	}
+	testutil.Main(m, nil)
+}
 
 // T is a *testing.T, a *testing.B or a *rapid.T.
 type T interface {
@@ -85,16 +96,16 @@ type placed[S any] struct {
 	sample   S
 }
 
-// launch plays all ranks of a job from the given states for a number of steps.
+// attempt plays all ranks of a job from the given states for a number of steps.
 // It returns their samples in the order of their positions, and their states.
-func launch[S any](t T, src loader.Source[S], opts loader.Options, steps int, from ...iterstate.State) ([]S, []iterstate.State) {
+func attempt[S any](t T, src loader.Source[S], opts loader.Options, steps int, from ...iterstate.State) ([]S, []iterstate.State) {
 	t.Helper()
-	order, states, err := tryLaunch(t, src, opts, steps, from...)
+	order, states, err := tryAttempt(t, src, opts, steps, from...)
 	testutil.Must(t, err)
 	return order, states
 }
 
-func tryLaunch[S any](t T, src loader.Source[S], opts loader.Options, steps int, from ...iterstate.State) (order []S, states []iterstate.State, err error) {
+func tryAttempt[S any](t T, src loader.Source[S], opts loader.Options, steps int, from ...iterstate.State) (order []S, states []iterstate.State, err error) {
 	t.Helper()
 	var all []placed[S]
 	for opts.Rank = range max(opts.World, 1) {
@@ -138,7 +149,7 @@ func tryLaunch[S any](t T, src loader.Source[S], opts loader.Options, steps int,
 // unbroken returns all samples of a finite source.
 func unbroken[S any](t T, src loader.Source[S]) []S {
 	t.Helper()
-	order, _ := launch(t, src, loader.Options{}, toTheEnd)
+	order, _ := attempt(t, src, loader.Options{}, toTheEnd)
 	return order
 }
 

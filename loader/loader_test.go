@@ -64,7 +64,7 @@ func TestTails(t *testing.T) {
 func TestRanksTakeEquallyManySteps(t *testing.T) {
 	for _, n := range []int64{1, 10, 11} {
 		for _, tail := range []loader.Tail{loader.KeepTail, loader.DropTail, loader.PadTail} {
-			_, states := launch(t, ids(n), loader.Options{Batch: 4, World: 2, Workers: 4, Tail: tail}, toTheEnd)
+			_, states := attempt(t, ids(n), loader.Options{Batch: 4, World: 2, Workers: 4, Tail: tail}, toTheEnd)
 			testutil.Equal(t, states[0].Step, states[1].Step)
 		}
 	}
@@ -99,7 +99,7 @@ func TestWorkersRunInParallelAndDeliverInOrder(t *testing.T) {
 				time.Sleep(time.Duration(100-i) * time.Second)
 				return i, nil
 			})
-			got, _ := launch(t, loader.From(slowFirst), loader.Options{Batch: 4, Workers: 4, Prefetch: prefetch}, toTheEnd)
+			got, _ := attempt(t, loader.From(slowFirst), loader.Options{Batch: 4, Workers: 4, Prefetch: prefetch}, toTheEnd)
 			testutil.Equal(t, got, seq(0, 99))
 			testutil.Equal(t, most.Load(), 4)
 		})

@@ -2,7 +2,6 @@ package loader_test
 
 import (
 	"errors"
-	"flag"
 	"fmt"
 	"math"
 	"regexp"
@@ -18,13 +17,6 @@ import (
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
-
-// Property tests are repeatable unless the command line gives another seed.
-func init() {
-	_ = flag.Set("rapid.seed", "1")
-	_ = flag.Set("rapid.checks", "500")
-	_ = flag.Set("rapid.nofailfile", "true")
-}
 
 type source = loader.Source[int64]
 
@@ -170,12 +162,12 @@ func TestResumeEqualsAnUnbrokenRun(t *testing.T) {
 			worlds = []int{1}
 		}
 
-		// A launch takes at most 5 steps of 32, so the reference reaches beyond them all.
+		// An attempt takes at most 5 steps of 32, so the reference reaches beyond them all.
 		reference, steps := base, 1
 		if reference.Batch = 1000; finite(src) {
 			steps = toTheEnd
 		}
-		want, _, err := tryLaunch(t, src, reference, steps)
+		want, _, err := tryAttempt(t, src, reference, steps)
 		if err != nil && strings.Contains(err.Error(), " no sample") {
 			t.Skip("an empty stream is mixed, or repeated forever")
 		}
@@ -185,7 +177,7 @@ func TestResumeEqualsAnUnbrokenRun(t *testing.T) {
 		var states []iterstate.State
 		for range 1 + pick(t, 4, "stops") {
 			var some []int64
-			some, states = launch(t, src, drawOptions(t, base, worlds...), pick(t, 6, "steps"), states...)
+			some, states = attempt(t, src, drawOptions(t, base, worlds...), pick(t, 6, "steps"), states...)
 			got = append(got, some...)
 		}
 		if !finite(src) {
@@ -194,7 +186,7 @@ func TestResumeEqualsAnUnbrokenRun(t *testing.T) {
 		}
 		last := drawOptions(t, base, worlds...)
 		last.Tail = loader.KeepTail
-		rest, _ := launch(t, src, last, toTheEnd, states...)
+		rest, _ := attempt(t, src, last, toTheEnd, states...)
 		if got = append(got, rest...); base.UnevenEnds {
 			slices.Sort(got)
 			slices.Sort(want)
@@ -206,7 +198,7 @@ func TestResumeEqualsAnUnbrokenRun(t *testing.T) {
 func TestSkipsLeaveOutJustTheirPositions(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		src := []source{ids(50).Shuffle(1), ids(50).ShuffleWindow(3, 1)}[pick(t, 2, "stream")].Repeat(loader.Forever)
-		all, _ := launch(t, src, loader.Options{Batch: 600}, 1)
+		all, _ := attempt(t, src, loader.Options{Batch: 600}, 1)
 
 		l := open(t, src, loader.Options{})
 		skipped := make([]bool, len(all))
@@ -228,7 +220,7 @@ func TestSkipsLeaveOutJustTheirPositions(t *testing.T) {
 		states := []iterstate.State{stored(t, l.State())}
 		for range 3 {
 			var some []int64
-			some, states = launch(t, src, drawOptions(t, loader.Options{}, 1, 2, 3, 4, 5), 1+pick(t, 4, "steps"), states...)
+			some, states = attempt(t, src, drawOptions(t, loader.Options{}, 1, 2, 3, 4, 5), 1+pick(t, 4, "steps"), states...)
 			got = append(got, some...)
 		}
 		testutil.Equal(t, got, want[:len(got)])
@@ -285,8 +277,8 @@ func streamsUnder(t *testing.T, rules int) string {
 	}
 	for _, src := range sources {
 		start := startUnder(t, rules, src, loader.Options{Lanes: 3})
-		order, _ := launch(t, src, loader.Options{Lanes: 3, Batch: 50}, 1, start)
-		_, states := launch(t, src, loader.Options{Lanes: 3, Batch: 7}, 1, start)
+		order, _ := attempt(t, src, loader.Options{Lanes: 3, Batch: 50}, 1, start)
+		_, states := attempt(t, src, loader.Options{Lanes: 3, Batch: 7}, 1, start)
 		fmt.Fprintf(&got, "%s\n%v\n", strings.Join(states[0].Pipeline, "\n"), order)
 		for _, lane := range states[0].Lanes {
 			fmt.Fprintf(&got, "lane %d after %d: %x\n", lane.Index, lane.Samples, lane.State)

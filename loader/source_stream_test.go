@@ -41,27 +41,27 @@ func TestAFiniteStreamOnSeveralRanksNeedsUnevenEnds(t *testing.T) {
 		testutil.WantError(t, err, "cannot agree", "UnevenEnds")
 
 		opts.UnevenEnds = true
-		got, states := launch(t, src, opts, toTheEnd)
+		got, states := attempt(t, src, opts, toTheEnd)
 		testutil.Equal(t, sorted(got), seq(0, n-1))
 		merged, err := iterstate.Merge(states...)
 		testutil.Must(t, err)
 		testutil.Equal(t, merged.Step, max(states[0].Step, states[1].Step))
 		testutil.Equal(t, merged.Ended, true)
 
-		_, states = launch(t, src.Repeat(loader.Forever), loader.Options{World: 2, Batch: 2, Workers: 4}, 30)
+		_, states = attempt(t, src.Repeat(loader.Forever), loader.Options{World: 2, Batch: 2, Workers: 4}, 30)
 		testutil.Equal(t, []int64{states[0].Step, states[1].Step}, []int64{30, 30})
 	}
 }
 
 func TestFewShardsAreNotReadInStep(t *testing.T) {
 	for _, src := range []source{shards(seq(0, 39)), shards(seq(0, 19), seq(20, 39)), ids(40).ShuffleBlocks(0, loader.BlockOptions{Size: 10})} {
-		got, _ := launch(t, src.Repeat(loader.Forever), loader.Options{World: 8, Batch: 40}, 1)
+		got, _ := attempt(t, src.Repeat(loader.Forever), loader.Options{World: 8, Batch: 40}, 1)
 		testutil.Equal(t, sorted(got), seq(0, 39))
 	}
 	undeclared := loader.FromSeq(func(_ context.Context, sh loader.Share) iter.Seq2[int64, error] {
 		return func(yield func(int64, error) bool) { _ = sh.Index == 0 && yield(0, nil) }
 	}, loader.StreamOptions{Sharing: loader.ByLane})
-	_, _, err := tryLaunch(t, undeclared.Repeat(2), loader.Options{Batch: 2}, 1)
+	_, _, err := tryAttempt(t, undeclared.Repeat(2), loader.Options{Batch: 2}, 1)
 	testutil.WantError(t, err, "share 1 of 8", "StreamOptions.Shards")
 }
 
@@ -90,8 +90,8 @@ func TestStatesThatDoNotBelongTogether(t *testing.T) {
 			src = src.Repeat(loader.Forever)
 		}
 		opts := loader.Options{World: 4, Batch: 4, UnevenEnds: uneven}
-		_, now := launch(t, src, opts, 3)
-		_, before := launch(t, src, opts, 2)
+		_, now := attempt(t, src, opts, 3)
+		_, before := attempt(t, src, opts, 2)
 		for want, states := range map[string][]iterstate.State{
 			"rank 2 of 4 is missing": {now[0], now[1], now[3]},
 			"rank 1 is given twice":  {now[0], now[1], now[1], now[3]},
@@ -104,9 +104,9 @@ func TestStatesThatDoNotBelongTogether(t *testing.T) {
 
 func TestTheStateDecidesTheLanes(t *testing.T) {
 	src := ids(50).ShuffleWindow(3, 1)
-	want, _ := launch(t, src, loader.Options{Lanes: 3}, toTheEnd)
-	_, states := launch(t, src, loader.Options{Lanes: 3}, 7)
-	rest, _ := launch(t, src, loader.Options{}, toTheEnd, states...)
+	want, _ := attempt(t, src, loader.Options{Lanes: 3}, toTheEnd)
+	_, states := attempt(t, src, loader.Options{Lanes: 3}, 7)
+	rest, _ := attempt(t, src, loader.Options{}, toTheEnd, states...)
 	testutil.Equal(t, rest, want[7:])
 	testutil.WantError(t, open(t, src, loader.Options{Lanes: 4}).Restore(states...), "3 lanes", "has 4")
 }
@@ -114,7 +114,7 @@ func TestTheStateDecidesTheLanes(t *testing.T) {
 func TestSourcesThatSplitOrBatchThemselvesKeepTheirWorld(t *testing.T) {
 	byRank := iterated(t, 7, loader.ByRank).Repeat(loader.Forever)
 	opts := loader.Options{World: 2, Rank: 1, Batch: 4}
-	_, states := launch(t, byRank, opts, 1)
+	_, states := attempt(t, byRank, opts, 1)
 	opts.Batch = 8
 	testutil.Equal(t, next(t, open(t, byRank, opts, states...)).Data, []int64{5, 1, 3, 5})
 	testutil.WantError(t, open(t, byRank, loader.Options{World: 3}).Restore(states...), "world=2", "world=3")
@@ -151,13 +151,13 @@ func TestMapsAtTheEndRunOnlyOnTheRankThatNeedsThem(t *testing.T) {
 func TestAChangedBufferIsNoticed(t *testing.T) {
 	var changed atomic.Bool
 	src := ids(20).Filter(func(id int64) bool { return id != 2 || !changed.Load() }).ShuffleWindow(8, 1)
-	_, states := launch(t, src, oneLane, 3)
+	_, states := attempt(t, src, oneLane, 3)
 	changed.Store(true)
-	_, _, err := tryLaunch(t, src, oneLane, 1, states...)
+	_, _, err := tryAttempt(t, src, oneLane, 1, states...)
 	testutil.WantError(t, err, "not deterministic")
 
-	_, states = launch(t, replayed(20, loader.Unshared), oneLane, 10)
-	_, _, err = tryLaunch(t, replayed(5, loader.Unshared), oneLane, 1, states...)
+	_, states = attempt(t, replayed(20, loader.Unshared), oneLane, 10)
+	_, _, err = tryAttempt(t, replayed(5, loader.Unshared), oneLane, 1, states...)
 	testutil.WantError(t, err, "ends after 5 samples, but 10 had been consumed")
 }
 
@@ -244,7 +244,7 @@ func TestAFaultInAStreamIsNeitherItsEndNorABadSample(t *testing.T) {
 		}
 	}
 	for _, src := range scriptedSources(true, func(context.Context, int64) error { return io.EOF }) {
-		_, _, err := tryLaunch(t, src, loader.Options{}, 1)
+		_, _, err := tryAttempt(t, src, loader.Options{}, 1)
 		testutil.WantError(t, err, "declared endless")
 	}
 }
@@ -254,7 +254,7 @@ func TestAStreamCanPassOverABadSample(t *testing.T) {
 		return map[int64]error{1: fmt.Errorf("line 2: %w", loader.ErrBadSample), 5: io.EOF}[n]
 	}) {
 		testutil.Equal(t, wantResumable(t, src, loader.Options{MaxBad: 1}, 3), []int64{0, 2, 3, 4})
-		_, _, err := tryLaunch(t, src, loader.Options{}, toTheEnd)
+		_, _, err := tryAttempt(t, src, loader.Options{}, toTheEnd)
 		testutil.WantError(t, err, "sample 1", "line 2")
 	}
 }
@@ -289,7 +289,7 @@ func TestCloseReportsAnIteratorsError(t *testing.T) {
 func TestARestoredIteratorReadsNothingTwice(t *testing.T) {
 	var read []int64
 	src := scriptedSources(true, func(_ context.Context, n int64) error { read = append(read, n); return nil })[0]
-	_, states := launch(t, src, loader.Options{Batch: 4}, 2)
-	launch(t, src, loader.Options{Batch: 4}, 1, states...)
+	_, states := attempt(t, src, loader.Options{Batch: 4}, 2)
+	attempt(t, src, loader.Options{Batch: 4}, 1, states...)
 	testutil.Equal(t, slices.Equal(read, seq(0, 11)), true)
 }

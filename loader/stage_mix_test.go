@@ -99,13 +99,13 @@ func TestEachPartGoesOnWhereItWas(t *testing.T) {
 				states = []iterstate.State{accepted(t, src, loader.Options{Lanes: lanes}, states...)}
 			}
 			var some []int64
-			some, states = inLaunches(t, src, lanes, int64(1+pick(t, 150, "samples")), states...)
+			some, states = inAttempts(t, src, lanes, int64(1+pick(t, 150, "samples")), states...)
 			got = append(got, slices.DeleteFunc(some, func(v int64) bool { return v < 0 })...)
 			if round < 4 {
 				continue
 			}
 			before := byPart(got)
-			some, _ = launch(t, src, loader.Options{Batch: 3000}, 1, states...)
+			some, _ = attempt(t, src, loader.Options{Batch: 3000}, 1, states...)
 			for k, ids := range byPart(append(got, slices.DeleteFunc(some, func(v int64) bool { return v < 0 })...)) {
 				distinct := slices.Compact(sorted(ids))
 				testutil.Equal(t, len(distinct), len(ids))
@@ -132,20 +132,20 @@ func shares(samples []int64) (counts [3]int) {
 func TestWeightsFollowTheirScheduleAndAnAcceptedChange(t *testing.T) {
 	for _, stream := range []bool{false, true} {
 		a, b := partOf(0, 1, stream), partOf(1, 1, stream)
-		head, states := launch(t, loader.Mix(1, a, b), loader.Options{Batch: 960}, 1)
+		head, states := attempt(t, loader.Mix(1, a, b), loader.Options{Batch: 960}, 1)
 		testutil.Equal(t, shares(head), [3]int{480, 480})
 
 		a.Weight = 3
 		changed := loader.Mix(1, a, b)
 		testutil.WantError(t, open(t, changed, loader.Options{}).Restore(states...), "p0=0.5", "p0=0.75")
-		rest, states := launch(t, changed, loader.Options{Batch: 960, World: 4}, 1, accepted(t, changed, loader.Options{}, states...))
+		rest, states := attempt(t, changed, loader.Options{Batch: 960, World: 4}, 1, accepted(t, changed, loader.Options{}, states...))
 		testutil.Equal(t, shares(rest), [3]int{720, 240})
 		merged, err := iterstate.Merge(states...)
 		testutil.Must(t, err)
 		testutil.Equal(t, []int64{merged.Progress()[0].Samples, merged.Progress()[1].Samples}, []int64{1200, 720})
 
 		a.Weight, a.Schedule = 1, []loader.Reweight{{At: 960, Weight: 3}}
-		scheduled, _ := launch(t, loader.Mix(1, a, b, partOf(2, 0, stream)), loader.Options{Batch: 960}, 2)
+		scheduled, _ := attempt(t, loader.Mix(1, a, b, partOf(2, 0, stream)), loader.Options{Batch: 960}, 2)
 		testutil.Equal(t, sorted(scheduled), sorted(append(head, rest...)))
 	}
 }
@@ -156,9 +156,9 @@ func TestAMixThatFollowsAnotherInAConcatGoesOnWithItsParts(t *testing.T) {
 			loader.Mix(1, partOf(0, 1, stream), partOf(1, 1, stream)).Take(600),
 			loader.Mix(1, partOf(0, 3, stream), partOf(1, 1, stream)))
 	}
-	got, _ := launch(t, phases(false), loader.Options{Batch: 1200}, 1)
+	got, _ := attempt(t, phases(false), loader.Options{Batch: 1200}, 1)
 	testutil.Equal(t, byPart(got), map[int][]int64{0: seq(0, 749), 1: seq(0, 449)})
-	_, _, err := tryLaunch(t, phases(true), loader.Options{}, 1)
+	_, _, err := tryAttempt(t, phases(true), loader.Options{}, 1)
 	testutil.WantError(t, err, "would begin again", "Part.Schedule")
 }
 
@@ -166,11 +166,11 @@ func TestAChangedMixUnderRepeatEndsItsEpochFirst(t *testing.T) {
 	mix := func(weight float64) source {
 		return loader.Mix(1, part("a", weight, ids(300)), part("b", 1, loader.FromSlice(seq(partSize, partSize+299)))).Repeat(loader.Forever)
 	}
-	head, states := launch(t, mix(1), loader.Options{Batch: 100}, 8)
+	head, states := attempt(t, mix(1), loader.Options{Batch: 100}, 8)
 	states = []iterstate.State{accepted(t, mix(3), loader.Options{}, states...)}
 	for range 12 {
 		var some []int64
-		some, states = launch(t, mix(3), loader.Options{Batch: 100}, 1, states...)
+		some, states = attempt(t, mix(3), loader.Options{Batch: 100}, 1, states...)
 		head = append(head, some...)
 	}
 	for k, got := range byPart(head) {
@@ -199,10 +199,10 @@ func TestAChangedIndexedMixResumesWithoutReading(t *testing.T) {
 
 func TestPartsGoOnWhenTheRowsChangeToo(t *testing.T) {
 	parts := []loader.Part[int64]{partOf(0, 1, false), partOf(1, 1, true)}
-	_, states := launch(t, asDocuments(false, 8, parts), loader.Options{Batch: 400}, 1)
+	_, states := attempt(t, asDocuments(false, 8, parts), loader.Options{Batch: 400}, 1)
 	parts[0].Weight = 2
 	changed := asDocuments(false, 1, parts)
-	rest, _ := launch(t, changed, loader.Options{Batch: 400}, 1, accepted(t, changed, loader.Options{}, states...))
+	rest, _ := attempt(t, changed, loader.Options{Batch: 400}, 1, accepted(t, changed, loader.Options{}, states...))
 	for k, ids := range byPart(slices.DeleteFunc(rest, func(v int64) bool { return v < 0 })) {
 		if first, had := slices.Min(ids), states[0].Progress()[k].Samples; first < had*3/4 || first > had {
 			t.Errorf("part %d had given %d documents, and goes on from %d", k, had, first)
@@ -214,13 +214,13 @@ func TestAPartCannotLeaveWhileAFilteredBufferHoldsIt(t *testing.T) {
 	mix := func(parts ...loader.Part[int64]) source {
 		return loader.Mix(1, parts...).Filter(keepAll).ShuffleWindow(20, 1)
 	}
-	_, states := launch(t, mix(partOf(0, 1, false), partOf(1, 1, false)), loader.Options{Batch: 8}, 1)
+	_, states := attempt(t, mix(partOf(0, 1, false), partOf(1, 1, false)), loader.Options{Batch: 8}, 1)
 	alone, idle := mix(partOf(0, 1, false)), mix(partOf(0, 1, false), partOf(1, 0, false))
-	_, _, err := tryLaunch(t, alone, loader.Options{}, 1, accepted(t, alone, loader.Options{}, states...))
+	_, _, err := tryAttempt(t, alone, loader.Options{}, 1, accepted(t, alone, loader.Options{}, states...))
 	testutil.WantError(t, err, `"p1"`, "with a weight of 0")
 
-	_, states = launch(t, idle, loader.Options{Batch: 160}, 1, accepted(t, idle, loader.Options{}, states...))
-	got, _ := launch(t, alone, loader.Options{Batch: 160}, 1, accepted(t, alone, loader.Options{}, states...))
+	_, states = attempt(t, idle, loader.Options{Batch: 160}, 1, accepted(t, idle, loader.Options{}, states...))
+	got, _ := attempt(t, alone, loader.Options{Batch: 160}, 1, accepted(t, alone, loader.Options{}, states...))
 	testutil.Equal(t, shares(got), [3]int{160})
 }
 
@@ -251,7 +251,7 @@ func TestAPartThatGivesNothingIsAnError(t *testing.T) {
 	for _, empty := range []source{none, none.Repeat(3), none.Repeat(loader.Forever)} {
 		mix := loader.Mix(1, part("full", 1, ids(5000)), part("emptied", 1, empty))
 		for _, src := range []source{mix, mix.Repeat(loader.Forever)} {
-			_, _, err := tryLaunch(t, src, loader.Options{Batch: 64}, 1)
+			_, _, err := tryAttempt(t, src, loader.Options{Batch: 64}, 1)
 			testutil.WantError(t, err, `part "emptied"`, "no sample")
 		}
 	}
@@ -291,7 +291,7 @@ func TestAnAcceptedChangeKeepsValidationUnseen(t *testing.T) {
 		"a split part":   {loader.Mix(1, part("a", 1, old)), loader.Mix(1, part("a", 1, old), part("b", 1, train(more, 0.1, 1))), false},
 		"keys, grown":    {byKey(ids(1000), 1), byKey(ids(1100), 1), false},
 	} {
-		_, states := launch(t, c.from, loader.Options{Batch: 8}, 1)
+		_, states := attempt(t, c.from, loader.Options{Batch: 8}, 1)
 		if err := open(t, c.to, loader.Options{}).Accept(states...); (err != nil) != c.leaks {
 			t.Errorf("%s: %v", name, err)
 		}
@@ -303,7 +303,7 @@ func TestAMixOfFormat1CanChange(t *testing.T) {
 		return salted(loader.Mix(1, part("a", weight, tagged(0, 999)), part("b", 2, tagged(0, 999))))
 	}
 	start := startUnder(t, 0, mix(1), loader.Options{})
-	_, states := launch(t, mix(1), loader.Options{Batch: 50}, 1, start)
+	_, states := attempt(t, mix(1), loader.Options{Batch: 50}, 1, start)
 	had := states[0].Progress()
 	states[0].Mixes, states[0].Draws, states[0].Parts = "", nil, nil
 	b := next(t, open(t, mix(2), loader.Options{Batch: 50}, accepted(t, mix(2), loader.Options{}, states...)))
@@ -318,16 +318,16 @@ func TestASourceKeepsItsPlaceUnderANewName(t *testing.T) {
 		ids(500).Shuffle(1).Repeat(loader.Forever),
 		loader.From(inFiles{counts: []int64{90, 260, 150}}).ShuffleShards(1).ShuffleWindow(20, 1).Repeat(loader.Forever),
 	} {
-		got, states := launch(t, own, loader.Options{Batch: 101}, 1)
+		got, states := attempt(t, own, loader.Options{Batch: 101}, 1)
 		mixed := loader.Mix(1, other, part("own", 1, own))
-		some, states := launch(t, mixed, loader.Options{Batch: 200}, 1, accepted(t, mixed, loader.Options{}, states...))
+		some, states := attempt(t, mixed, loader.Options{Batch: 200}, 1, accepted(t, mixed, loader.Options{}, states...))
 		got = append(got, some...)
 		testutil.Equal(t, states[0].Progress()[0].Samples, int64(len(byPart(got)[0])))
 		if states[0].LaneCount > 0 {
 			testutil.WantError(t, open(t, own, loader.Options{}).Accept(states...), "keep it in a Mix")
 		} else {
 			for _, src := range []source{loader.Mix(1, part("renamed", 1, own)), loader.Mix(1, part("own", 1, own)), own} {
-				some, states = launch(t, src, loader.Options{Batch: 50}, 1, accepted(t, src, loader.Options{}, states...))
+				some, states = attempt(t, src, loader.Options{Batch: 50}, 1, accepted(t, src, loader.Options{}, states...))
 				got = append(got, some...)
 			}
 		}
@@ -343,7 +343,7 @@ func TestASplitPartCannotGrowUnderAnotherNameOrWhileItIsAway(t *testing.T) {
 		return part(name, 1, train)
 	}
 	other := partOf(1, 1, false)
-	_, states := launch(t, loader.Mix(1, split("a", 700), other), loader.Options{Batch: 8}, 1)
+	_, states := attempt(t, loader.Mix(1, split("a", 700), other), loader.Options{Batch: 8}, 1)
 	testutil.WantError(t, open(t, loader.Mix(1, split("b", 800), other), loader.Options{}).Accept(states...), "would not stay unseen")
 	away := accepted(t, loader.Mix(1, other), loader.Options{}, states...)
 	testutil.WantError(t, open(t, loader.Mix(1, split("a", 800), other), loader.Options{}).Accept(away), "would not stay unseen")

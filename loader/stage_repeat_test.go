@@ -90,12 +90,12 @@ func drawEpochs(t *rapid.T) (src source, n int64) {
 	return src, n
 }
 
-// inLaunches returns at least n samples, from launches in several worlds that each end as a kill does.
-func inLaunches(t *rapid.T, src source, lanes int, n int64, states ...iterstate.State) (all []int64, _ []iterstate.State) {
+// inAttempts returns at least n samples, from attempts at several world sizes that each end as a kill does.
+func inAttempts(t *rapid.T, src source, lanes int, n int64, states ...iterstate.State) (all []int64, _ []iterstate.State) {
 	for int64(len(all)) < n {
 		opts := drawOptions(t, loader.Options{Lanes: lanes}, 1, 2, 3, 4, 8)
 		var some []int64
-		some, states = launch(t, src, opts, 1+pick(t, 1+int(n)/opts.World/3, "steps"), states...)
+		some, states = attempt(t, src, opts, 1+pick(t, 1+int(n)/opts.World/3, "steps"), states...)
 		all = append(all, some...)
 	}
 	return all, states
@@ -114,7 +114,7 @@ func TestAnEpochHoldsEachSampleOnce(t *testing.T) {
 			other := tagged(1000, 7).Filter(keepAll)
 			src, taken = loader.Mix(1, part("ours", 3, src), part("other", 1, other)), 4*n+600
 		}
-		got, _ := inLaunches(t, src, drawLanes(t), taken)
+		got, _ := inAttempts(t, src, drawLanes(t), taken)
 		got = slices.DeleteFunc(got, func(v int64) bool { return v >= 1000 })
 		for epoch := range slices.Chunk(got[:3*n], int(n)) {
 			testutil.Equal(t, sorted(epoch), seq(0, n-1))
@@ -124,6 +124,9 @@ func TestAnEpochHoldsEachSampleOnce(t *testing.T) {
 
 // Each file has documents of a length of its own, of which a filter keeps a share of its own.
 func TestAnEpochThatCannotBeCountedHoldsNearlyAll(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it reads a million samples")
+	}
 	data := inFiles{counts: []int64{9000, 40_000, 12_000, 5000, 30_000, 21_000, 700, 18_000, 26_000, 8000, 15_000, 33_000}}
 	ends, n := unevenBlocks{data}.BlockEnds(), sum(data.counts)
 	fileOf := func(id int64) uint64 { i, _ := slices.BinarySearch(ends, id+1); return uint64(i) }
@@ -170,7 +173,7 @@ func TestBatchesTellTheirEpoch(t *testing.T) {
 		{ids(10).Filter(keepAll).Repeat(3), loader.Options{Batch: 4, Lanes: 1}, "0 0 0! 1 1 1! 2 2!"},
 	} {
 		var got []string
-		for states := []iterstate.State(nil); ; { // Each batch comes from a launch of its own.
+		for states := []iterstate.State(nil); ; { // Each batch comes from an attempt of its own.
 			b := next(t, open(t, c.src, c.opts, states...))
 			got = append(got, fmt.Sprint(b.Epoch)+map[bool]string{true: "!"}[b.EpochEnds])
 			if states = []iterstate.State{stored(t, b.State)}; b.Last {
@@ -212,7 +215,7 @@ func TestASkippedSampleIsInNoLaterEpoch(t *testing.T) {
 			l := open(t, src, loader.Options{Batch: 10, Lanes: 2})
 			next(t, l)
 			testutil.Must(t, l.SkipSamples(iterstate.Sample{ID: id}))
-			got, _ := launch(t, src, loader.Options{Batch: 8, World: 2}, 40, stored(t, l.State()))
+			got, _ := attempt(t, src, loader.Options{Batch: 8, World: 2}, 40, stored(t, l.State()))
 			var seen int64
 			for _, bits := range got {
 				seen |= bits

@@ -16,10 +16,10 @@ var oneLane = loader.Options{Lanes: 1}
 // wantResumable stops a source after each number of samples and resumes it.
 func wantResumable[S any](t *testing.T, src loader.Source[S], opts loader.Options, stops ...int) (order []S) {
 	t.Helper()
-	order, _ = launch(t, src, opts, toTheEnd)
+	order, _ = attempt(t, src, opts, toTheEnd)
 	for _, stop := range stops {
-		head, states := launch(t, src, opts, stop)
-		rest, _ := launch(t, src, opts, toTheEnd, states...)
+		head, states := attempt(t, src, opts, stop)
+		rest, _ := attempt(t, src, opts, toTheEnd, states...)
 		testutil.Equal(t, append(head, rest...), order)
 	}
 	return order
@@ -36,7 +36,7 @@ func TestFilterAndFlatMap(t *testing.T) {
 func TestAPatternInTheDataStarvesNoLane(t *testing.T) {
 	even := func(id int64) bool { return id%2 == 0 }
 	for _, src := range []source{ids(800).Repeat(loader.Forever).Filter(even), ids(800).Filter(even).Repeat(loader.Forever)} {
-		got, _ := launch(t, src, loader.Options{Batch: 200}, 1)
+		got, _ := attempt(t, src, loader.Options{Batch: 200}, 1)
 		testutil.Equal(t, len(slices.Compact(sorted(got))), 200)
 	}
 }
@@ -44,13 +44,13 @@ func TestAPatternInTheDataStarvesNoLane(t *testing.T) {
 func TestRepeatedStreamsShowAllSamplesEquallyOften(t *testing.T) {
 	src := iterated(t, 11, loader.ByLane) // Three of the eight shares hold two samples.
 	testutil.Equal(t, sorted(unbroken(t, src.Repeat(3))), sorted(slices.Repeat(seq(0, 10), 3)))
-	got, _ := launch(t, src.Repeat(loader.Forever), loader.Options{Batch: 11_000}, 1)
+	got, _ := attempt(t, src.Repeat(loader.Forever), loader.Options{Batch: 11_000}, 1)
 	for id, n := range count(got) {
 		if n < 950 || n > 1050 {
 			t.Errorf("sample %d came %d times in 1,000 epochs", id, n)
 		}
 	}
-	_, _, err := tryLaunch(t, iterated(t, 0, loader.ByLane).Repeat(loader.Forever), loader.Options{}, 1)
+	_, _, err := tryAttempt(t, iterated(t, 0, loader.ByLane).Repeat(loader.Forever), loader.Options{}, 1)
 	testutil.WantError(t, err, "has had no sample")
 }
 
@@ -64,18 +64,18 @@ func count[K comparable](values []K) map[K]int {
 
 func TestAStreamCanBeExtendedUnlessABufferFollows(t *testing.T) {
 	src := ids(10).Filter(keepAll)
-	head, states := launch(t, src.Repeat(1), loader.Options{Batch: 4}, toTheEnd)
-	rest, _ := launch(t, src.Repeat(3), loader.Options{Batch: 4}, toTheEnd, states...)
+	head, states := attempt(t, src.Repeat(1), loader.Options{Batch: 4}, toTheEnd)
+	rest, _ := attempt(t, src.Repeat(3), loader.Options{Batch: 4}, toTheEnd, states...)
 	testutil.Equal(t, sorted(append(head, rest...)), sorted(slices.Repeat(seq(0, 9), 3)))
 
 	// The order after the extension is the same in any world.
 	src = ids(100).Shuffle(1).Filter(func(id int64) bool { return id%3 != 0 })
-	_, states = launch(t, src.Repeat(1), loader.Options{}, toTheEnd)
-	one, _ := launch(t, src.Repeat(loader.Forever), loader.Options{Batch: 8}, 3, states...)
-	two, _ := launch(t, src.Repeat(loader.Forever), loader.Options{Batch: 8, World: 2}, 3, states...)
+	_, states = attempt(t, src.Repeat(1), loader.Options{}, toTheEnd)
+	one, _ := attempt(t, src.Repeat(loader.Forever), loader.Options{Batch: 8}, 3, states...)
+	two, _ := attempt(t, src.Repeat(loader.Forever), loader.Options{Batch: 8, World: 2}, 3, states...)
 	testutil.Equal(t, two, one)
 
-	_, states = launch(t, ids(10).Repeat(2).ShuffleWindow(4, 1), loader.Options{}, 1)
+	_, states = attempt(t, ids(10).Repeat(2).ShuffleWindow(4, 1), loader.Options{}, 1)
 	testutil.WantError(t, open(t, ids(10).Repeat(3).ShuffleWindow(4, 1), loader.Options{}).Restore(states...), "epochs(2)", "epochs(3)")
 }
 
@@ -86,7 +86,7 @@ func TestShuffleWindow(t *testing.T) {
 		testutil.Equal(t, sorted(order), seq(0, 199))
 		testutil.Equal(t, slices.IsSorted(order), false)
 	}
-	order, _ := launch(t, ids(32).ShuffleWindow(16, 1).Repeat(2), oneLane, toTheEnd)
+	order, _ := attempt(t, ids(32).ShuffleWindow(16, 1).Repeat(2), oneLane, toTheEnd)
 	patterns := make(map[string]bool)
 	for i, window := range slices.Collect(slices.Chunk(order, 16)) {
 		start := int64(i % 2 * 16)
@@ -104,13 +104,13 @@ func TestShuffleBlocksReadsWholeBlocks(t *testing.T) {
 	data := blocked{&batched{getter: identity}}
 	same := func(_ loader.Sample, id int64) (int64, error) { return id, nil }
 	src := loader.Map(loader.From(data), same).ShuffleBlocks(1, loader.BlockOptions{Window: 2})
-	order, _ := launch(t, src, loader.Options{Lanes: 2}, toTheEnd)
+	order, _ := attempt(t, src, loader.Options{Lanes: 2}, toTheEnd)
 	testutil.Equal(t, sorted(order), seq(0, 99))
 	testutil.Equal(t, slices.IsSorted(order[:10]), false)
 	slices.SortFunc(data.calls, slices.Compare)
 	testutil.Equal(t, data.calls, [][]int64{seq(0, 9), seq(10, 44), seq(45, 49), seq(50, 99)})
 
-	order, _ = launch(t, ids(100).ShuffleBlocks(0, loader.BlockOptions{Size: 10}).Repeat(2), oneLane, toTheEnd)
+	order, _ = attempt(t, ids(100).ShuffleBlocks(0, loader.BlockOptions{Size: 10}).Repeat(2), oneLane, toTheEnd)
 	var blocks []int64
 	for block := range slices.Chunk(order, 10) {
 		blocks = append(blocks, block[0]/10)
@@ -126,7 +126,7 @@ func TestTake(t *testing.T) {
 	testutil.Equal(t, unbroken(t, ids(100).Filter(func(id int64) bool { return id%8 == 0 }).Take(3)), []int64{0, 8, 16})
 
 	// Of an endless stream it has an end that ranks agree on.
-	got, states := launch(t, iterated(t, math.MaxInt64, loader.ByLane).Take(21), loader.Options{World: 4, Batch: 8, Tail: loader.KeepTail}, toTheEnd)
+	got, states := attempt(t, iterated(t, math.MaxInt64, loader.ByLane).Take(21), loader.Options{World: 4, Batch: 8, Tail: loader.KeepTail}, toTheEnd)
 	testutil.Equal(t, got, seq(0, 20))
 	testutil.Equal(t, []int64{states[0].Step, states[3].Step}, []int64{3, 3})
 }
@@ -148,7 +148,7 @@ func TestSplitsNestAndKeepShuffling(t *testing.T) {
 	name := func(id int64) string { return fmt.Sprint(id) }
 	rest, test := replayed(2000, loader.ByLane).SplitBy(name, 0.1, 42)
 	train, validation := rest.SplitBy(name, 0.1, 42)
-	held, _ := launch(t, validation, oneLane, toTheEnd)
+	held, _ := attempt(t, validation, oneLane, toTheEnd)
 	testutil.Equal(t, len(held) > 140 && len(held) < 220, true)
 	testutil.Equal(t, sorted(slices.Concat(held, unbroken(t, train), unbroken(t, test))), seq(0, 1999))
 
@@ -159,12 +159,12 @@ func TestSplitsNestAndKeepShuffling(t *testing.T) {
 }
 
 func TestAnEndlessFilterThatKeepsNothingGivesUp(t *testing.T) {
-	_, _, err := tryLaunch(t, ids(20).Repeat(loader.Forever).Filter(func(int64) bool { return false }), loader.Options{}, 1)
+	_, _, err := tryAttempt(t, ids(20).Repeat(loader.Forever).Filter(func(int64) bool { return false }), loader.Options{}, 1)
 	testutil.WantError(t, err, "kept none of the last")
 }
 
 func TestEndlessStreamsAreZippedInStep(t *testing.T) {
-	pairs, _ := launch(t, loader.Zip(loader.Shortest, tagged(0, 50), ids(50).Filter(keepAll).Repeat(loader.Forever)), loader.Options{Batch: 200}, 1)
+	pairs, _ := attempt(t, loader.Zip(loader.Shortest, tagged(0, 50), ids(50).Filter(keepAll).Repeat(loader.Forever)), loader.Options{Batch: 200}, 1)
 	for _, p := range pairs {
 		testutil.Equal(t, p.First, p.Second)
 	}
@@ -255,7 +255,7 @@ func TestPackWhole(t *testing.T) {
 		{Tokens: []int64{2, 2, 2, 2, 3, 3, 3, 0}, Bounds: []int{0, 4, 7}, IDs: []int64{1, 2}},
 		{Tokens: []int64{4, 4, 4, 4, 4, 4, 5, 5}, Bounds: []int{0, 6, 8}, IDs: []int64{3, 4}},
 	})
-	_, _, err := tryLaunch(t, loader.Pack(documents(new(counted), 2, 9), loader.PackOptions{Length: 8, Whole: true}), oneLane, 1)
+	_, _, err := tryAttempt(t, loader.Pack(documents(new(counted), 2, 9), loader.PackOptions{Length: 8, Whole: true}), oneLane, 1)
 	testutil.WantError(t, err, "sample 1", "9 tokens do not fit")
 }
 
@@ -272,7 +272,7 @@ func TestPackResumesAtTheNextDocument(t *testing.T) {
 	for _, whole := range []bool{false, true} {
 		data := new(counted)
 		src := loader.Pack(documents(data, slices.Repeat([]int{2}, 24)...), loader.PackOptions{Length: 8, Whole: whole})
-		_, states := launch(t, src, oneLane, 2)
+		_, states := attempt(t, src, oneLane, 2)
 		data.read = nil
 		testutil.Equal(t, next(t, open(t, src, oneLane, states...)).Data[0].IDs, seq(8, 11))
 		testutil.Equal(t, data.reads()[0], 8)

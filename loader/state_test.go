@@ -33,7 +33,7 @@ func noisyIDs(n int64) loader.Source[noisy] {
 func TestEveryEpochIsAnotherPermutation(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		n := rapid.Int64Range(20, 70).Draw(t, "size")
-		order, _ := launch(t, ids(n).Shuffle(rapid.Uint64().Draw(t, "seed")).Repeat(2).Repeat(2), loader.Options{Batch: 280}, 1)
+		order, _ := attempt(t, ids(n).Shuffle(rapid.Uint64().Draw(t, "seed")).Repeat(2).Repeat(2), loader.Options{Batch: 280}, 1)
 		seen := map[string]bool{fmt.Sprint(seq(0, n-1)): true}
 		for epoch := range slices.Chunk(order, int(n)) {
 			testutil.Equal(t, slices.Sorted(slices.Values(epoch)), seq(0, n-1))
@@ -46,7 +46,7 @@ func TestEveryEpochIsAnotherPermutation(t *testing.T) {
 // The order and the generators are part of the stored format.
 func TestGoldenOrder(t *testing.T) {
 	src := loader.Map(loader.Map(noisyIDs(6), addNoise).Shuffle(42).Repeat(2), addNoise)
-	order, states := launch(t, src, loader.Options{Seed: 7, Version: "v1"}, toTheEnd)
+	order, states := attempt(t, src, loader.Options{Seed: 7, Version: "v1"}, toTheEnd)
 	got := fmt.Sprintf("%q\n", states[0].Pipeline)
 	for _, sample := range order {
 		got += fmt.Sprintf("%d %016x\n", sample.ID, sample.Noise)
@@ -62,23 +62,23 @@ func TestNoTwoCallsShareAGenerator(t *testing.T) {
 	}
 	for _, seeds := range [][2]uint64{{1, 0}, {2, 0}, {1, 1}} {
 		src := loader.Map(loader.Map(loader.Map(ids(10).Shuffle(seeds[0]), draw), draw).Repeat(3), draw)
-		launch(t, src, loader.Options{Seed: seeds[1]}, toTheEnd)
+		attempt(t, src, loader.Options{Seed: seeds[1]}, toTheEnd)
 	}
 	testutil.Equal(t, len(seen), 3*3*30*2) // seeds, stages, samples, draws
 }
 
 func TestStateAtAnEpochBoundary(t *testing.T) {
 	src := ids(100).Shuffle(1).Repeat(4)
-	head, states := launch(t, src, loader.Options{Batch: 10}, 20)
-	tail, _ := launch(t, src, loader.Options{Batch: 10}, toTheEnd, states...)
+	head, states := attempt(t, src, loader.Options{Batch: 10}, 20)
+	tail, _ := attempt(t, src, loader.Options{Batch: 10}, toTheEnd, states...)
 	testutil.Equal(t, len(tail), 200)
 	testutil.Equal(t, append(head, tail...), unbroken(t, src))
 }
 
 func TestResumeInTheSecondEpoch(t *testing.T) {
 	src := ids(10).Shuffle(1).Repeat(2)
-	_, states := launch(t, src, loader.Options{Batch: 2}, 8)
-	rest, _ := launch(t, src, loader.Options{Batch: 2}, toTheEnd, states...)
+	_, states := attempt(t, src, loader.Options{Batch: 2}, 8)
+	rest, _ := attempt(t, src, loader.Options{Batch: 2}, toTheEnd, states...)
 	order := unbroken(t, src)
 	testutil.Equal(t, rest, order[16:])
 	testutil.Equal(t, slices.Equal(rest, order[6:10]), false)
@@ -99,8 +99,8 @@ func TestTheBatchAfterAResume(t *testing.T) {
 		{48, o{Batch: 8, World: 4}, o{Batch: 8, World: 8}, 3, seq(24, 31)},
 		{30, o{Batch: 4}, o{Batch: 5}, 3, seq(12, 16)},
 	} {
-		_, states := launch(t, ids(c.samples), c.before, c.steps)
-		got, states := launch(t, ids(c.samples), c.after, 1, states...)
+		_, states := attempt(t, ids(c.samples), c.before, c.steps)
+		got, states := attempt(t, ids(c.samples), c.after, 1, states...)
 		testutil.Equal(t, got, c.want)
 		testutil.Equal(t, states[0].Step, int64(c.steps+1))
 	}
@@ -108,16 +108,16 @@ func TestTheBatchAfterAResume(t *testing.T) {
 
 func TestMoreWorkersThanSamplesAreLeft(t *testing.T) {
 	opts := loader.Options{Batch: 1, Workers: 2}
-	_, states := launch(t, ids(3), opts, 1)
-	rest, _ := launch(t, ids(3), opts, toTheEnd, states...)
+	_, states := attempt(t, ids(3), opts, 1)
+	rest, _ := attempt(t, ids(3), opts, toTheEnd, states...)
 	testutil.Equal(t, rest, seq(1, 2))
 }
 
 func TestARunCanBeExtended(t *testing.T) {
 	for _, tail := range []loader.Tail{loader.KeepTail, loader.DropTail, loader.PadTail} {
 		opts := loader.Options{Batch: 4, World: 2, Tail: tail}
-		head, states := launch(t, ids(7).Shuffle(3).Repeat(1), opts, toTheEnd)
-		rest, _ := launch(t, ids(7).Shuffle(3).Repeat(loader.Forever), opts, 5, states...)
+		head, states := attempt(t, ids(7).Shuffle(3).Repeat(1), opts, toTheEnd)
+		rest, _ := attempt(t, ids(7).Shuffle(3).Repeat(loader.Forever), opts, 5, states...)
 		got := slices.Concat(head, rest)
 		testutil.Equal(t, got, unbroken(t, ids(7).Shuffle(3).Repeat(4))[:len(got)])
 	}
@@ -125,7 +125,7 @@ func TestARunCanBeExtended(t *testing.T) {
 
 func TestAStateOfAnotherPipelineIsRefused(t *testing.T) {
 	base := ids(10).Repeat(2).Shuffle(1)
-	_, states := launch(t, base, loader.Options{}, 3)
+	_, states := attempt(t, base, loader.Options{}, 3)
 	same := func(_ loader.Sample, id int64) (int64, error) { return id, nil }
 	for _, c := range []struct {
 		src      loader.Source[int64]
@@ -147,7 +147,7 @@ func TestAStateOfAnotherPipelineIsRefused(t *testing.T) {
 }
 
 func TestOneRanksStateFitsOnlyThatRank(t *testing.T) {
-	_, states := launch(t, ids(20), loader.Options{Batch: 4, World: 2}, 2)
+	_, states := attempt(t, ids(20), loader.Options{Batch: 4, World: 2}, 2)
 	testutil.Equal(t, next(t, open(t, ids(20), loader.Options{Batch: 4, World: 2, Rank: 1}, states[1])).Data, []int64{9, 11})
 	testutil.WantError(t, open(t, ids(20), loader.Options{}).Restore(states[1]), "rank 0 of 2 is missing")
 }

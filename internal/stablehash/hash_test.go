@@ -83,6 +83,9 @@ func TestSmallOrdersAreEquallyLikely(t *testing.T) {
 // Over many keys, where a position goes, and how far from its neighbour, are
 // both uniform. The second catches rotations and strides, which pass the first.
 func TestIsWellMixedAtEverySize(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it tries 3000 seeds at each size")
+	}
 	for _, n := range append(sizes()[2:], 1e9, 1e12) {
 		// Up to 16 buckets of equal width, leaving out the remainder.
 		tally := func(counts map[int64]int, value, limit int64) int {

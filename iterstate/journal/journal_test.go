@@ -198,6 +198,9 @@ func TestRecordsBeyondARewindAreDropped(t *testing.T) {
 }
 
 func TestSizeIsCapped(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it fills the journal 25 times")
+	}
 	const limit, steps = 128 << 10, 3000 // about 25 times the limit
 	disk := simdisk.New()
 	for from := int64(0); from < steps; from += steps / 3 {
@@ -216,6 +219,9 @@ func TestSizeIsCapped(t *testing.T) {
 }
 
 func TestSyncsByItself(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for the sync of each second")
+	}
 	disk := simdisk.New()
 	advance(t, open(t, "/j", journal.Options{FS: disk}), 1, 3)
 	for range 300 {

@@ -12,6 +12,9 @@ import (
 // Only a journal of this size has several levels, in the lowest of which trimmed
 // records could stay for good.
 func TestTrimmedRecordsLeaveTheDisk(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it writes over 100 MiB")
+	}
 	t.Parallel()
 	const limit, samples, steps = 16 << 20, 2000, 6000 // about 7 times the limit
 	dir := t.TempDir()

@@ -38,10 +38,10 @@ func (j *job) note(change func(*progress)) {
 	j.progress.Store(&p)
 }
 
-// launch recovers the journal and takes some steps. The journal is so small
-// that it changes its log, flushes, compacts and trims on the way. A launch that
+// attempt recovers the journal and takes some steps. The journal is so small
+// that it changes its log, flushes, compacts and trims on the way. An attempt that
 // syncs all its steps also prefetches, so that they share syncs of the log.
-func (j *job) launch(disk *simdisk.Disk, steps int64, syncAll bool) (err error) {
+func (j *job) attempt(disk *simdisk.Disk, steps int64, syncAll bool) (err error) {
 	jr, err := journal.Open("/run/j", journal.Options{FS: disk, MaxBytes: 12 << 10, SyncEveryStep: syncAll, Logger: testutil.Quiet})
 	if err != nil {
 		return err
@@ -81,14 +81,14 @@ func (j *job) launch(disk *simdisk.Disk, steps int64, syncAll bool) (err error) 
 }
 
 func (j *job) live(disk *simdisk.Disk) error {
-	if err := j.launch(disk, 16, false); err != nil {
+	if err := j.attempt(disk, 16, false); err != nil {
 		return err
 	}
 	// After this one, the last record is in a table only.
-	if err := j.launch(disk, 0, false); err != nil {
+	if err := j.attempt(disk, 0, false); err != nil {
 		return err
 	}
-	return j.launch(disk, 5, true)
+	return j.attempt(disk, 5, true)
 }
 
 func wantResume(t *testing.T, disk *simdisk.Disk, lo, hi int64, when string) {
@@ -106,6 +106,9 @@ func wantResume(t *testing.T, disk *simdisk.Disk, lo, hi int64, when string) {
 }
 
 func TestKillAndPowerCutAtEveryOperation(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it sweeps every disk operation")
+	}
 	t.Parallel()
 	j, disk := newJob(t, progress{}), simdisk.New()
 	moments := simdisk.Moments(disk, j.now, func() { testutil.Must(t, j.live(disk)) })
@@ -120,13 +123,16 @@ func TestKillAndPowerCutAtEveryOperation(t *testing.T) {
 }
 
 func TestPowerCutWhileRecoveringFromAKill(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it sweeps every disk operation")
+	}
 	t.Parallel()
 	first, disk := newJob(t, progress{}), simdisk.New()
-	kills := simdisk.Moments(disk, first.now, func() { testutil.Must(t, first.launch(disk, 10, false)) })
+	kills := simdisk.Moments(disk, first.now, func() { testutil.Must(t, first.attempt(disk, 10, false)) })
 	for i := 0; i < len(kills); i += 5 {
 		kill := kills[i]
-		heir := newJob(t, kill.Note)
-		cuts := simdisk.Moments(kill.Disk, heir.now, func() { testutil.Must(t, heir.launch(kill.Disk, 1, false)) })
+		second := newJob(t, kill.Note)
+		cuts := simdisk.Moments(kill.Disk, second.now, func() { testutil.Must(t, second.attempt(kill.Disk, 1, false)) })
 		for k, cut := range cuts {
 			loss := simdisk.Losses(uint64(i<<16 + k))[k%6]
 			wantResume(t, cut.Disk.PowerCut(loss), cut.Note.synced, cut.Note.begun+1,
@@ -136,6 +142,9 @@ func TestPowerCutWhileRecoveringFromAKill(t *testing.T) {
 }
 
 func TestFaultAtEveryOperation(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it sweeps every disk operation")
+	}
 	t.Parallel()
 	injected := simdisk.Faults(func(fault *simdisk.Fault) {
 		j, disk := newJob(t, progress{}), simdisk.New()
