@@ -1,12 +1,15 @@
 GO ?= go
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)
+APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
+APIDIFF := bin/apidiff-$(APIDIFF_VERSION)
+LAST_RELEASE := 6e7c0638c5a06eae8210959123991e747b8199c5
 MODULES := $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod examples/*/go.mod))
 CUDA_PACKAGES := ./internal/cuda/... ./device/cuda ./cmd/cairn-gpu-check
 # Runs a command in each module.
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: build gpu-check test race lint integration integration-cuda integration-slurm compat api stored-runs bench bench-peers clean
+.PHONY: build gpu-check test race lint integration integration-cuda integration-slurm compat stored-runs bench bench-peers clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -o bin/cairn ./cmd/cairn
@@ -18,18 +21,18 @@ gpu-check:
 test:
 	$(call each,$(GO) test -timeout 30m ./...)
 
-BASELINES := ./tests/docs ./cmd/cairn -run Baseline
 # Runs the tests of stored runs in both modules, with some flags.
 stored = $(GO) test -count 1 ./tests/compat -run StoredRuns $(1) && cd gomlx && $(GO) test -count 1 . -run StoredRuns $(1)
 
-# The part of `make test` that guards the promises between releases.
-compat:
-	$(GO) test -count 1 $(BASELINES)
+# Guards the promises between releases. It needs git, and the history back to the release.
+compat: $(APIDIFF)
+	$(GO) test -count 1 ./cmd/cairn -run FlagsAndJSONKeys
+	GO=$(GO) tests/compat/api.sh $(CURDIR)/$(APIDIFF) $(LAST_RELEASE)
 	$(call stored)
 
-# Adds what is new to the baselines in testdata/api. It never removes a line.
-api:
-	$(GO) test -count 1 $(BASELINES) -record
+$(APIDIFF):
+	GOBIN=$(CURDIR)/bin $(GO) install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
+	mv bin/apidiff $@
 
 # Writes the runs of a new release, as in `make stored-runs RELEASE=2`. It never rewrites any.
 stored-runs:

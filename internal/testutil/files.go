@@ -56,12 +56,15 @@ func JSONLines[V any](t testing.TB, name string) (values []V) {
 	return values
 }
 
-// Sample returns the path of a public sample file, or skips the test. The
-// samples are other people's, so they lie beside the checkout, not in it.
+// Sample returns the path of a public sample file. The samples are other people's, so they
+// lie beside the checkout, not in it. Without them the test is skipped, or in CI fails.
 func Sample(t testing.TB, name string) string {
 	t.Helper()
 	path := Testdata(t, filepath.Join("..", "..", "shared", "data", name))
-	if _, err := os.Stat(path); err != nil {
+	switch _, err := os.Stat(path); {
+	case err != nil && os.Getenv("CI") != "":
+		t.Fatalf("CI needs the public samples: %v", err)
+	case err != nil:
 		t.Skipf("the public sample is not here: %v", err)
 	}
 	return path

@@ -31,7 +31,7 @@ type Guard struct {
 	mem    *vfs.MemFS
 	err    atomic.Pointer[error]
 	log    atomic.Pointer[logFile]
-	deed   atomic.Pointer[deed]
+	owner  atomic.Pointer[ownerFile]
 	listed atomic.Pointer[[]string] // pebble has one folder
 }
 
@@ -63,8 +63,8 @@ func (g *Guard) SyncLog() error {
 	return g.Err()
 }
 
-// A deed is a file that the folder's next owner replaces.
-type deed struct {
+// An ownerFile is a file that the folder's next owner replaces.
+type ownerFile struct {
 	path string
 	fs.FileInfo
 }
@@ -75,15 +75,15 @@ type deed struct {
 func (g *Guard) OwnBy(path string) {
 	info, err := os.Stat(path)
 	if g.Fail(err); err == nil {
-		g.deed.Store(&deed{path, info})
+		g.owner.Store(&ownerFile{path, info})
 	}
 }
 
 // CheckOwned is Err, after a look at the file of OwnBy.
 func (g *Guard) CheckOwned() error {
-	if d := g.deed.Load(); d != nil {
+	if d := g.owner.Load(); d != nil {
 		if now, err := os.Stat(d.path); err == nil && !os.SameFile(d.FileInfo, now) {
-			g.Fail(errors.New("another launch has taken it over"))
+			g.Fail(errors.New("another attempt has taken it over"))
 		}
 	}
 	return g.Err()

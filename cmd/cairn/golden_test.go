@@ -22,7 +22,9 @@ import (
 	"github.com/cairn/cairn/internal/cli/repair"
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/testutil"
-	"github.com/cairn/cairn/internal/testutil/storedruns"
+	"github.com/cairn/cairn/iterstate"
+	"github.com/cairn/cairn/iterstate/journal"
+	"github.com/cairn/cairn/metrics"
 )
 
 // A printing is a use of a command with --json, and the type of what it prints. The type
@@ -57,12 +59,20 @@ var printedBy = []printing{
 	{"version", "", reflect.TypeFor[version]()},
 }
 
-func TestBaselineOfTheCommandLine(t *testing.T) {
+// Scripts rely on each line of the golden file. make compat compares it with the release's.
+func TestFlagsAndJSONKeys(t *testing.T) {
 	facts := commandFacts(t, rootCommand())
 	for _, p := range printedBy {
 		facts = append(facts, keyFacts("cairn "+p.command+": prints ", "", p.result)...)
 	}
-	storedruns.Baseline(t, "cli.txt", slices.Concat(facts,
+	// Programs may marshal these themselves.
+	for _, exported := range []reflect.Type{
+		reflect.TypeFor[iterstate.Entry](), reflect.TypeFor[journal.Mark](), reflect.TypeFor[journal.Batch](),
+		reflect.TypeFor[metrics.Summary](), reflect.TypeFor[metrics.Averager](),
+	} {
+		facts = append(facts, keyFacts(exported.String()+": prints ", "", exported)...)
+	}
+	facts = slices.Concat(facts,
 		valueFacts("cairn status: prints .state", inspect.Alive, inspect.Finished, inspect.Dead, inspect.Unknown),
 		valueFacts("cairn status: prints .orders[].kind", inspect.RollbackRepair, inspect.SkipRepair, inspect.AcceptRepair),
 		valueFacts("cairn dump: prints .items[].kind", catalog.Tensors, catalog.JSON, catalog.Binary, catalog.Stream),
@@ -71,7 +81,9 @@ func TestBaselineOfTheCommandLine(t *testing.T) {
 		valueFacts("cairn drill: prints .difference.items[].kind", drill.Batch, drill.Tracked, drill.Logged, drill.Output, drill.End),
 		valueFacts("cairn data info: prints .format", datasets.Formats()...),
 		[]string{fmt.Sprint("cairn: exits with ", exitFailed, " on a failure"), fmt.Sprint("cairn: exits with ", exitUsage, " on wrong usage")},
-	))
+	)
+	slices.Sort(facts)
+	testutil.Golden(t, "api/cli.txt", strings.Join(slices.Compact(facts), "\n")+"\n")
 }
 
 // valueFacts lists the values that a script may compare a key with.
@@ -82,7 +94,7 @@ func valueFacts[V ~string](key string, values ...V) (facts []string) {
 	return facts
 }
 
-func TestBaselineHasTheTypesThatArePrinted(t *testing.T) {
+func TestFlagsAndJSONKeysAreOfTheTypesThatArePrinted(t *testing.T) {
 	t.Chdir(t.TempDir())
 	t.Setenv("CAIRN_CACHE_DIR", "cache")
 	testutil.Must(t, os.WriteFile("rows.txt", []byte("a row\n"), 0o666))
