@@ -24,7 +24,7 @@ type Pending struct {
 	fence        func()
 	cancel       context.CancelCauseFunc
 	err          error
-	heard        atomic.Bool // someone has been given err
+	reported     atomic.Bool // someone has been given err
 }
 
 // SaveAsync is like [Store.Save], but returns once it has copied the state, and
@@ -49,10 +49,11 @@ func (s *Store) startSaving(ctx context.Context, r *request) *Pending {
 	p := &Pending{copied: make(chan struct{}), done: make(chan struct{}), fenced: make(chan struct{})}
 	p.fence = sync.OnceFunc(func() { close(p.fenced) })
 	ctx, p.cancel = context.WithCancelCause(ctx)
-	r.cleared = func(ctx context.Context) error { return await(ctx, p.fenced) }
+	r.awaitFence = func(ctx context.Context) error { return await(ctx, p.fenced) }
 	take := func() {
 		defer close(p.copied)
-		if r.complete(ctx); r.err == nil {
+		r.complete(ctx)
+		if r.err == nil {
 			r.snap.detach(s.staging(r.snap.tensorBytes()))
 		}
 	}
@@ -125,13 +126,13 @@ func (p *Pending) Wait(ctx context.Context) error {
 	if err := await(ctx, p.done); err != nil {
 		return err
 	}
-	p.heard.Store(true)
+	p.reported.Store(true)
 	return p.err
 }
 
-// settle waits for the save in the background, if there is one. A failure that
+// awaitPending waits for the save in the background, if there is one. A failure that
 // nobody has asked about is logged, and kept for Close.
-func (s *Store) settle(ctx context.Context) error {
+func (s *Store) awaitPending(ctx context.Context) error {
 	p := s.pending
 	if p == nil {
 		return nil
@@ -142,9 +143,10 @@ func (s *Store) settle(ctx context.Context) error {
 	if err := await(ctx, p.done); err != nil {
 		return err
 	}
-	if s.pending = nil; p.err != nil && !p.heard.Load() {
+	s.pending = nil
+	if p.err != nil && !p.reported.Load() {
 		s.log.ErrorContext(ctx, "a save has failed in the background", "error", p.err)
-		s.unheard = p
+		s.unreported = p
 	}
 	return nil
 }

@@ -25,7 +25,7 @@ type baseline struct {
 // A run calls it before its first step. It waits for no other rank.
 func (s *Store) Baseline(ctx context.Context, state State) error {
 	return s.do(ctx, "reading the tensors before training", func() error {
-		snap, err := s.observe(ctx, tensorsAtHand(state))
+		snap, err := s.observe(ctx, availableTensors(state))
 		if err == nil {
 			s.baseline = &baseline{snap.tensorSums(), snap.withNaN()}
 		}
@@ -33,9 +33,9 @@ func (s *Store) Baseline(ctx context.Context, state State) error {
 	})
 }
 
-// tensorsAtHand returns the items of tensors, without those whose function has none to
+// availableTensors returns the items of tensors, without those whose function has none to
 // give yet.
-func tensorsAtHand(state State) State {
+func availableTensors(state State) State {
 	tensors := make(State)
 	for name, item := range state {
 		m := marksOf(item)
@@ -56,7 +56,7 @@ func tensorsAtHand(state State) State {
 func (s *Store) observe(ctx context.Context, state State) (*snapshot, error) {
 	snap, err := s.beginSnapshot(state)
 	if err == nil {
-		err = snap.arrive(ctx)
+		err = snap.awaitMirrors(ctx)
 	}
 	return snap, err
 }
@@ -124,7 +124,7 @@ func (s *Store) compare(ctx context.Context, state State) (c comparison, err err
 	if s.baseline == nil {
 		return comparison{Changed: true}, nil
 	}
-	snap, err := s.observe(ctx, tensorsAtHand(state))
+	snap, err := s.observe(ctx, availableTensors(state))
 	if err != nil {
 		return c, err
 	}
@@ -160,7 +160,7 @@ func (s *Store) compare(ctx context.Context, state State) (c comparison, err err
 // release of cairn. It waits for no other rank.
 func (s *Store) Digests(ctx context.Context, state State) (sums map[string]uint64, err error) {
 	err = s.do(ctx, "reading the state", func() error {
-		present := tensorsAtHand(state)
+		present := availableTensors(state)
 		for name, item := range state {
 			if marksOf(item).scope == rankZero && !s.place.Leads() {
 				delete(present, name) // A resume replaces it with rank 0's.

@@ -71,43 +71,43 @@ func (s *Store) Load(ctx context.Context, state State, opts ...LoadOption) (info
 	return info, err
 }
 
-// An offer is what rank 0 has found to load.
-type offer struct {
+// A found is what rank 0 has found to load.
+type found struct {
 	Candidates []catalog.ID `json:"candidates"` // oldest first
 	Loss       *ranks.Fault `json:"loss"`
 	Attempt    int          `json:"attempt"`
 }
 
-func (s *Store) offer(ctx context.Context, state State, q query) (offer, error) {
+func (s *Store) find(ctx context.Context, state State, q query) (found, error) {
 	survey, err := s.scan(ctx)
 	if err != nil {
-		return offer{}, err
+		return found{}, err
 	}
 	if q.step != nil {
 		id, err := survey.Find(*q.step)
-		return offer{Candidates: []catalog.ID{id}}, err
+		return found{Candidates: []catalog.ID{id}}, err
 	}
-	return offer{survey.Lineage, ranks.FaultOf(survey.Loss(s.backend)), survey.LastAttempt}, s.checkFormatOne(ctx, survey.Lineage, state)
+	return found{survey.Lineage, ranks.FaultOf(survey.Loss(s.backend)), survey.LastAttempt}, s.checkFormatOne(ctx, survey.Lineage, state)
 }
 
 func (s *Store) load(ctx context.Context, state State, q query) (Info, error) {
-	o, err := ranks.Share(ctx, s.group, "load", state.check(), func() (offer, error) { return s.offer(ctx, state, q) })
+	o, err := ranks.Share(ctx, s.group, "load", state.check(), func() (found, error) { return s.find(ctx, state, q) })
 	if err != nil {
 		return Info{}, err
 	}
 	var skipped []error
-	passOver := func(why error) {
+	skip := func(why error) {
 		s.log.WarnContext(ctx, "passing over a damaged checkpoint", "damage", why)
 		skipped = append(skipped, why)
 	}
 	if o.Loss != nil {
-		passOver(o.Loss)
+		skip(o.Loss)
 	}
 
 	for _, id := range slices.Backward(o.Candidates) {
 		r, damage, err := s.readTogether(ctx, id, state, q)
 		if err == nil && damage != nil {
-			passOver(damage)
+			skip(damage)
 			continue
 		}
 		if err == nil {
@@ -116,14 +116,14 @@ func (s *Store) load(ctx context.Context, state State, q query) (Info, error) {
 		if err != nil {
 			return Info{}, fmt.Errorf("step %d: %w", id.Step, err)
 		}
-		s.goOnFrom(o, id, q)
+		s.setBase(o, id, q)
 		return Info{id.Step, id.Attempt, r.from.Created, skipped}, nil
 	}
 
 	if len(skipped) > 0 {
 		return Info{}, fmt.Errorf("no checkpoint is good:\n%w", errors.Join(skipped...))
 	}
-	s.goOnFrom(o, catalog.ID{}, q)
+	s.setBase(o, catalog.ID{}, q)
 	return Info{}, ErrNotFound
 }
 
@@ -138,9 +138,9 @@ func (s *Store) readTogether(ctx context.Context, id catalog.ID, state State, q 
 	return r, damage, err
 }
 
-// goOnFrom notes the base of later saves. Unless that is where this store's
+// setBase notes the base of later saves. Unless that is where this store's
 // own attempt stands anyway, they need a new one.
-func (s *Store) goOnFrom(o offer, base catalog.ID, q query) {
+func (s *Store) setBase(o found, base catalog.ID, q query) {
 	if q != (query{}) {
 		return
 	}
@@ -148,8 +148,8 @@ func (s *Store) goOnFrom(o offer, base catalog.ID, q query) {
 	if n := len(o.Candidates); n > 0 {
 		s.loaded.head = o.Candidates[n-1]
 	}
-	// Only rank 0 knows of debris, and all ranks must choose alike.
-	if a := s.open; a != nil && (s.place.World > 1 || a.record.Number != o.Attempt || base != s.loaded.head || a.debris != nil) {
+	// Only rank 0 knows of a leftover, and all ranks must choose alike.
+	if a := s.open; a != nil && (s.place.World > 1 || a.record.Number != o.Attempt || base != s.loaded.head || a.leftover != nil) {
 		s.open, s.history = nil, history{}
 	}
 }

@@ -60,16 +60,17 @@ func (s *snapshot) withNaN() []string {
 	return slices.Sorted(maps.Keys(found))
 }
 
-// judgeNaN fails if a tensor holds NaN that never did. Otherwise it returns all that do
+// checkNaN fails if a tensor holds NaN that never did. Otherwise it returns all that do
 // or did, for the manifest to hand on.
-func (s *Store) judgeNaN(ctx context.Context, receipts []receipt) ([]string, error) {
+func (s *Store) checkNaN(ctx context.Context, receipts []receipt) ([]string, error) {
 	a := s.open
 	if a.nan == nil {
 		c, err := s.lastGood(ctx, catalog.OpenValues)
 		if err != nil {
 			return nil, err
 		}
-		if a.nan = setOf(nil); c != nil {
+		a.nan = setOf(nil)
+		if c != nil {
 			a.nan = setOf(c.NaN)
 		}
 	}
@@ -79,15 +80,15 @@ func (s *Store) judgeNaN(ctx context.Context, receipts []receipt) ([]string, err
 		maps.Copy(now, setOf(r.NaN.Now))
 	}
 	maps.DeleteFunc(now, func(name string, _ bool) bool { return known[name] })
-	news := slices.Sorted(maps.Keys(now))
-	if len(news) > 0 && !receipts[0].NaN.HasBaseline {
+	fresh := slices.Sorted(maps.Keys(now))
+	if len(fresh) > 0 && !receipts[0].NaN.HasBaseline {
 		var err error
-		if news, err = s.fromFirstWithoutNaN(ctx, news); err != nil {
+		if fresh, err = s.fromFirstWithoutNaN(ctx, fresh); err != nil {
 			return nil, err
 		}
 	}
-	if len(news) > 0 {
-		return nil, nanError(news, a.newest)
+	if len(fresh) > 0 {
+		return nil, nanError(fresh, a.newest)
 	}
 	maps.Copy(known, now)
 	return slices.Sorted(maps.Keys(known)), nil
@@ -114,8 +115,8 @@ func (s *Store) lastGood(ctx context.Context, open func(context.Context, storage
 	return nil, nil
 }
 
-// fromFirstWithoutNaN returns the tensors from the first on that the newest checkpoint
-// holds without a NaN. It reads them, since format 1 does not say.
+// fromFirstWithoutNaN drops names until it comes to a tensor that the newest checkpoint
+// holds without a NaN. It reads the tensors, since a manifest of format 1 does not say.
 func (s *Store) fromFirstWithoutNaN(ctx context.Context, names []string) ([]string, error) {
 	c, err := s.lastGood(ctx, catalog.Open)
 	if c == nil {
@@ -136,7 +137,7 @@ func (s *Store) checkFormatOne(ctx context.Context, lineage []catalog.ID, state 
 		if state[item] == nil {
 			return true
 		}
-		ts, _ := marksOf(tensorsAtHand(State{item: state[item]})[item]).Item.(Tensors)
+		ts, _ := marksOf(availableTensors(State{item: state[item]})[item]).Item.(Tensors)
 		return ts[tensor].allowNaN
 	})
 	if d == nil {

@@ -21,7 +21,7 @@ const probeDir = catalog.CheckpointsDir + "/probe"
 func (s *Store) probe(ctx context.Context) error {
 	dir := path.Join(probeDir, rand.Text())
 	var err error
-	// A rival launch may sweep the file away once, so two successes prove nothing yet.
+	// Another attempt may sweep the file away once, so two successes prove nothing yet.
 	for range 3 {
 		err = s.backend.Create(ctx, path.Join(dir, catalog.ManifestName), func(w io.Writer) error {
 			_, err := io.WriteString(w, dir)
@@ -34,9 +34,9 @@ func (s *Store) probe(ctx context.Context) error {
 			break
 		}
 	}
-	tidying, done := guard.Outlast(ctx)
+	cleaning, done := guard.Outlast(ctx)
 	defer done()
-	_ = s.backend.DeleteAll(tidying, dir)
+	_ = s.backend.DeleteAll(cleaning, dir)
 	if err != nil {
 		return fmt.Errorf("%s cannot commit a checkpoint: %w", s.backend, err)
 	}

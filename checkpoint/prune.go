@@ -159,10 +159,10 @@ func (s *Store) makeRoom(ctx context.Context, id catalog.ID) bool {
 	if _, err := s.newestGood(ctx, without(a.lineage, ids...)); err != nil {
 		return false
 	}
-	if !s.cramped {
+	if !s.wasFull {
 		s.log.WarnContext(ctx, "the store is full, so from now on checkpoints are pruned before each save instead of after it", "store", s.backend)
 	}
-	s.cramped = true
+	s.wasFull = true
 	a.lineage, err = s.remove(ctx, a.lineage, ids)
 	return err == nil
 }

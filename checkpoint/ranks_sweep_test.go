@@ -73,6 +73,7 @@ func checkRanksRecover(t *testing.T, disk *simdisk.Disk, acked int64, when strin
 }
 
 func TestRanksPowerCutAtEveryOperation(t *testing.T) {
+	testutil.Slow(t)
 	inBubble(t, func(t *testing.T) {
 		var acked atomic.Int64
 		disk, clones := simdisk.New(), 0
@@ -91,6 +92,7 @@ func TestRanksPowerCutAtEveryOperation(t *testing.T) {
 }
 
 func TestRanksFaultAtEveryOperation(t *testing.T) {
+	testutil.Slow(t)
 	inBubble(t, func(t *testing.T) {
 		injected := simdisk.Faults(func(fault *simdisk.Fault) {
 			var acked atomic.Int64

@@ -122,6 +122,7 @@ func wantPieces(t *testing.T, b storage.Backend, n int, step int64) {
 }
 
 func TestShardsCanBeCutAnyOtherWay(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		shape := rapid.SliceOfN(rapid.IntRange(1, 6), 1, 3).Draw(t, "shape")
@@ -233,6 +234,7 @@ func TestARankReadsOnlyWhatItNeeds(t *testing.T) {
 }
 
 func TestRequestsAreLinearInTheRanks(t *testing.T) {
+	testutil.Slow(t)
 	for _, n := range []int{16, 128, 1024} {
 		synctest.Test(t, func(t *testing.T) {
 			m := &meter{Backend: onDisk(simdisk.New())}
@@ -285,6 +287,7 @@ func TestAFailedUploadFailsOnAllRanksAndStaysInvisible(t *testing.T) {
 }
 
 func TestEveryWaitNamesWhoIsMissing(t *testing.T) {
+	testutil.Slow(t)
 	for absent, want := range []string{"rank 0 of 3", "rank 1 of 3"} {
 		for _, meeting := range []string{"join", "save"} {
 			synctest.Test(t, func(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
-// A receipt is a rank's word that its files are durable.
+// A receipt lists the files that a rank has made durable, and what they hold.
 type receipt struct {
 	Step      int64                  `json:"step"`
 	Items     []catalog.Item         `json:"items"`

@@ -1,5 +1,40 @@
 package checkpoint
 
+// How a checkpoint is saved
+//
+// In the plain case there are four steps:
+//
+//  1. Capture. Values are encoded, and tensors on a device are copied to the host (snapshot.go).
+//  2. Write. Each rank writes and syncs its files, in a folder that is named for the step
+//     and the attempt, and sends rank 0 a receipt (write.go).
+//  3. Commit. Rank 0 checks that the receipts agree and cover every tensor, and creates the
+//     manifest. The checkpoint exists from that moment on (receipt.go, commit.go).
+//  4. Prune. Rank 0 removes the checkpoints that are no longer to be kept (prune.go).
+//
+// Four things complicate that.
+//
+// The process may be killed, or the power fail, at any point. A folder without a manifest
+// is therefore no checkpoint but a leftover, which the next attempt removes.
+//
+// An earlier attempt may be alive, and saving too. No two attempts share a folder, and each
+// attempt records the checkpoints that it inherits (attempt.go). So a late commit by the
+// earlier attempt never counts, and that attempt is told so.
+//
+// One rank may fail alone. It still sends its error in place of a receipt, so all ranks
+// return the same outcome, and none waits for a timeout.
+//
+// The trainer may go on meanwhile. SaveAsync copies the tensors first, and does steps 2 to 4
+// in the background (async.go).
+//
+// These hold throughout:
+//
+//   - Every file is durable before the manifest that names it, and a manifest is deleted
+//     before its files. A missing file under a manifest is therefore always damage.
+//   - A manifest is created only if absent, and never changed.
+//   - Older checkpoints are pruned only after the commit. The one exception is a full store,
+//     and there a checkpoint that has been read back as good always remains.
+//   - After an error, the earlier checkpoints are intact and the save can be repeated.
+
 import (
 	"context"
 	"errors"
@@ -7,7 +42,6 @@ import (
 	"io/fs"
 	"math"
 	"sync"
-	"time"
 
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/guard"
@@ -47,8 +81,8 @@ type request struct {
 	// other ranks, so that they do not wait for this one.
 	snap *snapshot
 	err  error
-	// cleared, if set, is waited for before the rank vouches for its files.
-	cleared func(context.Context) error
+	// awaitFence, if set, is called before the rank sends its receipt.
+	awaitFence func(context.Context) error
 }
 
 // newRequest runs the health check and captures the state.
@@ -91,7 +125,7 @@ func (s *Store) beginSnapshot(state State) (*snapshot, error) {
 // complete waits for the remote tensors, and digests the state.
 func (r *request) complete(ctx context.Context) {
 	if r.err == nil {
-		r.err = r.snap.arrive(ctx)
+		r.err = r.snap.awaitMirrors(ctx)
 	}
 	if r.err == nil {
 		r.snap.sum()
@@ -141,35 +175,35 @@ func (s *Store) trySave(ctx context.Context, r *request) (again bool, _ error) {
 	a := s.open
 	id := catalog.ID{Step: r.step, Attempt: a.record.Number}
 	w, err := &writer{}, r.err
-	// The other ranks may stumble over the files of an earlier try while those are removed.
-	littered := a.tried == id
+	// In a second try, the other ranks may run into files of the first that are just being removed.
+	retried := a.tried == id
 	a.tried = id
 	if err == nil && r.step <= a.newest {
 		err = fmt.Errorf("%s already holds step %d: load it, roll back, or use another folder", s.backend, a.newest)
 	}
 	if err == nil {
-		err = s.clearDebris(ctx)
+		err = s.removeLeftover(ctx)
 	}
-	if err == nil && s.cramped && !r.rehearsal {
+	if err == nil && s.wasFull && !r.rehearsal {
 		s.makeRoom(ctx, id) // before the disk is full again, which the journal would feel too
 	}
 	// Whatever happens from here on, rank 0 leaves a checkpoint or nothing.
-	if s.place.Leads() && r.step > a.newest && a.debris == nil {
-		a.debris = &id
+	if s.place.Leads() && r.step > a.newest && a.leftover == nil {
+		a.leftover = &id
 	}
-	tidy := sync.OnceFunc(func() {
+	cleanUp := sync.OnceFunc(func() {
 		ctx, done := guard.Outlast(ctx)
 		defer done()
 		if s.backend.Down() == nil {
-			_ = s.clearDebris(ctx) // The next save tries again.
+			_ = s.removeLeftover(ctx) // The next save tries again.
 		}
 	})
-	defer tidy()
+	defer cleanUp()
 	if err == nil {
 		w, err = s.write(ctx, id, r.snap, r.rehearsal && a.newest >= 0)
 	}
-	if err == nil && r.cleared != nil {
-		err = r.cleared(ctx)
+	if err == nil && r.awaitFence != nil {
+		err = r.awaitFence(ctx)
 	}
 
 	if err == nil && len(w.receipt.Files) == 0 {
@@ -180,9 +214,9 @@ func (s *Store) trySave(ctx context.Context, r *request) (again bool, _ error) {
 		if err == nil {
 			err = s.commit(ctx, id, receipts, r)
 		}
-		tidy() // before the others hear of a failure, and try again
+		cleanUp() // before the others hear of a failure, and try again
 		madeRoom := errors.Is(err, storage.ErrFull) && !r.rehearsal && s.makeRoom(ctx, id)
-		return madeRoom || littered && a.debris == nil && isStumble(err), err
+		return madeRoom || retried && a.leftover == nil && isRaceWithRemoval(err), err
 	})
 	if err != nil || r.rehearsal {
 		return again, err
@@ -195,73 +229,6 @@ func (s *Store) trySave(ctx context.Context, r *request) (again bool, _ error) {
 	return false, nil
 }
 
-func isStumble(err error) bool {
+func isRaceWithRemoval(err error) bool {
 	return errors.Is(err, fs.ErrExist) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, errUnseen)
-}
-
-// commit publishes the manifest, on rank 0.
-func (s *Store) commit(ctx context.Context, id catalog.ID, receipts []receipt, r *request) error {
-	m, err := s.assemble(ctx, id, receipts)
-	if err == nil {
-		m.NaN, err = s.judgeNaN(ctx, receipts)
-	}
-	if err == nil && s.place.World > 1 {
-		err = s.checkPresent(ctx, m)
-	}
-	if err == nil {
-		err = s.checkCurrent(ctx)
-	}
-	if err != nil || r.rehearsal {
-		return err
-	}
-	if r.pinned {
-		if err := catalog.Pin(ctx, s.backend, id, true); err != nil {
-			return err
-		}
-	}
-	m.Created, m.Score = time.Now().UTC(), r.score
-	if err := m.Commit(ctx, s.backend); err != nil {
-		return err
-	}
-	a := s.open
-	a.debris, a.lineage, a.newest, a.nan = nil, append(a.lineage, id), id.Step, setOf(m.NaN)
-	s.scores[id] = s.keep.Score(r.score)
-
-	// The checkpoint is safe now, unless a later attempt began too early to inherit it.
-	if a.doubt = s.checkCurrent(ctx); errors.Is(a.doubt, errTakenOver) {
-		return a.doubt
-	}
-	return nil
-}
-
-func (s *Store) clearDebris(ctx context.Context) error {
-	if s.open.debris == nil {
-		return nil
-	}
-	err := catalog.Remove(ctx, s.backend, *s.open.debris)
-	if err == nil {
-		s.open.debris = nil
-	}
-	return err
-}
-
-// afterCommit does the housekeeping, none of which can undo the save.
-func (s *Store) afterCommit(ctx context.Context) {
-	a := s.open
-	err := a.doubt
-	if err == nil && !a.record.HasSaved {
-		a.record.HasSaved = true
-		err = a.record.Update(ctx, s.backend)
-		a.record.HasSaved = err == nil
-	}
-	var surplus []catalog.ID
-	if err == nil {
-		surplus, err = s.keep.Surplus(ctx, s.backend, a.lineage, s.scores)
-	}
-	if err == nil {
-		a.lineage, err = s.remove(ctx, a.lineage, surplus)
-	}
-	if err != nil {
-		s.log.WarnContext(ctx, "the checkpoint is saved, but older ones were not pruned", "error", err)
-	}
 }

@@ -31,7 +31,7 @@ func marksOf(item Item) marked {
 }
 
 // PerRank marks an item of which each rank has its own, such as a generator for
-// dropout. A load in a world of another size is then refused.
+// dropout. A load at another world size is then refused.
 //
 // Without a mark, an item must be equal on all ranks, which each save checks,
 // and it is written once. For a tensor that is divided, see [Tensor.ShardOf].
@@ -58,7 +58,7 @@ func Optional(item Item) Item {
 }
 
 // Iterator returns an [Item] for a loader's state. A save merges those of all
-// ranks into one, and a load sets *p to that, for a loader in any world to restore.
+// ranks into one, and a load sets *p to that, for a loader of any world size to restore.
 func Iterator(p *iterstate.State) Item { return iterator{p} }
 
 type iterator struct{ state *iterstate.State }

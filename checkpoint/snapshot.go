@@ -23,8 +23,8 @@ type snapshot struct {
 	parts []*part
 	// sums holds what must be equal on all ranks, by item or tensor.
 	sums map[string]catalog.Sum
-	// remotes lists the tensors whose data has yet to arrive.
-	remotes []mirrored
+	// onDevice lists the tensors whose data has yet to be copied from a device.
+	onDevice []deviceTensor
 }
 
 // A part is one item of a snapshot. It has tensors, data or a stream.
@@ -76,7 +76,7 @@ func (s *snapshot) own(p *part) Tensors {
 	return own
 }
 
-// sum digests what all ranks must agree on, while the tensors are at hand.
+// sum digests what all ranks must agree on, before the program may change the tensors.
 func (s *snapshot) sum() {
 	if s.place.World == 1 {
 		return
@@ -149,18 +149,18 @@ func (s *snapshot) rewind() {
 	}
 }
 
-// exposed returns those of the rank's own tensors that are the program's memory,
+// inHostMemory returns those of the rank's own tensors that are the program's memory,
 // and not a mirror's.
-func (s *snapshot) exposed(p *part) Tensors {
+func (s *snapshot) inHostMemory(p *part) Tensors {
 	own := s.own(p)
 	maps.DeleteFunc(own, func(_ string, t Tensor) bool { return t.remote != nil })
 	return own
 }
 
-// tensorBytes is the size of the exposed tensors.
+// tensorBytes is the size of the tensors that detach copies.
 func (s *snapshot) tensorBytes() (n int) {
 	for _, p := range s.parts {
-		n += s.exposed(p).size()
+		n += s.inHostMemory(p).size()
 	}
 	return n
 }
@@ -173,7 +173,7 @@ const copyChunk = 8 << 20
 func (s *snapshot) detach(memory []byte) {
 	var from, to [][]byte
 	for _, p := range s.parts {
-		for name, t := range s.exposed(p) {
+		for name, t := range s.inHostMemory(p) {
 			n := len(t.data)
 			from = slices.AppendSeq(from, slices.Chunk(t.data, copyChunk))
 			to = slices.AppendSeq(to, slices.Chunk(memory[:n], copyChunk))

@@ -71,7 +71,7 @@ type Options struct {
 
 	// Rank and World place the store among several that save together, each
 	// in its own process. All then make the same calls of Load, Begin, Save and
-	// SaveAsync, in the same order. A World of zero is 1.
+	// SaveAsync, in the same order. A World of zero counts as 1.
 	Rank, World int
 	// RankTimeout bounds each wait for other ranks, 10 minutes by default.
 	RankTimeout time.Duration
@@ -95,10 +95,10 @@ type Store struct {
 	healthy  func() error
 	log      *slog.Logger
 
-	mu      sync.Mutex
-	closed  bool
-	pending *Pending
-	unheard *Pending
+	mu         sync.Mutex
+	closed     bool
+	pending    *Pending
+	unreported *Pending
 
 	// The rest belongs to the holder of mu, or to the pending save.
 	group   *ranks.Group // nil before the first call that needs it
@@ -108,8 +108,8 @@ type Store struct {
 	history history
 	// baseline is nil unless Baseline was called.
 	baseline *baseline
-	// cramped is set once the store has been too full for a save.
-	cramped bool
+	// wasFull is set once the store has been too full for a save.
+	wasFull bool
 	memory  []byte // for the copy of an asynchronous save
 	mirrors mirrors
 }
@@ -147,12 +147,12 @@ func Open(ctx context.Context, b storage.Backend, opts Options) (*Store, error) 
 func (s *Store) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	_ = s.settle(context.Background())
-	p := s.unheard
-	s.closed, s.memory, s.unheard = true, nil, nil
+	_ = s.awaitPending(context.Background())
+	p := s.unreported
+	s.closed, s.memory, s.unreported = true, nil, nil
 	s.mirrors.close()
 	s.group.Close()
-	if p == nil || p.heard.Load() {
+	if p == nil || p.reported.Load() {
 		return nil
 	}
 	return p.err
@@ -165,7 +165,7 @@ func (s *Store) do(ctx context.Context, doing string, body func() error) error {
 	if s.closed {
 		return errClosed
 	}
-	err := s.settle(ctx)
+	err := s.awaitPending(ctx)
 	if err == nil {
 		err = body()
 	}

@@ -59,6 +59,7 @@ func checkRecovery(t *testing.T, disk *simdisk.Disk, acked int64, when string) {
 }
 
 func TestPowerCutAtEveryOperation(t *testing.T) {
+	testutil.Slow(t)
 	var acked atomic.Int64
 	disk := simdisk.New()
 	moments := simdisk.Moments(disk, acked.Load, func() {
@@ -76,6 +77,7 @@ func TestPowerCutAtEveryOperation(t *testing.T) {
 // A killed job leaves unsynced changes, which the next launch takes for
 // granted. The power then fails during that recovery.
 func TestPowerCutAfterAKill(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	var acked atomic.Int64
 	disk := simdisk.New()
@@ -96,6 +98,7 @@ func TestPowerCutAfterAKill(t *testing.T) {
 }
 
 func TestFaultAtEveryOperation(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	injected := simdisk.Faults(func(fault *simdisk.Fault) {
 		var acked atomic.Int64
@@ -115,6 +118,7 @@ func TestFaultAtEveryOperation(t *testing.T) {
 }
 
 func TestAFailedSaveCanBeRepeated(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	base := saved(t, 10)
 	simdisk.Faults(func(fault *simdisk.Fault) {
@@ -133,6 +137,7 @@ func TestAFailedSaveCanBeRepeated(t *testing.T) {
 }
 
 func TestTheDiskFillsAtAnyByte(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	f := open(t, simdisk.New(), 1)
 	f.mustSave(10)

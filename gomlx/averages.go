@@ -34,7 +34,7 @@ func (a *averages) all(yield func(string, *mlcontext.Variable) bool) {
 }
 
 // restore must follow the reset with which GoMLX begins a loop. Metrics may come
-// and go between launches, and a new one starts from nothing.
+// and go between attempts, and a new one starts from nothing.
 func (a *averages) restore() error {
 	for i, m := range a.trainer.TrainMetrics() {
 		for key := range a.loaded {

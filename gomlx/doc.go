@@ -2,7 +2,7 @@
 //
 // [Train] runs a trainer's loop inside a [cairn.Run]. It saves the weights, the
 // optimizer's moments, the step and the generator together with the position in
-// the data, and a relaunch goes on from there.
+// the data, and the next attempt goes on from there.
 //
 // Its data comes from a loader whose batches are a [Batch]: any source that is
 // collated into tensors, or a GoMLX data set through [FromDataset]. [NewDataset]

@@ -76,6 +76,7 @@ func spawn(t *testing.T, kind, dir string, after int, sig syscall.Signal) (batch
 }
 
 func TestKilledRunEndsWithTheSameBits(t *testing.T) {
+	testutil.Slow(t)
 	const never = 1 << 30
 	for kind := range killedJobs {
 		t.Run(kind, func(t *testing.T) {

@@ -40,7 +40,7 @@ func (m *model) all(yield func(string, *mlcontext.Variable) bool) {
 }
 
 // transient reports whether GoMLX has a variable only for its own bookkeeping:
-// the last step, which each launch sets; a sum of gradients, which is zero at a
+// the last step, which each attempt sets; a sum of gradients, which is zero at a
 // boundary; or the state of any trainer's metric.
 func transient(v *mlcontext.Variable) bool {
 	name := v.ScopeAndName()

@@ -45,7 +45,7 @@ type Options struct {
 
 // Train runs a GoMLX loop for a new trainer inside a run that has not started.
 // It tracks all variables of the trainer's context and restores them, so the same
-// program serves the first launch and every resume.
+// program serves the first attempt and every resume.
 //
 // A step of the run is one update of the weights, so it takes several batches if
 // the trainer accumulates gradients. It ends only after the loop's OnStep hooks and
@@ -54,7 +54,7 @@ type Options struct {
 // MaxSteps, and without one a schedule that depends on the end is refused.
 //
 // Train returns nil once the run has ended and is saved, with the final variables
-// in the context. If it had ended in an earlier launch, no hook is called. After a
+// in the context. If it had ended in an earlier attempt, no hook is called. After a
 // signal the error wraps [cairn.ErrPreempted]. A panic in GoMLX, the model or a hook
 // is returned as an error. After any error, the run can only be closed.
 func Train(ctx context.Context, run *cairn.Run, trainer *train.Trainer, data *loader.Loader[Batch], opts Options) error {

@@ -40,8 +40,8 @@ type Store struct {
 
 	mu    sync.Mutex
 	calls map[*call]struct{}
-	// moved holds when each lane last made progress.
-	moved map[lane]time.Time
+	// moved holds when each queue last made progress.
+	moved map[queue]time.Time
 	// fault is the last one, unless a call has succeeded since: a write, if writesFail.
 	fault      Fault
 	writesFail bool
@@ -63,7 +63,7 @@ func Watch(b storage.Backend, log *slog.Logger) *Store {
 	if s, ok := b.(*Store); ok {
 		return s
 	}
-	return &Store{inner: b, Log: log, calls: make(map[*call]struct{}), moved: make(map[lane]time.Time)}
+	return &Store{inner: b, Log: log, calls: make(map[*call]struct{}), moved: make(map[queue]time.Time)}
 }
 
 // FailFast cuts a back end's own retries short once the store is down, and ends a
@@ -154,7 +154,7 @@ var errGaveUp = errors.New("giving up on the store because of a signal")
 func gaveUp(cause error) error { return fmt.Errorf("%w: %w", errGaveUp, cause) }
 
 // Outlast returns a context that ends a moment after ctx does, for the cleaning up
-// and the last word that a cancelled call still owes.
+// and the messages to other ranks that a cancelled call still has to make.
 func Outlast(ctx context.Context) (context.Context, func()) {
 	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {

@@ -14,7 +14,7 @@ import (
 type call struct {
 	store        *Store
 	verb, name   string
-	lane         lane
+	queue        queue
 	outer, inner context.Context
 	cancel       context.CancelCauseFunc
 	timer        *time.Timer
@@ -26,10 +26,10 @@ type call struct {
 	retrying error
 }
 
-// A lane is the calls of one kind below one top folder. The files of a save share
+// A queue is all calls of one kind below one top folder. The files of a save share
 // connections, so one may stand still while the others move. But a store that can be read
 // may still take no writes.
-type lane struct {
+type queue struct {
 	folder string
 	writes bool
 }
@@ -59,8 +59,8 @@ const reading, listing = "reading", "listing"
 
 func (s *Store) begin(ctx context.Context, verb, name string) *call {
 	c := &call{store: s, verb: verb, name: name, outer: ctx, waiting: 1, entered: time.Now()}
-	c.lane.folder, _, _ = strings.Cut(name, "/")
-	c.lane.writes = verb != reading && verb != listing
+	c.queue.folder, _, _ = strings.Cut(name, "/")
+	c.queue.writes = verb != reading && verb != listing
 	c.inner, c.cancel = context.WithCancelCause(context.WithValue(ctx, callKey{}, c))
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -96,14 +96,14 @@ func (c *call) leave(progressed bool) {
 }
 
 func (c *call) moved() {
-	c.store.moved[c.lane], c.retrying = time.Now(), nil
-	if c.vouches() {
+	c.store.moved[c.queue], c.retrying = time.Now(), nil
+	if c.provesRecovery() {
 		c.store.gaveUp = false
 	}
 }
 
-// vouches reports whether the call's success shows that the store's fault has passed.
-func (c *call) vouches() bool { return c.lane.writes || !c.store.writesFail }
+// provesRecovery reports whether the call's success shows that the store's fault has passed.
+func (c *call) provesRecovery() bool { return c.queue.writes || !c.store.writesFail }
 
 // failed notes a fault that may pass.
 func (c *call) failed(err error) {
@@ -111,11 +111,11 @@ func (c *call) failed(err error) {
 	if s.fault.Err == nil {
 		s.fault.Since = c.quietSince()
 	}
-	s.fault.Err, s.writesFail = err, s.writesFail || c.lane.writes
+	s.fault.Err, s.writesFail = err, s.writesFail || c.queue.writes
 }
 
 func (c *call) quietSince() time.Time {
-	if moved := c.store.moved[c.lane]; moved.After(c.entered) {
+	if moved := c.store.moved[c.queue]; moved.After(c.entered) {
 		return moved
 	}
 	return c.entered
@@ -169,7 +169,7 @@ func (c *call) result(err error) error {
 	}
 	if !cut && (err == nil || err == io.EOF || !mayPass(err)) { //nolint:errorlint // Only ReadAt's own EOF is an answer.
 		c.moved()
-		if c.vouches() {
+		if c.provesRecovery() {
 			s.fault, s.writesFail = Fault{}, false
 		}
 		return err

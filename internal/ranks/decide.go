@@ -40,7 +40,7 @@ func Decide[In, Out any](ctx context.Context, g *Group, label string, in In, fai
 	}
 	if !g.Leads() {
 		out, err := await[Out](ctx, g, folder, label, publish(ctx, g, g.Own(folder), in, failure))
-		// All ranks must be of one mind about trying again.
+		// All ranks must come to the same decision about trying again.
 		if err != nil && errors.Is(err, storage.ErrUnavailable) != errors.Is(failure, storage.ErrUnavailable) && !errors.Is(err, ErrTimeout) && ctx.Err() == nil {
 			return out, err
 		}
@@ -48,7 +48,7 @@ func Decide[In, Out any](ctx context.Context, g *Group, label string, in In, fai
 	}
 	limit := g.Timeout
 	if failure != nil {
-		limit = g.outage() // The verdict is certain, and the others may be unable to write too.
+		limit = g.retryLimit() // The verdict is certain, and the others may be unable to write too.
 	}
 	all, err := gather(ctx, g, folder, label, in, limit)
 	out, verdict := decide(all, cmp.Or(failure, err))
@@ -137,7 +137,7 @@ func (g *Group) awaitLeader(ctx context.Context, folder, label string, answered 
 		if ok, err := answered(); ok || err != nil {
 			return nil, err
 		}
-		if g.dir != "" && time.Since(asked) > g.outage()/8 {
+		if g.dir != "" && time.Since(asked) > g.retryLimit()/8 {
 			asked = time.Now()
 			if now, err := g.Missing(ctx, folder); err == nil {
 				missing = now

@@ -1,5 +1,5 @@
 // Package ranks lets the processes of a job agree through their store alone.
-// docs/clusters.md describes the protocols.
+// [Decide] is the one round that all else is built on, and [Voter] finds a common step.
 package ranks
 
 import (
@@ -36,7 +36,7 @@ type Place struct {
 // Check reports a place that no job has.
 func (p Place) Check() error {
 	if p.Rank < 0 || p.Rank >= p.World {
-		return fmt.Errorf("there is no rank %d in a world of %d", p.Rank, p.World)
+		return fmt.Errorf("there is no rank %d at a world size of %d", p.Rank, p.World)
 	}
 	if p.Timeout < 0 {
 		return fmt.Errorf("a timeout of %v is negative", p.Timeout)
@@ -47,19 +47,19 @@ func (p Place) Check() error {
 // Leads reports whether this is rank 0, which makes the group's decisions.
 func (p Place) Leads() bool { return p.Rank == 0 }
 
-// A Group is the ranks of one launch. A group of one never touches the store.
+// A Group is the ranks of one attempt. A group of one never touches the store.
 // It is safe for concurrent use, though each label serves one goroutine.
 type Group struct {
 	Place
 	store *guard.Store
-	dir   string // of this launch
+	dir   string // of this attempt
 
 	outbox outbox
-	stale  []string // the folders of earlier launches, on rank 0
+	stale  []string // the folders of earlier attempts, on rank 0
 
 	mu     sync.Mutex
 	rounds map[string]int // by label
-	// silent and stepped are what the pulse has shown, if it was started.
+	// silent and stepped are what the heartbeats have shown, if they were started.
 	silent  []int
 	stepped time.Time
 }
@@ -73,9 +73,9 @@ func put[T any](ctx context.Context, g *Group, name string, m message[T]) error 
 	return g.retry(ctx, func() error { return g.store.Put(ctx, g.dir+"/"+name, checkedjson.Write(m)) })
 }
 
-// outage is how long a store is tried whose fault does not look like one that passes.
+// retryLimit is how long a store is tried again after a fault that does not look as if it passes.
 // A rank that gave up at one error would not learn what the others have done.
-func (g *Group) outage() time.Duration { return min(g.Timeout/4, 30*time.Second) }
+func (g *Group) retryLimit() time.Duration { return min(g.Timeout/4, 30*time.Second) }
 
 func (g *Group) retry(ctx context.Context, op func() error) error {
 	_, err := g.poll(ctx, g.Timeout, func() (bool, error) { return true, op() })
@@ -105,11 +105,11 @@ func peek[T any](ctx context.Context, b storage.Backend, name string) (message[T
 	return m, err == nil, err
 }
 
-// DropStale removes the messages of earlier launches. Only a launch that has
+// DropStale removes the messages of earlier attempts. Only an attempt that has
 // taken over the store may, since one of those could still be live.
 func (g *Group) DropStale(ctx context.Context) {
 	for _, dir := range g.stale {
-		_ = g.store.DeleteAll(ctx, dir) // The next launch tries again.
+		_ = g.store.DeleteAll(ctx, dir) // The next attempt tries again.
 	}
 	g.stale = nil
 }
@@ -134,7 +134,7 @@ func (g *Group) Missing(ctx context.Context, folder string) (missing []int, err 
 	return missing, err
 }
 
-// Names puts some of the ranks of a world into words.
+// Names puts some ranks into words.
 func Names(ranks []int, world int) string {
 	const shown = 16
 	names := strings.ReplaceAll(strings.Trim(fmt.Sprint(ranks[:min(len(ranks), shown)]), "[]"), " ", ", ")
@@ -145,7 +145,7 @@ func Names(ranks []int, world int) string {
 }
 
 // Interval is the longest pause between two looks at the store. It grows with
-// the world, so that all ranks together look at most about 500 times a second.
+// the world size, so that all ranks together look at most about 500 times a second.
 func (g *Group) Interval() time.Duration {
 	return max(time.Duration(g.World)*2*time.Millisecond, 50*time.Millisecond)
 }

@@ -13,26 +13,26 @@ import (
 )
 
 const (
-	pulseFolder = "pulse"
-	// missedBeats in a row make a rank silent. They are counted by the reader, so no
+	heartbeatFolder = "heartbeat"
+	// missedHeartbeats in a row make a rank silent. They are counted by the reader, so no
 	// two clocks are compared, and an outage of the store silences nobody.
-	missedBeats = 5
+	missedHeartbeats = 5
 )
 
-// A beat is a rank's sign of life.
-type beat struct {
+// A heartbeat shows that a rank is alive.
+type heartbeat struct {
 	Count int64 `json:"count"`
 	// Steps is the rank's step. Rank 0 gives the sum over all, and the silent ones.
 	Steps  int64 `json:"steps"`
 	Silent []int `json:"silent,omitempty"`
 }
 
-// A pulse is one rank's view of the others. Rank 0 watches them all, and they watch it.
-type pulse struct {
+// A watcher is one rank's view of the others. Rank 0 watches them all, and they watch it.
+type watcher struct {
 	group  *Group
-	own    beat
-	heard  []beat // by rank
-	missed []int  // by rank
+	own    heartbeat
+	heard  []heartbeat // by rank
+	missed []int       // by rank
 }
 
 // StartHeartbeat has the rank show that it is alive, whatever its trainer does, and
@@ -45,9 +45,9 @@ func (g *Group) StartHeartbeat(step func() int64, changed func(silent []int)) (s
 	if g.Leads() {
 		watched = g.World
 	}
-	p := &pulse{group: g, heard: make([]beat, watched), missed: make([]int, watched)}
+	w := &watcher{group: g, heard: make([]heartbeat, watched), missed: make([]int, watched)}
 	// All ranks together write at most about 100 times a second.
-	interval := min(max(guard.Grace/missedBeats, time.Duration(g.World)*10*time.Millisecond), g.Timeout/4)
+	interval := min(max(guard.Grace/missedHeartbeats, time.Duration(g.World)*10*time.Millisecond), g.Timeout/4)
 	ctx, cancel := context.WithCancel(context.Background())
 	var stopped sync.WaitGroup
 	stopped.Go(func() {
@@ -58,7 +58,7 @@ func (g *Group) StartHeartbeat(step func() int64, changed func(silent []int)) (s
 			case <-time.After(interval):
 			}
 			before := g.Silent()
-			p.beat(ctx, step())
+			w.send(ctx, step())
 			if now := g.Silent(); !slices.Equal(before, now) {
 				changed(now)
 			}
@@ -70,29 +70,29 @@ func (g *Group) StartHeartbeat(step func() int64, changed func(silent []int)) (s
 	}
 }
 
-func (p *pulse) beat(ctx context.Context, step int64) {
-	g := p.group
-	p.own.Count++
-	p.own.Steps = step
+func (w *watcher) send(ctx context.Context, step int64) {
+	g := w.group
+	w.own.Count++
+	w.own.Steps = step
 	if g.Leads() {
-		for _, b := range p.heard {
-			p.own.Steps += b.Steps
+		for _, b := range w.heard {
+			w.own.Steps += b.Steps
 		}
-		p.own.Silent = g.Silent()
+		w.own.Silent = g.Silent()
 	}
-	if g.store.Put(ctx, g.dir+"/"+g.Own(pulseFolder), checkedjson.Write(message[beat]{Value: p.own})) == nil {
-		p.listen(ctx)
+	if g.store.Put(ctx, g.dir+"/"+g.Own(heartbeatFolder), checkedjson.Write(message[heartbeat]{Value: w.own})) == nil {
+		w.listen(ctx)
 	}
 }
 
-func (p *pulse) listen(ctx context.Context) {
-	g, heard := p.group, make([]beat, len(p.heard))
+func (w *watcher) listen(ctx context.Context) {
+	g, heard := w.group, make([]heartbeat, len(w.heard))
 	var reads errgroup.Group
 	reads.SetLimit(32)
 	for rank := range heard {
 		if rank != g.Rank {
 			reads.Go(func() (err error) {
-				heard[rank], _, err = Peek[beat](ctx, g, nameOf(pulseFolder, rank))
+				heard[rank], _, err = Peek[heartbeat](ctx, g, nameOf(heartbeatFolder, rank))
 				return err
 			})
 		}
@@ -104,21 +104,21 @@ func (p *pulse) listen(ctx context.Context) {
 	defer g.mu.Unlock()
 	g.silent = nil
 	for rank, b := range heard {
-		p.missed[rank]++
-		if b.Count != p.heard[rank].Count || rank == g.Rank {
-			p.missed[rank] = 0
+		w.missed[rank]++
+		if b.Count != w.heard[rank].Count || rank == g.Rank {
+			w.missed[rank] = 0
 		}
-		if p.missed[rank] >= missedBeats {
+		if w.missed[rank] >= missedHeartbeats {
 			g.silent = append(g.silent, rank)
 		}
-		if b.Steps != p.heard[rank].Steps {
+		if b.Steps != w.heard[rank].Steps {
 			g.stepped = time.Now()
 		}
 	}
-	g.silent, p.heard = append(g.silent, heard[0].Silent...), heard
+	g.silent, w.heard = append(g.silent, heard[0].Silent...), heard
 }
 
-// Silent returns the ranks that have stopped showing signs of life.
+// Silent returns the ranks that have stopped sending heartbeats.
 func (g *Group) Silent() []int {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -80,8 +80,9 @@ func (g *Group) lead(ctx context.Context, me hello) error {
 	hellos, err := gather(ctx, g, joinFolder, "join", me, g.Timeout)
 	roster := make([]string, g.World)
 	for rank, h := range hellos {
-		if roster[rank] = h.Nonce; err == nil && h.World != g.World {
-			err = fmt.Errorf("rank %d was started in a world of %d, but rank 0 in one of %d", rank, h.World, g.World)
+		roster[rank] = h.Nonce
+		if err == nil && h.World != g.World {
+			err = fmt.Errorf("rank %d was started with a world size of %d, but rank 0 with %d", rank, h.World, g.World)
 		}
 	}
 	if err := errors.Join(err, publish(ctx, g, rosterName, roster, err)); err != nil {
@@ -104,7 +105,7 @@ func (g *Group) follow(ctx context.Context, me hello) error {
 		}
 		if dir := Dir + "/" + leader.Value.Nonce; dir != g.dir {
 			g.dir = dir
-			// In the folder of a dead launch the name may be taken, or the folder just being removed.
+			// In the folder of a dead attempt the name may be taken, or the folder just being removed.
 			err := g.store.Create(ctx, dir+"/"+g.Own(joinFolder), checkedjson.Write(message[hello]{Value: me}))
 			if err != nil && !errors.Is(err, fs.ErrExist) && !errors.Is(err, fs.ErrNotExist) {
 				g.dir = ""

@@ -15,18 +15,19 @@ func leave[In, Out any](g *Group, folder string, failure error, decide func([]In
 		name = folder + "/verdict"
 		_, failure = decide(make([]In, g.World), failure)
 	}
-	g.outbox.add(g, letter{name, FaultOf(failure)})
+	g.outbox.add(g, unsent{name, FaultOf(failure)})
 	return failure
 }
 
-// TryStore writes to the store until that works or the store counts as down, which is then
-// the error. A rank that brings it to a round can leave, where one whose message may or may
-// not have arrived has to wait for the verdict.
+// TryStore writes to the store until that works, or returns an error once the store counts
+// as down. A rank that brings this error to a round can leave the round at once. If its
+// message to the round had failed instead, it would have to wait for the verdict, since the
+// message might have arrived.
 func (g *Group) TryStore(ctx context.Context) (down error) {
 	if g.World == 1 || !g.store.FailsFast() {
 		return nil
 	}
-	_, _ = g.poll(ctx, g.outage(), func() (bool, error) {
+	_, _ = g.poll(ctx, g.retryLimit(), func() (bool, error) {
 		if down = g.store.Down(); down != nil {
 			return true, nil //nolint:nilerr // It ends the tries, and is returned below.
 		}
@@ -35,23 +36,23 @@ func (g *Group) TryStore(ctx context.Context) (down error) {
 	return down
 }
 
-// An outbox holds the failures that a rank has yet to tell of.
+// An outbox holds the failures that a rank has yet to send.
 type outbox struct {
 	mu      sync.Mutex
-	letters []letter
+	queue   []unsent
 	cancel  context.CancelFunc // nil unless they are being sent
 	sending sync.WaitGroup
 }
 
-type letter struct {
+type unsent struct {
 	name  string
 	fault *Fault
 }
 
-func (o *outbox) add(g *Group, l letter) {
+func (o *outbox) add(g *Group, l unsent) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.letters = append(o.letters, l)
+	o.queue = append(o.queue, l)
 	if o.cancel != nil {
 		return
 	}
@@ -66,16 +67,16 @@ func (o *outbox) add(g *Group, l letter) {
 	})
 }
 
-// next returns the newest letter, for which another rank is likeliest to be waiting.
-func (o *outbox) next() (l letter, ok bool) {
+// next returns the newest message, for which another rank is likeliest to be waiting.
+func (o *outbox) next() (l unsent, ok bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if len(o.letters) == 0 {
+	if len(o.queue) == 0 {
 		o.cancel = nil
 		return l, false
 	}
-	last := len(o.letters) - 1
-	l, o.letters = o.letters[last], o.letters[:last]
+	last := len(o.queue) - 1
+	l, o.queue = o.queue[last], o.queue[:last]
 	return l, true
 }
 
@@ -86,7 +87,7 @@ func (g *Group) Close() {
 	}
 	o := &g.outbox
 	o.mu.Lock()
-	o.letters = nil
+	o.queue = nil
 	if o.cancel != nil {
 		o.cancel()
 	}

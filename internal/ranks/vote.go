@@ -9,11 +9,11 @@ import (
 	"time"
 )
 
-// A Request is what a rank wants all ranks to do at one step. Each includes those
-// before it.
+// A Request is what a rank wants all ranks to do at one step. If they differ, the
+// highest is agreed.
 type Request int
 
-// The wishes.
+// The requests.
 const (
 	Nothing  Request = iota
 	Report           // how the save in the background has ended
@@ -24,7 +24,7 @@ const (
 	Stop    // save and end the run
 )
 
-// A Voter finds a step at which all ranks act on a wish of any one of them.
+// A Voter finds a step at which all ranks act on a request of any one of them.
 //
 // A trainer must never wait for another rank's trainer, which may be inside a
 // collective and waiting for it. So each rank has a goroutine that answers a call
@@ -35,7 +35,7 @@ type Voter struct {
 	group  *Group
 	cancel context.CancelFunc
 	exited chan struct{}
-	kick   chan struct{}
+	wake   chan struct{}
 
 	mu       sync.Mutex
 	changed  chan struct{} // closed and replaced after each vote
@@ -43,7 +43,7 @@ type Voter struct {
 	passedAt time.Time
 	stepTime time.Duration
 	retired  bool
-	wish     Request // not yet put to the vote
+	request  Request // not yet put to the vote
 	voting   bool
 	bid      ballot // while voting
 	decided  map[int64]Request
@@ -52,7 +52,7 @@ type Voter struct {
 
 type ballot struct {
 	Step    int64   `json:"step"`
-	Request Request `json:"wish"`
+	Request Request `json:"request"`
 	Ahead   bool    `json:"ahead"` // the step is later than it need be
 }
 
@@ -60,7 +60,7 @@ type ballot struct {
 func StartVoter(g *Group, step int64) *Voter {
 	ctx, cancel := context.WithCancel(context.Background())
 	v := &Voter{
-		group: g, cancel: cancel, exited: make(chan struct{}), kick: make(chan struct{}, 1),
+		group: g, cancel: cancel, exited: make(chan struct{}), wake: make(chan struct{}, 1),
 		changed: make(chan struct{}), passed: step, decided: make(map[int64]Request),
 	}
 	go v.run(ctx)
@@ -73,14 +73,14 @@ func (v *Voter) Close() {
 	<-v.exited
 }
 
-// Boundary is called once after each step, with the rank's own wish. It returns
+// Boundary is called once after each step, with the rank's own request. It returns
 // what all ranks are to do here.
-func (v *Voter) Boundary(ctx context.Context, step int64, wish Request) (Request, error) {
+func (v *Voter) Boundary(ctx context.Context, step int64, request Request) (Request, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.want(wish)
+	v.want(request)
 	// A rank that wants this very step waits for its vote, so as to bid it.
-	for v.err == nil && (v.wish > SaveSoon || v.voting && v.bid.Step <= step) {
+	for v.err == nil && (v.request > SaveSoon || v.voting && v.bid.Step <= step) {
 		changed := v.changed
 		v.mu.Unlock()
 		select {
@@ -96,31 +96,31 @@ func (v *Voter) Boundary(ctx context.Context, step int64, wish Request) (Request
 		v.stepTime += (now.Sub(v.passedAt) - v.stepTime) / 4
 	}
 	v.passed, v.passedAt = step, now
-	granted := v.decided[step]
+	agreed := v.decided[step]
 	delete(v.decided, step)
-	return granted, v.err
+	return agreed, v.err
 }
 
 // Retire says that the rank has taken its last step, and that the others have
-// saved up to a step. It can still have a wish.
-func (v *Voter) Retire(saved int64, wish Request) {
+// saved up to a step. It can still have a request.
+func (v *Voter) Retire(saved int64, request Request) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	maps.DeleteFunc(v.decided, func(step int64, _ Request) bool { return step <= saved })
 	v.retired = true
-	v.want(wish)
+	v.want(request)
 }
 
-// want calls a vote, unless one that covers the wish is under way or decided.
-func (v *Voter) want(wish Request) {
-	covered := slices.Max(append(slices.Collect(maps.Values(v.decided)), v.wish))
+// want calls a vote, unless one that covers the request is under way or decided.
+func (v *Voter) want(request Request) {
+	covered := slices.Max(append(slices.Collect(maps.Values(v.decided)), v.request))
 	if v.voting {
 		covered = max(covered, v.bid.Request)
 	}
-	if wish > covered {
-		v.wish = wish
+	if request > covered {
+		v.request = request
 		select {
-		case v.kick <- struct{}{}:
+		case v.wake <- struct{}{}:
 		default:
 		}
 	}
@@ -131,25 +131,26 @@ func (v *Voter) run(ctx context.Context) {
 	for n := 1; ; n++ {
 		// The call lies in the round's folder, and goes when that does.
 		call := fmt.Sprintf("vote-%d/call", n)
-		wish, err := v.awaitCall(ctx, call)
+		request, err := v.awaitCall(ctx, call)
 		if ctx.Err() != nil {
 			return
 		}
-		result, err := Decide(ctx, v.group, "vote", v.cast(wish), err, func(bids []ballot, err error) (ballot, error) {
-			return tally(bids), err
+		result, err := Decide(ctx, v.group, "vote", v.cast(request), err, func(bids []ballot, err error) (ballot, error) {
+			return winner(bids), err
 		})
-		if v.count(result, err); err != nil {
+		v.count(result, err)
+		if err != nil {
 			return
 		}
 	}
 }
 
-func tally(bids []ballot) (result ballot) {
+func winner(bids []ballot) (result ballot) {
 	for _, b := range bids {
 		result = ballot{max(result.Step, b.Step), max(result.Request, b.Request), result.Ahead || b.Ahead}
 	}
 	if result.Ahead {
-		result.Request = SaveSoon // A higher wish must not be put off. It gets the next vote.
+		result.Request = SaveSoon // A higher request must not be put off. It gets the next vote.
 	}
 	return result
 }
@@ -164,22 +165,22 @@ func (v *Voter) interval() time.Duration { return max(v.group.Interval(), idleIn
 func (v *Voter) awaitCall(ctx context.Context, call string) (Request, error) {
 	for {
 		v.mu.Lock()
-		wish := v.wish
+		request := v.request
 		v.mu.Unlock()
-		if wish > Nothing {
+		if request > Nothing {
 			// A call that cannot be made now is made later, unless a trainer waits for it.
-			if err := Post(ctx, v.group, call, wish); err == nil || wish > SaveSoon {
-				return wish, err
+			if err := Post(ctx, v.group, call, request); err == nil || request > SaveSoon {
+				return request, err
 			}
 		}
 		select {
 		case <-ctx.Done():
 			return Nothing, ctx.Err()
-		case <-v.kick:
+		case <-v.wake:
 		case <-time.After(v.interval()):
 			// A store that fails for a moment is no reason to stop training.
-			if wish, called, _ := Peek[Request](ctx, v.group, call); called {
-				return wish, nil
+			if request, called, _ := Peek[Request](ctx, v.group, call); called {
+				return request, nil
 			}
 		}
 	}
@@ -188,7 +189,7 @@ func (v *Voter) awaitCall(ctx context.Context, call string) (Request, error) {
 func (v *Voter) cast(called Request) ballot {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.bid = ballot{Step: v.passed + 1, Request: max(called, v.wish)}
+	v.bid = ballot{Step: v.passed + 1, Request: max(called, v.request)}
 	switch {
 	case v.retired:
 		v.bid.Step = v.passed
@@ -196,7 +197,7 @@ func (v *Voter) cast(called Request) ballot {
 		v.bid.Ahead = true
 		v.bid.Step += int64(2 * v.interval() / v.stepTime)
 	}
-	v.voting, v.wish = true, Nothing
+	v.voting, v.request = true, Nothing
 	return v.bid
 }
 
@@ -206,8 +207,9 @@ func (v *Voter) count(result ballot, err error) {
 	v.voting, v.err = false, err
 	if err == nil {
 		v.decided[result.Step] = max(v.decided[result.Step], result.Request)
-		if v.wish = max(v.wish, v.bid.Request); v.wish <= result.Request {
-			v.wish = Nothing
+		v.request = max(v.request, v.bid.Request)
+		if v.request <= result.Request {
+			v.request = Nothing
 		}
 	}
 	close(v.changed)

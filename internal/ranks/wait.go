@@ -53,7 +53,7 @@ func (g *Group) poll(ctx context.Context, limit time.Duration, look func() (bool
 			worked = time.Now()
 		}
 		done = done && err == nil
-		if done || time.Now().After(deadline) || time.Since(worked) > g.outage() {
+		if done || time.Now().After(deadline) || time.Since(worked) > g.retryLimit() {
 			return done, err
 		}
 		if gaveUp := g.store.GaveUp(); gaveUp != nil {

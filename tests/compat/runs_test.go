@@ -15,6 +15,7 @@ import (
 )
 
 func TestStoredRunsGoOn(t *testing.T) {
+	testutil.Slow(t)
 	cairn := buildCommandLine(t)
 	// resumed inspects a run, and then has the launches go on with it.
 	resumed := func(launches ...launch) func(*testing.T, string) string {

@@ -320,6 +320,7 @@ func (c *cluster) survive(killsPerWorld int) {
 }
 
 func TestRanksInABarrierSurviveKillsAndPreemption(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	newCluster(t, "").survive(6)
 }

@@ -141,6 +141,7 @@ func TestSurvivesAHundredKills(t *testing.T) { survive(t, "indexed", 100) }
 func TestAStreamSurvivesKills(t *testing.T) { survive(t, "stream", 30) }
 
 func survive(t *testing.T, kind string, kills int) {
+	testutil.Slow(t)
 	for _, mode := range modes {
 		t.Run(mode.String(), func(t *testing.T) {
 			t.Parallel()

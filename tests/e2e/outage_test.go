@@ -137,6 +137,7 @@ func TestRanksTrainOnWhileTheirStoreIsDown(t *testing.T) {
 }
 
 func TestRanksOutlastAnOutageThatBeginsAtAnyCall(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	outlast(t, cairn.Options{SaveEvery: 3, MaxSteps: 7})
 	outlast(t, cairn.Options{MaxSteps: 7, SaveMode: cairn.Async}) // with a vote

@@ -73,6 +73,7 @@ func rowsIn(t *testing.T, disk afero.Fs, dir string) (rows []int64) {
 }
 
 func TestEveryRowIsWrittenOnceAfterAnyPowerCutOrFault(t *testing.T) {
+	testutil.Slow(t)
 	for _, mode := range modes {
 		t.Run(mode.String(), func(t *testing.T) {
 			t.Parallel()
@@ -134,6 +135,7 @@ func (m team) writing(breaks ...int64) team {
 }
 
 func TestEveryRowIsWrittenOnceAsTheWorldChanges(t *testing.T) {
+	testutil.Slow(t)
 	for seed := range uint64(8) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
@@ -272,6 +274,7 @@ func TestCheckpointsThatArePutBackSaveTheOutput(t *testing.T) {
 }
 
 func TestEveryRowOfAnUnevenStreamIsWrittenOnceWhateverHappens(t *testing.T) {
+	testutil.Slow(t)
 	keep := func(id int64) bool { return id%4 == 0 || id%4 == 1 && id < 200 || id%4 == 2 && id < 60 }
 	for seed := range uint64(6) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
@@ -306,6 +309,7 @@ func TestEveryRowOfAnUnevenStreamIsWrittenOnceWhateverHappens(t *testing.T) {
 }
 
 func TestOnlyTheStepsInFlightAreRepeatedWhateverChanges(t *testing.T) {
+	testutil.Slow(t)
 	keep := func(id int64) bool { return id%4 == 0 || id%4 == 1 && id < 500 || id%8 == 2 && id < 100 }
 	sources := []struct {
 		src  loader.Source[int64]

@@ -305,6 +305,7 @@ func TestRanksGoOnFromTheirOwnCursors(t *testing.T) {
 }
 
 func TestFinishedSamplesAreNotRepeatedInAnotherWorld(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	for _, c := range []struct {
 		breaks       []int64
@@ -373,6 +374,6 @@ func TestOneRanksMistakeIsAnErrorOnAll(t *testing.T) {
 		go func() { errs <- m.rank(t.Context(), rank, world, new(share)) }()
 	}
 	for range 2 {
-		testutil.WantError(t, <-errs, fmt.Sprint("rank 1 was started in a world of ", 3))
+		testutil.WantError(t, <-errs, fmt.Sprint("rank 1 was started with a world size of ", 3))
 	}
 }

@@ -41,6 +41,7 @@ func (j job) acceptChange(t *testing.T, fromStart bool) {
 }
 
 func TestAChangedFunctionIsRefusedUntilItIsAccepted(t *testing.T) {
+	testutil.Slow(t)
 	preempt := func(*cairn.Run) error { return raise(syscall.SIGTERM) }
 	for _, mode := range modes {
 		for _, stream := range []bool{false, true} {

@@ -84,6 +84,7 @@ func (s *swept) wantRecovery(t *testing.T, disk *simdisk.Disk, safe int64, when 
 }
 
 func TestPowerCutAtEveryOperation(t *testing.T) {
+	testutil.Slow(t)
 	for _, mode := range modes {
 		t.Run(mode.String(), func(t *testing.T) {
 			t.Parallel()
@@ -101,6 +102,7 @@ func TestPowerCutAtEveryOperation(t *testing.T) {
 }
 
 func TestFaultAtEveryOperation(t *testing.T) {
+	testutil.Slow(t)
 	for _, mode := range modes {
 		t.Run(mode.String(), func(t *testing.T) {
 			t.Parallel()

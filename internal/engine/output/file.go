@@ -21,12 +21,12 @@ import (
 // A CRC can be carried on from its value alone, so a cursor needs to hold nothing else.
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// A summer is the extent of the bytes that it has been given.
-type summer rundir.Extent
+// A checksummer is the extent of the bytes that it has been given.
+type checksummer rundir.Extent
 
-func newSummer() *summer { return &summer{Sum: 1 << 32} }
+func newChecksummer() *checksummer { return &checksummer{Sum: 1 << 32} }
 
-func (s *summer) Write(p []byte) (int, error) {
+func (s *checksummer) Write(p []byte) (int, error) {
 	s.Size += int64(len(p))
 	s.Sum = 1<<32 | uint64(crc32.Update(uint32(s.Sum), castagnoli, p))
 	return len(p), nil
@@ -44,7 +44,7 @@ type File struct {
 	buffer *bufio.Writer
 	inStep bool
 	// written counts the bytes in the buffer too, done those of whole steps.
-	written summer
+	written checksummer
 	done    rundir.Extent
 	synced  int64
 	// failure lasts: what a failed sync held may be lost.
@@ -56,7 +56,7 @@ func (f *File) start(disk afero.Fs, path string, file afero.File, e rundir.Exten
 	defer f.mu.Unlock()
 	f.disk, f.path, f.file = disk, path, file
 	f.buffer = bufio.NewWriterSize(io.NewOffsetWriter(file, e.Size), 64<<10)
-	f.written, f.done, f.synced = summer(e), e, e.Size
+	f.written, f.done, f.synced = checksummer(e), e, e.Size
 }
 
 func (f *File) Write(p []byte) (int, error) {
@@ -131,7 +131,7 @@ func (f *File) CheckInPlace() error {
 		}
 		named, err := os.Stat(f.path)
 		if f.fail(err) == nil && (!os.SameFile(own, named) || own.Size() < f.done.Size) {
-			_ = f.fail(errors.New("another launch or program has replaced it or cut it short"))
+			_ = f.fail(errors.New("another attempt or program has replaced it or cut it short"))
 		}
 	})
 	return err
@@ -145,7 +145,7 @@ func (f *File) Close() (err error) {
 			return
 		}
 		if f.written.Size > f.done.Size {
-			_ = f.file.Truncate(f.done.Size) // So does the next launch.
+			_ = f.file.Truncate(f.done.Size) // So does the next attempt.
 		}
 		err = f.file.Close()
 	})

@@ -18,23 +18,23 @@ import (
 	"github.com/cairn/cairn/internal/format/rundir"
 )
 
-// A Takeover is how a launch makes the files of a run's folder its own.
+// A Takeover is how an attempt makes the files of a run's folder its own.
 //
-// An earlier launch may still be alive, where locks are not shared, and write through
-// the file that it has open. So each file is replaced by a copy, which that launch has
+// An earlier attempt may still be alive, where locks are not shared, and write through
+// the file that it has open. So each file is replaced by a copy, which that attempt has
 // no hold on.
 type Takeover struct {
 	Disk        afero.Fs
 	Dir         string // the run's
 	Rank, World int
-	// InPlace does without copies, because no earlier launch can be alive.
+	// InPlace does without copies, because no earlier attempt can be alive.
 	InPlace bool
-	// CheckCurrent fails once a later launch has begun.
+	// CheckCurrent fails once a later attempt has begun.
 	CheckCurrent func() error
 }
 
 // Open checks the rank's file against a record, and cuts it back to that. Rank 0 does the
-// same for the files of ranks that the launch does not have. It returns the record with
+// same for the files of ranks that the attempt does not have. It returns the record with
 // the checksums of all those.
 func (f *File) Open(t Takeover, saved rundir.Output) (rundir.Output, error) {
 	dir := filepath.Join(t.Dir, rundir.OutputDir)
@@ -62,7 +62,8 @@ func (f *File) Open(t Takeover, saved rundir.Output) (rundir.Output, error) {
 		if err != nil {
 			return saved, err
 		}
-		if extents[rank] = e; rank == t.Rank {
+		extents[rank] = e
+		if rank == t.Rank {
 			f.start(t.Disk, path, file, e)
 		} else if err := file.Close(); err != nil {
 			return saved, err
@@ -72,7 +73,7 @@ func (f *File) Open(t Takeover, saved rundir.Output) (rundir.Output, error) {
 	return saved.With(extents), durable.SyncDir(t.Disk, dir)
 }
 
-// Ranks returns those of any launch that have a file in the run at dir.
+// Ranks returns those of any attempt that have a file in the run at dir.
 func Ranks(disk afero.Fs, dir, name string) (found []int, err error) {
 	entries, err := afero.ReadDir(disk, filepath.Join(dir, rundir.OutputDir))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -112,7 +113,7 @@ func (t Takeover) take(path string, want rundir.Extent) (afero.File, rundir.Exte
 	return file, got, nil
 }
 
-// replace cannot undo the work of a later launch. If that begins before the last check,
+// replace cannot undo the work of a later attempt. If that begins before the last check,
 // the check fails. If after, it removes the copy before it makes its own.
 func (t Takeover) replace(path string, want rundir.Extent) (afero.File, rundir.Extent, error) {
 	dir, prefix := filepath.Dir(path), "."+filepath.Base(path)+"."
@@ -152,7 +153,7 @@ func Verify(path string, want rundir.Extent) error {
 
 // read copies an extent of a file to w, and returns it with its checksum.
 func read(disk afero.Fs, path string, want rundir.Extent, w io.Writer) (rundir.Extent, error) {
-	got := newSummer()
+	got := newChecksummer()
 	file, err := disk.Open(path)
 	if err == nil {
 		defer file.Close()
@@ -161,7 +162,7 @@ func read(disk afero.Fs, path string, want rundir.Extent, w io.Writer) (rundir.E
 	switch {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 	case got.Size < want.Size:
-		err = fmt.Errorf("%s: %w: it has %d bytes, but the steps that are done wrote %d: put it back, or roll back; all ranks of all launches need the same folder",
+		err = fmt.Errorf("%s: %w: it has %d bytes, but the steps that are done wrote %d: put it back, or roll back; all ranks of all attempts need the same folder",
 			path, checkedjson.ErrDamaged, got.Size, want.Size)
 	case want.Sum != 0 && got.Sum != want.Sum:
 		err = fmt.Errorf("%s: %w: its first %d bytes fail their checksum: put it back, or roll back to before the damage", path, checkedjson.ErrDamaged, want.Size)

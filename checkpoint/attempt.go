@@ -31,12 +31,12 @@ type attempt struct {
 	record  catalog.Attempt
 	newest  int64 // or -1
 	lineage []catalog.ID
-	// debris is the folder of a save that failed and could not be removed.
-	debris *catalog.ID
+	// leftover is the folder of a save that failed and could not be removed.
+	leftover *catalog.ID
 	// tried is the last checkpoint that a save has begun.
 	tried catalog.ID
-	// doubt is why it is not known, after a commit, that no later attempt has begun.
-	doubt error
+	// unconfirmed is the error of the check, after a commit, that no later attempt has begun.
+	unconfirmed error
 	// nan is that of the newest checkpoint's manifest, or nil until it is needed.
 	nan map[string]bool
 }
@@ -125,7 +125,7 @@ func (s *Store) claim(ctx context.Context, survey *catalog.Survey, base catalog.
 	if err := record.Claim(ctx, s.backend); errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s: %w", s.backend, errTakenOver)
 	} else if err != nil {
-		s.forgiveOwnClaim(ctx, record)
+		s.noteOwnClaim(ctx, record)
 		return err
 	}
 	s.open = &attempt{record: record, newest: -1, lineage: slices.Clone(inherits)}
@@ -145,9 +145,9 @@ func (s *Store) claim(ctx context.Context, survey *catalog.Survey, base catalog.
 	return nil
 }
 
-// forgiveOwnClaim keeps a retry from mistaking this store for a rival, when a
+// noteOwnClaim keeps a retry from mistaking this store for another attempt, when a
 // claim failed after its record had become visible.
-func (s *Store) forgiveOwnClaim(ctx context.Context, record catalog.Attempt) {
+func (s *Store) noteOwnClaim(ctx context.Context, record catalog.Attempt) {
 	stored, err := catalog.ReadAttempt(ctx, s.backend, record.Number)
 	if s.loaded != nil && err == nil && stored.Started.Equal(record.Started) {
 		s.loaded.attempt, s.loaded.head = record.Number, s.loaded.base

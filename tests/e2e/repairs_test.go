@@ -119,13 +119,14 @@ func TestARollbackHoldsAndCanBeUndone(t *testing.T) {
 	}
 }
 
-func TestALiveRunTakesNoOrder(t *testing.T) {
+func TestALiveRunCannotBeRepaired(t *testing.T) {
 	m := newTeam(t, cairn.Options{MaxSteps: 1})
 	m.step = func(*cairn.Run, loader.Batch[[]int64]) error { return m.accept(false) }
 	testutil.WantError(t, m.launch(1)[0].err, "a live run cannot be repaired", "in use by")
 }
 
 func TestChangedDataIsAcceptedOnce(t *testing.T) {
+	testutil.Slow(t)
 	kinds := map[string]func(numbers) loader.Source[int64]{
 		"indexed": func(n numbers) loader.Source[int64] { return loader.From(n) },
 		"stream": func(n numbers) loader.Source[int64] {

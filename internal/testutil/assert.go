@@ -5,6 +5,7 @@ package testutil
 import (
 	"errors"
 	"strings"
+	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -57,5 +58,13 @@ func WantText(t T, text string, phrases ...string) {
 		if !strings.Contains(text, phrase) {
 			t.Fatalf("%q is missing from:\n%s", phrase, text)
 		}
+	}
+}
+
+// Slow skips a test under -short. It is for those that try every fault, or kill real processes.
+func Slow(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("this test is slow")
 	}
 }

@@ -60,14 +60,14 @@ func (ms *mirrors) keepOnly(wanted map[DeviceMemory]bool) {
 
 func (ms *mirrors) close() { ms.keepOnly(nil) }
 
-// A mirrored is a remote tensor of a snapshot.
-type mirrored struct {
+// A deviceTensor is a tensor of a snapshot that is on a device.
+type deviceTensor struct {
 	Mirror
 	part *part
 	name string
 }
 
-func (m mirrored) blame(err error) error {
+func (m deviceTensor) wrap(err error) error {
 	return fmt.Errorf("item %q: tensor %q: %w", m.part.entry.Name, m.name, err)
 }
 
@@ -78,14 +78,14 @@ func (s *snapshot) mirror(ms *mirrors) (err error) {
 		for _, name := range p.tensors.names() {
 			// Rank 0's tensors are neither written nor compared by the others.
 			if t := p.tensors[name]; t.remote != nil && (p.scope != rankZero || t.global != nil || s.writes(p)) {
-				s.remotes, wanted[t.remote] = append(s.remotes, mirrored{part: p, name: name}), true
+				s.onDevice, wanted[t.remote] = append(s.onDevice, deviceTensor{part: p, name: name}), true
 			}
 		}
 	}
 	ms.keepOnly(wanted)
-	for i, m := range s.remotes {
-		if s.remotes[i].Mirror, err = ms.get(m.part.tensors[m.name].remote); err != nil {
-			return m.blame(err)
+	for i, m := range s.onDevice {
+		if s.onDevice[i].Mirror, err = ms.get(m.part.tensors[m.name].remote); err != nil {
+			return m.wrap(err)
 		}
 	}
 	return nil
@@ -93,20 +93,20 @@ func (s *snapshot) mirror(ms *mirrors) (err error) {
 
 // pull begins all copies. It has to run before the program goes on.
 func (s *snapshot) pull() error {
-	for _, m := range s.remotes {
+	for _, m := range s.onDevice {
 		if err := m.Pull(); err != nil {
-			return m.blame(err)
+			return m.wrap(err)
 		}
 	}
 	return nil
 }
 
-// arrive waits for the copies, and makes them the data of their tensors.
-func (s *snapshot) arrive(ctx context.Context) (err error) {
-	for _, m := range s.remotes {
+// awaitMirrors waits for the copies, and makes them the data of their tensors.
+func (s *snapshot) awaitMirrors(ctx context.Context) (err error) {
+	for _, m := range s.onDevice {
 		t := m.part.tensors[m.name]
 		if t.data, err = bytesOf(ctx, m, t); err != nil {
-			return m.blame(err)
+			return m.wrap(err)
 		}
 		m.part.tensors[m.name] = t
 	}
