@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/spf13/afero"
+
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/dataset"
@@ -46,7 +48,7 @@ func TestTrainingResumesFromTheLastCheckpoint(t *testing.T) {
 	testutil.Equal(t, j.want(t, 34, 40, nil).weights, j.reference(t, 40))
 }
 
-func TestTheCursorResumesAtTheBatchInHand(t *testing.T) {
+func TestTheCursorResumesAtTheUnfinishedStep(t *testing.T) {
 	j := newJob(simdisk.New(), cairn.Options{Resume: cairn.FromCursor, SaveEvery: 5, MaxSteps: 12})
 	j.breakingAt(7).want(t, 1, 7, errBreak)
 	j.breakingAt(7).want(t, 7, 7, errBreak)
@@ -368,4 +370,21 @@ func TestASecondLiveJobIsRefused(t *testing.T) {
 		return nil
 	}).want(t, 1, 3, nil)
 	j.wantNoStep(t)
+}
+
+func TestARunOnAnotherFileSystemLeavesTheDiskAlone(t *testing.T) {
+	j := newJob(nil, cairn.Options{FS: afero.NewMemMapFs(), SaveEvery: 5, MaxSteps: 12})
+	j.dir = t.TempDir()
+	j.breakingAt(7).want(t, 1, 7, errBreak)
+	testutil.Equal(t, j.want(t, 6, 12, nil).weights, j.reference(t, 12))
+	testutil.Equal(t, len(testutil.Tree(t, j.dir)), 0)
+}
+
+func TestTheOperatingSystemsFileSystemIsLockedEvenIfItIsNamed(t *testing.T) {
+	dir, opts := t.TempDir(), cairn.Options{FS: afero.NewOsFs()}
+	run, err := cairn.Open(t.Context(), dir, opts)
+	testutil.Must(t, err)
+	defer run.Close()
+	_, err = cairn.Open(t.Context(), dir, opts)
+	testutil.WantIs(t, err, rundir.ErrInUse)
 }
