@@ -30,7 +30,7 @@ func (w workspace) testKills(t *testing.T) {
 	w.write(t, "code.txt", strings.Repeat("if err != nil {\n\treturn err\n}\n", 50))
 	pretrain := []string{"pretrain", "-prose", "prose.txt", "-code", "code.txt"}
 	w.run(t, append(pretrain, "-steps", "20")...)
-	w.run(t, "cairn", "export", "runs/pretrain", "--out", "base")
+	w.run(t, "cairn", "export", "runs/pretrain", "--out", "runs/base")
 	numbers, err := filepath.Abs("finetune/numbers.jsonl")
 	testutil.Must(t, err)
 

@@ -21,7 +21,7 @@ import (
 var (
 	dir      = flag.String("dir", "runs/finetune", "the run's folder")
 	steps    = flag.Int64("steps", 100, "the step to end at")
-	baseDir  = flag.String("base", "base", "the folder of the base model's model.safetensors")
+	baseDir  = flag.String("base", "runs/base", "the folder that holds the base model as model.safetensors")
 	dataPath = flag.String("data", "examples/finetune/numbers.jsonl", "prompts and responses")
 )
 
