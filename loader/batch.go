@@ -69,7 +69,10 @@ func MicroBatches[T any](b Batch[[]T]) (parts []Batch[[]T]) {
 	}
 	for lo := 0; lo < len(b.Data); lo += size {
 		hi := min(lo+size, len(b.Data))
-		part := Batch[[]T]{Data: b.Data[lo:hi:hi], IDs: within(b.IDs, lo, hi), Sources: within(b.Sources, lo, hi), Step: b.Step, Epoch: b.Epoch, State: b.State}
+		part := Batch[[]T]{
+			Data: b.Data[lo:hi:hi], IDs: within(b.IDs, lo, hi), Sources: within(b.Sources, lo, hi),
+			Step: b.Step, Epoch: b.Epoch, State: b.State,
+		}
 		part.Pads = len(part.Data) - len(part.IDs)
 		if hi == len(b.Data) {
 			part.Last, part.EpochEnds, part.Bad = b.Last, b.EpochEnds, b.Bad

@@ -139,7 +139,7 @@ func dropBad[T any](t traits, d *draft[T], samples []T) (kept []T, bad []*Sample
 	}
 	for i := range d.refs {
 		r := &d.refs[i]
-		if r.bad == markSkipped {
+		if r.bad == errSkipped {
 			continue
 		}
 		if r.bad != nil {

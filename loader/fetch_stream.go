@@ -209,7 +209,7 @@ func (l *runningLane[T]) pull(ctx context.Context) (err error) {
 		if err != nil && !l.ended {
 			return err
 		}
-		if !l.ended && it.bad != markWithdrawn {
+		if !l.ended && it.bad != errWithdrawn {
 			l.collect(it)
 		}
 	}
@@ -227,7 +227,7 @@ func (l *runningLane[T]) collect(it item[T]) {
 				l.now.Parts = countSample(l.now.Parts, l.sizes, m)
 			}
 			if containsSample(l.skippedSamples, m.Sample) {
-				it.bad = markSkipped
+				it.bad = errSkipped
 			}
 		}
 	}

@@ -33,8 +33,7 @@ type Options struct {
 	//
 	// Your code then runs only within Next, on its goroutine. It includes any function in a
 	// stage, a collate function, Recorder, OnFetch, and any data but a set whose [DatasetInfo]
-	// allows Prefetch, as those of package dataset do. To turn prefetching off, set Workers to
-	// 1.
+	// allows Prefetch, as those of package dataset do. Workers: 1 turns prefetching off.
 	Prefetch int
 
 	// Tail says what becomes of a last batch that is not full.

@@ -145,7 +145,7 @@ func From[T any](data Dataset[T]) Source[T] {
 			// In a lane, a sample is skipped only as it leaves, so that buffers fill as they did.
 			r.id = r.index
 			if len(skip) > 0 && r.position != unplaced && containsSample(skip, r.name()) {
-				r.bad, whole = markSkipped, false
+				r.bad, whole = errSkipped, false
 			}
 		}
 		// The samples of a lane go separate ways, so they must not share an allocation.

@@ -122,8 +122,8 @@ func (l *iteratorLane[T]) next(ctx context.Context) (it item[T], err error) {
 	err = guard.Call(func() (err error) {
 		it.value, err = l.iter.Next(ctx)
 		// An error that only wraps io.EOF is a fault, such as a dropped connection.
-		l.ended = err == io.EOF
-		if l.ended { //nolint:errorlint // as io.Reader has it
+		l.ended = err == io.EOF //nolint:errorlint // as io.Reader has it
+		if l.ended {
 			return nil
 		}
 		return err

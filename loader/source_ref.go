@@ -28,8 +28,7 @@ type ref struct {
 	// A bad sample keeps its place, so that no other moves.
 	bad     *SampleError
 	lenient bool
-	// firstEpochOrder has shuffles use the order of epoch 0, so that no sample crosses a
-	// Split.
+	// firstEpochOrder has shuffles use the order of epoch 0, as a Split needs.
 	firstEpochOrder bool
 	// sourceEpoch is the epoch of the whole source, whereas epoch may be that of a part.
 	sourceEpoch uint32
@@ -53,14 +52,13 @@ func (r *ref) all() []member {
 	return []member{{Sample: r.name(), epoch: r.epoch}}
 }
 
-// As the value of ref.bad, these marks have stages pass a sample by, though nothing has
-// failed.
+// As ref.bad, these errors have stages pass a sample by. They never reach a user.
 var (
-	// markSkipped is for a skipped sample. It keeps its position, but is not handed out.
-	markSkipped = new(SampleError)
-	// markWithdrawn is for a sample whose part has left its mix. It holds the place of that
+	// errSkipped is for a skipped sample. It keeps its position, but is not handed out.
+	errSkipped = new(SampleError)
+	// errWithdrawn is for a sample whose part has left its mix. It holds the place of that
 	// sample in a buffer that is filled again, and gets no position.
-	markWithdrawn = new(SampleError)
+	errWithdrawn = new(SampleError)
 )
 
 func containsSample(sorted []iterstate.Sample, s iterstate.Sample) bool {

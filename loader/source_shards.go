@@ -186,8 +186,8 @@ type shardState struct {
 	done, n int64
 }
 
-func (s shardState) save(b []byte) ([]byte, error) {
-	return wire.AppendInt(wire.AppendInt(b, s.done), s.n), nil
+func (l *shardLane[T]) save(b []byte) ([]byte, error) {
+	return wire.AppendInt(wire.AppendInt(b, l.done), l.n), nil
 }
 
 func readShardState(r *wire.Reader) shardState { return shardState{done: r.Int(), n: r.Int()} }

@@ -76,7 +76,7 @@ func (b *buffer[T]) fillNext(ctx context.Context) (err error) {
 // refill repeats the fill that a restored state was within.
 func (b *buffer[T]) refill(ctx context.Context) (err error) {
 	b.items, err = b.fill(ctx)
-	if err == nil && slices.ContainsFunc(b.items, func(it item[T]) bool { return it.bad == markWithdrawn }) {
+	if err == nil && slices.ContainsFunc(b.items, func(it item[T]) bool { return it.bad == errWithdrawn }) {
 		b.offset = min(b.offset, len(b.items)-1) // A FlatMap makes one item of a withdrawn sample, where it had made several.
 		return nil
 	}

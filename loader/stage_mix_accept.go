@@ -55,7 +55,8 @@ func (l *Loader[D]) startEra(s iterstate.State, past *mixHistory, now spec, reor
 	past.Retired = fingerprint.Retired(slices.Concat(old, past.retired()), fingerprint.Parse(l.start.Pipeline)).Lines()
 	next := past.followedBy(firstHistory(now, l.opts.Seed), s.LaneCount == 0)
 	s.Rules, s.Pipeline, s.Draws = l.start.Rules, l.start.Pipeline, past.draws
-	fresh := reordered || next.Shape != past.Shape || s.LaneCount == 0 // The lanes have no states that fit.
+	// fresh is set if the state has no lanes whose saved states still fit.
+	fresh := reordered || next.Shape != past.Shape || s.LaneCount == 0
 	switch {
 	case !now.has(streamed):
 		s.Mixes = next.String()

@@ -74,16 +74,16 @@ func (l *mixLane[T]) shareOf(slot int) share {
 func (l *mixLane[T]) next(ctx context.Context) (it item[T], err error) {
 	ph, slot := l.choose()
 	if l.lanes[slot] == nil || l.parts[slot].shape != ph.era[slot].Shape && !l.share.format1 {
-		it.ref, it.bad = l.shareOf(slot).origin, markWithdrawn
+		it.ref, it.bad = l.shareOf(slot).origin, errWithdrawn
 	} else if it, err = l.draw(ctx, slot); err != nil {
 		return it, l.partError(ctx, slot, err)
 	}
 	size := int64(1)
 	switch {
-	case it.bad == markWithdrawn && (l.share.replay == replayAny || l.tokens != nil && l.share.replay == replayMany):
+	case it.bad == errWithdrawn && (l.share.replay == replayAny || l.tokens != nil && l.share.replay == replayMany):
 		return it, fmt.Errorf("the part %q has changed or left its mix, but a later stage still holds samples of it: "+
 			"go back to it with a weight of 0 until a checkpoint is past those", it.source)
-	case it.bad == markWithdrawn && l.tokens != nil:
+	case it.bad == errWithdrawn && l.tokens != nil:
 		size = max(l.drawsBefore(l.share.draws.all, len(l.eras)).Count-l.position, 1) // The document was the last one drawn in its era.
 	case l.tokens != nil:
 		if err := it.force(ctx); err != nil {

@@ -108,7 +108,7 @@ func (p *packer[E]) fill(ctx context.Context) (items []item[Row[E]], err error) 
 	}
 	out.members = members
 	if len(row.IDs) == 0 {
-		out.bad = markSkipped
+		out.bad = errSkipped
 	}
 	return append(items, out), nil
 }
@@ -157,7 +157,7 @@ func (p *packer[E]) nextDocument(ctx context.Context) (doc item[[]E], err error)
 		if doc, err = p.input.next(ctx); err != nil {
 			return doc, err
 		}
-		if doc.bad != markWithdrawn && (p.replayed || !containsSample(p.skippedSamples, doc.name())) {
+		if doc.bad != errWithdrawn && (p.replayed || !containsSample(p.skippedSamples, doc.name())) {
 			err = doc.force(ctx)
 			return doc, err
 		}

@@ -46,7 +46,7 @@ func (l *takeLane[T]) next(ctx context.Context) (item[T], error) {
 		return item[T]{}, errEnd
 	}
 	it, err := l.input.next(ctx)
-	if err == nil && (it.bad != markWithdrawn || l.replayed) {
+	if err == nil && (it.bad != errWithdrawn || l.replayed) {
 		l.n++
 	}
 	return it, err
