@@ -26,7 +26,7 @@ type receipt struct {
 // assemble makes the manifest of all ranks' receipts, and writes the merged
 // iterator states.
 func (s *Store) assemble(ctx context.Context, id catalog.ID, receipts []receipt) (*catalog.Manifest, error) {
-	m := &catalog.Manifest{Step: id.Step, Attempt: id.Attempt, World: len(receipts), Files: []catalog.File{}}
+	m := &catalog.Manifest{StepID: id.StepID(), World: len(receipts), Files: []catalog.File{}}
 	for rank, r := range receipts {
 		if err := r.agreesWith(receipts[0]); err != nil {
 			return nil, fmt.Errorf("ranks 0 and %d: %w", rank, err)

@@ -7,6 +7,7 @@ import (
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
 )
@@ -72,7 +73,7 @@ func (f *forged) end(n int, outcome rundir.Outcome, step int64, at int) {
 }
 
 func (f *forged) save(step int64, attempt, at int) catalog.ID {
-	m := catalog.Manifest{Step: step, Attempt: attempt, World: 1, Created: f.at(at)}
+	m := catalog.Manifest{StepID: iterstate.StepID{Step: step, Attempt: attempt}, World: 1, Created: f.at(at)}
 	testutil.Must(f.t, m.Commit(f.t.Context(), f.store))
 	return m.ID()
 }

@@ -77,7 +77,7 @@ func (r *Run) listed(ctx context.Context, id catalog.ID) (Listed, error) {
 }
 
 func summarize(ctx context.Context, c *catalog.Checkpoint) (Summary, error) {
-	s := Summary{Name: c.ID().String(), StepID: c.ID().StepID(), Created: c.Created, World: c.World, Bytes: c.Size(), Score: c.Score}
+	s := Summary{Name: c.ID().String(), StepID: c.StepID, Created: c.Created, World: c.World, Bytes: c.Size(), Score: c.Score}
 	item, ok := c.Item(rundir.MetricsItem)
 	if !ok {
 		return s, nil

@@ -71,7 +71,7 @@ func (r *Run) keptOutput(ctx context.Context) (kept rundir.Output, err error) {
 		return kept, err
 	}
 	repairs, err := rundir.ReadRepairs(ctx, r.store)
-	if ahead := repairs.AheadOf(c.ID().StepID()); ahead != nil {
+	if ahead := repairs.AheadOf(c.StepID); ahead != nil {
 		kept = ahead.Output
 	}
 	id, _ := rundir.Read[rundir.Identity](ctx, r.store, rundir.IdentityName)
@@ -80,7 +80,7 @@ func (r *Run) keptOutput(ctx context.Context) (kept rundir.Output, err error) {
 	}
 	cursors := make(map[int]rundir.Extent)
 	for rank, m := range ReadCursors(r.path) {
-		if repairs.Counts(m.StepID(), c.ID().StepID()) {
+		if repairs.Counts(m.StepID(), c.StepID) {
 			cursors[rank] = rundir.Extent{Size: m.Output, Sum: m.OutputSum}
 		}
 	}

@@ -59,9 +59,9 @@ func TestRollbackRefusesAStepThatItCannotResume(t *testing.T) {
 func TestUndoRefusesAPrunedCheckpoint(t *testing.T) {
 	j := newJob(t)
 	j.trainTo(4)
-	got, err := j.rollBack(2)
+	_, err := j.rollBack(2)
 	testutil.Must(t, err)
-	testutil.Must(t, os.RemoveAll(filepath.Join(j.dir, got.Abandoned[0].Dir())))
+	testutil.Must(t, os.RemoveAll(filepath.Join(j.dir, catalog.ID{Step: 4, Attempt: 1}.Dir())))
 	_, err = j.undo()
 	testutil.WantError(t, err, "from step 4", "has been pruned")
 }

@@ -48,10 +48,11 @@ func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (id *ID) UnmarshalText(text []byte) error {
-	var ok bool
-	if *id, ok = ParseID(string(text)); !ok {
+	parsed, ok := ParseID(string(text))
+	if !ok {
 		return fmt.Errorf("%q does not name a checkpoint", text)
 	}
+	*id = parsed
 	return nil
 }
 

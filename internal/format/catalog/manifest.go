@@ -13,6 +13,7 @@ import (
 
 	"github.com/cairn/cairn/internal/format/checkedjson"
 	"github.com/cairn/cairn/internal/format/safetensors"
+	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -27,9 +28,8 @@ var ErrGone = errors.New("the checkpoint no longer exists")
 // A Manifest describes a checkpoint. Its presence commits it.
 type Manifest struct {
 	// Format is set only in a manifest that was read: package checkedjson writes it.
-	Format  int       `json:"format,omitempty"`
-	Step    int64     `json:"step"`
-	Attempt int       `json:"attempt"`
+	Format int `json:"format,omitempty"`
+	iterstate.StepID
 	World   int       `json:"world"`
 	Created time.Time `json:"created"`
 	Score   *float64  `json:"score,omitempty"`
@@ -86,7 +86,7 @@ type Piece struct {
 }
 
 // ID names the manifest's checkpoint.
-func (m *Manifest) ID() ID { return ID{m.Step, m.Attempt} }
+func (m *Manifest) ID() ID { return ID(m.StepID) }
 
 // Size is the room that the checkpoint's data files take.
 func (m *Manifest) Size() (n int64) {

@@ -206,7 +206,8 @@ func ByAlignment(a, b Tensor) int {
 func Divide(tensors []Tensor, limit int64) (files [][]Tensor) {
 	var size int64
 	for _, t := range tensors {
-		if size += t.Size; len(files) == 0 || size > limit {
+		size += t.Size
+		if len(files) == 0 || size > limit {
 			files, size = append(files, nil), t.Size
 		}
 		files[len(files)-1] = append(files[len(files)-1], t)
