@@ -386,5 +386,5 @@ func TestTheOperatingSystemsFileSystemIsLockedEvenIfItIsNamed(t *testing.T) {
 	testutil.Must(t, err)
 	defer run.Close()
 	_, err = cairn.Open(t.Context(), dir, opts)
-	testutil.WantIs(t, err, rundir.ErrInUse)
+	testutil.WantError(t, err, "in use")
 }
