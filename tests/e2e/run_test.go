@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -386,5 +387,7 @@ func TestTheOperatingSystemsFileSystemIsLockedEvenIfItIsNamed(t *testing.T) {
 	testutil.Must(t, err)
 	defer run.Close()
 	_, err = cairn.Open(t.Context(), dir, opts)
-	testutil.WantError(t, err, "in use")
+	if _, inUse := errors.AsType[*rundir.InUseError](err); !inUse {
+		t.Fatalf("got %v, want an InUseError", err)
+	}
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/rundir"
@@ -122,13 +121,11 @@ func (r *Run) cursor(rank int) (*journal.Mark, error) {
 	if r.local == nil {
 		return nil, ErrRemoteJournal
 	}
-	switch mark, err := journal.ReadCursor(rundir.JournalDir(r.path, rank)); {
-	case err != nil && !errors.Is(err, fs.ErrNotExist):
-		return nil, err
-	case mark.Step > 0:
+	cursors, faults := readCursors(r.path)
+	if mark := cursors[rank]; mark.Step > 0 {
 		return &mark, nil
 	}
-	return nil, nil
+	return nil, faults[rank]
 }
 
 // CopyValue calls read with the checked bytes of one item that is not tensors,

@@ -78,12 +78,8 @@ func (r *Run) listed(ctx context.Context, id catalog.ID) (Listed, error) {
 
 func summarize(ctx context.Context, c *catalog.Checkpoint) (Summary, error) {
 	s := Summary{Name: c.ID().String(), StepID: c.StepID, Created: c.Created, World: c.World, Bytes: c.Size(), Score: c.Score}
-	item, ok := c.Item(rundir.MetricsItem)
-	if !ok {
-		return s, nil
-	}
-	data, err := c.ReadAll(ctx, item.File)
-	if err != nil {
+	data, err := c.ReadItem(ctx, rundir.MetricsItem)
+	if err != nil || data == nil {
 		return s, err
 	}
 	var metrics map[string]struct {

@@ -44,21 +44,13 @@ func (r *Run) curves(ctx context.Context, s *Status) (map[string][]metrics.Point
 	}
 	if c != nil {
 		q.Attempt = max(q.Attempt, c.Attempt) // An attempt may have begun since the status was read.
-		if q.Unstored, err = unstored(ctx, c); err != nil {
+		data, err := c.ReadItem(ctx, rundir.HistoryItem)
+		if err == nil && data != nil {
+			err = q.Unstored.UnmarshalBinary(data)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
 	return metriclog.Read(ctx, r.store, q)
-}
-
-func unstored(ctx context.Context, c *catalog.Checkpoint) (entries metriclog.Entries, err error) {
-	item, ok := c.Item(rundir.HistoryItem)
-	if !ok {
-		return nil, nil
-	}
-	data, err := c.ReadAll(ctx, item.File)
-	if err == nil {
-		err = entries.UnmarshalBinary(data)
-	}
-	return entries, err
 }

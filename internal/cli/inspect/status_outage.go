@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/internal/format/rundir"
-	"github.com/cairn/cairn/iterstate/journal"
 )
 
 // outageWait is how long Status waits for a store that the job has reported as failing.
@@ -60,7 +59,7 @@ func (r *Run) statusWithoutStore(o *rundir.Outage) (*Status, error) {
 	if held.job != nil {
 		s.State, s.Reason = Alive, fmt.Sprintf("attempt %d is running as %v", o.Attempt, held.job)
 	}
-	if mark, err := journal.ReadCursor(rundir.JournalDir(r.path, 0)); err == nil && mark.Attempt == o.Attempt {
+	if mark, ok := ReadCursors(r.path)[0]; ok && mark.Attempt == o.Attempt {
 		s.Step, s.StepTime = mark.Step, mark.Time
 	}
 	if !s.ByCursor {

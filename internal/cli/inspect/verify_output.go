@@ -43,13 +43,9 @@ func (r *Run) verifyOutput(ctx context.Context) (parts []Part) {
 
 // finishedAt reports whether the run is over, and kept is still its final record of the output.
 func (r *Run) finishedAt(ctx context.Context, kept rundir.Output) bool {
-	attempts, _ := catalog.Attempts(ctx, r.store)
-	if len(attempts) == 0 {
-		return false
-	}
-	end, _ := rundir.Read[rundir.End](ctx, r.store, rundir.EndName(slices.Max(attempts)))
+	snapshot, _ := r.snapshot(ctx, newestOnly)
 	now, _ := r.keptOutput(ctx)
-	return end != nil && end.Outcome.Complete() && slices.Equal(now.Sizes, kept.Sizes)
+	return snapshot.End.Outcome.Complete() && slices.Equal(now.Sizes, kept.Sizes)
 }
 
 // keptOutput returns the newest checkpoint's record of the output, extended by the work
@@ -59,15 +55,11 @@ func (r *Run) keptOutput(ctx context.Context) (kept rundir.Output, err error) {
 	if c == nil {
 		return kept, err
 	}
-	item, ok := c.Item(rundir.OutputItem)
-	if !ok {
-		return kept, nil
+	data, err := c.ReadItem(ctx, rundir.OutputItem)
+	if err != nil || data == nil {
+		return kept, err
 	}
-	data, err := c.ReadAll(ctx, item.File)
-	if err == nil {
-		err = json.Unmarshal(data, &kept)
-	}
-	if err != nil {
+	if err := json.Unmarshal(data, &kept); err != nil {
 		return kept, err
 	}
 	repairs, err := rundir.ReadRepairs(ctx, r.store)

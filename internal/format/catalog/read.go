@@ -267,6 +267,16 @@ func (c *Checkpoint) ReadAll(ctx context.Context, name string) (data []byte, err
 	return data, err
 }
 
+// ReadItem returns the checked content of an item that is not tensors, or nil if the
+// checkpoint has no such item.
+func (c *Checkpoint) ReadItem(ctx context.Context, name string) ([]byte, error) {
+	item, ok := c.Item(name)
+	if !ok {
+		return nil, nil
+	}
+	return c.ReadAll(ctx, item.File)
+}
+
 type checkedReader struct {
 	ctx     context.Context
 	file    *openFile

@@ -96,11 +96,7 @@ func (r Retention) readScore(ctx context.Context, b storage.Backend, id ID) (*Sc
 
 // metricIfScore returns the name if the checkpoint's score is that metric's value.
 func (c *Checkpoint) metricIfScore(ctx context.Context, name string) (string, error) {
-	item, ok := c.Item(MetricsItem)
-	if !ok {
-		return "", nil
-	}
-	data, err := c.ReadAll(ctx, item.File)
+	data, err := c.ReadItem(ctx, MetricsItem)
 	if err != nil {
 		return "", err
 	}
