@@ -83,7 +83,7 @@ func CSV(ctx context.Context, pattern string, opts CSVOptions) (*Set[map[string]
 			tables[f.number] = t
 			return t.decode, nil
 		},
-		agree: func() error { return compareTables(tables, cmp.Or(opts.Logger, slog.Default())) },
+		agree: func() error { return checkTables(tables, cmp.Or(opts.Logger, slog.Default())) },
 	})
 }
 
@@ -98,8 +98,8 @@ type table struct {
 	skip int64
 	// title is the first of the rows above the header that nobody asked to skip.
 	title string
-	// mayNotQuote is set for TSV, which often has quotation marks as text.
-	mayNotQuote bool
+	// quotesMayBeText is set for TSV, which often has quotation marks as text.
+	quotesMayBeText bool
 	// quotedHeader shows that the writer quotes cells.
 	quotedHeader bool
 }
@@ -109,10 +109,10 @@ func readTable(ctx context.Context, f *recordFile, head []byte, opts CSVOptions)
 	if err := t.sniff(ctx, head, headSize, opts); err != nil {
 		return nil, err
 	}
-	t.mayNotQuote = t.delimiter == '\t' && opts.Quotes == ""
-	f.rule, f.frame, f.lined = fmt.Sprint("csv ", t.dialect, t.skip, t.mayNotQuote, len(t.header)), t.framer, true
-	if t.mayNotQuote && t.header != nil && !t.quotedHeader {
-		f.settle = t.quoteSettler()
+	t.quotesMayBeText = t.delimiter == '\t' && opts.Quotes == ""
+	f.rule, f.frame, f.lineBased = fmt.Sprint("csv ", t.dialect, t.skip, t.quotesMayBeText, len(t.header)), t.framer, true
+	if t.quotesMayBeText && t.header != nil && !t.quotedHeader {
+		f.resolve = t.quoteResolver()
 	}
 
 	seen := make(map[string]bool, len(t.header))
@@ -144,9 +144,9 @@ func (t *table) names() (names []string) {
 	return names
 }
 
-func compareTables(tables map[int]*table, log *slog.Logger) error {
+func checkTables(tables map[int]*table, log *slog.Logger) error {
 	var first *table
-	told := false
+	logged := false
 	for _, i := range slices.Sorted(maps.Keys(tables)) {
 		t := tables[i]
 		if t.header == nil {
@@ -155,8 +155,8 @@ func compareTables(tables map[int]*table, log *slog.Logger) error {
 		if first = cmp.Or(first, t); !slices.Equal(first.names(), t.names()) {
 			return option.Columns.Errorf("%s has the columns %q, but %s has %q: choose those that all have with Columns", first.file.Name, first.names(), t.file.Name, t.names())
 		}
-		if t.title != "" && !told {
-			told = true
+		if t.title != "" && !logged {
+			logged = true
 			log.Info("leaving out a title above the header", "file", t.file.Name, "title", t.title, "header", t.header)
 		}
 	}
@@ -194,7 +194,7 @@ func (t *table) wrongWidth(cells int) error {
 func (t *table) decode(span []byte) (map[string]string, error) {
 	span, err := t.file.text.toUTF8(span)
 	if err == nil {
-		span, err = t.tidy(make([]byte, 0, len(span)), span, false)
+		span, err = t.normalize(make([]byte, 0, len(span)), span, false)
 	}
 	if err != nil {
 		return nil, err

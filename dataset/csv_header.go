@@ -24,32 +24,32 @@ func (d dialect) findHeader(rows []row, columns []string) (int, error) {
 		}
 	}
 	h := max(slices.IndexFunc(top, func(r row) bool { return used <= filled(r.cells) && filled(r.cells) <= width }), 0)
-	unclear := func(a, b int) error {
+	ambiguous := func(a, b int) error {
 		return option.HeaderLine.Or(option.Columns).Errorf("line %d or line %d could be its header: set HeaderLine, or Columns", rows[a].line, rows[b].line)
 	}
 	// Words above a column of numbers give a header away, and a blank line a title.
-	heads := func(i int) bool {
+	isHeader := func(i int) bool {
 		return !slices.ContainsFunc(rows[i].cells, isValue) && rows[i].namesNumbers(rows[i+1:])
 	}
 	gapAbove := func(i int) bool {
 		return rows[i].line > rows[i-1].end+1 && (i+1 == len(rows) || rows[i+1].line == rows[i].end+1)
 	}
-	if heads(h) {
+	if isHeader(h) {
 		return h, nil
 	}
 	for i, r := range rows[:h] {
 		// A phrase could only head a column whose cells all have as many delimiters, unquoted.
 		caption := len(r.cells) == 1 && isPhrase(r.cells[0]) && used > 2 && strings.IndexByte(",\t", d.delimiter) >= 0 && !isSpaced(rows[h].cells)
 		if filled(r.cells) != 1 || !caption && !gapAbove(h) {
-			return 0, unclear(i, h)
+			return 0, ambiguous(i, h)
 		}
 	}
 	// A title may be as wide as the table, as in any of one column.
 	for i := h + 1; i < len(top)-1; i++ {
 		setApart := i == 1 && gapAbove(i) || i == 2 && rows[1].text() == "" || isComment(rows[0].text()) && !isComment(rows[i].text())
-		second := heads(i) && (gapAbove(i) || len(rows) > i+3) && !slices.Equal(rows[i].cells, rows[h].cells)
+		second := isHeader(i) && (gapAbove(i) || len(rows) > i+3) && !slices.Equal(rows[i].cells, rows[h].cells)
 		if second || width == 1 && isPhrase(rows[0].text()) && setApart {
-			return 0, unclear(h, i)
+			return 0, ambiguous(h, i)
 		}
 	}
 	if likeness := rows[h].resembles(rows[h+1:]); likeness != "" {

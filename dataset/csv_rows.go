@@ -32,12 +32,12 @@ func (d dialect) isBlank(line []byte) bool {
 // width returns the number of cells that a line has if none is quoted.
 func (d dialect) width(line []byte) int { return bytes.Count(line, []byte{d.delimiter}) + 1 }
 
-// tidy appends the row that text starts, without any spaces around its cells' quotation marks.
+// normalize appends the row that text starts, without any spaces around its cells' quotation marks.
 // If open is set, text starts within a quoted cell, and errOpenQuote says that it ends in one.
 //
 // This finds where rows end, for which encoding/csv will not do. It allows 5" in a plain cell
 // only together with quoted cells that swallow the rows after them, and has no limit on a row.
-func (d dialect) tidy(row, text []byte, open bool) (_ []byte, err error) {
+func (d dialect) normalize(row, text []byte, open bool) (_ []byte, err error) {
 	padding := " \r"
 	if d.eol == '\r' {
 		padding = " "
@@ -85,7 +85,7 @@ func closingQuote(text []byte) int {
 // join returns the row that starts with a line, and takes further lines from next for as
 // long as a quoted cell is open. It reuses the memory of row.
 func (d dialect) join(row, line []byte, limit int64, next func() ([]byte, error)) (_ []byte, err error) {
-	row, err = d.tidy(row[:0], line, false)
+	row, err = d.normalize(row[:0], line, false)
 	for errors.Is(err, errOpenQuote) {
 		switch line, err = next(); {
 		case isEnd(err):
@@ -96,7 +96,7 @@ func (d dialect) join(row, line []byte, limit int64, next func() ([]byte, error)
 			if len(row)+len(line) > cap(row) {
 				row = slices.Grow(row, len(row)) // append would grow a large row in small steps.
 			}
-			row, err = d.tidy(row, line, true)
+			row, err = d.normalize(row, line, true)
 		}
 	}
 	return row, err

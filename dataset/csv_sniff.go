@@ -40,7 +40,7 @@ type row struct {
 // sniff sets the dialect, the header and the lines to skip.
 func (t *table) sniff(ctx context.Context, head []byte, size int, opts CSVOptions) error {
 	f, whole := t.file, len(head) < size
-	head, err := f.asText(head, opts.Encoding)
+	head, err := f.detectCharset(head, opts.Encoding)
 	if err != nil {
 		return err
 	}
@@ -52,7 +52,7 @@ func (t *table) sniff(ctx context.Context, head []byte, size int, opts CSVOption
 		head = head[:bytes.LastIndexByte(head, t.eol)+1]
 	}
 	if !whole && size < maxTableHead && !t.hasEnoughRows(head) {
-		if head, err = f.Head(ctx, f.Packing, maxTableHead); err != nil {
+		if head, err = f.Head(ctx, f.Compression, maxTableHead); err != nil {
 			return err
 		}
 		return t.sniff(ctx, head, maxTableHead, opts)
@@ -80,7 +80,7 @@ func (t *table) sniff(ctx context.Context, head []byte, size int, opts CSVOption
 	if h > 0 {
 		t.title = strings.Join(rows[0].cells[:filled(rows[0].cells)], string(rune(t.delimiter)))
 	}
-	return t.takeHeader(rows[h])
+	return t.setHeader(rows[h])
 }
 
 // hasEnoughRows reports whether a head has them whichever the delimiter is.
@@ -94,7 +94,7 @@ func (d dialect) hasEnoughRows(head []byte) bool {
 // Excel reads the delimiter from such a first line.
 var excelHint = regexp.MustCompile(`^sep=([^\r\n])(\r|\n|$)`)
 
-func (t *table) takeHeader(header row) error {
+func (t *table) setHeader(header row) error {
 	t.skip, t.spaced, t.quotedHeader = header.end, isSpaced(header.cells), header.quoted
 	err := header.err
 	for _, cell := range header.cells {

@@ -18,29 +18,29 @@ import (
 func (t *table) checkJoined(row []byte) error {
 	lines := 0
 	for line := range bytes.SplitSeq(row, []byte{t.eol}) {
-		if lines++; !t.mayNotQuote || t.width(line) != len(t.header) {
+		if lines++; !t.quotesMayBeText || t.width(line) != len(t.header) {
 			return nil
 		}
 	}
 	return option.Quotes.Errorf("its %d lines could be one row with a quoted cell, or a row each: set Quotes to %q or %q", lines, QuotesEnclose, QuotesAreText)
 }
 
-// quoteSettler returns a [recordFile.settle] that turns quoting off if the file needs
+// quoteResolver returns a [recordFile.resolve] that turns quoting off if the file needs
 // that.
-func (t *table) quoteSettler() func(context.Context) error {
+func (t *table) quoteResolver() func(context.Context) error {
 	var mu sync.Mutex
-	var settled bool
+	var resolved bool
 	return func(ctx context.Context) error {
 		mu.Lock()
 		defer mu.Unlock()
-		if settled {
+		if resolved {
 			return nil
 		}
-		note, err := t.file.Note(ctx, "looking for quotation marks", t.file.ruleOf("stray quote"), func(ctx context.Context) ([]byte, error) {
+		result, err := t.file.Cached(ctx, "looking for quotation marks", t.file.cacheKey("stray quote"), func(ctx context.Context) ([]byte, error) {
 			found, err := t.hasStrayQuote(ctx)
 			return wire.AppendBool(nil, found), err
 		})
-		if settled = err == nil; wire.NewReader(note).Bool() {
+		if resolved = err == nil; wire.NewReader(result).Bool() {
 			t.quotes, t.file.rule = false, t.file.rule+" unquoted"
 		}
 		return err

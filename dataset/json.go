@@ -38,21 +38,21 @@ func JSONLines[T any](ctx context.Context, pattern string, opts JSONOptions) (*S
 	}
 	keys := keysOf(reflect.TypeFor[T]())
 	var mu sync.Mutex
-	var outlines []*outline
+	var layouts []*jsonLayout
 	s, err := openRecords(ctx, pattern, opts.Options, recordFormat[T]{
 		name: name + opts.Encoding.describe(), extensions: []string{".jsonl", ".ndjson", ".json"},
 		inspect: func(ctx context.Context, f *recordFile, head []byte) (decoder[T], error) {
-			o, err := f.asJSON(ctx, head, opts)
+			layout, err := f.detectJSONLayout(ctx, head, opts)
 			if err != nil {
 				return nil, err
 			}
-			if o != nil {
+			if layout != nil {
 				mu.Lock()
 				defer mu.Unlock()
-				outlines = append(outlines, o)
+				layouts = append(layouts, layout)
 			}
 			cut := f.text.firstValue
-			if f.lined {
+			if f.lineBased {
 				cut = f.text.firstLine
 			}
 			return func(span []byte) (v T, err error) {
@@ -63,7 +63,7 @@ func JSONLines[T any](ctx context.Context, pattern string, opts JSONOptions) (*S
 				return decodeJSON[T](text, keys)
 			}, nil
 		},
-		agree: func() error { return compareOutlines(outlines, keys) },
+		agree: func() error { return checkLayouts(layouts, keys) },
 	})
 	if err == nil && decodesItself(reflect.TypeFor[T](), make(map[reflect.Type]bool)) {
 		s.info.Prefetch = false

@@ -192,8 +192,8 @@ func (r *jsonReader) leave(field string) error {
 	return option.Field.Errorf("more follows its first value: if each is a sample, set Field to %q", WholeValues)
 }
 
-// inValues has a text file cut into the values that a [JSONOptions.Field] names.
-func (f *recordFile) inValues(field string) {
+// frameValues has a text file cut into the values that a [JSONOptions.Field] names.
+func (f *recordFile) frameValues(field string) {
 	f.rule = "json " + field
 	f.frame = func(in *input) framer {
 		r := &jsonReader{input: in}

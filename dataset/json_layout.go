@@ -19,50 +19,50 @@ import (
 // maxKeys is how many keys of an object are remembered for a message.
 const maxKeys = 32
 
-// An outline is that of a file's first value. If that is its only line, it may be a
+// An jsonLayout is that of a file's first value. If that is its only line, it may be a
 // sample, as in a last shard, or it may hold the samples.
-type outline struct {
-	file *recordFile
-	lone bool
+type jsonLayout struct {
+	file       *recordFile
+	singleLine bool
 	// byColumns is set if it starts as pandas writes a table by default.
 	byColumns bool
 	// keys are those of an object, or WholeArray, and lists those that may hold samples.
 	keys, lists []string
 }
 
-// asJSON sets how a file is framed. It returns an outline unless an option has decided.
-func (f *recordFile) asJSON(ctx context.Context, head []byte, opts JSONOptions) (*outline, error) {
-	text, err := f.asText(head, opts.Encoding)
+// detectJSONLayout sets how a file is framed. It returns an outline unless an option has decided.
+func (f *recordFile) detectJSONLayout(ctx context.Context, head []byte, opts JSONOptions) (*jsonLayout, error) {
+	text, err := f.detectCharset(head, opts.Encoding)
 	if err != nil {
 		return nil, err
 	}
 	first, rest, _ := bytes.Cut(bytes.TrimLeft(text, blanks), []byte{f.text.eol})
 	first, rest = bytes.TrimRight(first, blanks), bytes.TrimLeft(rest, blanks)
 	spans, isArray := spansLines(first, rest, f.text.eol), bytes.HasPrefix(first, []byte("["))
-	o := &outline{file: f, lone: len(rest) == 0}
+	l := &jsonLayout{file: f, singleLine: len(rest) == 0}
 	switch {
 	case opts.Field != "" && (opts.Field != WholeValues || spans):
-		f.inValues(opts.Field)
+		f.frameValues(opts.Field)
 		return nil, nil
-	case opts.Field == "" && isArray && (spans || o.lone && datafile.Extension(f.Name) == ".json"):
-		f.inValues(WholeArray)
-		o.keys = []string{WholeArray}
-		return o, nil
+	case opts.Field == "" && isArray && (spans || l.singleLine && datafile.Extension(f.Name) == ".json"):
+		f.frameValues(WholeArray)
+		l.keys = []string{WholeArray}
+		return l, nil
 	}
-	f.inLines("jsonl", isBlank)
+	f.frameLines("jsonl", isBlank)
 	if opts.Field != "" {
 		return nil, nil
 	}
 
-	if len(head) == headSize && (o.lone || spans) {
-		err = o.readOn(ctx)
+	if len(head) == headSize && (l.singleLine || spans) {
+		err = l.readPastHead(ctx)
 	} else {
-		o.read(&input{Reader: bufio.NewReaderSize(bytes.NewReader(text), len(text)), limit: f.limit})
+		l.read(&input{Reader: bufio.NewReaderSize(bytes.NewReader(text), len(text)), limit: f.limit})
 	}
 	if err == nil && spans {
-		err = o.doubt()
+		err = l.ambiguityError()
 	}
-	return o, err
+	return l, err
 }
 
 // spansLines tells a value that goes on below its first line from a line that is cut
@@ -76,18 +76,18 @@ func spansLines(first, rest []byte, eol byte) bool {
 	return len(first) == 1 || !json.Valid(second) || bytes.IndexAny(bytes.TrimLeft(rest, blanks), ",]}") == 0
 }
 
-// readOn is read for a first value that is longer than the head. It goes as far as MaxRecord.
-func (o *outline) readOn(ctx context.Context) error {
-	in, content, err := o.file.stream(ctx)
+// readPastHead is read for a first value that is longer than the head. It goes as far as MaxRecord.
+func (l *jsonLayout) readPastHead(ctx context.Context) error {
+	in, content, err := l.file.stream(ctx)
 	if err != nil {
 		return err
 	}
 	defer content.Close()
-	lines := &lineCounter{eol: o.file.text.eol}
+	lines := &lineCounter{eol: l.file.text.eol}
 	first := &input{Reader: bufio.NewReaderSize(io.TeeReader(io.LimitReader(in, in.limit), lines), bufferSize), limit: in.limit}
-	o.read(first)
+	l.read(first)
 	_, err = (&jsonReader{input: first}).peek()
-	if o.lone = lines.filled < 2; isEnd(err) {
+	if l.singleLine = lines.nonBlank < 2; isEnd(err) {
 		return nil
 	}
 	return err
@@ -95,15 +95,15 @@ func (o *outline) readOn(ctx context.Context) error {
 
 // A lineCounter counts the lines that are not blank.
 type lineCounter struct {
-	eol     byte
-	filled  int
-	counted bool // the line that is being written
+	eol      byte
+	nonBlank int
+	counted  bool // the line that is being written
 }
 
 func (c *lineCounter) Write(p []byte) (int, error) {
 	for line := range bytes.SplitAfterSeq(p, []byte{c.eol}) {
 		if !c.counted && !isBlank(line) {
-			c.filled, c.counted = c.filled+1, true
+			c.nonBlank, c.counted = c.nonBlank+1, true
 		}
 		c.counted = c.counted && !bytes.HasSuffix(line, []byte{c.eol})
 	}
@@ -111,76 +111,76 @@ func (c *lineCounter) Write(p []byte) (int, error) {
 }
 
 // read notes the keys of the first value, up to any fault, which is met again in its turn.
-func (o *outline) read(in *input) {
+func (l *jsonLayout) read(in *input) {
 	r, isChat := &jsonReader{input: in}, false
-	extension := datafile.Extension(o.file.Name)
-	note := func(key string) bool {
-		if len(o.keys) < maxKeys {
-			o.keys = append(o.keys, key)
+	extension := datafile.Extension(l.file.Name)
+	addKey := func(key string) bool {
+		if len(l.keys) < maxKeys {
+			l.keys = append(l.keys, key)
 		}
-		if ahead, _ := r.Peek(min(r.Size(), 64)); len(o.keys) == 1 && extension == ".json" && columnStart.Match(ahead) {
-			o.byColumns = true
+		if ahead, _ := r.Peek(min(r.Size(), 64)); len(l.keys) == 1 && extension == ".json" && columnStart.Match(ahead) {
+			l.byColumns = true
 		}
-		if b, _ := r.peek(); b != '[' || len(o.lists) == maxKeys {
+		if b, _ := r.peek(); b != '[' || len(l.lists) == maxKeys {
 			return false
 		}
 		ahead, _ := r.Peek(r.Size())
 		item := bytes.TrimLeft(ahead[1:], blanks)
-		isChat = isChat || isTurn(item[:new(valueScanner).scan(item)])
+		isChat = isChat || isChatMessage(item[:new(valueScanner).scan(item)])
 		// A name that promises lines is enough for a list of tokens or tags.
 		if bytes.HasPrefix(item, []byte("{")) || key == "data" || extension != ".jsonl" && extension != ".ndjson" {
-			o.lists = append(o.lists, key)
+			l.lists = append(l.lists, key)
 		}
 		return false
 	}
 	if b, _ := r.peek(); b == '[' {
-		note(WholeArray)
+		addKey(WholeArray)
 		_, _ = r.value(false)
 	} else {
-		_, _ = r.findKey(true, note)
+		_, _ = r.findKey(true, addKey)
 	}
 	if isChat {
-		o.lists = nil
+		l.lists = nil
 	}
 }
 
 var columnStart = regexp.MustCompile(`^\s*\{\s*"\d+"\s*:`)
 
-// isTurn recognises a message of a conversation, which is a part of one sample.
-func isTurn(text []byte) bool {
+// isChatMessage recognises a message of a conversation, which is a part of one sample.
+func isChatMessage(text []byte) bool {
 	var turn struct{ Role, From string }
 	return json.Unmarshal(text, &turn) == nil &&
 		slices.Contains([]string{"system", "developer", "user", "human", "assistant", "gpt"}, cmp.Or(turn.Role, turn.From))
 }
 
-func (o *outline) doubt() error {
+func (l *jsonLayout) ambiguityError() error {
 	switch {
-	case slices.Contains(o.keys, WholeArray):
+	case slices.Contains(l.keys, WholeArray):
 		return option.Field.Errorf("it is one JSON array: set Field to %q if that holds the samples, or to %q if it is one", WholeArray, WholeValues)
-	case o.byColumns:
+	case l.byColumns:
 		return option.Field.Errorf(`it looks like a table by columns, as pandas writes it: save it with orient="records", or set Field to %q if it is one sample`, WholeValues)
-	case o.lists != nil:
-		return option.Field.Errorf("it is one JSON object, with arrays in %q: set Field to the key that holds the samples, or to %q if the object is one", o.lists, WholeValues)
+	case l.lists != nil:
+		return option.Field.Errorf("it is one JSON object, with arrays in %q: set Field to the key that holds the samples, or to %q if the object is one", l.lists, WholeValues)
 	}
-	return option.Field.Errorf("it is a JSON object on several lines, with the keys %q: set Field to %q if such an object is a sample", o.keys, WholeValues)
+	return option.Field.Errorf("it is a JSON object on several lines, with the keys %q: set Field to %q if such an object is a sample", l.keys, WholeValues)
 }
 
-// compareOutlines refuses a file of one line that may hold the samples, unless it is
+// checkLayouts refuses a file of one line that may hold the samples, unless it is
 // like the lines of other files, or a struct that takes these keys has a place for all of it.
-func compareOutlines(outlines []*outline, structKeys []string) error {
+func checkLayouts(layouts []*jsonLayout, structKeys []string) error {
 	rowKeys := make(map[string]bool)
-	for _, o := range outlines {
-		for _, key := range o.keys {
-			rowKeys[key] = rowKeys[key] || o.file.lined && !o.lone
+	for _, l := range layouts {
+		for _, key := range l.keys {
+			rowKeys[key] = rowKeys[key] || l.file.lineBased && !l.singleLine
 		}
 	}
-	slices.SortFunc(outlines, func(a, b *outline) int { return a.file.number - b.file.number })
-	for _, o := range outlines {
-		isRow := slices.ContainsFunc(o.keys, func(key string) bool { return rowKeys[key] })
-		mayHold := o.byColumns || slices.ContainsFunc(o.lists, func(key string) bool { return !hasKey(structKeys, key) })
+	slices.SortFunc(layouts, func(a, b *jsonLayout) int { return a.file.number - b.file.number })
+	for _, l := range layouts {
+		isRow := slices.ContainsFunc(l.keys, func(key string) bool { return rowKeys[key] })
+		mayHold := l.byColumns || slices.ContainsFunc(l.lists, func(key string) bool { return !hasKey(structKeys, key) })
 		// A file that is to be read as an array is in doubt for the opposite reason.
-		if o.lone && (o.file.lined && mayHold && !isRow || !o.file.lined && isRow) {
-			return fmt.Errorf("%s: %w", o.file.Name, o.doubt())
+		if l.singleLine && (l.file.lineBased && mayHold && !isRow || !l.file.lineBased && isRow) {
+			return fmt.Errorf("%s: %w", l.file.Name, l.ambiguityError())
 		}
 	}
 	return nil

@@ -56,19 +56,19 @@ func unmarshalNonFinite[T any](text []byte, words []nonFinite, v *T) error {
 		err = json.Unmarshal(append(valid, text[from:]...), &result)
 		return result, err
 	}
-	// place sets the floats for some words that are alike. Halving the list isolates
+	// patch sets the floats for some words that are alike. Halving the list isolates
 	// those whose field takes no number.
-	var place func(alike []nonFinite) error
-	place = func(alike []nonFinite) error {
+	var patch func(alike []nonFinite) error
+	patch = func(alike []nonFinite) error {
 		if len(alike) == 0 {
 			return nil
 		}
 		marked, err := decode(alike)
 		switch first := alike[0]; {
 		case err == nil:
-			_, err = graft(reflect.ValueOf(v).Elem(), reflect.ValueOf(&marked).Elem(), first.value, 0)
+			_, err = patchFloats(reflect.ValueOf(v).Elem(), reflect.ValueOf(&marked).Elem(), first.value, 0)
 		case len(alike) > 1:
-			return cmp.Or(place(alike[:len(alike)/2]), place(alike[len(alike)/2:]))
+			return cmp.Or(patch(alike[:len(alike)/2]), patch(alike[len(alike)/2:]))
 		case math.IsNaN(first.value):
 			return nil // It is how pandas marks a missing value of any type.
 		}
@@ -82,7 +82,7 @@ func unmarshalNonFinite[T any](text []byte, words []nonFinite, v *T) error {
 	*v, err = decode(nil)
 	for _, n := range nonFinites {
 		if err == nil {
-			err = place(slices.DeleteFunc(slices.Clone(words), func(w nonFinite) bool { return w.word != n.word }))
+			err = patch(slices.DeleteFunc(slices.Clone(words), func(w nonFinite) bool { return w.word != n.word }))
 		}
 	}
 	return err
@@ -91,9 +91,9 @@ func unmarshalNonFinite[T any](text []byte, words []nonFinite, v *T) error {
 // maxDepth is that of the decoder. Only a cycle that a type has made itself goes deeper.
 const maxDepth = 10_000
 
-// graft sets to value each finite float of v that differs in marked, and reports whether
+// patchFloats sets to value each finite float of v that differs in marked, and reports whether
 // there was one.
-func graft(v, marked reflect.Value, value float64, depth int) (set bool, err error) {
+func patchFloats(v, marked reflect.Value, value float64, depth int) (set bool, err error) {
 	// each grafts onto a part of v, or onto a copy that is then put back.
 	each := func(part, marked reflect.Value, putBack func(reflect.Value)) {
 		if putBack != nil {
@@ -107,7 +107,7 @@ func graft(v, marked reflect.Value, value float64, depth int) (set bool, err err
 			return
 		}
 		var changed bool
-		if changed, err = graft(part, marked, value, depth+1); changed && putBack != nil {
+		if changed, err = patchFloats(part, marked, value, depth+1); changed && putBack != nil {
 			putBack(part)
 		}
 		set = set || changed

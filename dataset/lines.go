@@ -20,10 +20,10 @@ func Lines(ctx context.Context, pattern string, opts LineOptions) (*Set[string],
 	return openRecords(ctx, pattern, opts.Options, recordFormat[string]{
 		name: name, extensions: []string{".txt", ".text"},
 		inspect: func(_ context.Context, f *recordFile, head []byte) (decoder[string], error) {
-			if _, err := f.asText(head, opts.Encoding); err != nil {
+			if _, err := f.detectCharset(head, opts.Encoding); err != nil {
 				return nil, err
 			}
-			f.inLines(name, func(line []byte) bool { return !opts.KeepBlank && isBlank(line) })
+			f.frameLines(name, func(line []byte) bool { return !opts.KeepBlank && isBlank(line) })
 			return func(span []byte) (string, error) {
 				line, err := f.text.firstLine(span)
 				return string(line), err

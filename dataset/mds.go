@@ -178,7 +178,7 @@ func (s *mdsShard) open(ctx context.Context, g *datafile.Group, among int) (dige
 	if s.file.Size != size {
 		return 0, s.mismatch(s.file.Size, "the file ends, but should have %d bytes", size)
 	}
-	head, err := s.file.Head(ctx, s.file.Packing, int(min(4*s.Samples, maxMDSOffsets))+headSize)
+	head, err := s.file.Head(ctx, s.file.Compression, int(min(4*s.Samples, maxMDSOffsets))+headSize)
 	if err != nil {
 		return 0, err
 	}
@@ -195,10 +195,10 @@ func (s *mdsShard) openZipped(ctx context.Context, g *datafile.Group, among int)
 	if s.file, err = g.Open(ctx, s.pathOf(*s.Zipped), among); err != nil {
 		return err
 	}
-	switch s.file.Packing, _, err = s.file.Compression(ctx); {
+	switch s.file.Compression, _, err = s.file.DetectCompression(ctx); {
 	case err != nil:
 		return err
-	case s.file.Packing == "":
+	case s.file.Compression == "":
 		return fmt.Errorf("%s is neither gzip nor zstd data: unpack it to %s", s.file.Name, s.Raw.Name)
 	case s.Raw.Bytes > s.limit:
 		return option.MaxRecord.Errorf("%s has to be decompressed whole, to %d bytes: raise MaxRecord, or unpack it", s.file.Name, s.Raw.Bytes)
@@ -212,7 +212,7 @@ type mdsReader func(ctx context.Context, p []byte, offset int64) error
 func (s *mdsShard) shard(memo *datafile.Memo[*mdsShard, []byte]) shard.Shard[mdsSample] {
 	readRaw := s.samplesIn(s.file.Fill)
 	read := func(ctx context.Context, ids []int64, firstID int64, out []mdsSample) error {
-		if s.file.Packing == "" {
+		if s.file.Compression == "" {
 			if err := s.verifyRaw(ctx); err != nil {
 				return err
 			}
@@ -231,7 +231,7 @@ func (s *mdsShard) shard(memo *datafile.Memo[*mdsShard, []byte]) shard.Shard[mds
 }
 
 func (s *mdsShard) decompress(ctx context.Context) (raw []byte, size int64, err error) {
-	r, err := s.file.Content(ctx, s.file.Packing)
+	r, err := s.file.Content(ctx, s.file.Compression)
 	if err != nil {
 		return nil, 0, err
 	}

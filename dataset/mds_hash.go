@@ -76,7 +76,7 @@ func (s *mdsShard) verifyRaw(ctx context.Context) error {
 	defer s.verifying.Unlock()
 	name, _ := s.checksum()
 	if name != "" && !s.verified.Load() {
-		_, err := s.file.Note(ctx, "verifying a shard", name+" "+s.Raw.Hashes[name], func(ctx context.Context) ([]byte, error) {
+		_, err := s.file.Cached(ctx, "verifying a shard", name+" "+s.Raw.Hashes[name], func(ctx context.Context) ([]byte, error) {
 			return nil, s.verify(s.file.Reader(ctx, 0))
 		})
 		if err != nil {

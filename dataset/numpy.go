@@ -77,7 +77,7 @@ func newMatrix(f *datafile.File, h npy.Header, limit int64) (*matrix, error) {
 }
 
 func numbersOf[N Number](m *matrix) (shard.Shard[[]N], error) {
-	e := element(8*m.Width()) + map[byte]element{'i': 1, 'f': 2}[m.Kind()]
+	e := dtype(8*m.Width()) + map[byte]dtype{'i': signedKind, 'f': floatKind}[m.Kind()]
 	_, err := convert[N](e, nil) // Floats that are asked for as integers fail at once.
 	return rowsOf(m, func(_ []N, row []byte) ([]N, error) { return convert[N](e, row) }), err
 }

@@ -20,17 +20,19 @@ const headSize = 64 << 10
 
 var errStaleIndex = errors.New("the file does not match its index: it has been changed since it was opened")
 
-// A recordFormat is one whose files are a series of records, each a sample, that
-// can be told apart only by reading from the start.
+// A recordFormat is a format whose files are a series of records, each a sample: lines,
+// JSON, CSV, tar and TFRecord. Records can be told apart only by reading from the start, so
+// a file is either indexed in one pass or read as a stream.
 type recordFormat[T any] struct {
 	// name is part of the fingerprint, with the options that change samples.
 	name       string
 	extensions []string
-	// compression, if set, corrects what a file's first bytes seem to say.
-	compression func(start []byte, seeming datafile.Compression) datafile.Compression
-	// inspect is given the start of a file's content, up to headSize bytes.
+	// compression, if set, corrects the guess from a file's first bytes.
+	compression func(start []byte, guess datafile.Compression) datafile.Compression
+	// inspect fills in how the file is cut into records. It is given the start of the
+	// file's content, up to headSize bytes, and is called concurrently.
 	inspect func(ctx context.Context, f *recordFile, head []byte) (decoder[T], error)
-	// agree, if set, is called when all files have been inspected.
+	// agree, if set, checks that the inspected files belong together.
 	agree func() error
 }
 
@@ -52,19 +54,19 @@ type recordFile struct {
 	// rule names all else that frame depends on, for the cache of indexes.
 	rule string
 	text *charset // nil unless the file is text
-	// lined is set if each record ends with a line break, and splittable if each line
+	// lineBased is set if each record ends with a line break, and splittable if each line
 	// break ends a record.
-	lined, splittable bool
-	// settle, if set, completes frame and rule by what only the whole file can tell. It
+	lineBased, splittable bool
+	// resolve, if set, completes frame and rule by what only the whole file can tell. It
 	// is called before each use of them.
-	settle func(context.Context) error
+	resolve func(context.Context) error
 }
 
-func (f *recordFile) settled(ctx context.Context) error {
-	if f.settle == nil {
+func (f *recordFile) resolveFraming(ctx context.Context) error {
+	if f.resolve == nil {
 		return nil
 	}
-	return f.settle(ctx)
+	return f.resolve(ctx)
 }
 
 // A framer returns the next record, which is valid until its next call, or io.EOF.
@@ -76,67 +78,63 @@ func openRecords[T any](ctx context.Context, pattern string, opts Options, forma
 		if err != nil {
 			return nil, "", err
 		}
-		return format.open(ctx, g, paths)
+		files, decoders := make([]*recordFile, len(paths)), make([]decoder[T], len(paths))
+		err = g.OpenAll(ctx, paths, func(i int, f *datafile.File) (err error) {
+			files[i] = &recordFile{File: f, number: i, limit: g.MaxRecord}
+			decoders[i], err = format.prepare(ctx, files[i])
+			return err
+		})
+		if err == nil && format.agree != nil {
+			err = format.agree()
+		}
+		if err != nil {
+			return nil, "", err
+		}
+		if empty := slices.DeleteFunc(slices.Clone(files), func(f *recordFile) bool { return !f.empty }); len(empty) > 0 {
+			g.Logger.WarnContext(ctx, "some files of the data set are empty", "files", len(empty), "first", empty[0].Name)
+		}
+		shards, content, err := shardsOf(ctx, g, files, decoders)
+		return shards, format.name + ", " + content, err
 	})
-}
-
-func (format recordFormat[T]) open(ctx context.Context, g *datafile.Group, paths []string) ([]shard.Shard[T], string, error) {
-	files, decoders := make([]*recordFile, len(paths)), make([]decoder[T], len(paths))
-	err := g.OpenAll(ctx, paths, func(i int, f *datafile.File) (err error) {
-		files[i] = &recordFile{File: f, number: i, limit: g.MaxRecord}
-		decoders[i], err = format.prepare(ctx, files[i])
-		return err
-	})
-	if err == nil && format.agree != nil {
-		err = format.agree()
-	}
-	if err != nil {
-		return nil, "", err
-	}
-	if empty := slices.DeleteFunc(slices.Clone(files), func(f *recordFile) bool { return !f.empty }); len(empty) > 0 {
-		g.Logger.WarnContext(ctx, "some files of the data set are empty", "files", len(empty), "first", empty[0].Name)
-	}
-	shards, content, err := shardsOf(ctx, g, files, decoders)
-	return shards, format.name + ", " + content, err
 }
 
 // shardsOf indexes files, or counts their records if any is compressed, unless they are to be
 // streamed. It also returns their fingerprint.
 func shardsOf[T any](ctx context.Context, g *datafile.Group, files []*recordFile, decoders []decoder[T]) (_ []shard.Shard[T], _ string, err error) {
-	indexed := !g.Stream && !slices.ContainsFunc(files, func(f *recordFile) bool { return f.Packing != "" })
-	surveys := make([]survey, len(files))
+	indexed := !g.Stream && !slices.ContainsFunc(files, func(f *recordFile) bool { return f.Compression != "" })
+	summaries := make([]summary, len(files))
 	if !g.Stream {
-		if surveys, err = surveyAll(ctx, g, files, indexed); err != nil {
+		if summaries, err = summarizeAll(ctx, g, files, indexed); err != nil {
 			return nil, "", err
 		}
 	}
 	shards, digests := make([]shard.Shard[T], len(files)), make([]uint64, len(files))
 	for i, f := range files {
-		shards[i] = shard.Shard[T]{Name: f.Name, Samples: surveys[i].records, FileBytes: f.Size, Bulky: f.text == nil}
+		shards[i] = shard.Shard[T]{Name: f.Name, Samples: summaries[i].records, FileBytes: f.Size, Bulky: f.text == nil}
 		if !indexed {
 			stream := streamShard[T]{f, decoders[i]}
 			shards[i].Read, shards[i].Stream = shard.OneByOne(stream.get), stream.open
 			digests[i] = f.Digest
 			continue
 		}
-		index := surveys[i].index
+		index := summaries[i].index
 		shards[i].Read, shards[i].MemoryBytes = readByIndex(f, index, decoders[i]), f.Size
-		shards[i].Prefetch = func(n int64) { f.Expect(f.extent(index, n)) }
+		shards[i].Prefetch = func(n int64) { f.Prefetch(f.extent(index, n)) }
 		digests[i] = stablehash.Hash(f.Digest, index.digest())
 	}
 	return shards, datafile.Fingerprint(digests), nil
 }
 
 func (format recordFormat[T]) prepare(ctx context.Context, f *recordFile) (decoder[T], error) {
-	c, start, err := f.Compression(ctx)
+	c, start, err := f.DetectCompression(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if format.compression != nil {
 		c = format.compression(start, c)
 	}
-	f.Packing = c
-	head, err := f.Head(ctx, f.Packing, headSize)
+	f.Compression = c
+	head, err := f.Head(ctx, f.Compression, headSize)
 	if err != nil {
 		return nil, err
 	}
@@ -148,14 +146,14 @@ func (format recordFormat[T]) prepare(ctx context.Context, f *recordFile) (decod
 	return decode, err
 }
 
-// scratch holds memory for bytes that are decoded at once.
-var scratch = sync.Pool{New: func() any { return new([]byte) }}
+// scratchBuffers holds memory for bytes that are decoded at once.
+var scratchBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // withBytes reads a part of a file into memory that lasts as long as the call of use.
 func withBytes[T any](ctx context.Context, f *datafile.File, offset, size int64, use func([]byte) (T, error)) (v T, err error) {
-	buf, _ := scratch.Get().(*[]byte)
+	buf, _ := scratchBuffers.Get().(*[]byte)
 	if *buf = slices.Grow((*buf)[:0], int(size))[:size]; cap(*buf) <= 4<<20 {
-		defer scratch.Put(buf)
+		defer scratchBuffers.Put(buf)
 	}
 	if err := f.Fill(ctx, *buf, offset); err != nil {
 		return v, err
@@ -183,45 +181,45 @@ func readByIndex[T any](f *recordFile, index *offsets, decode decoder[T]) shard.
 		}
 		return withBytes(ctx, f.File, start, size, func(span []byte) (v T, err error) {
 			span = f.text.fromUTF16(span)
-			if f.lined && start+size == end && end < f.Size && !bytes.HasSuffix(span, []byte{f.text.eol}) {
+			if f.lineBased && start+size == end && end < f.Size && !bytes.HasSuffix(span, []byte{f.text.eol}) {
 				err = errStaleIndex
 			} else {
 				v, err = decode(span)
 			}
 			if err != nil {
-				return v, f.blame(f.placeOf(ctx, start), err)
+				return v, f.errorAt(f.locate(ctx, start), err)
 			}
 			return v, nil
 		})
 	})
 }
 
-// A place is where a record starts. Its line counts from 1, and is 0 if unknown.
-type place struct{ offset, line int64 }
+// A location is where a record starts. Its line counts from 1, and is 0 if unknown.
+type location struct{ offset, line int64 }
 
-// placeOf finds the line at an offset of an uncompressed file, if that is quick.
-func (f *recordFile) placeOf(ctx context.Context, offset int64) place {
-	if !f.lined || offset > 16<<20 {
-		return place{offset: offset}
+// locate finds the line at an offset of an uncompressed file, if that is quick.
+func (f *recordFile) locate(ctx context.Context, offset int64) location {
+	if !f.lineBased || offset > 16<<20 {
+		return location{offset: offset}
 	}
 	in := f.input(f.Reader(ctx, f.start), f.start)
 	for in.offset < offset {
 		if _, err := in.line(); err != nil {
-			return place{offset: offset}
+			return location{offset: offset}
 		}
 	}
-	return place{offset, in.lines + 1}
+	return location{offset, in.lines + 1}
 }
 
-// blame says where a fault is, unless it is one of reading, which does so itself.
-func (f *recordFile) blame(at place, err error) error {
+// errorAt says where a fault is, unless it is one of reading, which does so itself.
+func (f *recordFile) errorAt(at location, err error) error {
 	if _, ok := errors.AsType[*datafile.ReadError](err); ok {
 		return err
 	}
 	switch {
-	case f.lined && at.line > 0:
+	case f.lineBased && at.line > 0:
 		return fmt.Errorf("%s: line %d: %w", f.Name, at.line, err)
-	case f.Packing != "":
+	case f.Compression != "":
 		return fmt.Errorf("%s: at offset %d of its content: %w", f.Name, at.offset, err)
 	}
 	return fmt.Errorf("%s: at offset %d: %w", f.Name, at.offset, err)

@@ -15,67 +15,67 @@ import (
 // partSize is how much of a splittable file one goroutine indexes. Tests lower it.
 var partSize int64 = 32 << 20
 
-// A survey is what one pass over a file of records finds.
-type survey struct {
+// A summary is what one pass over a file of records finds.
+type summary struct {
 	// sum is the hash of its content, or 0 if it was read in parts.
 	sum     uint64
 	records int64
 	index   *offsets // empty for a stream
 }
 
-func (s survey) note() []byte {
+func (s summary) encode() []byte {
 	return s.index.append(wire.AppendInt(wire.AppendWord(nil, s.sum), s.records))
 }
 
-func surveyFrom(note []byte) survey {
-	r := wire.NewReader(note)
-	return survey{r.Word(), r.Int(), readOffsets(r)}
+func decodeSummary(result []byte) summary {
+	r := wire.NewReader(result)
+	return summary{r.Word(), r.Int(), readOffsets(r)}
 }
 
-// surveyAll counts the records of files, and verifies the checksums of those that are compressed.
+// summarizeAll counts the records of files, and verifies the checksums of those that are compressed.
 // If indexed is set, it also finds where each record is.
-func surveyAll(ctx context.Context, g *datafile.Group, files []*recordFile, indexed bool) ([]survey, error) {
+func summarizeAll(ctx context.Context, g *datafile.Group, files []*recordFile, indexed bool) ([]summary, error) {
 	plain := make([]*datafile.File, len(files))
 	err := datafile.Each(len(files), func(i int) error {
 		plain[i] = files[i].File
-		return files[i].settled(ctx)
+		return files[i].resolveFraming(ctx)
 	})
 	if err != nil {
 		return nil, err
 	}
-	// turns bounds the parts that are read at once.
-	surveys, turns := make([]survey, len(files)), make(chan struct{}, datafile.Readers())
-	return surveys, g.Run(ctx, datafile.Pass{
-		Doing: "indexing the data", Files: plain,
-		Rule: func(i int) string { return files[i].ruleOf(fmt.Sprint("survey ", indexed)) },
+	// slots bounds the parts that are read at once.
+	summaries, slots := make([]summary, len(files)), make(chan struct{}, datafile.Readers())
+	return summaries, g.Run(ctx, datafile.Pass{
+		Purpose: "indexing the data", Files: plain,
+		Key: func(i int) string { return files[i].cacheKey(fmt.Sprint("summary ", indexed)) },
 		Read: func(ctx context.Context, i int, count func(int64)) (_ []byte, err error) {
-			var s survey
+			var s summary
 			// To hash a remote file later would fetch it twice.
 			if f := files[i]; indexed && f.splittable && f.Size-f.start > partSize && g.Storage == nil {
-				s, err = f.surveyInParts(ctx, turns, count)
+				s, err = f.summarizeInParts(ctx, slots, count)
 			} else {
-				s, err = f.survey(ctx, indexed, count)
+				s, err = f.summarize(ctx, indexed, count)
 			}
 			if err != nil {
 				return nil, err
 			}
-			return s.note(), nil
+			return s.encode(), nil
 		},
-		Take: func(i int, note []byte) error {
-			if surveys[i] = surveyFrom(note); surveys[i].sum != 0 {
-				files[i].SetSum(surveys[i].sum)
+		Use: func(i int, result []byte) error {
+			if summaries[i] = decodeSummary(result); summaries[i].sum != 0 {
+				files[i].SetSum(summaries[i].sum)
 			}
 			return nil
 		},
 	})
 }
 
-// ruleOf names all that the answer to a question about the file's records depends on.
-func (f *recordFile) ruleOf(question string) string {
+// cacheKey names all that the answer to a question about the file's records depends on.
+func (f *recordFile) cacheKey(question string) string {
 	return fmt.Sprintln(question, f.rule, f.text, f.start, f.limit, f.headDigest)
 }
 
-func (f *recordFile) survey(ctx context.Context, indexed bool, count func(int64)) (s survey, err error) {
+func (f *recordFile) summarize(ctx context.Context, indexed bool, count func(int64)) (s summary, err error) {
 	content, err := f.Summing(ctx, count)
 	if err != nil {
 		return s, err
@@ -100,22 +100,22 @@ func (f *recordFile) survey(ctx context.Context, indexed bool, count func(int64)
 	}
 }
 
-func (f *recordFile) surveyInParts(ctx context.Context, turns chan struct{}, count func(int64)) (survey, error) {
+func (f *recordFile) summarizeInParts(ctx context.Context, slots chan struct{}, count func(int64)) (summary, error) {
 	parts := make([]offsets, (f.Size-f.start+partSize-1)/partSize)
 	work, ctx := errgroup.WithContext(ctx)
 	for i := range parts {
-		turns <- struct{}{}
+		slots <- struct{}{}
 		work.Go(func() error {
-			defer func() { <-turns }()
+			defer func() { <-slots }()
 			from := f.start + int64(i)*partSize
 			return f.scan(ctx, from, min(from+partSize, f.Size), &parts[i], count)
 		})
 	}
 	if err := work.Wait(); err != nil {
-		return survey{}, err
+		return summary{}, err
 	}
 	index := joinOffsets(parts)
-	return survey{records: index.len(), index: index}, nil
+	return summary{records: index.len(), index: index}, nil
 }
 
 // scan finds the records that start from one offset up to another.
@@ -139,9 +139,9 @@ func (f *recordFile) scan(ctx context.Context, from, to int64, found *offsets, c
 		case isEnd(err), err == nil && offset >= to:
 			return nil
 		case err != nil && base == f.start:
-			return f.blame(place{offset, in.at.line}, err)
+			return f.errorAt(location{offset, in.at.line}, err)
 		case err != nil:
-			return f.blame(place{offset: offset}, err)
+			return f.errorAt(location{offset: offset}, err)
 		}
 		found.add(offset)
 	}

@@ -22,7 +22,7 @@ type input struct {
 	// offset and lines count what has been read, in bytes before they were decoded, and
 	// at is where the framer's record begins.
 	offset, lines int64
-	at            place
+	at            location
 }
 
 // input returns the file's content from an offset on, which r gives.
@@ -36,20 +36,20 @@ func (f *recordFile) input(r io.Reader, offset int64) *input {
 
 // stream returns the file's content from its first record on.
 func (f *recordFile) stream(ctx context.Context) (*input, io.Closer, error) {
-	content, err := f.Content(ctx, f.Packing)
+	content, err := f.Content(ctx, f.Compression)
 	if err != nil {
 		return nil, nil, err
 	}
-	in, err := f.firstRecord(content)
+	in, err := f.inputAtFirstRecord(content)
 	if err != nil {
 		return nil, nil, errors.Join(err, content.Close())
 	}
 	return in, content, nil
 }
 
-func (f *recordFile) firstRecord(content io.Reader) (*input, error) {
+func (f *recordFile) inputAtFirstRecord(content io.Reader) (*input, error) {
 	if _, err := io.CopyN(io.Discard, content, f.start); err != nil {
-		return nil, f.blame(place{}, err)
+		return nil, f.errorAt(location{}, err)
 	}
 	return f.input(content, f.start), nil
 }
@@ -64,7 +64,7 @@ func (in *input) count(read []byte) {
 }
 
 // begin notes that a record starts here.
-func (in *input) begin() { in.at = place{in.offset, in.lines + 1} }
+func (in *input) begin() { in.at = location{in.offset, in.lines + 1} }
 
 func (in *input) tooLarge() error { return tooLarge(in.limit) }
 

@@ -27,7 +27,7 @@ type recordReader struct {
 
 // records returns a reader of the file's content, which it takes over.
 func (f *recordFile) records(ctx context.Context, content io.ReadCloser) (*recordReader, error) {
-	in, err := f.firstRecord(content)
+	in, err := f.inputAtFirstRecord(content)
 	if err != nil {
 		return nil, errors.Join(err, content.Close())
 	}
@@ -37,10 +37,10 @@ func (f *recordFile) records(ctx context.Context, content io.ReadCloser) (*recor
 // recordsFrom returns a reader that is past skip records.
 func (f *recordFile) recordsFrom(ctx context.Context, skip int64) (*recordReader, error) {
 	// The checksum of compressed data is at its end, too late for the samples before it.
-	if err := cmp.Or(f.settled(ctx), f.Verify(ctx)); err != nil {
+	if err := cmp.Or(f.resolveFraming(ctx), f.Verify(ctx)); err != nil {
 		return nil, err
 	}
-	content, err := f.Content(ctx, f.Packing)
+	content, err := f.Content(ctx, f.Compression)
 	if err != nil {
 		return nil, err
 	}
@@ -63,12 +63,12 @@ func (r *recordReader) next() ([]byte, error) {
 	case isEnd(err):
 		return nil, err
 	case err == nil && r.n == bombCheckAfter:
-		err = r.file.CheckExpansion(r.ctx, r.file.Packing)
+		err = r.file.CheckExpansion(r.ctx, r.file.Compression)
 	case err == nil && r.n == ShardStride:
 		err = fmt.Errorf("a file can have only %d samples: split it", ShardStride)
 	}
 	if err != nil {
-		return nil, r.file.blame(r.in.at, err)
+		return nil, r.file.errorAt(r.in.at, err)
 	}
 	r.n++
 	return record, nil
@@ -108,7 +108,7 @@ func (s streamShard[T]) get(ctx context.Context, n int64, _ T) (v T, err error) 
 		return v, records.explainEnd(n, err)
 	}
 	if v, err = s.decode(record); err != nil {
-		return v, s.file.blame(records.in.at, err)
+		return v, s.file.errorAt(records.in.at, err)
 	}
 	return v, nil
 }
@@ -131,7 +131,7 @@ func (r *streamReader[T]) Next() (id int64, decode func() (T, error), err error)
 	return r.firstID + r.n - 1, func() (T, error) {
 		v, err := r.shard.decode(record)
 		if err != nil {
-			return v, wrap(r.file.blame(at, err))
+			return v, wrap(r.file.errorAt(at, err))
 		}
 		return v, nil
 	}, nil

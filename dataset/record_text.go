@@ -43,9 +43,9 @@ type charset struct {
 	eol byte
 }
 
-// asText marks a file as text, and returns its head without a byte-order mark,
+// detectCharset marks a file as text, and returns its head without a byte-order mark,
 // in UTF-8 if it was UTF-16.
-func (f *recordFile) asText(head []byte, asked Encoding) ([]byte, error) {
+func (f *recordFile) detectCharset(head []byte, asked Encoding) ([]byte, error) {
 	c := &charset{Encoding(strings.ToLower(string(asked))), '\n'}
 	for e, mark := range byteOrderMarks {
 		if bytes.HasPrefix(head, []byte(mark)) {
@@ -108,9 +108,9 @@ const blanks = " \t\r\n\x1a"
 
 func isBlank(line []byte) bool { return len(bytes.TrimLeft(line, blanks)) == 0 }
 
-// inLines has a text file cut into lines, of which those that are filler are left out.
-func (f *recordFile) inLines(rule string, filler func([]byte) bool) {
-	f.rule, f.lined, f.splittable = rule, true, !f.text.isUTF16()
+// frameLines has a text file cut into lines, of which those that are filler are left out.
+func (f *recordFile) frameLines(rule string, filler func([]byte) bool) {
+	f.rule, f.lineBased, f.splittable = rule, true, !f.text.isUTF16()
 	f.frame = func(in *input) framer {
 		return func() ([]byte, error) { return in.lineUnless(filler) }
 	}

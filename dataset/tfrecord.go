@@ -40,18 +40,18 @@ func TFRecord(ctx context.Context, pattern string, opts TFRecordOptions) (*Set[[
 }
 
 // compressionOfTFRecords trusts the checksum of the first length above any magic number.
-func compressionOfTFRecords(start []byte, seeming datafile.Compression) datafile.Compression {
+func compressionOfTFRecords(start []byte, guess datafile.Compression) datafile.Compression {
 	switch {
-	case len(start) >= tfHeader && isSummed(start[:tfHeader]):
+	case len(start) >= tfHeader && hasValidChecksum(start[:tfHeader]):
 		return ""
-	case seeming == "" && datafile.MayBeZlib(start):
+	case guess == "" && datafile.MayBeZlib(start):
 		return datafile.Zlib
 	}
-	return seeming
+	return guess
 }
 
-// isSummed reports whether b ends in the masked checksum of the rest.
-func isSummed(b []byte) bool {
+// hasValidChecksum reports whether b ends in the masked checksum of the rest.
+func hasValidChecksum(b []byte) bool {
 	data, sum := b[:len(b)-4], b[len(b)-4:]
 	return bits.RotateLeft32(crc32.Checksum(data, castagnoli), -15)+0xa282ead8 == binary.LittleEndian.Uint32(sum)
 }
@@ -63,7 +63,7 @@ func frameTFRecords(in *input) framer {
 		_, err := io.ReadFull(in, record[:tfHeader])
 		if err == nil {
 			size := binary.LittleEndian.Uint64(record)
-			if !isSummed(record[:tfHeader]) {
+			if !hasValidChecksum(record[:tfHeader]) {
 				return nil, errors.New("the length of the record fails its checksum: the file is damaged, or no TFRecord")
 			}
 			if size > uint64(in.limit) || int64(size)+tfHeader+tfTrailer > in.limit {
@@ -84,7 +84,7 @@ func decodeTFRecord(record []byte) ([]byte, error) {
 	if size < 0 || binary.LittleEndian.Uint64(record) != uint64(size) {
 		return nil, errStaleIndex
 	}
-	if !isSummed(record[tfHeader:]) {
+	if !hasValidChecksum(record[tfHeader:]) {
 		return nil, errors.New("the record fails its checksum")
 	}
 	return bytes.Clone(record[tfHeader:][:size]), nil

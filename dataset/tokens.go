@@ -88,7 +88,7 @@ func (f *tokenFile) windows(every, length int64) shard.Shard[[]int32] {
 	})
 	return shard.Shard[[]int32]{
 		Name: f.Name, Samples: samples, MemoryBytes: samples * length * 4,
-		Prefetch: func(i int64) { f.Expect(offsetOf(i), length*width) },
+		Prefetch: func(i int64) { f.Prefetch(offsetOf(i), length*width) },
 		Read: func(ctx context.Context, ids []int64, firstID int64, out [][]int32) error {
 			offsets := make([]int64, 0, 64)
 			for _, id := range ids {

@@ -132,7 +132,7 @@ func (f *tokenFile) identify(ctx context.Context, asked TokenType, limit int64) 
 		f.kind = f.index.kind
 	case f.Size == 0:
 		return fmt.Errorf("%s is empty", f.Name)
-	case datafile.Unpacked(f.Name) != f.Name && datafile.CompressionOf(head) != "":
+	case datafile.TrimCompression(f.Name) != f.Name && datafile.CompressionOf(head) != "":
 		return fmt.Errorf("%s is %s data, but tokens are read in any order: unpack it", f.Name, datafile.CompressionOf(head))
 	case asked == Bytes:
 		f.kind = Bytes

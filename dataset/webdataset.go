@@ -146,7 +146,7 @@ func (t *tarFramer) next() ([]byte, error) {
 			}
 			t.archive, t.held = tar.NewReader(t), t.held[:0]
 		}
-		t.in.at = place{offset: t.in.offset - int64(len(t.held))}
+		t.in.at = location{offset: t.in.offset - int64(len(t.held))}
 		ended, err := t.readSample()
 		if err != nil {
 			return nil, t.explain(err)

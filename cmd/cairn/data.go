@@ -47,9 +47,9 @@ trainer would.`,
 		Args:    cobra.MinimumNArgs(1),
 	}
 	out := withOutput(cmd)
-	workOnData(cmd, func() error { return nil }, func(c *datasets.Corpus) error {
+	workOnData(cmd, func() error { return nil }, func(set *datasets.Set) error {
 		bar := newProgress(cmd, "counting", false)
-		info, err := c.Info(cmd.Context(), bar.set)
+		info, err := set.Info(cmd.Context(), bar.set)
 		if bar.end(); err != nil {
 			return err
 		}
@@ -100,12 +100,12 @@ f × 10,000,000,000 + n. Bytes that are not text come as {"base64": "..."}.`,
 		}
 		return err
 	}
-	workOnData(cmd, check, func(c *datasets.Corpus) (err error) {
+	workOnData(cmd, check, func(set *datasets.Set) (err error) {
 		w := &sampleWriter{Writer: bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10), withIDs: *withIDs}
 		if flags.Changed("ids") {
-			err = c.IDs(cmd.Context(), ids, w.print)
+			err = set.IDs(cmd.Context(), ids, w.print)
 		} else {
-			err = c.Range(cmd.Context(), from, to, w.print)
+			err = set.Range(cmd.Context(), from, to, w.print)
 		}
 		return cmp.Or(err, w.Flush())
 	})

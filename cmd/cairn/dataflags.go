@@ -85,23 +85,23 @@ func (d *dataFlags) parse(cmd *cobra.Command) error {
 }
 
 // workOnData makes cmd one whose arguments are a data set. check is for its usage.
-func workOnData(cmd *cobra.Command, check func() error, body func(*datasets.Corpus) error) {
+func workOnData(cmd *cobra.Command, check func() error, body func(*datasets.Set) error) {
 	var d dataFlags
 	d.define(cmd)
 	cmd.PreRunE = func(*cobra.Command, []string) error { return cmp.Or(d.parse(cmd), check()) }
 	cmd.RunE = work(func(_ *cobra.Command, paths []string) error {
 		bar := newProgress(cmd, "indexing", true)
 		d.Logger, d.Progress = progressLogger(cmd.ErrOrStderr()), bar.orNil()
-		c, err := datasets.Open(cmd.Context(), paths, d.Options)
+		set, err := datasets.Open(cmd.Context(), paths, d.Options)
 		if bar.end(); err != nil {
 			return withFlags(err)
 		}
 		for flag, formats := range formatsOfFlag {
-			if cmd.Flags().Changed(flag) && !slices.Contains(formats, c.Format) {
-				return errors.Join(fmt.Errorf("--%s is for %s, but the data is read as %s", flag, strings.Join(formats, " and "), c.Format), c.Close())
+			if cmd.Flags().Changed(flag) && !slices.Contains(formats, set.Format) {
+				return errors.Join(fmt.Errorf("--%s is for %s, but the data is read as %s", flag, strings.Join(formats, " and "), set.Format), set.Close())
 			}
 		}
-		return withFlags(errors.Join(body(c), c.Close()))
+		return withFlags(errors.Join(body(set), set.Close()))
 	})
 }
 

@@ -20,7 +20,6 @@ package arrow
 import (
 	"context"
 	"fmt"
-	"reflect"
 
 	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/dataset/internal/columnar"
@@ -54,39 +53,27 @@ type set[T any] = shard.Set[T]
 // folder stands for its .arrow, .arrows, .feather and .ipc files, or for those that its
 // state.json lists. The chosen columns must agree in all of them, and fit T.
 func Open[T any](ctx context.Context, pattern string, opts Options) (*Set[T], error) {
-	choice, err := columnar.NewChoice(reflect.TypeFor[T](), opts.Columns, "arrow")
-	if err != nil {
-		return nil, fmt.Errorf("arrow: %w", err)
+	open := func(g *datafile.Group, selection *columnar.Selection) ([]columnar.File[T], error) {
+		return openFiles[T](ctx, g, pattern, selection)
 	}
-	s, err := shard.Open[*Set[T]]("arrow", datafile.Options(opts.Options), func(g *datafile.Group) ([]shard.Shard[T], string, error) {
-		files, err := openFiles(ctx, g, pattern, &schemas{choice: choice, known: make(map[string]*schema)})
-		if err != nil {
-			return nil, "", err
-		}
-		memo := datafile.NewMemo[*batch, []column](g)
-		shards, columns := make([]shard.Shard[T], len(files)), make([]columnar.File, len(files))
-		for i, f := range files {
-			shards[i] = shard.Shard[T]{Name: f.Name, Samples: f.rows(), Read: readRows[T](f, memo), BlockEnds: f.blockEnds}
-			columns[i] = columnar.File{Name: f.Name, Digest: f.digest, Plan: f.schema.plan}
-		}
-		return shards, columnar.Fingerprint("arrow", columns), columnar.CheckAgreement(columns)
-	})
+	s, err := columnar.Open[*Set[T]]("arrow", datafile.Options(opts.Options), opts.Columns, open)
 	if err != nil {
 		return nil, err
 	}
 	return &Set[T]{s}, nil
 }
 
-func openFiles(ctx context.Context, g *datafile.Group, pattern string, schemas *schemas) ([]*file, error) {
+func openFiles[T any](ctx context.Context, g *datafile.Group, pattern string, selection *columnar.Selection) ([]columnar.File[T], error) {
 	paths, err := findFiles(ctx, g, pattern)
 	if err != nil {
 		return nil, err
 	}
-	files := make([]*file, len(paths))
-	return files, g.OpenAll(ctx, paths, func(i int, opened *datafile.File) error {
-		f := &file{File: opened, limit: g.MaxRecord}
-		files[i] = f
-		err := guarded(func() error {
+	schemas := &schemas{selection: selection, known: make(map[string]*schema)}
+	memo := datafile.NewMemo[*batch, []column](g)
+	opened := make([]columnar.File[T], len(paths))
+	return opened, g.OpenAll(ctx, paths, func(i int, data *datafile.File) error {
+		f := &file{File: data, limit: g.MaxRecord}
+		err := recoverDamage(func() error {
 			header, err := f.readMetadata(ctx)
 			if err == nil {
 				f.schema, err = schemas.of(header)
@@ -96,13 +83,15 @@ func openFiles(ctx context.Context, g *datafile.Group, pattern string, schemas *
 		if err != nil {
 			return fmt.Errorf("%s: %w", f.Name, err)
 		}
+		rows := shard.Shard[T]{Name: f.Name, Samples: f.rows(), Read: readRows[T](f, memo), BlockEnds: f.blockEnds}
+		opened[i] = columnar.File[T]{Shard: rows, Plan: f.schema.plan, Digest: f.digest}
 		return nil
 	})
 }
 
-// guarded calls code that indexes a file's bytes by what they say. Both flatbuffers and
+// recoverDamage calls code that indexes a file's bytes by what they say. Both flatbuffers and
 // Arrow panic when that leads out of bounds.
-func guarded(f func() error) (err error) {
+func recoverDamage(f func() error) (err error) {
 	defer func() {
 		if fault := recover(); fault != nil {
 			err = columnar.Damaged("%v", fault)

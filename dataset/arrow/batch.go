@@ -52,7 +52,7 @@ func readRows[T any](f *file, memo *datafile.Memo[*batch, []column]) shard.ReadF
 
 // decode sets v, which is zero, to a row of the batch.
 func (b *batch) decode(columns []column, at int, v reflect.Value) error {
-	return guarded(func() error { return b.file.schema.plan.Decode(&row{columns: columns, limit: b.file.limit}, at, v) })
+	return recoverDamage(func() error { return b.file.schema.plan.Decode(&row{columns: columns, limit: b.file.limit}, at, v) })
 }
 
 func (b *batch) storedSize() int64 {
@@ -82,10 +82,10 @@ func (b *batch) load(ctx context.Context) (columns []column, size int64, err err
 		}
 		stream = append(stream, content{data[:m.headerSize:m.headerSize], data[m.headerSize:]})
 	}
-	allowance := &allowance{room: b.file.limit}
-	err = guarded(func() error {
+	allocator := &limitedAllocator{room: b.file.limit}
+	err = recoverDamage(func() error {
 		// Neither reader nor record is released, which leaves their memory to the collector.
-		r, err := ipc.NewReaderFromMessageReader(&stream, ipc.WithAllocator(allowance))
+		r, err := ipc.NewReaderFromMessageReader(&stream, ipc.WithAllocator(allocator))
 		if err != nil {
 			return columnar.Damaged("%w", err)
 		}
@@ -96,10 +96,10 @@ func (b *batch) load(ctx context.Context) (columns []column, size int64, err err
 		columns, err = s.columnsOf(record)
 		return err
 	})
-	if allowance.exceeded {
+	if allocator.exceeded {
 		err = b.tooLarge()
 	}
-	return columns, b.storedSize() + b.file.limit - allowance.room + columnOverhead*int64(s.nodes), err
+	return columns, b.storedSize() + b.file.limit - allocator.room + columnOverhead*int64(s.nodes), err
 }
 
 // messages is an [ipc.MessageReader] of messages that have been read.
@@ -119,14 +119,14 @@ func (m *messages) Message() (*ipc.Message, error) {
 func (*messages) Retain()  {}
 func (*messages) Release() {}
 
-// An allowance is a [memory.Allocator] that bounds what decompression may ask for. The
+// An limitedAllocator is a [memory.Allocator] that bounds what decompression may ask for. The
 // interface has no errors, but the library's reader makes one of a panic.
-type allowance struct {
+type limitedAllocator struct {
 	room     int64
 	exceeded bool
 }
 
-func (a *allowance) Allocate(size int) []byte {
+func (a *limitedAllocator) Allocate(size int) []byte {
 	if a.exceeded = a.exceeded || int64(size) > a.room; a.exceeded {
 		panic("too large")
 	}
@@ -134,10 +134,10 @@ func (a *allowance) Allocate(size int) []byte {
 	return make([]byte, size)
 }
 
-func (a *allowance) Reallocate(size int, old []byte) []byte {
+func (a *limitedAllocator) Reallocate(size int, old []byte) []byte {
 	data := a.Allocate(size)
 	copy(data, old)
 	return data
 }
 
-func (*allowance) Free([]byte) {}
+func (*limitedAllocator) Free([]byte) {}

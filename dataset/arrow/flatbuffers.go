@@ -53,14 +53,14 @@ func (t table) vector(s slot) (first flatbuffers.UOffsetT, n int) {
 // maxNesting is the library's limit for arrays.
 const maxNesting = 64
 
-// A census counts the parts of a message that the library will allocate for. It does so
+// A sizeCheck counts the parts of a message that the library will allocate for. It does so
 // by counts that it does not check, and a process cannot recover from running out of
 // memory or stack. room is what is left of a multiple of the message's size.
-type census struct{ room int }
+type sizeCheck struct{ room int }
 
 // checkCounts refuses a message that claims more than its bytes could hold.
 func checkCounts(message table, isSchema bool) error {
-	c := &census{4 * len(message.Bytes)} // Writers may share a string between tables.
+	c := &sizeCheck{4 * len(message.Bytes)} // Writers may share a string between tables.
 	if c.entries(message, messageMetadata); isSchema {
 		schema := message.child(messageHeader)
 		c.entries(schema, schemaMetadata)
@@ -72,26 +72,26 @@ func checkCounts(message table, isSchema bool) error {
 	return nil
 }
 
-func (c *census) each(t table, s slot, visit func(table)) {
+func (c *sizeCheck) each(t table, s slot, visit func(table)) {
 	at, n := t.vector(s)
 	for c.room -= 8 * n; n > 0 && c.room >= 0; n, at = n-1, at+flatbuffers.SizeUOffsetT {
 		visit(t.follow(at))
 	}
 }
 
-func (c *census) text(t table, s slot) {
+func (c *sizeCheck) text(t table, s slot) {
 	_, n := t.vector(s)
 	c.room -= n
 }
 
-func (c *census) entries(t table, s slot) {
+func (c *sizeCheck) entries(t table, s slot) {
 	c.each(t, s, func(entry table) {
 		c.text(entry, entryKey)
 		c.text(entry, entryValue)
 	})
 }
 
-func (c *census) fields(t table, s slot, depth int) {
+func (c *sizeCheck) fields(t table, s slot, depth int) {
 	c.each(t, s, func(field table) {
 		if depth > maxNesting {
 			c.room = -1

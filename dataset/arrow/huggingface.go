@@ -15,7 +15,7 @@ import (
 // findFiles returns the files that a pattern stands for. Those of a folder that
 // save_to_disk has written are the ones that it lists, in that order.
 func findFiles(ctx context.Context, g *datafile.Group, pattern string) (paths []string, err error) {
-	found, err := g.FindInDetail(ctx, pattern, ".arrow", ".arrows", ".feather", ".ipc")
+	found, err := g.FindDetailed(ctx, pattern, ".arrow", ".arrows", ".feather", ".ipc")
 	if err != nil {
 		return nil, err
 	}

@@ -28,30 +28,30 @@ func (s *schema) columnsOf(record arrow.RecordBatch) ([]column, error) {
 		if !s.reads(n) {
 			continue
 		}
-		mendNulls(record.Column(i).Data())
+		addNullBuffers(record.Column(i).Data())
 		a := array.MakeFromData(record.Column(i).Data())
 		if int64(a.Len()) != record.NumRows() {
-			return nil, n.Fault(columnar.Damaged("it has %d values for %d rows", a.Len(), record.NumRows()))
+			return nil, n.Annotate(columnar.Damaged("it has %d values for %d rows", a.Len(), record.NumRows()))
 		}
 		if err := array.ValidateFull(a); err != nil {
-			return nil, n.Fault(columnar.Damaged("%w", err))
+			return nil, n.Annotate(columnar.Damaged("%w", err))
 		}
 		fill(columns, n, a)
 	}
 	return columns, nil
 }
 
-// mendNulls gives arrays of the null type the empty buffer that the library's validation
+// addNullBuffers gives arrays of the null type the empty buffer that the library's validation
 // demands of them, and that its reader leaves out.
-func mendNulls(data arrow.ArrayData) {
+func addNullBuffers(data arrow.ArrayData) {
 	if d, ok := data.(*array.Data); ok && d != nil {
 		if d.DataType().ID() == arrow.NULL {
 			d.Reset(arrow.Null, d.Len(), []*memory.Buffer{nil}, nil, d.Len(), 0)
 		}
 		for _, child := range d.Children() {
-			mendNulls(child)
+			addNullBuffers(child)
 		}
-		mendNulls(d.Dictionary())
+		addNullBuffers(d.Dictionary())
 	}
 }
 
@@ -70,7 +70,7 @@ func fill(columns []column, n *columnar.Node, a arrow.Array) {
 		c.elements = a.ValueOffsets
 		fill(columns, n.Fields[0], a.ListValues())
 	default:
-		if n.Meaning != columnar.Unreadable {
+		if n.Kind != columnar.Unreadable {
 			c = leafOf(a, n.Width)
 		}
 	}
@@ -85,9 +85,9 @@ func leafOf(a arrow.Array, width int) column {
 	case *array.Null:
 		c.isNull = func(int) bool { return true }
 	case *array.Dictionary:
-		words := leafOf(a.Dictionary(), width)
-		c.isNull = func(at int) bool { return a.IsNull(at) || words.isNull(a.GetValueIndex(at)) }
-		c.value = func(at int) []byte { return words.value(a.GetValueIndex(at)) }
+		dict := leafOf(a.Dictionary(), width)
+		c.isNull = func(at int) bool { return a.IsNull(at) || dict.isNull(a.GetValueIndex(at)) }
+		c.value = func(at int) []byte { return dict.value(a.GetValueIndex(at)) }
 	case *array.Boolean:
 		c.value = func(at int) []byte {
 			if a.Value(at) {
@@ -118,7 +118,7 @@ type row struct {
 	size, limit int64
 }
 
-func (r *row) spend(bytes int64) error {
+func (r *row) count(bytes int64) error {
 	if r.size += bytes; r.size > r.limit {
 		return columnar.TooLarge("the row", r.limit)
 	}
@@ -129,7 +129,7 @@ func (r *row) Null(c *columnar.Column, at int) (bool, error) { return r.columns[
 
 func (r *row) Elements(c *columnar.Column, at int) (first, n int, err error) {
 	from, to := r.columns[c.ID].elements(at)
-	return int(from), int(to - from), r.spend(min(to-from, r.limit) * columnar.MinValueBytes * int64(c.To-c.From))
+	return int(from), int(to - from), r.count(min(to-from, r.limit) * columnar.MinValueBytes * int64(c.To-c.From))
 }
 
 func (r *row) Value(c *columnar.Column, at int) ([]byte, error) {
@@ -138,7 +138,7 @@ func (r *row) Value(c *columnar.Column, at int) ([]byte, error) {
 		return nil, errors.New("a key is null")
 	}
 	value := own.value(at)
-	return value, r.spend(int64(max(len(value)-columnar.MinValueBytes, 0)))
+	return value, r.count(int64(max(len(value)-columnar.MinValueBytes, 0)))
 }
 
 func (r *row) Packed(c *columnar.Column, first, n int) []byte {

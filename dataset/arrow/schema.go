@@ -23,7 +23,7 @@ type schema struct {
 
 // schemas are those of a set, of which most files share one. It is safe for concurrent use.
 type schemas struct {
-	choice *columnar.Choice
+	selection *columnar.Selection
 
 	mu    sync.Mutex
 	known map[string]*schema
@@ -41,7 +41,7 @@ func (all *schemas) of(header []byte) (*schema, error) {
 	}
 	s := &schema{header: header, wanted: make(map[*columnar.Node]bool)}
 	s.root = s.addStruct(columnar.Node{}, r.Schema().Fields())
-	if s.plan, err = all.choice.Plan(s.root); err != nil {
+	if s.plan, err = all.selection.Plan(s.root); err != nil {
 		return nil, err
 	}
 	for _, leaf := range s.plan.Leaves {
@@ -94,7 +94,7 @@ func (s *schema) add(n columnar.Node, f arrow.Field) *columnar.Node {
 		n.Scalar = scalarOf(t.ValueType)
 	default:
 		if n.Scalar = scalarOf(t); extension == "arrow.uuid" && n.Width == 16 {
-			n.Type, n.Meaning = "uuid", columnar.UUID
+			n.Type, n.Kind = "uuid", columnar.UUID
 		}
 	}
 	return s.number(n)
@@ -111,36 +111,36 @@ func scalarOf(t arrow.DataType) columnar.Scalar {
 	}
 	switch id := t.ID(); {
 	case id == arrow.NULL:
-		s.Meaning = columnar.Nothing
+		s.Kind = columnar.Null
 	case id == arrow.BOOL:
-		s.Meaning, s.Width = columnar.Boolean, 1
+		s.Kind, s.Width = columnar.Boolean, 1
 	case arrow.IsSignedInteger(id):
-		s.Meaning = columnar.Signed
+		s.Kind = columnar.Signed
 	case arrow.IsUnsignedInteger(id):
-		s.Meaning = columnar.Unsigned
+		s.Kind = columnar.Unsigned
 	case id == arrow.FLOAT16 || id == arrow.FLOAT32 || id == arrow.FLOAT64:
-		s.Meaning = columnar.Float
+		s.Kind = columnar.Float
 	case id == arrow.STRING || id == arrow.LARGE_STRING || id == arrow.STRING_VIEW:
-		s.Type, s.Meaning = "string", columnar.Text
+		s.Type, s.Kind = "string", columnar.Text
 	case id == arrow.BINARY || id == arrow.LARGE_BINARY || id == arrow.BINARY_VIEW || id == arrow.FIXED_SIZE_BINARY:
-		s.Type, s.Meaning = "binary", columnar.Blob
+		s.Type, s.Kind = "binary", columnar.Blob
 	case id == arrow.DATE32:
-		s.Type, s.Meaning = "date", columnar.Date
+		s.Type, s.Kind = "date", columnar.Date
 	case id == arrow.DATE64:
-		s.Type, s.Meaning, s.Unit = "date", columnar.Date, time.Millisecond
+		s.Type, s.Kind, s.Unit = "date", columnar.Date, time.Millisecond
 	case id == arrow.TIME32 || id == arrow.TIME64:
-		s.Type, s.Meaning = fmt.Sprintf("time[%v]", s.Unit), columnar.TimeOfDay
+		s.Type, s.Kind = fmt.Sprintf("time[%v]", s.Unit), columnar.TimeOfDay
 	case id == arrow.DURATION:
-		s.Type, s.Meaning = fmt.Sprintf("duration[%v]", s.Unit), columnar.Span
+		s.Type, s.Kind = fmt.Sprintf("duration[%v]", s.Unit), columnar.Duration
 	}
 	switch t := t.(type) {
 	case *arrow.TimestampType:
 		s.UTC = t.TimeZone != ""
-		s.Type, s.Meaning = fmt.Sprintf("timestamp[%v, utc=%t]", s.Unit, s.UTC), columnar.Timestamp
+		s.Type, s.Kind = fmt.Sprintf("timestamp[%v, utc=%t]", s.Unit, s.UTC), columnar.Timestamp
 	case arrow.DecimalType:
 		s.Type, s.Scale = fmt.Sprintf("decimal(%d,%d)", t.GetPrecision(), t.GetScale()), int(t.GetScale())
 		if s.Scale >= 0 && s.Scale <= columnar.MaxDigits {
-			s.Meaning = columnar.Decimal
+			s.Kind = columnar.Decimal
 		}
 	}
 	return s

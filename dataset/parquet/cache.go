@@ -17,7 +17,7 @@ type cache struct {
 	memo *datafile.Memo[key, part]
 	// latest has two slots for each leaf, for a page and a dictionary. They are kept
 	// beyond MemoryBytes, or large pages would push each other out at every batch.
-	latest []atomic.Pointer[keptPage]
+	latest []atomic.Pointer[latestPage]
 }
 
 // A key includes the slot, because a damaged footer may give two columns the same page.
@@ -34,7 +34,7 @@ type part struct {
 	page   *page.Page
 }
 
-type keptPage struct {
+type latestPage struct {
 	address int64
 	page    *page.Page
 }
@@ -48,7 +48,7 @@ func shareCache(g *datafile.Group, files []*file) {
 		f.cache, f.address = c, address
 		leaves, address = max(leaves, len(f.plan.leaves)), address+f.Size
 	}
-	c.latest = make([]atomic.Pointer[keptPage], 2*leaves)
+	c.latest = make([]atomic.Pointer[latestPage], 2*leaves)
 }
 
 // layout returns a layout, by which so many samples are to be read.
@@ -72,7 +72,7 @@ func (c *cache) page(ctx context.Context, address int64, slot, samples int, read
 			if err != nil {
 				return part{}, 0, err
 			}
-			kept = &keptPage{address, p}
+			kept = &latestPage{address, p}
 			c.latest[slot].Store(kept)
 		}
 		return part{page: kept.page}, partOverhead + kept.page.Size(), nil

@@ -16,17 +16,17 @@ type chunk struct {
 	leaf       *node
 	codec      format.CompressionCodec
 	dictionary extent // empty if there is none
-	pages      []pagePlace
+	pages      []pageLocation
 }
 
-// A pagePlace is the extent of a page with its header, and the rows that begin in it.
-type pagePlace struct {
+// A pageLocation is the extent of a page with its header, and the rows that begin in it.
+type pageLocation struct {
 	extent
 	first, rows int64
 	continues   bool // it starts with the rest of a row
 }
 
-func (p *pagePlace) begins(row int64) bool { return p.first <= row && row < p.first+p.rows }
+func (p *pageLocation) begins(row int64) bool { return p.first <= row && row < p.first+p.rows }
 
 // pageOf returns the number of the page in which a row begins.
 func (c *chunk) pageOf(row int64) int {

@@ -131,7 +131,7 @@ const (
 )
 
 // readFooter decodes one row group at a time, and notes where it was.
-func (f *file) readFooter(ctx context.Context, choice *choice) error {
+func (f *file) readFooter(ctx context.Context, plans *plans) error {
 	footer, err := f.findFooter(ctx)
 	if err != nil {
 		return err
@@ -159,8 +159,8 @@ func (f *file) readFooter(ctx context.Context, choice *choice) error {
 	if m.err != nil {
 		return m.err
 	}
-	blank := blankColumns(newMetadata(data[m.position()-footer.offset:], m.position()), groups)
-	if f.plan, err = choice.plan(data[at.offset-footer.offset:][:at.size], schema, blank); err != nil {
+	allNull := nullColumns(newMetadata(data[m.position()-footer.offset:], m.position()), groups)
+	if f.plan, err = plans.of(data[at.offset-footer.offset:][:at.size], schema, allNull); err != nil {
 		return err
 	}
 	if err := f.readGroups(m, groups); err != nil {
@@ -172,22 +172,22 @@ func (f *file) readFooter(ctx context.Context, choice *choice) error {
 	return nil
 }
 
-// blankColumns returns the columns that have only nulls in all of n row groups, by their
+// nullColumns returns the columns that have only nulls in all of n row groups, by their
 // statistics. pandas writes those as float64, whatever they are in other files.
-func blankColumns(m *metadata, n int) (blank []int) {
-	for i := 0; i < n && (i == 0 || len(blank) > 0); i++ {
+func nullColumns(m *metadata, n int) (allNull []int) {
+	for i := 0; i < n && (i == 0 || len(allNull) > 0); i++ {
 		var g groupNulls
 		if m.decode(&g); m.err != nil {
 			return nil // readGroups says what is wrong, if it matters.
 		}
 		for column := 0; i == 0 && column < len(g.Chunks); column++ {
-			blank = append(blank, column)
+			allNull = append(allNull, column)
 		}
-		blank = slices.DeleteFunc(blank, func(column int) bool {
+		allNull = slices.DeleteFunc(allNull, func(column int) bool {
 			return column >= len(g.Chunks) || g.Chunks[column].Meta.Statistics.Nulls != g.Chunks[column].Meta.Values
 		})
 	}
-	return blank
+	return allNull
 }
 
 func (f *file) readGroups(m *metadata, n int) error {
@@ -227,15 +227,15 @@ func (f *file) chunksOf(g *groupEntry) ([]*chunkEntry, error) {
 		c := &g.Chunks[leaf.column]
 		switch values := c.Meta.Values; {
 		case c.Encryption.Valid:
-			return nil, leaf.Fault(errEncrypted)
+			return nil, leaf.Annotate(errEncrypted)
 		case c.File != "":
-			return nil, leaf.Fault(fmt.Errorf("its data is in %q: open that file", c.File))
+			return nil, leaf.Annotate(fmt.Errorf("its data is in %q: open that file", c.File))
 		case c.Meta.Type != leaf.physical:
-			return nil, leaf.Fault(columnar.Damaged("it holds %v, not %v", c.Meta.Type, leaf.physical))
+			return nil, leaf.Annotate(columnar.Damaged("it holds %v, not %v", c.Meta.Type, leaf.physical))
 		case !f.holds(c.extent()):
-			return nil, leaf.Fault(columnar.Damaged("%d bytes cannot be at offset %d", c.extent().size, c.extent().offset))
+			return nil, leaf.Annotate(columnar.Damaged("%d bytes cannot be at offset %d", c.extent().size, c.extent().offset))
 		case values < g.Rows || values > maxCount || leaf.depth == 0 && values != g.Rows:
-			return nil, leaf.Fault(columnar.Damaged("it has %d values for %d rows", values, g.Rows))
+			return nil, leaf.Annotate(columnar.Damaged("it has %d values for %d rows", values, g.Rows))
 		}
 		chunks[i] = c
 	}

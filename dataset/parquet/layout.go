@@ -18,7 +18,7 @@ type layout struct{ chunks []chunk }
 func (l *layout) size() int64 {
 	size := int64(partOverhead)
 	for _, c := range l.chunks {
-		size += int64(unsafe.Sizeof(c)) + int64(cap(c.pages))*int64(unsafe.Sizeof(pagePlace{}))
+		size += int64(unsafe.Sizeof(c)) + int64(cap(c.pages))*int64(unsafe.Sizeof(pageLocation{}))
 	}
 	return size
 }
@@ -60,7 +60,7 @@ func (f *file) readLayout(ctx context.Context, g *rowGroup) (*layout, error) {
 			err = f.scan(ctx, c, e, g.rows)
 		}
 		if err != nil {
-			return nil, c.leaf.Fault(err)
+			return nil, c.leaf.Annotate(err)
 		}
 	}
 	return l, nil
@@ -82,15 +82,15 @@ func (f *file) readIndex(ctx context.Context, c *chunk, e *chunkEntry, rows int6
 	m.decode(&index)
 
 	whole := e.extent()
-	pages := make([]pagePlace, len(index.PageLocations))
-	end, sound := whole.end(), m.err == nil
-	for i := len(pages) - 1; i >= 0 && sound; i-- {
+	pages := make([]pageLocation, len(index.PageLocations))
+	end, valid := whole.end(), m.err == nil
+	for i := len(pages) - 1; i >= 0 && valid; i-- {
 		at := index.PageLocations[i]
-		p := pagePlace{extent: extent{at.Offset, int64(at.CompressedPageSize)}, first: at.FirstRowIndex, rows: rows - at.FirstRowIndex}
-		sound = p.size > 0 && p.end() == end && p.offset >= whole.offset && p.first >= 0 && p.rows > 0
+		p := pageLocation{extent: extent{at.Offset, int64(at.CompressedPageSize)}, first: at.FirstRowIndex, rows: rows - at.FirstRowIndex}
+		valid = p.size > 0 && p.end() == end && p.offset >= whole.offset && p.first >= 0 && p.rows > 0
 		pages[i], end, rows = p, p.offset, p.first
 	}
-	if ok = sound && rows == 0; ok {
+	if ok = valid && rows == 0; ok {
 		c.pages, c.dictionary = pages, extent{whole.offset, end - whole.offset}
 	}
 	return ok, nil
@@ -107,7 +107,7 @@ func (f *file) scan(ctx context.Context, c *chunk, e *chunkEntry, rows int64) er
 			return err
 		}
 		offset = at.end()
-		p := pagePlace{extent: at, first: seenRows, rows: int64(h.Entries())}
+		p := pageLocation{extent: at, first: seenRows, rows: int64(h.Entries())}
 		switch {
 		case h.Type == format.DictionaryPage && at.offset == whole.offset:
 			c.dictionary = at

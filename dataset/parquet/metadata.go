@@ -76,14 +76,14 @@ func (c *chunkEntry) dataPages() (n int64) {
 
 // A metadata decodes the Thrift at an offset of a file. Its first error sticks.
 type metadata struct {
-	in     *shallowReader
+	in     *depthLimiter
 	offset int64
 	err    error
 	short  bool // the error is that the data ended
 }
 
 func newMetadata(data []byte, offset int64) *metadata {
-	return &metadata{in: &shallowReader{bytesReader: new(thrift.CompactProtocol).NewReaderFromBytes(data).(bytesReader)}, offset: offset}
+	return &metadata{in: &depthLimiter{bytesReader: new(thrift.CompactProtocol).NewReaderFromBytes(data).(bytesReader)}, offset: offset}
 }
 
 func (m *metadata) position() int64 { return m.offset + int64(m.in.BytesRead()) }
@@ -140,23 +140,23 @@ type bytesReader interface {
 	Discard(n int) (int, error)
 }
 
-// A shallowReader refuses nesting that Parquet does not have. The decoder skips
+// A depthLimiter refuses nesting that Parquet does not have. The decoder skips
 // unknown fields by recursion, and nothing recovers from an overflow of the stack.
-type shallowReader struct {
+type depthLimiter struct {
 	bytesReader
 	open []int32 // at each depth, the structs that are yet to end
 }
 
 var errNesting = errors.New("it is nested as Parquet never is")
 
-func (r *shallowReader) enter(structs int32) error {
+func (r *depthLimiter) enter(structs int32) error {
 	if r.open = append(r.open, structs); len(r.open) > 16 {
 		return errNesting
 	}
 	return nil
 }
 
-func (r *shallowReader) ReadField() (thrift.Field, error) {
+func (r *depthLimiter) ReadField() (thrift.Field, error) {
 	f, err := r.bytesReader.ReadField()
 	switch last := len(r.open) - 1; {
 	case err != nil:
@@ -170,7 +170,7 @@ func (r *shallowReader) ReadField() (thrift.Field, error) {
 	return f, err
 }
 
-func (r *shallowReader) ReadList() (thrift.List, error) {
+func (r *depthLimiter) ReadList() (thrift.List, error) {
 	l, err := r.bytesReader.ReadList()
 	switch {
 	case err != nil || l.Size == 0:
@@ -182,6 +182,6 @@ func (r *shallowReader) ReadList() (thrift.List, error) {
 	return l, err
 }
 
-func (*shallowReader) ReadSet() (thrift.Set, error) { return thrift.Set{}, errNesting }
+func (*depthLimiter) ReadSet() (thrift.Set, error) { return thrift.Set{}, errNesting }
 
-func (*shallowReader) ReadMap() (thrift.Map, error) { return thrift.Map{}, errNesting }
+func (*depthLimiter) ReadMap() (thrift.Map, error) { return thrift.Map{}, errNesting }

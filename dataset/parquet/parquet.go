@@ -40,7 +40,6 @@ package parquet
 import (
 	"context"
 	"fmt"
-	"reflect"
 
 	"github.com/zeebo/xxh3"
 
@@ -78,40 +77,35 @@ type set[T any] = shard.Set[T]
 // in all of them, and fit T. Their types may differ as inferred ones do: between kinds
 // of numbers, and where a file has only nulls.
 func Open[T any](ctx context.Context, pattern string, opts Options) (*Set[T], error) {
-	chosen, err := columnar.NewChoice(reflect.TypeFor[T](), opts.Columns, "parquet")
-	if err != nil {
-		return nil, fmt.Errorf("parquet: %w", err)
+	open := func(g *datafile.Group, selection *columnar.Selection) ([]columnar.File[T], error) {
+		return openFiles[T](ctx, g, pattern, selection)
 	}
-	s, err := shard.Open[*Set[T]]("parquet", datafile.Options(opts.Options), func(g *datafile.Group) ([]shard.Shard[T], string, error) {
-		files, err := openFiles(ctx, g, pattern, &choice{Choice: chosen, plans: make(map[xxh3.Uint128]*plan)})
-		if err != nil {
-			return nil, "", err
-		}
-		shareCache(g, files)
-		shards, columns := make([]shard.Shard[T], len(files)), make([]columnar.File, len(files))
-		for i, f := range files {
-			shards[i] = shard.Shard[T]{Name: f.Name, Samples: f.rows(), Read: readRows[T](f), BlockEnds: f.blockEnds}
-			columns[i] = columnar.File{Name: f.Name, Digest: f.digest, Plan: f.plan.Plan}
-		}
-		return shards, columnar.Fingerprint("parquet", columns), columnar.CheckAgreement(columns)
-	})
+	s, err := columnar.Open[*Set[T]]("parquet", datafile.Options(opts.Options), opts.Columns, open)
 	if err != nil {
 		return nil, err
 	}
 	return &Set[T]{s}, nil
 }
 
-func openFiles(ctx context.Context, g *datafile.Group, pattern string, choice *choice) ([]*file, error) {
+func openFiles[T any](ctx context.Context, g *datafile.Group, pattern string, selection *columnar.Selection) ([]columnar.File[T], error) {
 	paths, err := g.Find(ctx, pattern, ".parquet", ".parq", ".pq")
 	if err != nil {
 		return nil, err
 	}
-	files := make([]*file, len(paths))
-	return files, g.OpenAll(ctx, paths, func(i int, f *datafile.File) error {
-		files[i] = &file{File: f, limit: g.MaxRecord}
-		if err := files[i].readFooter(ctx, choice); err != nil {
+	plans := &plans{selection: selection, known: make(map[xxh3.Uint128]*plan)}
+	files, opened := make([]*file, len(paths)), make([]columnar.File[T], len(paths))
+	err = g.OpenAll(ctx, paths, func(i int, data *datafile.File) error {
+		f := &file{File: data, limit: g.MaxRecord}
+		if err := f.readFooter(ctx, plans); err != nil {
 			return fmt.Errorf("%s: %w", f.Name, err)
 		}
+		rows := shard.Shard[T]{Name: f.Name, Samples: f.rows(), Read: readRows[T](f), BlockEnds: f.blockEnds}
+		files[i], opened[i] = f, columnar.File[T]{Shard: rows, Plan: f.plan.Plan, Digest: f.digest}
 		return nil
 	})
+	if err != nil {
+		return nil, err
+	}
+	shareCache(g, files)
+	return opened, nil
 }

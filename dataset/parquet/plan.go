@@ -11,12 +11,12 @@ import (
 	"github.com/cairn/cairn/dataset/internal/columnar"
 )
 
-// A choice is what the caller wants of each file. It is safe for concurrent use.
-type choice struct {
-	*columnar.Choice
+// plans are those of a set, whose files mostly share one. It is safe for concurrent use.
+type plans struct {
+	selection *columnar.Selection
 
 	mu    sync.Mutex
-	plans map[xxh3.Uint128]*plan // by the hash of schema and blank columns, which most files share
+	known map[xxh3.Uint128]*plan // by the hash of schema and blank columns, which most files share
 }
 
 // A plan is how samples are made from the files of one schema.
@@ -27,12 +27,12 @@ type plan struct {
 	leaves  []*node // the columns to read
 }
 
-// plan returns the plan for a schema, which is given both as stored and decoded.
-func (c *choice) plan(stored []byte, schema []format.SchemaElement, blank []int) (p *plan, err error) {
-	hash := xxh3.Hash128(fmt.Append(slices.Clip(stored), blank))
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if p := c.plans[hash]; p != nil {
+// of returns the plan for a schema, which is given both as stored and decoded.
+func (all *plans) of(stored []byte, schema []format.SchemaElement, allNull []int) (p *plan, err error) {
+	hash := xxh3.Hash128(fmt.Append(slices.Clip(stored), allNull))
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if p := all.known[hash]; p != nil {
 		return p, nil
 	}
 	p = new(plan)
@@ -40,15 +40,15 @@ func (c *choice) plan(stored []byte, schema []format.SchemaElement, blank []int)
 		return nil, err
 	}
 	for _, n := range p.nodes {
-		_, isBlank := slices.BinarySearch(blank, n.column)
-		n.Blank = isBlank && n.physical == format.Double
+		_, isAllNull := slices.BinarySearch(allNull, n.column)
+		n.AllNull = isAllNull && n.physical == format.Double
 	}
-	if p.Plan, err = c.Plan(&p.nodes[len(p.nodes)-1].Node); err != nil {
+	if p.Plan, err = all.selection.Plan(&p.nodes[len(p.nodes)-1].Node); err != nil {
 		return nil, err
 	}
 	for _, leaf := range p.Leaves {
 		p.leaves = append(p.leaves, p.nodes[leaf.ID])
 	}
-	c.plans[hash] = p
+	all.known[hash] = p
 	return p, nil
 }

@@ -60,9 +60,9 @@ type cursor struct {
 	file   *file
 	number int // of the leaf in the plan
 
-	at    int // the number of the page at hand
-	page  *page.Page
-	words *page.Page // the dictionary, once a page has needed it
+	at   int // the number of the page at hand
+	page *page.Page
+	dict *page.Page // the dictionary, once a page has needed it
 }
 
 func (f *file) newReader(ctx context.Context, g *rowGroup, samples int) (*reader, error) {
@@ -70,7 +70,7 @@ func (f *file) newReader(ctx context.Context, g *rowGroup, samples int) (*reader
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{f, make([]cursor, len(l.chunks)), row{nodes: f.plan.nodes, strands: make([]strand, len(l.chunks))}}
+	r := &reader{f, make([]cursor, len(l.chunks)), row{nodes: f.plan.nodes, runs: make([]columnRun, len(l.chunks))}}
 	for i := range l.chunks {
 		r.cursors[i] = cursor{chunk: &l.chunks[i], file: f, number: i}
 	}
@@ -82,20 +82,20 @@ func (r *reader) read(ctx context.Context, rows []int64, v reflect.Value) error 
 	room := min(r.file.limit, math.MaxUint32)
 	for i := range r.cursors {
 		c := &r.cursors[i]
-		size, err := c.read(ctx, rows, &r.row.strands[i], room)
+		size, err := c.read(ctx, rows, &r.row.runs[i], room)
 		if room -= size; err == nil && room < 0 {
 			err = columnar.TooLarge("the row", r.file.limit)
 		}
 		if err != nil {
-			return c.leaf.Fault(err)
+			return c.leaf.Annotate(err)
 		}
 	}
 	if err := r.file.plan.Decode(&r.row, 0, v); err != nil {
 		return err
 	}
-	for i := range r.row.strands {
-		if len(r.row.strands[i].Definition) > 0 {
-			return r.cursors[i].leaf.Fault(errLevels)
+	for i := range r.row.runs {
+		if len(r.row.runs[i].Definition) > 0 {
+			return r.cursors[i].leaf.Annotate(errLevels)
 		}
 	}
 	return nil
@@ -103,73 +103,73 @@ func (r *reader) read(ctx context.Context, rows []int64, v reflect.Value) error 
 
 // read sets s to the entries of the first of the rows, and returns their size. It
 // gives up when that is above room.
-func (c *cursor) read(ctx context.Context, rows []int64, s *strand, room int64) (size int64, err error) {
+func (c *cursor) read(ctx context.Context, rows []int64, s *columnRun, room int64) (size int64, err error) {
 	if c.page == nil || !c.pages[c.at].begins(rows[0]) {
-		if err := c.turnTo(ctx, c.pageOf(rows[0]), rows); err != nil {
+		if err := c.seekPage(ctx, c.pageOf(rows[0]), rows); err != nil {
 			return 0, err
 		}
 	}
 	row := rows[0] - c.pages[c.at].first
 	*s = c.between(c.page.Start(row), c.page.Start(row+1))
-	if row+1 < c.page.Rows() || !c.runsOn() {
+	if row+1 < c.page.Rows() || !c.lastRowContinues() {
 		return s.size(), nil
 	}
 	return c.join(ctx, rows[1:], s, room)
 }
 
 // join completes a row that goes on in the pages after the one at hand.
-func (c *cursor) join(ctx context.Context, next []int64, s *strand, room int64) (size int64, err error) {
+func (c *cursor) join(ctx context.Context, next []int64, s *columnRun, room int64) (size int64, err error) {
 	piece := *s
-	*s = strand{values: page.NewValues(0, c.leaf.Width)}
-	for last := false; ; last = c.page.Rows() > 0 || !c.runsOn() {
+	*s = columnRun{values: page.NewValues(0, c.leaf.Width)}
+	for last := false; ; last = c.page.Rows() > 0 || !c.lastRowContinues() {
 		if size += piece.size(); size > room {
 			return size, nil
 		}
 		if s.add(&piece); last {
 			return size, nil
 		}
-		if err := c.turnTo(ctx, c.at+1, next); err != nil {
+		if err := c.seekPage(ctx, c.at+1, next); err != nil {
 			return 0, err
 		}
 		piece = c.between(page.Position{}, c.page.Start(0))
 	}
 }
 
-// runsOn reports whether the row at the end of the page goes on in the next.
-func (c *cursor) runsOn() bool { return c.at+1 < len(c.pages) && c.pages[c.at+1].continues }
+// lastRowContinues reports whether the row at the end of the page goes on in the next.
+func (c *cursor) lastRowContinues() bool { return c.at+1 < len(c.pages) && c.pages[c.at+1].continues }
 
-func (c *cursor) between(from, to page.Position) strand {
+func (c *cursor) between(from, to page.Position) columnRun {
 	p := c.page
-	s := strand{values: p.Values, next: int(from.Value), end: int(to.Value)}
+	s := columnRun{values: p.Values, next: int(from.Value), end: int(to.Value)}
 	if s.Definition = p.Definition[from.Entry:to.Entry]; p.Repetition != nil {
 		s.Repetition = p.Repetition[from.Entry:to.Entry]
 	}
 	if p.Indexes != nil {
-		s.values, s.indexes = c.words.Values, p.Indexes
+		s.values, s.indexes = c.dict.Values, p.Indexes
 	}
 	return s
 }
 
-// turnTo makes page n the one at hand. The rows are those to be read next.
-func (c *cursor) turnTo(ctx context.Context, n int, rows []int64) error {
-	place, samples := &c.pages[n], 0
-	for samples < len(rows) && place.begins(rows[samples]) {
+// seekPage makes page n the one at hand. The rows are those to be read next.
+func (c *cursor) seekPage(ctx context.Context, n int, rows []int64) error {
+	location, samples := &c.pages[n], 0
+	for samples < len(rows) && location.begins(rows[samples]) {
 		samples++
 	}
-	p, err := c.load(ctx, place.extent, samples)
+	p, err := c.load(ctx, location.extent, samples)
 	if err != nil {
 		return err
 	}
-	if p.Rows() != place.rows || (p.Start(0).Entry > 0) != place.continues {
-		return columnar.Damaged("the page at offset %d does not hold the %d rows that it should", place.offset, place.rows)
+	if p.Rows() != location.rows || (p.Start(0).Entry > 0) != location.continues {
+		return columnar.Damaged("the page at offset %d does not hold the %d rows that it should", location.offset, location.rows)
 	}
-	if p.Indexes != nil && c.words == nil && c.dictionary.size > 0 {
-		if c.words, err = c.load(ctx, c.dictionary, len(rows)); err != nil {
+	if p.Indexes != nil && c.dict == nil && c.dictionary.size > 0 {
+		if c.dict, err = c.load(ctx, c.dictionary, len(rows)); err != nil {
 			return err
 		}
 	}
-	if p.Indexes != nil && (c.words == nil || int(p.MaxIndex) >= c.words.Values.Len()) {
-		return columnar.Damaged("the page at offset %d has a value that its dictionary lacks", place.offset)
+	if p.Indexes != nil && (c.dict == nil || int(p.MaxIndex) >= c.dict.Values.Len()) {
+		return columnar.Damaged("the page at offset %d has a value that its dictionary lacks", location.offset)
 	}
 	c.at, c.page = n, p
 	return nil

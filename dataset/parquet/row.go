@@ -15,19 +15,19 @@ var errLevels = columnar.Damaged("its entries do not fit the schema, or those of
 // next, and consumes it.
 type row struct {
 	nodes    tree
-	strands  []strand // one for each leaf of the plan
+	runs     []columnRun // one for each leaf of the plan
 	gathered []byte
 }
 
-// A strand is the entries of one column in one row.
-type strand struct {
+// A columnRun is the entries of one column in one row.
+type columnRun struct {
 	page.Levels
 	values    page.Values
 	indexes   []uint32 // if values is a dictionary
 	next, end int      // in indexes, or else in values
 }
 
-func (s *strand) value(i int) []byte {
+func (s *columnRun) value(i int) []byte {
 	if s.indexes != nil {
 		i = int(s.indexes[i])
 	}
@@ -35,7 +35,7 @@ func (s *strand) value(i int) []byte {
 }
 
 // size is what counts against MaxRecord.
-func (s *strand) size() int64 {
+func (s *columnRun) size() int64 {
 	size := int64(len(s.Definition)) * int64(max(columnar.MinValueBytes, s.values.Width))
 	if s.values.Width == 0 {
 		for i := s.next; i < s.end; i++ {
@@ -46,7 +46,7 @@ func (s *strand) size() int64 {
 }
 
 // add appends a copy of more.
-func (s *strand) add(more *strand) {
+func (s *columnRun) add(more *columnRun) {
 	s.Repetition, s.Definition = append(s.Repetition, more.Repetition...), append(s.Definition, more.Definition...)
 	for i := more.next; i < more.end; i++ {
 		s.values.Add(more.value(i))
@@ -54,14 +54,14 @@ func (s *strand) add(more *strand) {
 	}
 }
 
-func (s *strand) skip(entries int) {
+func (s *columnRun) skip(entries int) {
 	if s.Definition = s.Definition[entries:]; s.Repetition != nil {
 		s.Repetition = s.Repetition[entries:]
 	}
 }
 
 func (r *row) Value(c *columnar.Column, _ int) ([]byte, error) {
-	s := &r.strands[c.From]
+	s := &r.runs[c.From]
 	if len(s.Definition) == 0 || s.Definition[0] != r.nodes[c.ID].defined {
 		return nil, errLevels
 	}
@@ -71,7 +71,7 @@ func (r *row) Value(c *columnar.Column, _ int) ([]byte, error) {
 }
 
 func (r *row) Packed(c *columnar.Column, _, n int) []byte {
-	s := &r.strands[c.From]
+	s := &r.runs[c.From]
 	if bytes.Count(s.Definition[:n], []byte{r.nodes[c.ID].defined}) < n {
 		return nil
 	}
@@ -85,27 +85,27 @@ func (r *row) Packed(c *columnar.Column, _, n int) []byte {
 }
 
 // gather appends numbers of 4 or 8 bytes from a dictionary.
-func gather(dst []byte, words page.Values, indexes []uint32) []byte {
+func gather(dst []byte, dict page.Values, indexes []uint32) []byte {
 	le := binary.LittleEndian
 	for _, i := range indexes {
-		if words.Width == 4 {
-			dst = le.AppendUint32(dst, le.Uint32(words.Data[4*int(i):]))
+		if dict.Width == 4 {
+			dst = le.AppendUint32(dst, le.Uint32(dict.Data[4*int(i):]))
 		} else {
-			dst = le.AppendUint64(dst, le.Uint64(words.Data[8*int(i):]))
+			dst = le.AppendUint64(dst, le.Uint64(dict.Data[8*int(i):]))
 		}
 	}
 	return dst
 }
 
-// lacks reports whether the next entry falls short of a definition level, as for a
+// isAbsent reports whether the next entry falls short of a definition level, as for a
 // null or an empty list. If so, it consumes that entry of each leaf.
-func (r *row) lacks(c *columnar.Column, level byte) (bool, error) {
-	strands := r.strands[c.From:c.To]
-	if first := strands[0].Definition; len(first) > 0 && first[0] >= level {
+func (r *row) isAbsent(c *columnar.Column, level byte) (bool, error) {
+	runs := r.runs[c.From:c.To]
+	if first := runs[0].Definition; len(first) > 0 && first[0] >= level {
 		return false, nil
 	}
-	for i := range strands {
-		s := &strands[i]
+	for i := range runs {
+		s := &runs[i]
 		if len(s.Definition) == 0 || s.Definition[0] != level-1 {
 			return false, errLevels
 		}
@@ -114,23 +114,25 @@ func (r *row) lacks(c *columnar.Column, level byte) (bool, error) {
 	return true, nil
 }
 
-func (r *row) Null(c *columnar.Column, _ int) (bool, error) { return r.lacks(c, r.nodes[c.ID].defined) }
+func (r *row) Null(c *columnar.Column, _ int) (bool, error) {
+	return r.isAbsent(c, r.nodes[c.ID].defined)
+}
 
 func (r *row) Elements(c *columnar.Column, _ int) (_, n int, err error) {
 	list := r.nodes[c.ID]
-	if empty, err := r.lacks(c, list.defined+1); empty || err != nil {
+	if empty, err := r.isAbsent(c, list.defined+1); empty || err != nil {
 		return 0, 0, err
 	}
-	n = r.strands[c.From].elements(list.depth + 1)
+	n = r.runs[c.From].elements(list.depth + 1)
 	for i := c.From + 1; i < c.To; i++ {
-		if r.strands[i].elements(list.depth+1) != n {
+		if r.runs[i].elements(list.depth+1) != n {
 			return 0, 0, errLevels
 		}
 	}
 	return 0, n, nil
 }
 
-func (s *strand) elements(depth byte) int {
+func (s *columnRun) elements(depth byte) int {
 	if len(s.Repetition) == 0 {
 		return 0
 	}

@@ -17,14 +17,14 @@ type scalar struct {
 }
 
 var bareScalars = map[format.Type]columnar.Scalar{
-	format.Boolean:           {Type: "bool", Meaning: columnar.Boolean, Width: 1},
-	format.Int32:             {Type: "int32", Meaning: columnar.Signed, Width: 4},
-	format.Int64:             {Type: "int64", Meaning: columnar.Signed, Width: 8},
-	format.Int96:             {Type: "timestamp[int96]", Meaning: columnar.Timestamp, Width: 12},
-	format.Float:             {Type: "float32", Meaning: columnar.Float, Width: 4},
-	format.Double:            {Type: "float64", Meaning: columnar.Float, Width: 8},
-	format.ByteArray:         {Type: "binary", Meaning: columnar.Blob},
-	format.FixedLenByteArray: {Type: "binary", Meaning: columnar.Blob},
+	format.Boolean:           {Type: "bool", Kind: columnar.Boolean, Width: 1},
+	format.Int32:             {Type: "int32", Kind: columnar.Signed, Width: 4},
+	format.Int64:             {Type: "int64", Kind: columnar.Signed, Width: 8},
+	format.Int96:             {Type: "timestamp[int96]", Kind: columnar.Timestamp, Width: 12},
+	format.Float:             {Type: "float32", Kind: columnar.Float, Width: 4},
+	format.Double:            {Type: "float64", Kind: columnar.Float, Width: 8},
+	format.ByteArray:         {Type: "binary", Kind: columnar.Blob},
+	format.FixedLenByteArray: {Type: "binary", Kind: columnar.Blob},
 }
 
 func scalarOf(e *format.SchemaElement) scalar {
@@ -37,16 +37,16 @@ func scalarOf(e *format.SchemaElement) scalar {
 	if !ok {
 		return scalar{Scalar: columnar.Scalar{Type: fmt.Sprintf("type %d of %d bytes", s.physical, s.Width)}}
 	}
-	isInteger, isBlob := s.Meaning == columnar.Signed, s.Meaning == columnar.Blob
-	as := func(m columnar.Meaning, possible bool, name string) scalar {
-		if s.Meaning, s.Type = m, name; !possible {
-			s.Meaning, s.Type = columnar.Unreadable, fmt.Sprintf("%s stored as %v", name, s.physical)
+	isInteger, isBlob := s.Kind == columnar.Signed, s.Kind == columnar.Blob
+	as := func(m columnar.Kind, possible bool, name string) scalar {
+		if s.Kind, s.Type = m, name; !possible {
+			s.Kind, s.Type = columnar.Unreadable, fmt.Sprintf("%s stored as %v", name, s.physical)
 		}
 		return s
 	}
 	switch t := logicalType(e).(type) {
 	case *format.NullType:
-		return as(columnar.Nothing, true, "null")
+		return as(columnar.Null, true, "null")
 	case *format.StringType, *format.EnumType, *format.JsonType:
 		return as(columnar.Text, isBlob, "string")
 	case *format.UUIDType:

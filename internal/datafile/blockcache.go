@@ -33,8 +33,8 @@ type blockCache struct {
 
 type slot struct {
 	mu sync.RWMutex
-	// holds and missed are numbers of blocks, which count from 1.
-	holds, missed int64
+	// block and missed are numbers of blocks, which count from 1.
+	block, missed int64
 }
 
 func newBlockCache(opts Options) *blockCache {
@@ -53,7 +53,7 @@ func (c *blockCache) fill(ctx context.Context, f *File, p []byte, offset int64) 
 	c.create.Do(func() { c.check(c.createFile()) })
 	for len(p) > 0 {
 		if c.broken.Load() {
-			return f.direct(ctx, p, offset)
+			return f.readUncached(ctx, p, offset)
 		}
 		n := min(int64(len(p)), c.size-offset%c.size)
 		if err := c.fillFromBlock(ctx, f, p[:n], offset); err != nil {
@@ -69,7 +69,7 @@ func (c *blockCache) fillFromBlock(ctx context.Context, f *File, p []byte, offse
 	i := (block - 1) % int64(len(c.slots))
 	s := &c.slots[i]
 	cached := func() bool {
-		if s.holds != block {
+		if s.block != block {
 			return false
 		}
 		_, err := c.file.ReadAt(p, i*c.size+within)
@@ -82,10 +82,10 @@ func (c *blockCache) fillFromBlock(ctx context.Context, f *File, p []byte, offse
 	}
 
 	s.mu.Lock()
-	if s.holds != block && s.missed != block && c.blocks.Load() > int64(len(c.slots)) {
+	if s.block != block && s.missed != block && c.blocks.Load() > int64(len(c.slots)) {
 		s.missed = block
 		s.mu.Unlock()
-		return f.direct(ctx, p, offset)
+		return f.readUncached(ctx, p, offset)
 	}
 	defer s.mu.Unlock()
 	if cached() {
@@ -96,9 +96,9 @@ func (c *blockCache) fillFromBlock(ctx context.Context, f *File, p []byte, offse
 		return err
 	}
 	copy(p, data[within:])
-	s.holds = 0
+	s.block = 0
 	if _, err := c.file.WriteAt(data, i*c.size); c.check(err) {
-		s.holds = block
+		s.block = block
 	}
 	return nil
 }

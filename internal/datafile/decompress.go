@@ -31,8 +31,8 @@ const (
 
 var compressedExtensions = []string{".gz", ".gzip", ".zst", ".zstd", ".zlib", ".zz", ".bz2", ".xz", ".lz4"}
 
-// Unpacked returns the name that a file would have if it were not compressed.
-func Unpacked(name string) string {
+// TrimCompression returns the name that a file would have if it were not compressed.
+func TrimCompression(name string) string {
 	switch own := path.Ext(name); {
 	case strings.EqualFold(own, ".tgz"):
 		return strings.TrimSuffix(name, own) + ".tar"
@@ -69,9 +69,9 @@ func MayBeZlib(head []byte) bool {
 	return len(head) >= 2 && head[0]&0x8f == 8 && binary.BigEndian.Uint16(head)%31 == 0
 }
 
-// Compression looks at the file's first bytes, and returns them too.
-func (f *File) Compression(ctx context.Context) (c Compression, head []byte, err error) {
-	if f.Size < 4 && Unpacked(f.Name) != f.Name {
+// DetectCompression looks at the file's first bytes, and returns them too.
+func (f *File) DetectCompression(ctx context.Context) (c Compression, head []byte, err error) {
+	if f.Size < 4 && TrimCompression(f.Name) != f.Name {
 		return "", nil, fmt.Errorf("%s is cut off: it has %d bytes", f.Name, f.Size)
 	}
 	head, err = f.Peek(ctx, 0, 16)
@@ -83,7 +83,7 @@ func (f *File) Head(ctx context.Context, c Compression, n int) ([]byte, error) {
 	if c == "" {
 		return f.Peek(ctx, 0, n)
 	}
-	r, err := f.decompress(io.NewSectionReader(boundFile{ctx, f, f.direct}, 0, f.Size), c)
+	r, err := f.decompress(io.NewSectionReader(contextReader{ctx, f, f.readUncached}, 0, f.Size), c)
 	if err != nil {
 		return nil, err
 	}
@@ -117,7 +117,7 @@ func (f *File) CheckExpansion(ctx context.Context, c Compression) error {
 	for {
 		if _, err := io.CopyN(io.Discard, d, 1<<20); d.isBomb() {
 			return err
-		} else if err != nil || !d.isDense() {
+		} else if err != nil || !d.exceedsMaxRatio() {
 			return nil // Other faults are met in their turn.
 		}
 	}
@@ -150,33 +150,33 @@ func (f *File) decompress(from *io.SectionReader, c Compression) (d *decompresso
 
 type decompressor struct {
 	io.ReadCloser
-	file   *File
-	kind   Compression
-	from   *io.SectionReader
-	buffer *bufio.Reader // of from
-	given  int64
+	file     *File
+	kind     Compression
+	from     *io.SectionReader
+	buffer   *bufio.Reader // of from
+	produced int64
 }
 
-// taken returns how much of the file has been decompressed.
-func (d *decompressor) taken() int64 {
+// consumed returns how much of the file has been decompressed.
+func (d *decompressor) consumed() int64 {
 	offset, _ := d.from.Seek(0, io.SeekCurrent)
 	return offset - int64(d.buffer.Buffered())
 }
 
-func (d *decompressor) isDense() bool { return d.given > maxRatio*d.taken() }
+func (d *decompressor) exceedsMaxRatio() bool { return d.produced > maxRatio*d.consumed() }
 
 // isBomb leaves room for any head, and for a record that is too large to be named as such.
 func (d *decompressor) isBomb() bool {
-	return d.given > max(2*d.file.group.MaxRecord, 8<<20) && d.isDense()
+	return d.produced > max(2*d.file.group.MaxRecord, 8<<20) && d.exceedsMaxRatio()
 }
 
 func (d *decompressor) Read(p []byte) (int, error) {
 	n, err := d.ReadCloser.Read(p)
-	if d.given += int64(n); d.isBomb() {
+	if d.produced += int64(n); d.isBomb() {
 		return 0, &ReadError{option.MaxRecord.Errorf("%s expands to %d bytes by offset %d, as a decompression bomb does: if it is none, raise MaxRecord above its full size",
-			d.file.Name, d.given, d.taken())}
+			d.file.Name, d.produced, d.consumed())}
 	}
-	if d.kind == Zlib && err == io.EOF && d.taken() < d.file.Size { //nolint:errorlint // as io.Reader has it
+	if d.kind == Zlib && err == io.EOF && d.consumed() < d.file.Size { //nolint:errorlint // as io.Reader has it
 		// Unlike the others, this reader would stop after the first of several joined files.
 		err = d.ReadCloser.(zlib.Resetter).Reset(d.buffer, nil)
 	}
@@ -196,7 +196,7 @@ func (d *decompressor) explain(err error) error {
 	case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
 		err = option.MaxRecord.Errorf("%s needs more memory to decompress than MaxRecord (%d bytes) allows: raise that to its window's size", name, d.file.group.MaxRecord)
 	default:
-		err = fmt.Errorf("%s is damaged: after %d bytes of content: %w", name, d.given, err)
+		err = fmt.Errorf("%s is damaged: after %d bytes of content: %w", name, d.produced, err)
 	}
 	return &ReadError{err}
 }

@@ -22,10 +22,10 @@ func (f *File) takeDigest(ctx context.Context, among int) error {
 	stride := max(size, (last+probes-2)/(probes-1), 1)
 	probe := make([]byte, size)
 	for offset := int64(0); offset < last+stride; offset += stride {
-		if err := f.direct(ctx, probe, min(offset, last)); err != nil {
+		if err := f.readUncached(ctx, probe, min(offset, last)); err != nil {
 			return err
 		}
-		if err := f.checkNoPointer(probe); err != nil {
+		if err := f.checkNotLFSPointer(probe); err != nil {
 			return err
 		}
 		_, _ = hash.Write(probe)
@@ -34,9 +34,9 @@ func (f *File) takeDigest(ctx context.Context, among int) error {
 	return nil
 }
 
-// checkNoPointer refuses the stand-in that git leaves for a large file. Such a file is
+// checkNotLFSPointer refuses the stand-in that git leaves for a large file. Such a file is
 // short enough for any read that matters here to be of all of it.
-func (f *File) checkNoPointer(content []byte) error {
+func (f *File) checkNotLFSPointer(content []byte) error {
 	if f.Size < 1024 && bytes.HasPrefix(content, []byte("version https://git-lfs.")) {
 		return &ReadError{fmt.Errorf("%s is a Git LFS pointer, not the data: run git lfs pull", f.Name)}
 	}

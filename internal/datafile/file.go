@@ -21,8 +21,8 @@ type File struct {
 	Size       int64
 	// Digest is that of the size and of samples of the content.
 	Digest uint64
-	// Packing is how the file is compressed, if its format has found that it is.
-	Packing Compression
+	// Compression is how the file is compressed, if its format has found that it is.
+	Compression Compression
 
 	group      *Group
 	firstBlock int64 // in the group's blockCache
@@ -64,7 +64,7 @@ func (f *File) Fill(ctx context.Context, p []byte, offset int64) error {
 	if c := f.group.cache; c != nil {
 		return c.fill(ctx, f, p, offset)
 	}
-	return f.direct(ctx, p, offset)
+	return f.readUncached(ctx, p, offset)
 }
 
 // ReadAll returns the whole file.
@@ -73,12 +73,12 @@ func (f *File) ReadAll(ctx context.Context) ([]byte, error) {
 	if err := f.Fill(ctx, content, 0); err != nil {
 		return nil, err
 	}
-	return content, f.checkNoPointer(content)
+	return content, f.checkNotLFSPointer(content)
 }
 
-// Expect says that a part of the file is about to be read. Parts that are expected
+// Prefetch says that a part of the file is about to be read. Parts that are expected
 // together come from memory at the same time, rather than one after another.
-func (f *File) Expect(offset, size int64) {
+func (f *File) Prefetch(offset, size int64) {
 	if base := f.mapped.Load(); base != 0 {
 		// After ten cache lines the processor goes on by itself.
 		simd.Prefetch(base+uintptr(offset), int(min(size, 640)))
@@ -114,11 +114,11 @@ func (f *File) markUsed() {
 // worth a place in the cache.
 func (f *File) Peek(ctx context.Context, offset int64, n int) ([]byte, error) {
 	p := make([]byte, max(min(int64(n), f.Size-offset), 0))
-	return p, f.direct(ctx, p, offset)
+	return p, f.readUncached(ctx, p, offset)
 }
 
-// direct reads past the cache.
-func (f *File) direct(ctx context.Context, p []byte, offset int64) error {
+// readUncached reads past the cache.
+func (f *File) readUncached(ctx context.Context, p []byte, offset int64) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -176,10 +176,10 @@ func (f *File) openHandle() error {
 	if f.handle != nil {
 		return nil
 	}
-	if g.life.Err() != nil {
+	if g.ctx.Err() != nil {
 		return ErrClosed
 	}
-	h, err := g.store.Open(g.life, f.Path)
+	h, err := g.store.Open(g.ctx, f.Path)
 	if err != nil {
 		return err
 	}
@@ -213,20 +213,20 @@ func (f *File) closeHandle() error {
 }
 
 // ReaderAt returns the file as a reader that works for as long as ctx lasts.
-func (f *File) ReaderAt(ctx context.Context) io.ReaderAt { return boundFile{ctx, f, f.Fill} }
+func (f *File) ReaderAt(ctx context.Context) io.ReaderAt { return contextReader{ctx, f, f.Fill} }
 
 // Reader returns the file from an offset on. It is not buffered.
 func (f *File) Reader(ctx context.Context, offset int64) *io.SectionReader {
 	return io.NewSectionReader(f.ReaderAt(ctx), offset, f.Size-offset)
 }
 
-type boundFile struct {
+type contextReader struct {
 	ctx  context.Context
 	file *File
 	fill func(ctx context.Context, p []byte, offset int64) error
 }
 
-func (b boundFile) ReadAt(p []byte, offset int64) (int, error) {
+func (b contextReader) ReadAt(p []byte, offset int64) (int, error) {
 	if offset >= b.file.Size {
 		return 0, io.EOF
 	}

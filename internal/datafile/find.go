@@ -46,14 +46,14 @@ type search struct {
 // order and in the split that was asked for. Within a folder, and those below it, these
 // are the files with one of the extensions.
 func (g *Group) Find(ctx context.Context, pattern string, extensions ...string) ([]string, error) {
-	found, err := g.FindInDetail(ctx, pattern, extensions...)
+	found, err := g.FindDetailed(ctx, pattern, extensions...)
 	return chosen(found), err
 }
 
-// FindInDetail is Find that also tells how each file was found.
-func (g *Group) FindInDetail(ctx context.Context, pattern string, extensions ...string) ([]Found, error) {
+// FindDetailed is Find that also tells how each file was found.
+func (g *Group) FindDetailed(ctx context.Context, pattern string, extensions ...string) ([]Found, error) {
 	found, err := g.search(ctx, pattern, search{contents: func(dir string) ([]string, error) {
-		return g.dataIn(ctx, dir, filter{extensions, Extension, isMetadata})
+		return g.dataFilesIn(ctx, dir, filter{extensions, Extension, isMetadata})
 	}})
 	if err != nil {
 		return nil, err
@@ -69,7 +69,7 @@ func (g *Group) FindInDetail(ctx context.Context, pattern string, extensions ...
 		rest = rest[n:]
 	}
 	paths := chosen(found)
-	if plain, packed := twins(paths); plain != "" {
+	if plain, packed := compressedCopy(paths); plain != "" {
 		g.Logger.WarnContext(ctx, "a file looks like a compressed copy of another, so its samples may come twice", "file", g.name(packed))
 	}
 	return slices.DeleteFunc(found, func(f Found) bool { return !f.Chosen }), g.CheckDistinct(paths)
@@ -80,7 +80,7 @@ func (g *Group) FindInDetail(ctx context.Context, pattern string, extensions ...
 // of the other splits.
 func (g *Group) FindSamples(ctx context.Context, pattern string, extensions []string) ([]Found, error) {
 	found, err := g.search(ctx, pattern, search{foldersOnly: true, contents: func(dir string) ([]string, error) {
-		return g.dataIn(ctx, dir, filter{extensions, lastExtension, describesSamples})
+		return g.dataFilesIn(ctx, dir, filter{extensions, lastExtension, describesSamples})
 	}})
 	if err != nil {
 		return nil, err
@@ -152,7 +152,7 @@ func (g *Group) contents(ctx context.Context, dir string, s search) ([]string, e
 		within[i] = relative(dir, p)
 	}
 	splits, err := g.splits(ctx, dir, within, s)
-	if err == nil && (len(splits.names) > 1 || splits.leak()) {
+	if err == nil && (len(splits.names) > 1 || splits.mixesHeldOut()) {
 		err = option.Split.Errorf("the folder %s holds %v: choose a split with Options.Split, or %q for every file", g.name(dir), splits, allSplits)
 	}
 	return paths, err
@@ -172,7 +172,7 @@ func (g *Group) choose(ctx context.Context, pattern, root string, found []Found,
 		return err
 	case !takesAll && !slices.Contains(splits.names, g.Split):
 		return fmt.Errorf("there is no split %q in %s, which holds %v", g.Split, g.name(pattern), splits)
-	case g.Split == "" && splits.leak() && strings.ContainsAny(pattern, "*?["):
+	case g.Split == "" && splits.mixesHeldOut() && strings.ContainsAny(pattern, "*?["):
 		g.Logger.WarnContext(ctx, "a glob mixes a held-out split with other data: narrow it, or set Options.Split", "pattern", pattern, "splits", splits.names)
 	}
 	// Unless a split is chosen, folders are those of splits only if all are: test_tube may be a class.
@@ -181,13 +181,13 @@ func (g *Group) choose(ctx context.Context, pattern, root string, found []Found,
 	for i, split := range splits.of {
 		f := &found[i]
 		if f.Chosen, f.InSplit = takesAll || split == g.Split, f.Within; inFolders {
-			_, f.InSplit = cutSplitFolder(f.Within[len(splits.around):])
+			_, f.InSplit = cutSplitFolder(f.Within[len(splits.prefix):])
 		}
 		if !f.Chosen && split == "" {
 			others = append(others, f.Path)
 		}
 	}
-	g.warnOfSome(ctx, "leaving out the files that are in no split", others)
+	g.warnOfFiles(ctx, "leaving out the files that are in no split", others)
 	return nil
 }
 

@@ -15,35 +15,35 @@ import (
 type filter struct {
 	extensions  []string // nil for any
 	extensionOf func(path string) string
-	isBeside    func(within string) bool
+	isAuxiliary func(within string) bool
 }
 
-// dataIn returns the files that a folder stands for, and warns of the others.
-func (g *Group) dataIn(ctx context.Context, dir string, f filter) (paths []string, err error) {
+// dataFilesIn returns the files that a folder stands for, and warns of the others.
+func (g *Group) dataFilesIn(ctx context.Context, dir string, f filter) (paths []string, err error) {
 	all, err := g.filesIn(ctx, dir)
 	if err != nil {
 		return nil, err
 	}
 	var others []string
 	for _, p := range all {
-		switch fits, beside := f.extensions == nil || slices.Contains(f.extensions, f.extensionOf(p)), f.isBeside(relative(dir, p)); {
+		switch fits, auxiliary := f.extensions == nil || slices.Contains(f.extensions, f.extensionOf(p)), f.isAuxiliary(relative(dir, p)); {
 		case isToolFile(p):
-		case fits && beside:
+		case fits && auxiliary:
 			g.Logger.WarnContext(ctx, "leaving out a file of a folder for its name: if it is data, name it in Options.More", "file", g.name(p))
 		case fits:
 			paths = append(paths, p)
-		case !beside && path.Base(p) != "state.json":
+		case !auxiliary && path.Base(p) != "state.json":
 			others = append(others, p)
 		}
 	}
 	if len(paths) == 0 {
 		return nil, fmt.Errorf("the folder %s has no %s file: name its files with a pattern: %w", g.name(dir), cmp.Or(strings.Join(f.extensions, " or "), "data"), fs.ErrNotExist)
 	}
-	g.warnOfSome(ctx, "leaving out the files of other kinds in a folder", others)
+	g.warnOfFiles(ctx, "leaving out the files of other kinds in a folder", others)
 	return paths, nil
 }
 
-func (g *Group) warnOfSome(ctx context.Context, message string, paths []string) {
+func (g *Group) warnOfFiles(ctx context.Context, message string, paths []string) {
 	if len(paths) > 0 {
 		g.Logger.WarnContext(ctx, message, "files", len(paths), "first", g.name(paths[0]))
 	}
@@ -51,7 +51,7 @@ func (g *Group) warnOfSome(ctx context.Context, message string, paths []string) 
 
 // checkUnmixed refuses the files of a folder if some are likely not meant as data.
 func (g *Group) checkUnmixed(paths []string) error {
-	if plain, packed := twins(paths); plain != "" {
+	if plain, packed := compressedCopy(paths); plain != "" {
 		return fmt.Errorf("%s looks like a copy of %s, so its samples would come twice", g.name(packed), g.name(plain))
 	}
 	isJSON := func(p string) bool { return strings.EqualFold(path.Ext(p), ".json") }
@@ -61,14 +61,14 @@ func (g *Group) checkUnmixed(paths []string) error {
 	return nil
 }
 
-// twins returns a file that is among the paths in compressed form too, if any is.
-func twins(paths []string) (plain, packed string) {
+// compressedCopy returns a file that is among the paths in compressed form too, if any is.
+func compressedCopy(paths []string) (plain, packed string) {
 	all := make(map[string]bool, len(paths))
 	for _, p := range paths {
 		all[p] = true
 	}
 	for _, p := range paths {
-		if plain := Unpacked(p); plain != p && all[plain] {
+		if plain := TrimCompression(p); plain != p && all[plain] {
 			return plain, p
 		}
 	}
@@ -110,18 +110,18 @@ func isToolFile(p string) bool {
 
 // isMetadata reports whether a path within a folder has a name that is seldom one of data.
 func isMetadata(within string) bool {
-	return strings.Contains("/"+within, "/_") || path.Base(within)[0] == '.' || isNotice(path.Base(within))
+	return strings.Contains("/"+within, "/_") || path.Base(within)[0] == '.' || isReadmeOrLicense(path.Base(within))
 }
 
 // describesSamples is isMetadata where each file is a sample. Cameras start names with
 // an underscore, and a corpus of code has a README in many of its folders.
 func describesSamples(within string) bool {
 	name := path.Base(within)
-	return name[0] == '.' || name == within && isNotice(name) ||
+	return name[0] == '.' || name == within && isReadmeOrLicense(name) ||
 		slices.Contains([]string{"metadata.csv", "metadata.jsonl", "metadata.parquet"}, name)
 }
 
-func isNotice(name string) bool {
+func isReadmeOrLicense(name string) bool {
 	name = strings.ToLower(name)
 	stem, _, _ := strings.Cut(name, ".")
 	return slices.Contains([]string{"readme", "license", "licence"}, stem) &&
@@ -133,7 +133,7 @@ var shardSuffix = regexp.MustCompile(`-\d+(-of-\d+)?$`)
 // Extension returns that of a file in lower case, without one of a compression or
 // the number of a shard, as in train.tfrecord-00001-of-00032.gz.
 func Extension(name string) string {
-	return shardSuffix.ReplaceAllString(lastExtension(Unpacked(name)), "")
+	return shardSuffix.ReplaceAllString(lastExtension(TrimCompression(name)), "")
 }
 
 func lastExtension(name string) string { return strings.ToLower(path.Ext(name)) }

@@ -84,9 +84,9 @@ func (l *lister) glob(ctx context.Context, dir string, elements []string) (match
 	return matches, err
 }
 
-// plainly makes doublestar read an element as path.Match does, by which stored runs chose
+// escapeGlob makes doublestar read an element as path.Match does, by which stored runs chose
 // their files. Choices in braces have been made by then, since they keep their order.
-var plainly = strings.NewReplacer(`\\`, `\\`, `\[`, `\[`, `\{`, `\{`, `\}`, `\}`, `\*`, `\*`, `[!`, `[\!`, `{`, `\{`, `}`, `\}`, `**`, `*`)
+var escapeGlob = strings.NewReplacer(`\\`, `\\`, `\[`, `\[`, `\{`, `\{`, `\}`, `\}`, `\*`, `\*`, `[!`, `[\!`, `{`, `\{`, `}`, `\}`, `**`, `*`)
 
 // matching returns the entries of a folder that one element matches. As in a
 // shell, hidden ones need their dot spelled out.
@@ -94,7 +94,7 @@ func (l *lister) matching(ctx context.Context, dir, element string) (_ []Match, 
 	if l.listed[dir] == nil {
 		l.listed[dir], err = l.group.entries(ctx, dir)
 	}
-	all, glob := l.listed[dir], plainly.Replace(norm.NFC.String(element))
+	all, glob := l.listed[dir], escapeGlob.Replace(norm.NFC.String(element))
 	if i, ok := slices.BinarySearchFunc(all, join(dir, element), func(m Match, p string) int { return strings.Compare(m.Path, p) }); ok {
 		return all[i : i+1], nil
 	}

@@ -44,14 +44,14 @@ type Group struct {
 	handles *handles
 	cache   *blockCache // nil unless the files are remote
 
-	// life ends with Close, which then waits for the reads that were given up on.
-	life    context.Context
-	kill    context.CancelFunc
+	// ctx ends with Close, which then waits for the reads that were given up on.
+	ctx     context.Context
+	cancel  context.CancelFunc
 	reading sync.WaitGroup
 
 	// included makes up the set's identity. It does not change once the set is open.
-	included    []*File
-	warnOfCache sync.Once
+	included     []*File
+	cacheWarning sync.Once
 
 	mu    sync.Mutex
 	files []*File
@@ -71,7 +71,7 @@ func NewGroup(opts Options) (*Group, error) {
 	opts.CacheDir, opts.Logger = cmp.Or(opts.CacheDir, defaultCacheDir()), cmp.Or(opts.Logger, slog.Default())
 
 	g := &Group{Options: opts, store: fileSystem{cmp.Or(opts.FS, afero.NewOsFs())}, handles: localHandles()}
-	g.life, g.kill = context.WithCancel(context.Background())
+	g.ctx, g.cancel = context.WithCancel(context.Background())
 	if opts.Storage != nil {
 		g.store, g.handles, g.cache = opts.Storage, remoteHandles(), newBlockCache(opts)
 	}
@@ -129,7 +129,7 @@ func (g *Group) OpenAll(ctx context.Context, paths []string, inspect func(i int,
 // Open opens a file and takes its digest, as one of so many.
 func (g *Group) Open(ctx context.Context, path string, among int) (*File, error) {
 	f := g.add(path)
-	if err := f.direct(ctx, nil, 0); err != nil {
+	if err := f.readUncached(ctx, nil, 0); err != nil {
 		return nil, err
 	}
 	return f, f.takeDigest(ctx, among)
@@ -160,7 +160,7 @@ func (g *Group) add(path string) *File {
 // Close closes the files. It may be called again.
 func (g *Group) Close() (err error) {
 	g.mu.Lock()
-	g.kill()
+	g.cancel()
 	files := g.files
 	g.files = nil
 	g.mu.Unlock()
@@ -182,7 +182,7 @@ func (g *Group) Close() (err error) {
 func (g *Group) interruptibly(ctx context.Context, read func() error) error {
 	result := make(chan error, 1)
 	g.mu.Lock()
-	if g.life.Err() == nil {
+	if g.ctx.Err() == nil {
 		g.reading.Go(func() { result <- read() })
 	} else {
 		result <- ErrClosed

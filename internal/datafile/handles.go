@@ -37,7 +37,7 @@ type handles struct {
 func (h *handles) admit(f *File) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for turns := 2 * len(h.open); len(h.open) >= h.limit && turns > 0; turns-- {
+	for tries := 2 * len(h.open); len(h.open) >= h.limit && tries > 0; tries-- {
 		oldest := h.open[0]
 		if h.open = h.open[1:]; oldest.used.Swap(false) || !oldest.mu.TryLock() {
 			h.open = append(h.open, oldest)

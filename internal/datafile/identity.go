@@ -53,8 +53,8 @@ func (g *Group) Unhashed() (bytes int64, remote bool) {
 // unhashed returns the files without a sum. Unless all are asked for, the ETags of a store stand
 // in for more than its cache holds: a hash would double what a job has to fetch.
 func (g *Group) unhashed(all bool) []*File {
-	standIn := !all && g.cache != nil && g.cache.blocks.Load() > int64(len(g.cache.slots))
-	return slices.DeleteFunc(slices.Clone(g.included), func(f *File) bool { return f.sum.Load() != 0 || standIn && f.opened.version != "" })
+	etagSuffices := !all && g.cache != nil && g.cache.blocks.Load() > int64(len(g.cache.slots))
+	return slices.DeleteFunc(slices.Clone(g.included), func(f *File) bool { return f.sum.Load() != 0 || etagSuffices && f.opened.version != "" })
 }
 
 // Hash completes the identity.
@@ -63,7 +63,7 @@ func (g *Group) Hash(ctx context.Context) error { return g.hash(ctx, g.unhashed(
 // FullFingerprint returns the end of a fingerprint that covers every byte. If some cannot
 // be read, no other fingerprint equals it.
 func (g *Group) FullFingerprint() string {
-	if err := g.hash(g.life, g.unhashed(true), false, nil); err != nil {
+	if err := g.hash(g.ctx, g.unhashed(true), false, nil); err != nil {
 		g.Logger.Warn("cannot take the fingerprint of a data set", "error", err)
 		return fingerprint.All(0)
 	}
@@ -79,7 +79,7 @@ func (g *Group) HashAll(ctx context.Context) error { return g.hash(ctx, g.unhash
 
 // Verify makes sure that a compressed file has been read to its end once, checksums and all.
 func (f *File) Verify(ctx context.Context) error {
-	if f.Packing == "" || f.sum.Load() != 0 {
+	if f.Compression == "" || f.sum.Load() != 0 {
 		return nil
 	}
 	return f.group.hash(ctx, []*File{f}, true, nil)
@@ -89,21 +89,21 @@ func (f *File) Verify(ctx context.Context) error {
 const manyFiles = 10_000
 
 // hash gives files their sums, and passes each to check, if that is set.
-func (g *Group) hash(ctx context.Context, files []*File, unasked bool, check func(i int) error) error {
+func (g *Group) hash(ctx context.Context, files []*File, background bool, check func(i int) error) error {
 	return g.Run(ctx, Pass{
-		Doing: "hashing the data", Files: files, Unasked: unasked,
-		Rule: func(i int) string {
+		Purpose: "hashing the data", Files: files, Background: background,
+		Key: func(i int) string {
 			if len(g.included) > manyFiles && files[i].Size < 4<<20 {
 				return ""
 			}
-			return "sum " + string(files[i].Packing)
+			return "sum " + string(files[i].Compression)
 		},
 		Read: func(ctx context.Context, i int, count func(int64)) ([]byte, error) {
 			sum, err := files[i].readSum(ctx, count)
 			return binary.LittleEndian.AppendUint64(nil, sum), err
 		},
-		Take: func(i int, note []byte) error {
-			if files[i].SetSum(binary.LittleEndian.Uint64(note)); check != nil {
+		Use: func(i int, result []byte) error {
+			if files[i].SetSum(binary.LittleEndian.Uint64(result)); check != nil {
 				return check(i)
 			}
 			return nil
@@ -130,16 +130,16 @@ type SummingReader struct {
 
 // Summing returns the file's content, unpacked. It tells count of the file's own bytes.
 func (f *File) Summing(ctx context.Context, count func(int64)) (*SummingReader, error) {
-	content, err := f.Content(ctx, f.Packing)
+	content, err := f.Content(ctx, f.Compression)
 	if err != nil {
 		return nil, err
 	}
 	if d, ok := content.(*decompressor); ok {
 		report, reported := count, int64(0)
 		count = func(int64) {
-			taken := d.taken()
-			report(taken - reported)
-			reported = taken
+			consumed := d.consumed()
+			report(consumed - reported)
+			reported = consumed
 		}
 	}
 	hash := xxh3.New()

@@ -23,7 +23,7 @@ type Memo[K comparable, V any] struct {
 
 type memoEntry[V any] struct {
 	loaded  chan struct{}
-	place   *list.Element // nil if the load failed
+	element *list.Element // nil if the load failed
 	value   V
 	size    int64
 	samples int
@@ -43,8 +43,8 @@ func (m *Memo[K, V]) Get(ctx context.Context, key K, samples int, load func() (V
 		if !ok {
 			e = &memoEntry[V]{loaded: make(chan struct{})}
 			m.entries[key] = e
-		} else if e.place != nil {
-			m.recent.MoveToFront(e.place)
+		} else if e.element != nil {
+			m.recent.MoveToFront(e.element)
 		}
 		e.samples += samples
 		m.mu.Unlock()
@@ -56,7 +56,7 @@ func (m *Memo[K, V]) Get(ctx context.Context, key K, samples int, load func() (V
 			return v, ctx.Err()
 		case <-e.loaded:
 		}
-		if e.place != nil {
+		if e.element != nil {
 			return e.value, nil
 		}
 	}
@@ -72,7 +72,7 @@ func (m *Memo[K, V]) load(key K, e *memoEntry[V], load func() (V, int64, error))
 			delete(m.entries, key)
 			return
 		}
-		e.place, m.size = m.recent.PushFront(key), m.size+e.size
+		e.element, m.size = m.recent.PushFront(key), m.size+e.size
 		m.trim()
 	}()
 	e.value, e.size, err = load()

@@ -19,7 +19,7 @@ const (
 	// maxMappedRead is the size from which a system call costs little beside its copy.
 	maxMappedRead = 32 << 10
 	// A file counts as cached after so many reads in a row that needed no disk.
-	cachedAfter = 256
+	mapAfter = 256
 	// From then on, one read in so many checks that it still is.
 	checkEvery = 256
 	// maxMapped bounds the bytes that the process maps, and so its page tables, to 32 MiB.
@@ -37,12 +37,12 @@ type localFile struct {
 	fd   int
 	stamp
 
-	// streak counts the checks since the last that found the disk needed.
-	streak atomic.Int64
-	// plain is set once it is known that the file cannot be mapped.
-	plain   atomic.Bool
-	mapOnce sync.Once
-	data    []byte
+	// cachedReads counts the checks since the last that found the disk needed.
+	cachedReads atomic.Int64
+	// unmappable is set once it is known that the file cannot be mapped.
+	unmappable atomic.Bool
+	mapOnce    sync.Once
+	data       []byte
 	// address is where the owner reads the address of data, without a lock.
 	address *atomic.Uintptr
 }
@@ -64,7 +64,7 @@ func (f *localFile) ReadAt(p []byte, offset int64) (int, error) {
 
 // view implements [File.View].
 func (f *localFile) view(offsets []int64, size int64, use func(int, []byte)) bool {
-	if !f.mappable(offsets, size) || f.streak.Load() < cachedAfter {
+	if !f.mappable(offsets, size) || f.cachedReads.Load() < mapAfter {
 		return false
 	}
 	// One draw gives each part its chance to be the one whose last byte is checked.
@@ -72,7 +72,7 @@ func (f *localFile) view(offsets []int64, size int64, use func(int, []byte)) boo
 		return false
 	}
 	if f.mapOnce.Do(f.mapAll); f.data == nil || !f.readMapped(offsets, size, use) {
-		f.plain.Store(true)
+		f.unmappable.Store(true)
 		return false
 	}
 	return true
@@ -83,19 +83,19 @@ func (f *localFile) mappable(offsets []int64, size int64) bool {
 	// A file that is cut within a page shows zeros in the rest of it. That is found
 	// out from the last page, which is therefore not read through the map itself.
 	lastPage := (f.size - 1) &^ int64(os.Getpagesize()-1)
-	return 0 < size && size <= maxMappedRead && slices.Min(offsets) >= 0 && slices.Max(offsets) <= lastPage-size && !f.plain.Load()
+	return 0 < size && size <= maxMappedRead && slices.Min(offsets) >= 0 && slices.Max(offsets) <= lastPage-size && !f.unmappable.Load()
 }
 
 // readCached fills p if that needs no disk, and keeps count.
 func (f *localFile) readCached(p []byte, offset int64) bool {
 	switch n, err := unix.Preadv2(f.fd, [][]byte{p}, offset, unix.RWF_NOWAIT); {
 	case n == len(p):
-		f.streak.Add(1)
+		f.cachedReads.Add(1)
 		return true
 	case err != nil && !errors.Is(err, unix.EAGAIN):
-		f.plain.Store(true) // The file system cannot say what is cached, as NFS cannot.
+		f.unmappable.Store(true) // The file system cannot say what is cached, as NFS cannot.
 	}
-	f.streak.Store(0)
+	f.cachedReads.Store(0)
 	return false
 }
 

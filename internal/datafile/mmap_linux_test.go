@@ -30,7 +30,7 @@ func mappedFile(t *testing.T, size int) (*File, []byte) {
 	if _, err := unix.Preadv2(local(f).fd, [][]byte{{0}}, 0, unix.RWF_NOWAIT); err != nil {
 		t.Skip("the file system does not say what is cached:", err)
 	}
-	for range 2 * cachedAfter {
+	for range 2 * mapAfter {
 		testutil.Must(t, f.Fill(t.Context(), make([]byte, 1), 0))
 	}
 	testutil.Equal(t, f.mapped.Load() != 0, true)
@@ -45,11 +45,11 @@ func TestMappedReadsEqualTheFile(t *testing.T) {
 	for range 2000 {
 		offset := r.IntN(len(content))
 		got := make([]byte, r.IntN(len(content)-offset+1))
-		f.Expect(int64(offset), int64(len(got)))
+		f.Prefetch(int64(offset), int64(len(got)))
 		testutil.Must(t, f.Fill(t.Context(), got, int64(offset)))
 		testutil.Equal(t, bytes.Equal(got, content[offset:][:len(got)]), true)
 	}
-	testutil.Equal(t, local(f).plain.Load(), false)
+	testutil.Equal(t, local(f).unmappable.Load(), false)
 }
 
 func TestViewShowsTheMapOrDeclines(t *testing.T) {
@@ -101,9 +101,9 @@ func TestMappedFilesAreClosedToMakeRoomWhileOthersAreRead(t *testing.T) {
 		r, got := rand.New(rand.NewPCG(1, uint64(reader))), make([]byte, 100)
 		for range 30 {
 			f := files[r.IntN(len(files))]
-			for range 2 * cachedAfter {
+			for range 2 * mapAfter {
 				offset := r.IntN(len(content) - len(got))
-				f.Expect(int64(offset), int64(len(got)))
+				f.Prefetch(int64(offset), int64(len(got)))
 				if err := f.Fill(t.Context(), got, int64(offset)); err != nil {
 					return err
 				}

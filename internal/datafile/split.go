@@ -94,15 +94,15 @@ func cutSplitFolder(p string) (split, within string) {
 type splits struct {
 	of     []string // "" for a file that is in none
 	names  []string // in order
-	around string   // the start of all paths that was not looked at
+	prefix string   // the start of all paths that was not looked at
 }
 
 // splitsOf tells the splits of some paths. A folder around all of them, such as
 // training_data, does not hide several splits within it.
 func splitsOf(paths []string, rules ...rule) splits {
-	s, around := apply(rules, paths, ""), commonFolder(paths)
-	if len(s.names) < 2 && around != "" {
-		if inner := apply(rules, paths, around); len(inner.names) > 1 {
+	s, prefix := apply(rules, paths, ""), commonFolder(paths)
+	if len(s.names) < 2 && prefix != "" {
+		if inner := apply(rules, paths, prefix); len(inner.names) > 1 {
 			return inner
 		}
 	}
@@ -111,20 +111,20 @@ func splitsOf(paths []string, rules ...rule) splits {
 
 // apply applies rules in turn to the paths that are in no split yet. A later rule may
 // find a further split, but adds nothing to one that an earlier rule has found.
-func apply(rules []rule, paths []string, around string) splits {
+func apply(rules []rule, paths []string, prefix string) splits {
 	of, foundBy := make([]string, len(paths)), make(map[string]int)
 	for r, rule := range rules {
 		for i, p := range paths {
 			if of[i] != "" {
 				continue
 			}
-			split := rule(p[len(around):])
+			split := rule(p[len(prefix):])
 			if first, ok := foundBy[split]; split != "" && (!ok || first == r) {
 				of[i], foundBy[split] = split, r
 			}
 		}
 	}
-	return splits{of, slices.Sorted(maps.Keys(foundBy)), around}
+	return splits{of, slices.Sorted(maps.Keys(foundBy)), prefix}
 }
 
 // commonFolder returns the folders that all of one or more paths start with.
@@ -138,8 +138,8 @@ func commonFolder(paths []string) string {
 	return common
 }
 
-// leak reports whether a held-out split is among other data.
-func (s splits) leak() bool {
+// mixesHeldOut reports whether a held-out split is among other data.
+func (s splits) mixesHeldOut() bool {
 	return slices.ContainsFunc(s.names, isHeldOut) && (len(s.names) > 1 || slices.Contains(s.of, ""))
 }
 

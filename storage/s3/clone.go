@@ -43,7 +43,7 @@ func (b *backend) clone(ctx context.Context, source string, t target) error {
 	if v.size > b.copySize {
 		return b.cloneInParts(ctx, source, v, t)
 	}
-	return b.publish(ctx, t, b.retry.patient(), func(ctx context.Context) error {
+	return b.publish(ctx, t, b.retry.longRunning(), func(ctx context.Context) error {
 		_, err := b.client.CopyObject(ctx, &s3.CopyObjectInput{
 			Bucket: &b.bucket, Key: &t.key, CopySource: &source, IfNoneMatch: t.ifNoneMatch(),
 			Metadata: t.metadata(), MetadataDirective: types.MetadataDirectiveReplace,
@@ -61,21 +61,17 @@ func (b *backend) cloneInParts(ctx context.Context, source string, v version, t 
 	for off := int64(0); off < v.size; off += b.copySize {
 		// A copy takes no memory here, but waits its turn like any other part.
 		err := u.add(b.parts.size, func(ctx context.Context, number int32) (etag *string, err error) {
-			err = b.retry.patient().do(ctx, func(ctx context.Context) error {
-				out, err := b.client.UploadPartCopy(ctx, &s3.UploadPartCopyInput{
-					Bucket: &b.bucket, Key: &t.key, UploadId: u.id, PartNumber: &number,
-					CopySource: &source, CopySourceIfMatch: &v.etag, CopySourceRange: byteRange(off, min(b.copySize, v.size-off)),
-				})
-				if err != nil {
-					return err
-				}
-				if out.CopyPartResult == nil {
-					return errors.New("the service did not confirm the copy")
-				}
-				etag = out.CopyPartResult.ETag
-				return nil
+			out, err := send(ctx, b.retry.longRunning(), b.client.UploadPartCopy, &s3.UploadPartCopyInput{
+				Bucket: &b.bucket, Key: &t.key, UploadId: u.id, PartNumber: &number,
+				CopySource: &source, CopySourceIfMatch: &v.etag, CopySourceRange: byteRange(off, min(b.copySize, v.size-off)),
 			})
-			return etag, err
+			if err != nil {
+				return nil, err
+			}
+			if out.CopyPartResult == nil {
+				return nil, &requestError{text: "the service did not confirm the copy"}
+			}
+			return out.CopyPartResult.ETag, nil
 		})
 		if err != nil {
 			return err

@@ -63,10 +63,7 @@ func (b *backend) deleteTree(ctx context.Context, prefix string) error {
 }
 
 func (b *backend) deleteKey(ctx context.Context, key string) error {
-	err := b.retry.do(ctx, func(ctx context.Context) error {
-		_, err := b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.bucket, Key: &key})
-		return err
-	})
+	_, err := send(ctx, b.retry, b.client.DeleteObject, &s3.DeleteObjectInput{Bucket: &b.bucket, Key: &key})
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}

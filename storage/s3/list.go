@@ -50,11 +50,7 @@ func (b *backend) walk(ctx context.Context, prefix string, delimiter *string, vi
 	// XML cannot carry every name, hence the encoding.
 	in := &s3.ListObjectsV2Input{Bucket: &b.bucket, Prefix: &prefix, Delimiter: delimiter, EncodingType: types.EncodingTypeUrl}
 	for {
-		var page *s3.ListObjectsV2Output
-		err := b.retry.do(ctx, func(ctx context.Context) (err error) {
-			page, err = b.client.ListObjectsV2(ctx, in)
-			return err
-		})
+		page, err := send(ctx, b.retry, b.client.ListObjectsV2, in)
 		if err != nil {
 			return err
 		}

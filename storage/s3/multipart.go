@@ -29,24 +29,18 @@ type upload struct {
 }
 
 func (b *backend) startUpload(ctx context.Context, t target) (*upload, error) {
-	u := &upload{backend: b, target: t}
-	err := b.retry.do(ctx, func(ctx context.Context) error {
-		out, err := b.client.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{Bucket: &b.bucket, Key: &t.key, Metadata: t.metadata()})
-		if err == nil {
-			u.id = out.UploadId
-		}
-		return err
-	})
+	out, err := send(ctx, b.retry, b.client.CreateMultipartUpload, &s3.CreateMultipartUploadInput{Bucket: &b.bucket, Key: &t.key, Metadata: t.metadata()})
 	if err != nil {
 		return nil, err
 	}
+	u := &upload{backend: b, target: t, id: out.UploadId}
 	u.ctx, u.fail = context.WithCancelCause(ctx)
 	return u, nil
 }
 
 // add waits until there is room for size bytes, and sends the next part in the
 // background. Its error may be that of an earlier part.
-func (u *upload) add(size int64, send func(ctx context.Context, number int32) (etag *string, err error)) error {
+func (u *upload) add(size int64, sendPart func(ctx context.Context, number int32) (etag *string, err error)) error {
 	if len(u.parts) == maxParts {
 		return fmt.Errorf("the file needs more than %d parts: raise Options.PartSize", maxParts)
 	}
@@ -59,7 +53,7 @@ func (u *upload) add(size int64, send func(ctx context.Context, number int32) (e
 	u.sending.Go(func() {
 		defer done()
 		var err error
-		if part.ETag, err = send(u.ctx, *part.PartNumber); err != nil {
+		if part.ETag, err = sendPart(u.ctx, *part.PartNumber); err != nil {
 			u.fail(partError{*part.PartNumber, err})
 		}
 	})
@@ -92,7 +86,7 @@ func (u *upload) complete(ctx context.Context) error {
 	for _, part := range u.parts {
 		list.Parts = append(list.Parts, *part)
 	}
-	err := b.publish(ctx, u.target, b.retry.patient(), func(ctx context.Context) error {
+	err := b.publish(ctx, u.target, b.retry.longRunning(), func(ctx context.Context) error {
 		_, err := b.client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
 			Bucket: &b.bucket, Key: &u.target.key, UploadId: u.id, MultipartUpload: list, IfNoneMatch: u.target.ifNoneMatch(),
 		})
@@ -114,11 +108,9 @@ func (u *upload) close(ctx context.Context) {
 }
 
 func (b *backend) abort(ctx context.Context, key, id *string) error {
-	return b.retry.do(ctx, func(ctx context.Context) error {
-		_, err := b.client.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{Bucket: &b.bucket, Key: key, UploadId: id})
-		if err != nil && describe(err).code == "NoSuchUpload" {
-			return nil
-		}
-		return err
-	})
+	_, err := send(ctx, b.retry, b.client.AbortMultipartUpload, &s3.AbortMultipartUploadInput{Bucket: &b.bucket, Key: key, UploadId: id})
+	if err != nil && describe(err).code == "NoSuchUpload" {
+		return nil
+	}
+	return err
 }

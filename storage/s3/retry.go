@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
 	"github.com/cairn/cairn/internal/guard"
 )
 
@@ -18,10 +20,19 @@ type retryPolicy struct {
 
 var defaultRetry = retryPolicy{attempts: 10, firstPause: 100 * time.Millisecond, maxPause: 10 * time.Second, stall: time.Minute}
 
-// patient is for requests during which the service may silently move gigabytes.
-func (p retryPolicy) patient() retryPolicy {
+// longRunning is for requests during which the service may silently move gigabytes.
+func (p retryPolicy) longRunning() retryPolicy {
 	p.stall *= 15
 	return p
+}
+
+// send is [retryPolicy.do] for a method of the client that has no body to rewind or to read.
+func send[In, Out any](ctx context.Context, p retryPolicy, method func(context.Context, In, ...func(*s3.Options)) (Out, error), in In) (out Out, err error) {
+	err = p.do(ctx, func(ctx context.Context) error {
+		out, err = method(ctx, in)
+		return err
+	})
+	return out, err
 }
 
 // do calls request until it succeeds or fails for good. The error is that of

@@ -20,11 +20,7 @@ func (b *backend) Sweep(ctx context.Context, dir string) error {
 func (b *backend) sweep(ctx context.Context, prefix string) error {
 	in := &s3.ListMultipartUploadsInput{Bucket: &b.bucket, Prefix: &prefix}
 	for {
-		var page *s3.ListMultipartUploadsOutput
-		err := b.retry.do(ctx, func(ctx context.Context) (err error) {
-			page, err = b.client.ListMultipartUploads(ctx, in)
-			return err
-		})
+		page, err := send(ctx, b.retry, b.client.ListMultipartUploads, in)
 		if err != nil {
 			return err
 		}

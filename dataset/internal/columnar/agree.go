@@ -4,52 +4,33 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/cairn/cairn/internal/datafile"
 )
 
-// A crossing is a leaf of numbers whose field is for numbers of the other kind.
-type crossing struct {
+// A numberMismatch is a leaf of numbers whose field is for numbers of the other kind.
+type numberMismatch struct {
 	leaf *Node
 	err  error
 }
 
-func (c crossing) isExcusedBy(s sighting) bool {
-	return s.leaf.isNumber() && (s.leaf.Meaning == Float) != (c.leaf.Meaning == Float)
+func (c numberMismatch) isExplainedBy(s leafInFile) bool {
+	return s.leaf.isNumber() && (s.leaf.Kind == Float) != (c.leaf.Kind == Float)
 }
 
-// A sighting is a leaf, and the first file that has it.
-type sighting struct {
+// A leafInFile is a leaf, and the first file that has it.
+type leafInFile struct {
 	leaf *Node
 	file string
 }
 
-// A File is a file of a set, with the plan for its schema.
-type File struct {
-	Name string
-	// Digest is the hash of the file's metadata and of samples of its content.
-	Digest uint64
-	Plan   *Plan
-}
-
-// Fingerprint covers the format, the chosen columns and the digests of a set's files.
-func Fingerprint(format string, files []File) string {
-	digests := make([]uint64, len(files))
-	for i, f := range files {
-		digests[i] = f.Digest
-	}
-	return fmt.Sprintf("%s, columns=%016x, %s", format, files[0].Plan.digest(), datafile.Fingerprint(digests))
-}
-
-// CheckAgreement returns an error unless the files can be read as one set.
+// checkAgreement returns an error unless the files can be read as one set.
 //
 // Writers such as pandas infer types for each file from its values: integers become
 // floats where one is missing, and a column without values has no type at all. Each file
 // has its own plan, which converts exactly or fails, so such files may be read together.
-func CheckAgreement(files []File) error {
-	var distinct []File
+func checkAgreement[T any](files []File[T]) error {
+	var distinct []File[T]
 	var paths []string
-	seen, known := make(map[string][]sighting), make(map[*Plan]bool)
+	seen, known := make(map[string][]leafInFile), make(map[*Plan]bool)
 	for _, f := range files {
 		if known[f.Plan] {
 			continue
@@ -59,8 +40,8 @@ func CheckAgreement(files []File) error {
 			if seen[leaf.Path] == nil {
 				paths = append(paths, leaf.Path)
 			}
-			if !slices.ContainsFunc(seen[leaf.Path], func(s sighting) bool { return s.leaf.Type == leaf.Type && s.leaf.Blank == leaf.Blank }) {
-				seen[leaf.Path] = append(seen[leaf.Path], sighting{leaf, f.Name})
+			if !slices.ContainsFunc(seen[leaf.Path], func(s leafInFile) bool { return s.leaf.Type == leaf.Type && s.leaf.AllNull == leaf.AllNull }) {
+				seen[leaf.Path] = append(seen[leaf.Path], leafInFile{leaf, f.Name})
 			}
 		}
 	}
@@ -71,13 +52,13 @@ func CheckAgreement(files []File) error {
 		}
 		for _, path := range paths {
 			for _, other := range seen[path] {
-				if !slices.ContainsFunc(own[path], other.leaf.goesWith) && !slices.ContainsFunc(f.Plan.Leaves, other.leaf.nestsWithNull) {
+				if !slices.ContainsFunc(own[path], other.leaf.compatibleWith) && !slices.ContainsFunc(f.Plan.Leaves, other.leaf.nestsWithNull) {
 					return fmt.Errorf("the schemas differ: column %q is %s in %s, but %v in %s", path, typeOf(own[path]), f.Name, other.leaf, other.file)
 				}
 			}
 		}
-		for _, c := range f.Plan.crossed {
-			if !slices.ContainsFunc(seen[c.leaf.Path], c.isExcusedBy) {
+		for _, c := range f.Plan.mismatches {
+			if !slices.ContainsFunc(seen[c.leaf.Path], c.isExplainedBy) {
 				return fmt.Errorf("%s: %w", f.Name, c.err)
 			}
 		}
@@ -92,10 +73,10 @@ func typeOf(leaves []*Node) string {
 	return leaves[0].Type
 }
 
-// goesWith reports whether two leaves of one path hold values of the same kind.
-func (n *Node) goesWith(m *Node) bool {
-	return n.Type == m.Type || n.isBlank() || m.isBlank() || n.isNumber() && m.isNumber() ||
-		n.Meaning == m.Meaning && n.UTC == m.UTC && n.Meaning != Span
+// compatibleWith reports whether two leaves of one path hold values of the same kind.
+func (n *Node) compatibleWith(m *Node) bool {
+	return n.Type == m.Type || n.isAllNull() || m.isAllNull() || n.isNumber() && m.isNumber() ||
+		n.Kind == m.Kind && n.UTC == m.UTC && n.Kind != Duration
 }
 
 // nestsWithNull reports whether one leaf has only nulls where the other has a list, a
@@ -103,7 +84,7 @@ func (n *Node) goesWith(m *Node) bool {
 func (n *Node) nestsWithNull(m *Node) bool {
 	around := func(outer, inner *Node) bool {
 		rest, ok := strings.CutPrefix(inner.Path, outer.Path)
-		return outer.isBlank() && ok && strings.IndexAny(rest, ".[{") == 0
+		return outer.isAllNull() && ok && strings.IndexAny(rest, ".[{") == 0
 	}
 	return around(n, m) || around(m, n)
 }

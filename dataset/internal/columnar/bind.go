@@ -35,9 +35,9 @@ func (p *Plan) bind(n *Node, t reflect.Type) (decoder, error) {
 	return func(r Row, at int, v reflect.Value) error {
 		switch null, err := r.Null(c, at); {
 		case err != nil || null && holdsNull:
-			return n.Fault(err)
+			return n.Annotate(err)
 		case null:
-			return n.Fault(fmt.Errorf("%v cannot hold a null: use *%[1]v", t))
+			return n.Annotate(fmt.Errorf("%v cannot hold a null: use *%[1]v", t))
 		}
 		return present(r, at, v)
 	}, nil
@@ -60,11 +60,11 @@ func (p *Plan) bindPresent(n *Node, t reflect.Type) (decoder, error) {
 	case n.Shape != Struct && isSequence:
 		return p.bindList(n, t)
 	}
-	return nil, misfit(n, t)
+	return nil, cannotRead(n, t)
 }
 
-func misfit(n *Node, t reflect.Type) error {
-	return n.Fault(fmt.Errorf("%v cannot be read into %v", n, t))
+func cannotRead(n *Node, t reflect.Type) error {
+	return n.Annotate(fmt.Errorf("%v cannot be read into %v", n, t))
 }
 
 func (p *Plan) bindPointer(n *Node, target reflect.Type) (decoder, error) {
@@ -82,19 +82,19 @@ func (p *Plan) bindLeaf(n *Node, t reflect.Type) (decoder, error) {
 	}
 	set := setterOf(&n.Scalar, t)
 	switch {
-	case set == nil && n.isBlank():
+	case set == nil && n.isAllNull():
 		set = func(reflect.Value, []byte) error { return errNotNull }
 	case set == nil:
-		return nil, misfit(n, t)
-	case n.isNumber() && !n.isBlank() && (n.Meaning == Float) != reflect.Zero(t).CanFloat():
-		p.crossed = append(p.crossed, crossing{n, misfit(n, t)})
+		return nil, cannotRead(n, t)
+	case n.isNumber() && !n.isAllNull() && (n.Kind == Float) != reflect.Zero(t).CanFloat():
+		p.mismatches = append(p.mismatches, numberMismatch{n, cannotRead(n, t)})
 	}
 	return func(r Row, at int, v reflect.Value) error {
 		value, err := r.Value(c, at)
 		if err == nil {
 			err = set(v, value)
 		}
-		return n.Fault(err)
+		return n.Annotate(err)
 	}, nil
 }
 
@@ -105,7 +105,7 @@ func (p *Plan) bindStruct(n *Node, t reflect.Type) (decoder, error) {
 	}
 	decoders := make([]decoder, len(fields))
 	for i, f := range fields {
-		crossed := len(p.crossed)
+		mismatches := len(p.mismatches)
 		column, err := n.find(cmp.Or(f.tag, f.Name), f.tag == "")
 		if err == nil {
 			decoders[i], err = p.bind(column, f.Type)
@@ -113,8 +113,8 @@ func (p *Plan) bindStruct(n *Node, t reflect.Type) (decoder, error) {
 		if err != nil {
 			return nil, fmt.Errorf("field %s: %w", f.Name, err)
 		}
-		for j, c := range p.crossed[crossed:] {
-			p.crossed[crossed+j].err = fmt.Errorf("field %s: %w", f.Name, c.err)
+		for j, c := range p.mismatches[mismatches:] {
+			p.mismatches[mismatches+j].err = fmt.Errorf("field %s: %w", f.Name, c.err)
 		}
 	}
 	return func(r Row, at int, v reflect.Value) error {
@@ -168,11 +168,11 @@ func (p *Plan) bindList(n *Node, t reflect.Type) (decoder, error) {
 		first, length, err := r.Elements(list, at)
 		switch {
 		case err != nil:
-			return n.Fault(err)
+			return n.Annotate(err)
 		case t.Kind() == reflect.Slice:
 			v.Set(reflect.MakeSlice(t, length, length))
 		case length != t.Len():
-			return n.Fault(fmt.Errorf("a list of %d does not fit %v", length, t))
+			return n.Annotate(fmt.Errorf("a list of %d does not fit %v", length, t))
 		}
 		var packed []byte
 		if inBulk != nil && length > 0 {
@@ -182,7 +182,7 @@ func (p *Plan) bindList(n *Node, t reflect.Type) (decoder, error) {
 			for i := inBulk(v, packed); i < length && err == nil; i++ {
 				err = set(v.Index(i), packed[i*element.Width:][:element.Width])
 			}
-			return element.Fault(err)
+			return element.Annotate(err)
 		}
 		for i := range length {
 			if err := decode(r, first+i, v.Index(i)); err != nil {
@@ -204,7 +204,7 @@ func (p *Plan) bindMap(n *Node, t reflect.Type) (decoder, error) {
 	return func(r Row, at int, v reflect.Value) error {
 		first, length, err := r.Elements(pairs, at)
 		if err != nil {
-			return n.Fault(err)
+			return n.Annotate(err)
 		}
 		v.Set(reflect.MakeMapWithSize(t, length))
 		for i := range length {
@@ -213,7 +213,7 @@ func (p *Plan) bindMap(n *Node, t reflect.Type) (decoder, error) {
 				return err
 			}
 			if v.SetMapIndex(key, value); v.Len() <= i {
-				return n.Fault(fmt.Errorf("the key %.40q comes twice: use a slice of struct{ Key %v; Value %v }", fmt.Sprint(key), t.Key(), t.Elem()))
+				return n.Annotate(fmt.Errorf("the key %.40q comes twice: use a slice of struct{ Key %v; Value %v }", fmt.Sprint(key), t.Key(), t.Elem()))
 			}
 		}
 		return nil

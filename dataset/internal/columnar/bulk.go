@@ -12,10 +12,10 @@ type bulk func(list reflect.Value, packed []byte) int
 
 // bulkOf returns nil if there is no bulk decoder of the node into elements of type t.
 func bulkOf(n *Node, t reflect.Type) bulk {
-	if n.Meaning == Float && n.Width == 4 && t == reflect.TypeFor[float32]() {
+	if n.Kind == Float && n.Width == 4 && t == reflect.TypeFor[float32]() {
 		return inBulk(fillFloats)
 	}
-	if of := integerBulks[t]; of != nil && (n.Meaning == Signed || n.Meaning == Unsigned) {
+	if of := integerBulks[t]; of != nil && (n.Kind == Signed || n.Kind == Unsigned) {
 		return of(n)
 	}
 	return nil
@@ -33,7 +33,7 @@ var integerBulks = map[reflect.Type]func(*Node) bulk{
 
 func bulkIntegers[E uint8 | int8 | uint16 | int32 | uint32 | int64 | int](leaf *Node) bulk {
 	least, mask, width := int64(math.MinInt64), int64(-1), leaf.Width
-	if leaf.Meaning == Unsigned {
+	if leaf.Kind == Unsigned {
 		least, mask = 0, int64(uint64(math.MaxUint64)>>(64-8*width))
 	}
 	return inBulk(func(dst []E, packed []byte) int {

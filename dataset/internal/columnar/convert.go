@@ -21,10 +21,10 @@ func setterOf(s *Scalar, t reflect.Type) setter {
 	// A Duration is no number: Parquet's schema does not have the unit of one.
 	isNumber := (zero.CanInt() || zero.CanUint() || zero.CanFloat()) && t != durationType
 	isBytes := (t.Kind() == reflect.Slice || t.Kind() == reflect.Array) && t.Elem() == reflect.TypeFor[byte]()
-	switch m := s.Meaning; {
+	switch m := s.Kind; {
 	case m == Boolean && t.Kind() == reflect.Bool:
 		return func(v reflect.Value, value []byte) error { v.SetBool(value[0] != 0); return nil }
-	case m == Signed && isNumber, m == Span && isNumber && !zero.CanFloat():
+	case m == Signed && isNumber, m == Duration && isNumber && !zero.CanFloat():
 		return func(v reflect.Value, value []byte) error { return setInteger(v, intOf(value)) }
 	case m == Unsigned && isNumber:
 		return func(v reflect.Value, value []byte) error { return setInteger(v, wire.Uint(value)) }

@@ -28,7 +28,7 @@ func (p *Plan) bindJSON(n *Node) (encoder, error) {
 	}
 	return func(r Row, at int, dst []byte) ([]byte, error) {
 		if null, err := r.Null(c, at); null || err != nil {
-			return append(dst, "null"...), n.Fault(err)
+			return append(dst, "null"...), n.Annotate(err)
 		}
 		return present(r, at, dst)
 	}, nil
@@ -54,7 +54,7 @@ func (p *Plan) bindPresentJSON(n *Node) (encoder, error) {
 		if err == nil {
 			dst, err = n.appendJSON(dst, value)
 		}
-		return dst, n.Fault(err)
+		return dst, n.Annotate(err)
 	}, err
 }
 
@@ -80,7 +80,7 @@ func (p *Plan) bindFieldsJSON(fields []*Node, labels []string, end string) (_ en
 func (p *Plan) bindListJSON(n *Node) (_ encoder, err error) {
 	var encode encoder
 	from, element, brackets := len(p.Leaves), n.Fields[0], "[]"
-	if n.Shape == Map && element.Fields[0].Meaning == Text && !element.Fields[0].Nullable {
+	if n.Shape == Map && element.Fields[0].Kind == Text && !element.Fields[0].Nullable {
 		brackets = "{}"
 		encode, err = p.bindFieldsJSON(element.Fields, []string{"", ":"}, "")
 	} else {
@@ -89,7 +89,7 @@ func (p *Plan) bindListJSON(n *Node) (_ encoder, err error) {
 	list := &Column{n, from, len(p.Leaves)}
 	return func(r Row, at int, dst []byte) ([]byte, error) {
 		first, length, err := r.Elements(list, at)
-		err = n.Fault(err)
+		err = n.Annotate(err)
 		dst = append(dst, brackets[0])
 		for i := 0; i < length && err == nil; i++ {
 			if i > 0 {
@@ -103,10 +103,10 @@ func (p *Plan) bindListJSON(n *Node) (_ encoder, err error) {
 
 func (s *Scalar) appendJSON(dst, value []byte) (_ []byte, err error) {
 	var quoted string
-	switch s.Meaning {
+	switch s.Kind {
 	case Boolean:
 		return strconv.AppendBool(dst, value[0] != 0), nil
-	case Signed, Span:
+	case Signed, Duration:
 		return strconv.AppendInt(dst, intOf(value), 10), nil
 	case Unsigned:
 		return strconv.AppendUint(dst, wire.Uint(value), 10), nil

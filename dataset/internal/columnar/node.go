@@ -26,8 +26,8 @@ type Node struct {
 	Fields     []*Node
 	Nullable   bool
 	Scalar     // of a leaf
-	// Blank says that a leaf has only nulls in its file, so that its type means nothing.
-	Blank bool
+	// AllNull says that a leaf has only nulls in its file, so that its type means nothing.
+	AllNull bool
 	// ID is the format's own number for the node.
 	ID int
 }
@@ -48,7 +48,7 @@ func (n *Node) Element() Node {
 	return Node{Path: n.Path + "[]"}
 }
 
-func (n *Node) isBlank() bool { return n.Blank || n.Meaning == Nothing }
+func (n *Node) isAllNull() bool { return n.AllNull || n.Kind == Null }
 
 func (n *Node) String() string {
 	switch n.Shape {
@@ -62,8 +62,8 @@ func (n *Node) String() string {
 	return n.Type
 }
 
-// Fault names the node in err, unless that is nil.
-func (n *Node) Fault(err error) error {
+// Annotate names the node in err, unless that is nil.
+func (n *Node) Annotate(err error) error {
 	if err == nil || n.Path == "" {
 		return err
 	}

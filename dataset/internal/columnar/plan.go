@@ -20,16 +20,16 @@ var (
 	durationType = reflect.TypeFor[time.Duration]()
 )
 
-// A Choice is what the caller wants of each file.
-type Choice struct {
+// A Selection is what the caller wants of each file.
+type Selection struct {
 	sample  reflect.Type
 	columns []string
 	tag     string
 }
 
-// NewChoice returns the choice that a type of samples and a list of top-level columns
+// newSelection returns the choice that a type of samples and a list of top-level columns
 // make. tag is the key of the struct tags that name a column, besides json.
-func NewChoice(sample reflect.Type, columns []string, tag string) (*Choice, error) {
+func newSelection(sample reflect.Type, columns []string, tag string) (*Selection, error) {
 	switch distinct := slices.Compact(slices.Sorted(slices.Values(columns))); {
 	case len(distinct) < len(columns):
 		return nil, fmt.Errorf("a column is named twice in %q", columns)
@@ -38,7 +38,7 @@ func NewChoice(sample reflect.Type, columns []string, tag string) (*Choice, erro
 	case !isStruct(sample) && sample != jsonType && len(columns) != 1:
 		return nil, option.Columns.Errorf("%v holds one column: name that in Columns, or read a struct or json.RawMessage", sample)
 	}
-	return &Choice{sample, columns, tag}, nil
+	return &Selection{sample, columns, tag}, nil
 }
 
 func isStruct(t reflect.Type) bool {
@@ -55,13 +55,13 @@ type Plan struct {
 
 	tag    string
 	decode decoder
-	// crossed holds the leaves of integers that go into floats, or the other way, with
+	// mismatches holds the leaves of integers that go into floats, or the other way, with
 	// the error that this is unless other files have the other kind.
-	crossed []crossing
+	mismatches []numberMismatch
 }
 
 // Plan binds the choice to a schema.
-func (c *Choice) Plan(root *Node) (_ *Plan, err error) {
+func (c *Selection) Plan(root *Node) (_ *Plan, err error) {
 	if root, err = c.narrow(root); err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (c *Choice) Plan(root *Node) (_ *Plan, err error) {
 }
 
 // narrow returns what a sample is made from.
-func (c *Choice) narrow(root *Node) (_ *Node, err error) {
+func (c *Selection) narrow(root *Node) (_ *Node, err error) {
 	if len(c.columns) == 0 {
 		return root, nil
 	}
@@ -94,8 +94,8 @@ func (p *Plan) Decode(r Row, at int, v reflect.Value) error { return p.decode(r,
 
 // want adds a leaf to those that are read.
 func (p *Plan) want(leaf *Node) (*Column, error) {
-	if leaf.Meaning == Unreadable {
-		return nil, leaf.Fault(fmt.Errorf("%v cannot be read: leave the column out", leaf))
+	if leaf.Kind == Unreadable {
+		return nil, leaf.Annotate(fmt.Errorf("%v cannot be read: leave the column out", leaf))
 	}
 	p.Leaves = append(p.Leaves, leaf)
 	return p.since(len(p.Leaves)-1, leaf)
@@ -104,7 +104,7 @@ func (p *Plan) want(leaf *Node) (*Column, error) {
 // since returns n with the leaves that were added for it, after there were so many.
 func (p *Plan) since(from int, n *Node) (*Column, error) {
 	if from == len(p.Leaves) {
-		return nil, n.Fault(errors.New("no column is chosen: a struct needs an exported field, and a file a column"))
+		return nil, n.Annotate(errors.New("no column is chosen: a struct needs an exported field, and a file a column"))
 	}
 	return &Column{n, from, len(p.Leaves)}, nil
 }

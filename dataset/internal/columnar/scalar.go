@@ -9,13 +9,13 @@ import (
 	"time"
 )
 
-// A Meaning is what the bytes of a value stand for.
-type Meaning int
+// A Kind is what the bytes of a value stand for.
+type Kind int
 
 // The meanings.
 const (
-	Unreadable Meaning = iota
-	Nothing            // all values are null
+	Unreadable Kind = iota
+	Null            // all values are null
 	Boolean
 	Signed
 	Unsigned
@@ -27,15 +27,15 @@ const (
 	Date
 	TimeOfDay
 	Timestamp
-	Span // a number of some unit of time
+	Duration // a number of some unit of time
 )
 
 // A Scalar is the type of a leaf.
 type Scalar struct {
 	// Type tells apart the types that are read differently. It is in the fingerprint.
-	Type    string
-	Meaning Meaning
-	Width   int // in bytes; 0 if it varies
+	Type  string
+	Kind  Kind
+	Width int // in bytes; 0 if it varies
 
 	Scale     int           // of a decimal
 	BigEndian bool          // of a decimal
@@ -47,7 +47,7 @@ type Scalar struct {
 const MaxDigits = 1000
 
 func (s *Scalar) isNumber() bool {
-	return s.Meaning == Signed || s.Meaning == Unsigned || s.Meaning == Float
+	return s.Kind == Signed || s.Kind == Unsigned || s.Kind == Float
 }
 
 // intOf returns the signed number in 1, 2, 4 or 8 bytes.
@@ -67,7 +67,7 @@ func intOf(value []byte) int64 {
 func (s *Scalar) timeOf(value []byte) time.Time {
 	const day, julianEpoch = 24 * 60 * 60, 2_440_588
 	switch {
-	case s.Meaning == Date && s.Unit == 0:
+	case s.Kind == Date && s.Unit == 0:
 		return time.Unix(intOf(value)*day, 0).UTC()
 	case len(value) == 12: // Parquet's INT96
 		return time.Unix((intOf(value[8:])-julianEpoch)*day, intOf(value[:8])).UTC()

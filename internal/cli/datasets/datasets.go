@@ -49,14 +49,14 @@ type samples interface {
 	io.Closer
 }
 
-// A Corpus is an open data set.
-type Corpus struct {
+// A Set is an open data set.
+type Set struct {
 	samples
 	Format string
 }
 
 // Open opens the files of some patterns, which may all be in one S3 bucket.
-func Open(ctx context.Context, patterns []string, opts Options) (c *Corpus, err error) {
+func Open(ctx context.Context, patterns []string, opts Options) (set *Set, err error) {
 	if patterns, err = opts.locate(ctx, patterns); err != nil {
 		return nil, err
 	}
@@ -74,7 +74,7 @@ func Open(ctx context.Context, patterns []string, opts Options) (c *Corpus, err 
 	if err != nil {
 		return nil, err
 	}
-	return &Corpus{s, opts.Format}, nil
+	return &Set{s, opts.Format}, nil
 }
 
 // locate opens the bucket that the patterns are in, if any, and returns them within it.
@@ -111,15 +111,15 @@ type Info struct {
 
 // Info reads all that has no hash in the cache. If it has to count a stream, it tells
 // progress of each file that is done.
-func (c *Corpus) Info(ctx context.Context, progress func(done, total int64)) (Info, error) {
-	if err := c.Describe().Files.HashAll(ctx); err != nil {
+func (set *Set) Info(ctx context.Context, progress func(done, total int64)) (Info, error) {
+	if err := set.Describe().Files.HashAll(ctx); err != nil {
 		return Info{}, err
 	}
-	info := Info{Format: c.Format, Shards: len(c.Files()), Samples: max(c.Len(), 0), Indexed: c.Len() >= 0, Fingerprint: c.Fingerprint()}
+	info := Info{Format: set.Format, Shards: len(set.Files()), Samples: max(set.Len(), 0), Indexed: set.Len() >= 0, Fingerprint: set.Fingerprint()}
 	if info.Indexed {
 		return info, nil
 	}
-	if m, ok := c.samples.(loader.Measured); ok {
+	if m, ok := set.samples.(loader.Measured); ok {
 		if counts, exact := m.ShardSizes(); exact {
 			for _, n := range counts {
 				info.Samples += n
@@ -131,7 +131,7 @@ func (c *Corpus) Info(ctx context.Context, progress func(done, total int64)) (In
 	var done int64
 	err := datafile.Each(info.Shards, func(shard int) error {
 		var n int64
-		err := c.scan(ctx, int64(shard)*dataset.ShardStride, int64(shard+1)*dataset.ShardStride, func(int64, decoder) error {
+		err := set.scan(ctx, int64(shard)*dataset.ShardStride, int64(shard+1)*dataset.ShardStride, func(int64, decoder) error {
 			n++
 			return nil
 		})

@@ -106,7 +106,7 @@ func formatByContent(ctx context.Context, g *datafile.Group, name string) (strin
 	if err != nil {
 		return "", err
 	}
-	c, _, err := f.Compression(ctx)
+	c, _, err := f.DetectCompression(ctx)
 	if err != nil {
 		return "", err
 	}

@@ -17,12 +17,12 @@ type decoder = func() (json.RawMessage, error)
 type Visitor func(id int64, sample json.RawMessage) error
 
 // Range visits the samples whose ids are from one up to but excluding another.
-func (c *Corpus) Range(ctx context.Context, from, to int64, visit Visitor) error {
-	if n := c.Len(); from > 0 && (n >= 0 && from >= n || n < 0 && from/dataset.ShardStride >= int64(len(c.Files()))) {
-		_, err := c.Get(ctx, from) // It says why there is none.
+func (set *Set) Range(ctx context.Context, from, to int64, visit Visitor) error {
+	if n := set.Len(); from > 0 && (n >= 0 && from >= n || n < 0 && from/dataset.ShardStride >= int64(len(set.Files()))) {
+		_, err := set.Get(ctx, from) // It says why there is none.
 		return err
 	}
-	return c.scan(ctx, from, to, func(id int64, decode decoder) error {
+	return set.scan(ctx, from, to, func(id int64, decode decoder) error {
 		sample, err := decode()
 		if err != nil {
 			return err
@@ -32,12 +32,12 @@ func (c *Corpus) Range(ctx context.Context, from, to int64, visit Visitor) error
 }
 
 // IDs visits samples in the order given. It reads each file of a stream once.
-func (c *Corpus) IDs(ctx context.Context, ids []int64, visit Visitor) (err error) {
+func (set *Set) IDs(ctx context.Context, ids []int64, visit Visitor) (err error) {
 	found := make(map[int64]json.RawMessage)
-	for rest := slices.Sorted(slices.Values(ids)); c.Len() < 0 && len(rest) > 0; {
+	for rest := slices.Sorted(slices.Values(ids)); set.Len() < 0 && len(rest) > 0; {
 		n, _ := slices.BinarySearch(rest, (rest[0]/dataset.ShardStride+1)*dataset.ShardStride)
 		inFile := rest[:max(n, 1)]
-		err := c.scan(ctx, inFile[0], inFile[len(inFile)-1]+1, func(id int64, decode decoder) (err error) {
+		err := set.scan(ctx, inFile[0], inFile[len(inFile)-1]+1, func(id int64, decode decoder) (err error) {
 			if _, wanted := slices.BinarySearch(inFile, id); wanted {
 				found[id], err = decode()
 			}
@@ -51,7 +51,7 @@ func (c *Corpus) IDs(ctx context.Context, ids []int64, visit Visitor) (err error
 	for _, id := range ids {
 		sample, ok := found[id]
 		if !ok { // For a stream, this says why not.
-			if sample, err = c.Get(ctx, id); err != nil {
+			if sample, err = set.Get(ctx, id); err != nil {
 				return err
 			}
 		}
@@ -63,11 +63,11 @@ func (c *Corpus) IDs(ctx context.Context, ids []int64, visit Visitor) (err error
 }
 
 // scan is Range without decoding.
-func (c *Corpus) scan(ctx context.Context, from, to int64, visit func(int64, decoder) error) error {
-	stream, ok := c.samples.(loader.Sharded[json.RawMessage])
-	if !ok || c.Len() >= 0 {
-		for id := from; id < min(to, c.Len()); id++ {
-			if err := visit(id, func() (json.RawMessage, error) { return c.Get(ctx, id) }); err != nil {
+func (set *Set) scan(ctx context.Context, from, to int64, visit func(int64, decoder) error) error {
+	stream, ok := set.samples.(loader.Sharded[json.RawMessage])
+	if !ok || set.Len() >= 0 {
+		for id := from; id < min(to, set.Len()); id++ {
+			if err := visit(id, func() (json.RawMessage, error) { return set.Get(ctx, id) }); err != nil {
 				return err
 			}
 		}
