@@ -15,9 +15,9 @@ import (
 	"github.com/cairn/cairn/internal/datafile/option"
 )
 
-// A Quoting says what quotation marks mean in a table. Without one they enclose
-// cells, except in TSV that can only be read if they are text. It is an error if a
-// file can be read both ways with different numbers of rows.
+// A Quoting says what quotation marks mean in a table. By default they enclose cells, except in a TSV
+// file that can only be read if they are text. It is an error if both readings work and give different
+// numbers of rows.
 type Quoting string
 
 // The meanings of quotation marks.
@@ -26,8 +26,8 @@ const (
 	QuotesAreText Quoting = "text"    // as TSV files often need
 )
 
-// CSVOptions configure [CSV]. What they leave open is read from the start of each
-// file. Where that allows two readings, the error names the option that decides.
+// CSVOptions configure [CSV]. Options that are not set are detected from the start of each file. If a
+// file is ambiguous, the error names the option to set.
 type CSVOptions struct {
 	// Columns, if set, are the only ones kept. The header is then the first row
 	// that has them all.
@@ -91,12 +91,12 @@ func CSV(ctx context.Context, pattern string, opts CSVOptions) (*Set[map[string]
 type table struct {
 	dialect
 	file *recordFile
-	// header is nil in an empty file. kept lists the columns of a sample.
+	// header is nil in an empty file. kept has the indexes of the columns that a sample has.
 	header []string
 	kept   []int
 	// skip is the number of lines before the first sample.
 	skip int64
-	// title is the first of the rows above the header that nobody asked to skip.
+	// title is the first row above the header, if such rows were detected and skipped.
 	title string
 	// quotesMayBeText is set for TSV, which often has quotation marks as text.
 	quotesMayBeText bool
@@ -133,7 +133,7 @@ func readTable(ctx context.Context, f *recordFile, head []byte, opts CSVOptions)
 	return t, nil
 }
 
-// names returns those of the columns that are kept, sorted.
+// names returns the sorted names of the kept columns.
 func (t *table) names() (names []string) {
 	for _, i := range t.kept {
 		if t.header[i] != "" {
@@ -165,7 +165,7 @@ func checkTables(tables map[int]*table, log *slog.Logger) error {
 
 // framer returns the rows below the header.
 func (t *table) framer(in *input) framer {
-	// Each cell takes dozens of bytes, so a row may fit MaxRecord only until it is split.
+	// A cell takes dozens of bytes, so a row that fits MaxRecord as text may not fit once it is split.
 	widest := len(t.header) + int(max(in.limit/64, 1<<14))
 	tooWide := func(row []byte) bool { return len(row) >= widest && t.width(row) > widest }
 	var joined []byte

@@ -9,8 +9,8 @@ import (
 	"github.com/cairn/cairn/internal/datafile/option"
 )
 
-// findHeader returns the number of rows above the header, which is the first row that
-// spans the table. No row is left out, or taken for names, if it could be a sample.
+// findHeader returns the number of rows above the header, which is the first row that spans the table.
+// It fails rather than skip a row, or take a row for the header, that could be a sample.
 func (d dialect) findHeader(rows []row, columns []string) (int, error) {
 	top := rows[:min(len(rows), maxTitleRows+1)]
 	if columns != nil {
@@ -27,7 +27,7 @@ func (d dialect) findHeader(rows []row, columns []string) (int, error) {
 	ambiguous := func(a, b int) error {
 		return option.HeaderLine.Or(option.Columns).Errorf("line %d or line %d could be its header: set HeaderLine, or Columns", rows[a].line, rows[b].line)
 	}
-	// Words above a column of numbers give a header away, and a blank line a title.
+	// Words above a column of numbers indicate a header. A blank line indicates a title above it.
 	isHeader := func(i int) bool {
 		return !slices.ContainsFunc(rows[i].cells, isValue) && rows[i].namesNumbers(rows[i+1:])
 	}
@@ -38,13 +38,14 @@ func (d dialect) findHeader(rows []row, columns []string) (int, error) {
 		return h, nil
 	}
 	for i, r := range rows[:h] {
-		// A phrase could only head a column whose cells all have as many delimiters, unquoted.
+		// A lone phrase above a wider table is a caption. As a header, it would need each row below to
+		// be one cell with the same number of unquoted delimiters.
 		caption := len(r.cells) == 1 && isPhrase(r.cells[0]) && used > 2 && strings.IndexByte(",\t", d.delimiter) >= 0 && !isSpaced(rows[h].cells)
 		if filled(r.cells) != 1 || !caption && !gapAbove(h) {
 			return 0, ambiguous(i, h)
 		}
 	}
-	// A title may be as wide as the table, as in any of one column.
+	// A title may be as wide as the table, as it always is if the table has one column.
 	for i := h + 1; i < len(top)-1; i++ {
 		setApart := i == 1 && gapAbove(i) || i == 2 && rows[1].text() == "" || isComment(rows[0].text()) && !isComment(rows[i].text())
 		second := isHeader(i) && (gapAbove(i) || len(rows) > i+3) && !slices.Equal(rows[i].cells, rows[h].cells)
@@ -66,7 +67,7 @@ func (r row) hasAll(columns []string) bool {
 	})
 }
 
-// column returns the cells in one that are not blank.
+// column returns the cells of column i that are not blank.
 func column(rows []row, i int) (cells []string) {
 	for _, r := range rows {
 		if i < len(r.cells) && strings.TrimSpace(r.cells[i]) != "" {
@@ -91,9 +92,9 @@ func (r row) namesNumbers(below []row) bool {
 	return false
 }
 
-// resembles says how the row is like those below, if it is.
+// resembles says in what way the row looks like the data below it, or returns "".
 func (r row) resembles(below []row) string {
-	if len(r.cells) > 1 { // The header of a joined file is an error of its own.
+	if len(r.cells) > 1 { // A repeated header, as in concatenated files, gets its own error later.
 		below = slices.DeleteFunc(slices.Clone(below), func(b row) bool { return slices.Equal(b.cells, r.cells) })
 	}
 	if len(below) == 0 || r.namesNumbers(below) {
@@ -103,7 +104,7 @@ func (r row) resembles(below []row) string {
 		cell, cells := strings.TrimSpace(cell), column(below, i)
 		asLong := func(other string) bool { return len(other) == len(cell) }
 		switch {
-		// Years name other numbers, but a lone 2000 above 1500 may be one of them.
+		// Years are common names for columns of numbers, but a lone 2000 above 1500 may be data.
 		case isPeriod(cell) && cells != nil && !all(cells, asLong) && (r.hasPeriods() || !slices.ContainsFunc(cells, asLong)):
 		case isNumber(cell) && (cells == nil || all(cells, isNumber)):
 			return "numbers where the rows below do"

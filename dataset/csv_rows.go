@@ -32,11 +32,11 @@ func (d dialect) isBlank(line []byte) bool {
 // width returns the number of cells that a line has if none is quoted.
 func (d dialect) width(line []byte) int { return bytes.Count(line, []byte{d.delimiter}) + 1 }
 
-// normalize appends the row that text starts, without any spaces around its cells' quotation marks.
-// If open is set, text starts within a quoted cell, and errOpenQuote says that it ends in one.
+// normalize appends the first row of text to row, without any spaces around quoted cells. If open is
+// set, text starts within a quoted cell. errOpenQuote means that text ends within one.
 //
-// This finds where rows end, for which encoding/csv will not do. It allows 5" in a plain cell
-// only together with quoted cells that swallow the rows after them, and has no limit on a row.
+// encoding/csv cannot be used to find where rows end. It has no limit on a row, and it allows 5" in a
+// plain cell only with LazyQuotes, under which a broken quoted cell swallows the rows after it.
 func (d dialect) normalize(row, text []byte, open bool) (_ []byte, err error) {
 	padding := " \r"
 	if d.eol == '\r' {
@@ -102,15 +102,16 @@ func (d dialect) join(row, line []byte, limit int64, next func() ([]byte, error)
 	return row, err
 }
 
-// Where rows end in CR, an LF ends none, but encoding/csv would take it so. No text has these bytes.
+// In a file whose rows end in CR, an LF is part of a cell, but encoding/csv would end the row there.
+// hiddenBreak stands in for line breaks while it parses. No valid text has these bytes.
 const hiddenBreak = "\xff\x00"
 
 var hideBreaks = strings.NewReplacer("\r\n", hiddenBreak, "\r", hiddenBreak, "\n", hiddenBreak)
 
-// csvBuffers spare each row the buffer of its reader.
+// csvBuffers save csv.NewReader from allocating a buffer for each row.
 var csvBuffers = sync.Pool{New: func() any { return bufio.NewReader(nil) }}
 
-// cells returns those of a row that is tidy.
+// cells splits a row that has been normalized.
 func (d dialect) cells(row []byte) ([]string, error) {
 	if !d.quotes || bytes.IndexByte(row, '"') < 0 {
 		return strings.Split(string(row), string(rune(d.delimiter))), nil

@@ -16,11 +16,11 @@ import (
 	"github.com/cairn/cairn/internal/datafile/option"
 )
 
-// What is decided here decides the samples. A later version may read a file that
-// this one refuses, but never read one in another way.
+// The guesses in this file determine the samples of stored runs. A later version may read a file that
+// this version refuses, but must never read a file differently.
 
 const (
-	// delimiters are those that are found without being named.
+	// delimiters are the candidates if CSVOptions.Delimiter is not set.
 	delimiters = "\t,;|"
 	// A head with fewer rows than enoughRows grows to maxTableHead bytes.
 	enoughRows   = 8
@@ -28,11 +28,11 @@ const (
 	maxTitleRows = 20
 )
 
-// A row is one from the head of a file.
+// A row is a row in the head of a file.
 type row struct {
 	cells []string // nil if it cannot be read
 	err   error
-	// line is its first, and end its last.
+	// line and end are the numbers of its first and last lines.
 	line, end int64
 	quoted    bool
 }
@@ -83,7 +83,7 @@ func (t *table) sniff(ctx context.Context, head []byte, size int, opts CSVOption
 	return t.setHeader(rows[h])
 }
 
-// hasEnoughRows reports whether a head has them whichever the delimiter is.
+// hasEnoughRows reports whether a head has enoughRows rows under every candidate delimiter.
 func (d dialect) hasEnoughRows(head []byte) bool {
 	return !slices.ContainsFunc([]byte(delimiters), func(delimiter byte) bool {
 		d.delimiter = delimiter
@@ -114,7 +114,7 @@ func isSpaced(cells []string) bool {
 	return len(cells) > 1 && !slices.ContainsFunc(cells[1:], func(cell string) bool { return !strings.HasPrefix(cell, " ") })
 }
 
-// rows returns those of a head after some lines, without the blank ones.
+// rows returns the rows of a head that are not blank, after skip lines.
 func (d dialect) rows(head []byte, skip int64) (rows []row) {
 	in := &input{Reader: bufio.NewReader(bytes.NewReader(head)), text: &charset{eol: d.eol}, limit: math.MaxInt64}
 	for {
@@ -126,15 +126,15 @@ func (d dialect) rows(head []byte, skip int64) (rows []row) {
 		if line, r.err = d.join(nil, line, in.limit, in.line); r.err == nil {
 			r.cells, r.err = d.cells(line)
 		} else if errors.Is(r.err, errOpenQuote) && len(rows) > 0 {
-			return rows // The head may end within it.
+			return rows // The head may end within the quoted cell.
 		}
 		r.end = in.lines
 		rows = append(rows, r)
 	}
 }
 
-// usualWidth returns the most common number of cells, the larger of two, and how
-// many rows have it.
+// usualWidth returns the most common number of cells, and how many rows have it. The larger width wins a
+// tie.
 func usualWidth(rows []row) (width, count int) {
 	counts := make(map[int]int)
 	for _, r := range rows {
@@ -147,9 +147,9 @@ func usualWidth(rows []row) (width, count int) {
 	return width, count
 }
 
-// chooseDelimiter returns the one that cuts rows into the same number of cells, more
-// than one, with the fewest exceptions. To count the rows that fit would favour a
-// wrong one, which makes a row of each line of a quoted cell.
+// chooseDelimiter returns the delimiter that cuts rows into the same number of cells, at least two, with
+// the fewest exceptions. Counting the rows that fit instead would favour a wrong delimiter, which makes
+// a row of each line in a quoted cell.
 func (d dialect) chooseDelimiter(head []byte, skip int64, extension string) (best byte, err error) {
 	best, fewest := byte(','), math.MaxInt
 	if extension == ".tsv" {

@@ -14,7 +14,8 @@ import (
 // Some writers of TSV quote cells as in CSV, and others leave quotation marks as
 // text. A row like "Hi"<tab>1 fits both, so the whole file has to decide.
 
-// checkJoined refuses a row whose lines would each be a row without its quotation marks.
+// checkJoined refuses a row of several lines if each line would be a valid row with its quotation marks
+// as text.
 func (t *table) checkJoined(row []byte) error {
 	lines := 0
 	for line := range bytes.SplitSeq(row, []byte{t.eol}) {
@@ -25,8 +26,7 @@ func (t *table) checkJoined(row []byte) error {
 	return option.Quotes.Errorf("its %d lines could be one row with a quoted cell, or a row each: set Quotes to %q or %q", lines, QuotesEnclose, QuotesAreText)
 }
 
-// quoteResolver returns a [recordFile.resolve] that turns quoting off if the file needs
-// that.
+// quoteResolver returns a [recordFile.resolve] that turns quoting off if the file can only be read so.
 func (t *table) quoteResolver() func(context.Context) error {
 	var mu sync.Mutex
 	var resolved bool
@@ -47,8 +47,8 @@ func (t *table) quoteResolver() func(context.Context) error {
 	}
 }
 
-// hasStrayQuote reports whether quoting cannot read some row, while each line has the
-// header's width.
+// hasStrayQuote reports whether some row is invalid with quoting, while every line has the header's
+// width.
 func (t *table) hasStrayQuote(ctx context.Context) (bool, error) {
 	in, content, err := t.file.stream(ctx)
 	if err != nil {

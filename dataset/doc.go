@@ -11,9 +11,9 @@
 //
 // # Splits
 //
-// Names within a folder tell its splits, as on the Hugging Face hub: shards such as
-// data/train_sft-00000-of-00002.parquet, folders such as val/, and files such as
-// wiki.test.txt. [Options.Split] chooses one.
+// A folder's splits are recognised by name, as on the Hugging Face hub: shards such as
+// data/train_sft-00000-of-00002.parquet, folders such as val/, and files such as wiki.test.txt.
+// [Options.Split] chooses a split.
 //
 // # Indexed sets and streams
 //

@@ -98,7 +98,7 @@ func classesAmong(found []datafile.Found) []string {
 	return slices.Sorted(maps.Keys(classes))
 }
 
-// labelled returns the samples of some files, without their data.
+// labelled returns a sample for each file, with its label but without its Data.
 func labelled(found []datafile.Found, classes []string) ([]File, error) {
 	labels := map[string]int{"": -1}
 	for label, class := range classes {

@@ -17,7 +17,7 @@ type JSONOptions struct {
 	Options
 }
 
-// The values of [JSONOptions.Field] that are no key.
+// The values of [JSONOptions.Field] that are not keys.
 const (
 	WholeValues = "."  // each value at the top of a file is a sample, whatever it holds
 	WholeArray  = "[]" // each file is an array of samples

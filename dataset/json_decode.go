@@ -13,8 +13,8 @@ import (
 	"github.com/goccy/go-json"
 )
 
-// decodeJSON is [unmarshalJSON] that also fails if a struct, which takes these keys,
-// finds none. A misspelt tag would otherwise give a run nothing but empty samples.
+// decodeJSON is [unmarshalJSON] that also fails if the text has none of a struct's keys. A misspelt tag
+// would otherwise give a run nothing but empty samples.
 func decodeJSON[T any](text []byte, keys []string) (v T, err error) {
 	if err = unmarshalJSON(text, &v); err != nil || keys == nil || !isEmpty(reflect.ValueOf(&v)) {
 		return v, err

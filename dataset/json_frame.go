@@ -12,8 +12,8 @@ import (
 	"github.com/cairn/cairn/internal/datafile/option"
 )
 
-// A JSON decoder holds all of a value that it skips, and has no limit on one that it
-// reads. So values are told apart here, by their brackets alone, and checked as samples.
+// A JSON decoder buffers each value whole, even a value that it skips, and has no limit on size. So this
+// file finds the ends of values by their brackets alone. They are validated when they are decoded.
 
 var errJSONCutOff = errors.New("the JSON is cut off")
 
@@ -77,7 +77,7 @@ func (r *jsonReader) peek() (byte, error) {
 	}
 }
 
-// take reads a byte that must be one of some.
+// take reads the next byte after white space, which must be in oneOf.
 func (r *jsonReader) take(oneOf string) (byte, error) {
 	b, err := r.peek()
 	r.begin()
@@ -93,7 +93,8 @@ func (r *jsonReader) take(oneOf string) (byte, error) {
 	return b, nil
 }
 
-// more reports whether an array or an object, by its brackets, has a first or a further member.
+// more reports whether an array ("[]") or an object ("{}") has another member. With first, it reads the
+// opening bracket.
 func (r *jsonReader) more(brackets string, first bool) (bool, error) {
 	if first {
 		if _, err := r.take(brackets[:1]); err != nil {
@@ -107,7 +108,7 @@ func (r *jsonReader) more(brackets string, first bool) (bool, error) {
 	return b == ',', err
 }
 
-// value reads one. If it is to keep it, it returns that until its next call.
+// value reads the next value. With keep it returns the text, which is valid until the next call.
 func (r *jsonReader) value(keep bool) ([]byte, error) {
 	if _, err := r.peek(); err != nil && !isEnd(err) {
 		return nil, err
@@ -136,8 +137,8 @@ func (r *jsonReader) value(keep bool) ([]byte, error) {
 	}
 }
 
-// findKey passes the members of an object, from its first or a further one, until it
-// has read a key that is wanted. It reports false at the object's end.
+// findKey skips the members of an object until it has read a wanted key. With first, it starts before
+// the opening brace. It reports false at the object's end.
 func (r *jsonReader) findKey(first bool, wanted func(key string) bool) (bool, error) {
 	for ; ; first = false {
 		if more, err := r.more("{}", first); !more {
@@ -176,7 +177,7 @@ func (r *jsonReader) enter(field string) error {
 	return err
 }
 
-// leave returns io.EOF if the file ends as it should after that array.
+// leave returns io.EOF if the file ends properly after the array of samples.
 func (r *jsonReader) leave(field string) error {
 	if field != WholeArray {
 		if again, err := r.findKey(false, func(key string) bool { return key == field }); err != nil {
@@ -192,7 +193,7 @@ func (r *jsonReader) leave(field string) error {
 	return option.Field.Errorf("more follows its first value: if each is a sample, set Field to %q", WholeValues)
 }
 
-// frameValues has a text file cut into the values that a [JSONOptions.Field] names.
+// frameValues makes a record of each value that a [JSONOptions.Field] selects.
 func (f *recordFile) frameValues(field string) {
 	f.rule = "json " + field
 	f.frame = func(in *input) framer {

@@ -19,18 +19,19 @@ import (
 // maxKeys is how many keys of an object are remembered for a message.
 const maxKeys = 32
 
-// An jsonLayout is that of a file's first value. If that is its only line, it may be a
-// sample, as in a last shard, or it may hold the samples.
+// A jsonLayout describes a file's first value. If the file has only one line, that value may be a single
+// sample, as in a last shard, or it may hold all the samples.
 type jsonLayout struct {
 	file       *recordFile
 	singleLine bool
-	// byColumns is set if it starts as pandas writes a table by default.
+	// byColumns is set if the value starts like a table in pandas' default orientation.
 	byColumns bool
-	// keys are those of an object, or WholeArray, and lists those that may hold samples.
+	// keys are the object's keys, or just WholeArray for an array. lists are the keys that may hold the
+	// samples.
 	keys, lists []string
 }
 
-// detectJSONLayout sets how a file is framed. It returns an outline unless an option has decided.
+// detectJSONLayout sets how a file is cut into records. The layout is nil if JSONOptions.Field decides.
 func (f *recordFile) detectJSONLayout(ctx context.Context, head []byte, opts JSONOptions) (*jsonLayout, error) {
 	text, err := f.detectCharset(head, opts.Encoding)
 	if err != nil {
@@ -65,8 +66,8 @@ func (f *recordFile) detectJSONLayout(ctx context.Context, head []byte, opts JSO
 	return l, err
 }
 
-// spansLines tells a value that goes on below its first line from a line that is cut
-// off, which has a whole value below it.
+// spansLines reports whether the first value continues below its first line. A truncated line is
+// different: it has a whole value below it.
 func spansLines(first, rest []byte, eol byte) bool {
 	var s valueScanner
 	if s.scan(first); s.depth == 0 || s.inString || len(rest) == 0 {
@@ -76,7 +77,7 @@ func spansLines(first, rest []byte, eol byte) bool {
 	return len(first) == 1 || !json.Valid(second) || bytes.IndexAny(bytes.TrimLeft(rest, blanks), ",]}") == 0
 }
 
-// readPastHead is read for a first value that is longer than the head. It goes as far as MaxRecord.
+// readPastHead is read for a first value that is longer than the head. It reads at most MaxRecord bytes.
 func (l *jsonLayout) readPastHead(ctx context.Context) error {
 	in, content, err := l.file.stream(ctx)
 	if err != nil {
@@ -110,7 +111,8 @@ func (c *lineCounter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// read notes the keys of the first value, up to any fault, which is met again in its turn.
+// read collects the keys of the first value. It stops at invalid JSON, which is reported when the sample
+// is read.
 func (l *jsonLayout) read(in *input) {
 	r, isChat := &jsonReader{input: in}, false
 	extension := datafile.Extension(l.file.Name)
@@ -127,7 +129,7 @@ func (l *jsonLayout) read(in *input) {
 		ahead, _ := r.Peek(r.Size())
 		item := bytes.TrimLeft(ahead[1:], blanks)
 		isChat = isChat || isChatMessage(item[:new(valueScanner).scan(item)])
-		// A name that promises lines is enough for a list of tokens or tags.
+		// In a file that is named as JSON Lines, a list of plain values is tokens or tags, not samples.
 		if bytes.HasPrefix(item, []byte("{")) || key == "data" || extension != ".jsonl" && extension != ".ndjson" {
 			l.lists = append(l.lists, key)
 		}
@@ -165,8 +167,8 @@ func (l *jsonLayout) ambiguityError() error {
 	return option.Field.Errorf("it is a JSON object on several lines, with the keys %q: set Field to %q if such an object is a sample", l.keys, WholeValues)
 }
 
-// checkLayouts refuses a file of one line that may hold the samples, unless it is
-// like the lines of other files, or a struct that takes these keys has a place for all of it.
+// checkLayouts refuses a one-line file whose value may hold the samples. The value counts as one sample
+// if it shares a key with the lines of other files, or if structKeys has the keys of all its lists.
 func checkLayouts(layouts []*jsonLayout, structKeys []string) error {
 	rowKeys := make(map[string]bool)
 	for _, l := range layouts {
@@ -178,7 +180,7 @@ func checkLayouts(layouts []*jsonLayout, structKeys []string) error {
 	for _, l := range layouts {
 		isRow := slices.ContainsFunc(l.keys, func(key string) bool { return rowKeys[key] })
 		mayHold := l.byColumns || slices.ContainsFunc(l.lists, func(key string) bool { return !hasKey(structKeys, key) })
-		// A file that is to be read as an array is in doubt for the opposite reason.
+		// A file that would be read as an array is ambiguous if other files have an array on each line.
 		if l.singleLine && (l.file.lineBased && mayHold && !isRow || !l.file.lineBased && isRow) {
 			return fmt.Errorf("%s: %w", l.file.Name, l.ambiguityError())
 		}

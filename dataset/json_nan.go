@@ -12,11 +12,11 @@ import (
 	"github.com/goccy/go-json"
 )
 
-// Python writes NaN, Infinity and -Infinity, which JSON lacks. Text that has them is
-// decoded with null in their place, and again with 1. The floats in which the two
-// results differ are those that they were meant for, by the decoder's own rules.
+// Python writes NaN, Infinity and -Infinity, which JSON lacks. Text that has them is decoded twice: with
+// null in their place, and with 1. The floats that differ between the two results are where the words
+// belong. That leaves the matching of keys to fields to the decoder.
 
-// A nonFinite is one of those words, and where it lies in a text.
+// A nonFinite is one of the three words, and its offset in a text.
 type nonFinite struct {
 	word  string
 	value float64
@@ -43,7 +43,7 @@ func findNonFinite(text []byte) (found []nonFinite) {
 }
 
 func unmarshalNonFinite[T any](text []byte, words []nonFinite, v *T) error {
-	// decode has 1 for the marked words, and null for the others.
+	// decode replaces the marked words with 1, and the others with null.
 	decode := func(marked []nonFinite) (result T, err error) {
 		valid, from := make([]byte, 0, len(text)+len(words)), 0
 		for _, w := range words {
@@ -56,8 +56,8 @@ func unmarshalNonFinite[T any](text []byte, words []nonFinite, v *T) error {
 		err = json.Unmarshal(append(valid, text[from:]...), &result)
 		return result, err
 	}
-	// patch sets the floats for some words that are alike. Halving the list isolates
-	// those whose field takes no number.
+	// patch sets the floats for some occurrences of one word. Halving the list isolates the occurrences
+	// whose field takes no number.
 	var patch func(alike []nonFinite) error
 	patch = func(alike []nonFinite) error {
 		if len(alike) == 0 {
@@ -88,13 +88,14 @@ func unmarshalNonFinite[T any](text []byte, words []nonFinite, v *T) error {
 	return err
 }
 
-// maxDepth is that of the decoder. Only a cycle that a type has made itself goes deeper.
+// maxDepth is the decoder's limit. Only a cycle that an UnmarshalJSON method has built goes deeper.
 const maxDepth = 10_000
 
-// patchFloats sets to value each finite float of v that differs in marked, and reports whether
-// there was one.
+// patchFloats finds the finite floats of v that differ in marked, and sets them to value. It reports
+// whether it found any.
 func patchFloats(v, marked reflect.Value, value float64, depth int) (set bool, err error) {
-	// each grafts onto a part of v, or onto a copy that is then put back.
+	// each patches a part of v. A part that cannot be set in place is copied, patched and passed to
+	// putBack.
 	each := func(part, marked reflect.Value, putBack func(reflect.Value)) {
 		if putBack != nil {
 			settable := reflect.New(marked.Type()).Elem()

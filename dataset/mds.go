@@ -62,7 +62,7 @@ type mdsShard struct {
 	Samples   int64    `json:"samples"`
 	Names     []string `json:"column_names"`
 	Encodings []string `json:"column_encodings"`
-	Sizes     []*int64 `json:"column_sizes"` // nil if each sample says
+	Sizes     []*int64 `json:"column_sizes"` // nil for a column whose size varies
 	Raw       mdsFile  `json:"raw_data"`
 	Zipped    *mdsFile `json:"zip_data"`
 
@@ -159,9 +159,9 @@ func (s *mdsShard) mismatch(offset int64, format string, args ...any) error {
 // maxMDSOffsets bounds the part of a shard's offsets that its digest reads.
 const maxMDSOffsets = 4 << 20
 
-// open prefers the raw file. The digest is the same for both, since Streaming
-// unpacks and removes them as it goes. So if there is a compressed one, it covers
-// only the offsets and the first samples, and the compressed size stands for the rest.
+// open opens the raw file, or else the compressed one. Both must have the same digest, since Streaming
+// unpacks and removes files as it goes. So for a shard that has a compressed form, the digest covers
+// only the offsets, the first samples and the compressed size.
 func (s *mdsShard) open(ctx context.Context, g *datafile.Group, among int) (digest uint64, err error) {
 	size := s.Raw.Bytes
 	s.file, err = g.Open(ctx, s.pathOf(s.Raw), among)
@@ -206,7 +206,7 @@ func (s *mdsShard) openZipped(ctx context.Context, g *datafile.Group, among int)
 	return nil
 }
 
-// A mdsReader fills p from an offset of a shard's raw bytes, which lies within them.
+// An mdsReader fills p from a shard's raw bytes. The range must lie within them.
 type mdsReader func(ctx context.Context, p []byte, offset int64) error
 
 func (s *mdsShard) shard(memo *datafile.Memo[*mdsShard, []byte]) shard.Shard[mdsSample] {

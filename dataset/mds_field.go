@@ -73,7 +73,8 @@ func (f MDSField) array() (e dtype, shape []int, data []byte, err error) {
 	return e, shape, data, nil
 }
 
-// cutShape reads a byte of 4 × dimensions + log₂ of their width, and the dimensions.
+// cutShape reads a shape: one byte with 4 × the number of dimensions + log₂ of their width, and then the
+// dimensions.
 func cutShape(data []byte) (shape []int, rest []byte, err error) {
 	if len(data) == 0 {
 		return nil, nil, errMalformedArray

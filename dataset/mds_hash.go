@@ -50,8 +50,8 @@ func (s *mdsShard) checksum() (name string, _ func() hash.Hash) {
 	return "", nil
 }
 
-// verify compares the raw shard with its hash, if it has one. No sample is to blame for a
-// difference, so none may be left out for it.
+// verify compares the raw shard with its hash, if it has one. A mismatch is a ReadError, since it is not
+// the fault of one sample that a loader could skip.
 func (s *mdsShard) verify(raw io.Reader) error {
 	name, newHash := s.checksum()
 	if name == "" {

@@ -82,7 +82,8 @@ func numbersOf[N Number](m *matrix) (shard.Shard[[]N], error) {
 	return rowsOf(m, func(_ []N, row []byte) ([]N, error) { return convert[N](e, row) }), err
 }
 
-// rowsOf returns a shard whose samples decode makes of each row's little-endian bytes.
+// rowsOf returns a shard with a sample for each row. decode is given the row's bytes in little-endian
+// order.
 func rowsOf[N Number](m *matrix, decode func(reuse []N, row []byte) ([]N, error)) shard.Shard[[]N] {
 	return shard.Shard[[]N]{Name: m.Name, Samples: m.rows, MemoryBytes: m.Size, Read: shard.OneByOne(func(ctx context.Context, i int64, reuse []N) ([]N, error) {
 		row, err := m.row(ctx, i)

@@ -7,12 +7,12 @@ import (
 	"github.com/cairn/cairn/internal/format/wire"
 )
 
-// Number is a type that [MDSNumbers] can return.
+// Number is a type that [NumPy] and [MDSNumbers] can return.
 type Number interface {
 	~int | ~int8 | ~int16 | ~int32 | ~int64 | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~float32 | ~float64
 }
 
-// An dtype is a type of NumPy's, coded as its bits plus 1 if it is signed or 2 if it is a float.
+// A dtype is a NumPy type of numbers, coded as in MDS: its size in bits plus its kind.
 type dtype byte
 
 var dtypes = map[string]dtype{

@@ -12,9 +12,8 @@ import (
 type Options struct {
 	// More lists further patterns, whose files follow those of the first.
 	More []string
-	// Split chooses among the splits that the names within a folder tell, such as
-	// "train", "validation" or "test". A folder with several is refused without it.
-	// "all" takes every file.
+	// Split chooses one of a folder's splits, such as "train", "validation" or "test". A folder with
+	// several splits is refused without it. "all" takes every file.
 	Split string
 	// FS or Storage, if set, holds the files in place of the operating system.
 	// Storage is taken to be remote, as a bucket is.
@@ -31,7 +30,7 @@ type Options struct {
 	// CacheDir holds indexes, and blocks of remote files. The default is
 	// $CAIRN_CACHE_DIR, or else cairn in [os.UserCacheDir].
 	CacheDir string
-	// CacheBytes bounds those blocks, 1 GiB by default.
+	// CacheBytes bounds the cached blocks of remote files. The default is 1 GiB.
 	CacheBytes int64
 	// MemoryBytes bounds the decoded shards or row groups that are kept for
 	// random access to MDS, Parquet and Arrow, 256 MiB by default.
@@ -40,7 +39,7 @@ type Options struct {
 	// Progress, if set, is told how many bytes have been indexed. Its calls do
 	// not overlap. Otherwise a long pass reports to the Logger.
 	Progress func(done, total int64)
-	// Logger hears of what was left out or cannot be cached. The default is
+	// Logger gets warnings about files that are left out or cannot be cached. The default is
 	// [slog.Default].
 	Logger *slog.Logger
 }

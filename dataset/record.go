@@ -36,8 +36,8 @@ type recordFormat[T any] struct {
 	agree func() error
 }
 
-// A decoder turns a record into a sample, and keeps none of its memory. From an
-// index, the record comes with whatever lies between it and the next.
+// A decoder turns a record into a sample, and keeps none of the record's memory. A record that is found
+// by an index still has whatever lies between it and the next, such as blank lines.
 type decoder[T any] func(record []byte) (T, error)
 
 // A recordFile is a file and the way to find its records, which inspect fills in.
@@ -51,14 +51,14 @@ type recordFile struct {
 	// start is the number of bytes of content before the first record.
 	start int64
 	frame func(*input) framer
-	// rule names all else that frame depends on, for the cache of indexes.
+	// rule covers everything else that frame depends on. It is part of the index's cache key.
 	rule string
 	text *charset // nil unless the file is text
-	// lineBased is set if each record ends with a line break, and splittable if each line
-	// break ends a record.
+	// lineBased is set if each record ends with a line break. splittable is set if each line break also
+	// ends a record, so that the file can be indexed in parts.
 	lineBased, splittable bool
-	// resolve, if set, completes frame and rule by what only the whole file can tell. It
-	// is called before each use of them.
+	// resolve, if set, completes frame and rule with what only a pass over the whole file can tell. Call
+	// resolveFraming before using either.
 	resolve func(context.Context) error
 }
 
@@ -98,8 +98,8 @@ func openRecords[T any](ctx context.Context, pattern string, opts Options, forma
 	})
 }
 
-// shardsOf indexes files, or counts their records if any is compressed, unless they are to be
-// streamed. It also returns their fingerprint.
+// shardsOf returns a shard for each file, and their fingerprint. It indexes the files. If any is
+// compressed it only counts their records, and under Options.Stream it does not read them.
 func shardsOf[T any](ctx context.Context, g *datafile.Group, files []*recordFile, decoders []decoder[T]) (_ []shard.Shard[T], _ string, err error) {
 	indexed := !g.Stream && !slices.ContainsFunc(files, func(f *recordFile) bool { return f.Compression != "" })
 	summaries := make([]summary, len(files))
@@ -146,7 +146,7 @@ func (format recordFormat[T]) prepare(ctx context.Context, f *recordFile) (decod
 	return decode, err
 }
 
-// scratchBuffers holds memory for bytes that are decoded at once.
+// scratchBuffers hold bytes that are decoded as soon as they are read.
 var scratchBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // withBytes reads a part of a file into memory that lasts as long as the call of use.
@@ -173,7 +173,7 @@ func readByIndex[T any](f *recordFile, index *offsets, decode decoder[T]) shard.
 	return shard.OneByOne(func(ctx context.Context, i int64, _ T) (T, error) {
 		start, size := f.extent(index, i)
 		end := start + size
-		// Indexing has shown that the record fits, so all beyond is filler.
+		// Indexing has shown that the record is within the limit, so any bytes beyond that are blank.
 		if f.text.isUTF16() {
 			size = min(size, 2*f.limit)
 		} else {
@@ -197,7 +197,7 @@ func readByIndex[T any](f *recordFile, index *offsets, decode decoder[T]) shard.
 // A location is where a record starts. Its line counts from 1, and is 0 if unknown.
 type location struct{ offset, line int64 }
 
-// locate finds the line at an offset of an uncompressed file, if that is quick.
+// locate finds the line number at an offset of an uncompressed file, if that is quick.
 func (f *recordFile) locate(ctx context.Context, offset int64) location {
 	if !f.lineBased || offset > 16<<20 {
 		return location{offset: offset}
@@ -211,7 +211,7 @@ func (f *recordFile) locate(ctx context.Context, offset int64) location {
 	return location{offset, in.lines + 1}
 }
 
-// errorAt says where a fault is, unless it is one of reading, which does so itself.
+// errorAt adds the file and the location to an error. A ReadError has them already.
 func (f *recordFile) errorAt(at location, err error) error {
 	if _, ok := errors.AsType[*datafile.ReadError](err); ok {
 		return err

@@ -17,7 +17,7 @@ var partSize int64 = 32 << 20
 
 // A summary is what one pass over a file of records finds.
 type summary struct {
-	// sum is the hash of its content, or 0 if it was read in parts.
+	// sum is the hash of the content, or 0 if the file was read in parts.
 	sum     uint64
 	records int64
 	index   *offsets // empty for a stream
@@ -70,7 +70,7 @@ func summarizeAll(ctx context.Context, g *datafile.Group, files []*recordFile, i
 	})
 }
 
-// cacheKey names all that the answer to a question about the file's records depends on.
+// cacheKey covers a question about the file's records, and everything that the answer depends on.
 func (f *recordFile) cacheKey(question string) string {
 	return fmt.Sprintln(question, f.rule, f.text, f.start, f.limit, f.headDigest)
 }
@@ -118,7 +118,7 @@ func (f *recordFile) summarizeInParts(ctx context.Context, slots chan struct{}, 
 	return summary{records: index.len(), index: index}, nil
 }
 
-// scan finds the records that start from one offset up to another.
+// scan finds the records that start in the range [from, to).
 func (f *recordFile) scan(ctx context.Context, from, to int64, found *offsets, count func(int64)) error {
 	base := max(from-1, f.start) // A record starts at from if a line ends just before.
 	in := f.input(datafile.Counting(f.Reader(ctx, base), count), base)

@@ -19,13 +19,13 @@ type input struct {
 	*bufio.Reader
 	text  *charset
 	limit int64
-	// offset and lines count what has been read, in bytes before they were decoded, and
-	// at is where the framer's record begins.
+	// offset counts the bytes that have been read, as they were before decoding, and lines the lines. at
+	// is where the current record begins.
 	offset, lines int64
 	at            location
 }
 
-// input returns the file's content from an offset on, which r gives.
+// input wraps r, which gives the file's content from an offset on.
 func (f *recordFile) input(r io.Reader, offset int64) *input {
 	size := int(min(16*f.Size, bufferSize))
 	if f.text.isUTF16() { // Its decoder would read in small pieces.
@@ -54,7 +54,7 @@ func (f *recordFile) inputAtFirstRecord(content io.Reader) (*input, error) {
 	return f.input(content, f.start), nil
 }
 
-// count notes that some bytes have been read.
+// count advances the offset past bytes that have been read.
 func (in *input) count(read []byte) {
 	if in.text.isUTF16() {
 		in.offset += int64(utf16Size(read))
@@ -63,7 +63,7 @@ func (in *input) count(read []byte) {
 	}
 }
 
-// begin notes that a record starts here.
+// begin marks the start of a record.
 func (in *input) begin() { in.at = location{in.offset, in.lines + 1} }
 
 func (in *input) tooLarge() error { return tooLarge(in.limit) }
@@ -87,7 +87,7 @@ func (in *input) skip(n int) {
 
 // line returns the next line with its break, which is valid until the next read.
 func (in *input) line() ([]byte, error) {
-	var parts [][]byte // A line that is refused is never joined.
+	var parts [][]byte // They are joined only once the line is known to fit the limit.
 	for size := int64(0); ; {
 		part, err := in.ReadSlice(in.text.eol)
 		in.count(part)
@@ -122,5 +122,5 @@ func (in *input) lineUnless(filler func([]byte) bool) ([]byte, error) {
 	}
 }
 
-// isEnd tells the end of the data from a fault that wraps it, as a lost connection may.
+// isEnd reports whether err is io.EOF itself. A lost connection may wrap io.EOF, and is not the end.
 func isEnd(err error) bool { return err == io.EOF } //nolint:errorlint // as io.Reader has it

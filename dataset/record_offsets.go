@@ -30,7 +30,7 @@ func (o *offsets) add(offset int64) {
 	o.low = append(o.low, uint32(offset))
 }
 
-// joinOffsets returns lists as one that has no room to spare, and empties them.
+// joinOffsets concatenates lists into a list of exactly the right size, and frees them as it goes.
 func joinOffsets(parts []offsets) *offsets {
 	var n int64
 	for i := range parts {

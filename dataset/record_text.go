@@ -12,8 +12,8 @@ import (
 	"github.com/cairn/cairn/internal/datafile/option"
 )
 
-// An Encoding is that of text files without a byte-order mark, which always wins.
-// The default is UTF-8.
+// An Encoding is the character set of text files. A byte-order mark in a file overrides it. The default
+// is UTF-8.
 type Encoding string
 
 // The encodings.
@@ -28,8 +28,8 @@ const byteOrderMark = "\uFEFF"
 
 var byteOrderMarks = map[Encoding]string{UTF8: byteOrderMark, UTF16LE: "\xff\xfe", UTF16BE: "\xfe\xff"}
 
-// describe returns the part of a fingerprint for an encoding that was asked for.
-// The others give the same text or an error.
+// describe returns an encoding's part of the fingerprint. The default and UTF-8 have none, since they
+// give the same text or an error.
 func (e Encoding) describe() string {
 	if e == "" || e == UTF8 {
 		return ""
@@ -37,14 +37,14 @@ func (e Encoding) describe() string {
 	return ", encoding=" + string(e)
 }
 
-// A charset is how a text file is written. A nil one is that of binary files.
+// A charset is a text file's encoding and line ending. A binary file has a nil charset.
 type charset struct {
 	Encoding
 	eol byte
 }
 
-// detectCharset marks a file as text, and returns its head without a byte-order mark,
-// in UTF-8 if it was UTF-16.
+// detectCharset marks a file as text. It returns the head without a byte-order mark, and converted to
+// UTF-8 if it was UTF-16.
 func (f *recordFile) detectCharset(head []byte, asked Encoding) ([]byte, error) {
 	c := &charset{Encoding(strings.ToLower(string(asked))), '\n'}
 	for e, mark := range byteOrderMarks {
@@ -71,8 +71,8 @@ func (f *recordFile) detectCharset(head []byte, asked Encoding) ([]byte, error) 
 	return head, nil
 }
 
-// breaksWithCR reports whether the first line break is a lone CR, as of old Macs.
-// One at the very end may be half of a CRLF, and makes no difference otherwise.
+// breaksWithCR reports whether the first line break is a lone CR, as on old Macs. A CR at the very end
+// of the head does not count: it may be half of a CRLF.
 func breaksWithCR(head []byte) bool {
 	after := bytes.TrimLeft(head[max(bytes.IndexAny(head, "\r\n"), 0):], "\r")
 	return len(after) > 0 && len(after) < len(head) && after[0] != '\n'
@@ -99,16 +99,16 @@ func (c *charset) firstLine(span []byte) ([]byte, error) {
 		return nil, errStaleIndex
 	}
 	line, err := c.toUTF8(bytes.TrimRight(line, "\r"))
-	// Files that were joined have their marks within.
+	// Concatenated files have byte-order marks in the middle.
 	return bytes.TrimPrefix(line, []byte(byteOrderMark)), err
 }
 
-// blanks are what a blank line may hold. The last one ends files from DOS.
+// blanks are the bytes that a blank line may hold. DOS ends files with 0x1a.
 const blanks = " \t\r\n\x1a"
 
 func isBlank(line []byte) bool { return len(bytes.TrimLeft(line, blanks)) == 0 }
 
-// frameLines has a text file cut into lines, of which those that are filler are left out.
+// frameLines makes each line a record, except the lines that filler reports.
 func (f *recordFile) frameLines(rule string, filler func([]byte) bool) {
 	f.rule, f.lineBased, f.splittable = rule, true, !f.text.isUTF16()
 	f.frame = func(in *input) framer {

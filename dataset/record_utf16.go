@@ -20,7 +20,7 @@ func (c *charset) decoding(r io.Reader) io.Reader {
 	return transform.NewReader(r, strictUTF16{unicode.UTF16(order, unicode.IgnoreBOM).NewDecoder(), []byte(replacement)})
 }
 
-// fromUTF16 is decoding for a slice. It returns all but UTF-16 as it is.
+// fromUTF16 converts UTF-16 text to UTF-8, and returns any other text unchanged.
 func (c *charset) fromUTF16(text []byte) []byte {
 	if c.isUTF16() {
 		text, _ = io.ReadAll(c.decoding(bytes.NewReader(text)))

@@ -39,7 +39,8 @@ func TFRecord(ctx context.Context, pattern string, opts TFRecordOptions) (*Set[[
 	})
 }
 
-// compressionOfTFRecords trusts the checksum of the first length above any magic number.
+// compressionOfTFRecords takes a file for plain if its first length has a valid checksum, even if the
+// length looks like a magic number.
 func compressionOfTFRecords(start []byte, guess datafile.Compression) datafile.Compression {
 	switch {
 	case len(start) >= tfHeader && hasValidChecksum(start[:tfHeader]):

@@ -17,7 +17,7 @@ type TokenOptions struct {
 	// SeqLen is the number of input tokens in a sample. It may be left out only
 	// for NumPy arrays of two dimensions, whose rows are the samples.
 	SeqLen int
-	// NoTarget leaves out the further token, so that samples do not overlap.
+	// NoTarget leaves out the extra token at the end of a sample, so that samples do not overlap.
 	NoTarget bool
 	// Type is how files without a header or an index store tokens. By default
 	// .txt, .text and .md files are [Bytes] and .bin files are [Uint16].
@@ -29,11 +29,10 @@ type TokenOptions struct {
 // a Megatron .bin with its .idx, and NumPy arrays. A folder stands
 // for its .bin and .npy files, or with [Bytes] for its text.
 //
-// A sample has SeqLen+1 tokens: s[:SeqLen] are the inputs and s[1:] their
-// targets. Each starts on the last token of the one before. Samples do not span
-// files, so up to SeqLen tokens at the end of each are unused. A token that does
-// not fit an int32 is an error. The samples of a batch may share one allocation, so
-// copy any that is to outlive the others by long.
+// A sample has SeqLen+1 tokens: s[:SeqLen] are the inputs and s[1:] their targets. Each sample starts on
+// the last token of the sample before it. Samples do not span files, so up to SeqLen tokens at the end
+// of each file are unused. A token that does not fit an int32 is an error. The samples of a batch may
+// share one allocation, so copy a sample that you keep for long.
 //
 // Of an array of two dimensions, each row is a sample as it is.
 func Tokens(pattern string, opts TokenOptions) (*Set[[]int32], error) {
@@ -79,7 +78,7 @@ func TokensContext(ctx context.Context, pattern string, opts TokenOptions) (*Set
 	return s, err
 }
 
-// windows returns samples of a length, one every so many tokens.
+// windows returns a shard whose samples have length tokens, and start every tokens apart.
 func (f *tokenFile) windows(every, length int64) shard.Shard[[]int32] {
 	width, samples := f.kind.width(), max(f.tokens()-(length-every), 0)/every
 	offsetOf := func(i int64) int64 { return f.start + i*every*width }

@@ -21,8 +21,8 @@ type DocumentOptions struct {
 	Options
 }
 
-// Documents opens the same files as [Tokens]. A sample is a whole document, with
-// the token that marks it, for loader.Pack to make rows of. None spans two files.
+// Documents opens the same files as [Tokens]. A sample is a whole document, with the token that marks
+// it, for loader.Pack to make rows of. No document spans two files.
 func Documents(ctx context.Context, pattern string, opts DocumentOptions) (*Set[[]int32], error) {
 	if opts.EndToken != nil && opts.StartToken != nil {
 		return nil, option.EndToken.Or(option.StartToken).Errorf("dataset: set EndToken or StartToken, not both")

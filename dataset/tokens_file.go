@@ -51,7 +51,8 @@ func (f *tokenFile) readMapped(offsets []int64, n int64, out [][]int32) bool {
 	return viewed && err == nil
 }
 
-// findTokenFiles also takes Megatron's .idx for its .bin, and the name without either.
+// findTokenFiles also accepts a Megatron pair by the name of its .idx, or by its name without an
+// extension.
 func findTokenFiles(ctx context.Context, g *datafile.Group, pattern string, asked TokenType) ([]string, error) {
 	if asked != "" && !slices.Contains([]TokenType{Bytes, Uint16, Uint32}, asked) {
 		return nil, fmt.Errorf("%q is not a token type: there are %s, %s and %s", asked, Bytes, Uint16, Uint32)
@@ -82,7 +83,7 @@ func findTokenFiles(ctx context.Context, g *datafile.Group, pattern string, aske
 	return data, g.CheckDistinct(data)
 }
 
-// sibling returns a path with another extension, in the case of the one it has.
+// sibling returns a path with another extension, in upper case if the old extension was.
 func sibling(p, extension string) string {
 	own := path.Ext(p)
 	if own == strings.ToUpper(own) {
@@ -158,7 +159,7 @@ func (f *tokenFile) identify(ctx context.Context, asked TokenType, limit int64) 
 	return nil
 }
 
-// inferType goes by the file's extension, and refuses content that belies it.
+// inferType goes by the file's extension, and refuses content that looks like something else.
 func inferType(name string, head []byte) (TokenType, error) {
 	if c := datafile.CompressionOf(head); c != "" {
 		return "", option.TokenType.Errorf("it looks like %s data, not bare tokens: unpack it, or set Type if it is not", c)

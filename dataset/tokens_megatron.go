@@ -13,7 +13,7 @@ import (
 
 const megatronMagic = "MMIDIDX\x00\x00"
 
-// The types of floats are left out, since forks disagree on them.
+// megatronKinds leaves out the codes of floats, since forks of Megatron disagree on them.
 var megatronKinds = map[uint8]TokenType{1: Bytes, 2: int8Tokens, 3: int16Tokens, 4: int32Tokens, 5: int64Tokens, 8: Uint16}
 
 // A megatronHeader is followed by the int32 length of each sequence, its int64
@@ -89,8 +89,8 @@ func (x *megatronIndex) checkEnds(ctx context.Context) (err error) {
 	return err
 }
 
-// extent returns the bytes of the data that some sequences take. Each must end
-// where the next begins.
+// extent returns the range of the .bin that the sequences [from, to) take. Each sequence must end where
+// the next begins.
 func (x *megatronIndex) extent(ctx context.Context, from, to int64) (start, end int64, err error) {
 	lengths, err := readInts[int32](ctx, x.File, x.lengthAt(from), to-from)
 	if err != nil {

@@ -114,14 +114,14 @@ func decodeTar(span []byte, limit int64, meta Metadata) (s WebSample, err error)
 	}
 }
 
-// A tarFramer cuts a tar file after the last member of each sample. It knows
-// which that is only once it has read the header of the next.
+// A tarFramer cuts a tar file after the last member of each sample. It knows that a member was the last
+// only once it has read the next header.
 type tarFramer struct {
 	in      *input
 	meta    Metadata
 	archive *tar.Reader // nil between archives, of which a file may hold several
-	// held is what has been read since the last cut. The sample in hand takes up
-	// the first end bytes, and the last one returned the first returned.
+	// held is what has been read since the last cut. The current sample is held[:end], and the sample
+	// that was returned last is held[:returned].
 	held          []byte
 	end, returned int
 	key           string

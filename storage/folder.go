@@ -26,9 +26,8 @@ type folder struct {
 	lockReads bool
 
 	mu sync.Mutex
-	// durable holds the folders whose own entries are known to be synced.
-	// That a folder exists is not enough: its maker may have been killed
-	// before the sync.
+	// durable holds the folders whose own entries are known to be synced. A folder that merely exists
+	// may not be: the process that made it may have been killed before the sync.
 	durable map[string]bool
 }
 

@@ -69,8 +69,8 @@ func stageOS(path string) (staged, error) {
 	return &osStaged{PendingFile: f, dest: path}, nil
 }
 
-// writeBehind is how much is written before the disk is asked to begin with it.
-// The disk then works during the copying, and not only in the sync at the end.
+// writeBehind is how many bytes are written before the kernel is asked to flush them. The disk then
+// works during the copy, and not only in the final sync.
 const writeBehind = 16 << 20
 
 func (s *osStaged) Write(p []byte) (written int, err error) {
@@ -90,7 +90,7 @@ func (s *osStaged) Write(p []byte) (written int, err error) {
 
 func (s *osStaged) replace() error { return s.CloseAtomicallyReplace() }
 
-// create links, because a rename always replaces.
+// create makes a hard link, because a rename would replace an existing file.
 func (s *osStaged) create() error {
 	if err := s.Sync(); err != nil {
 		return err

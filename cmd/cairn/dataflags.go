@@ -16,7 +16,7 @@ import (
 	"github.com/cairn/cairn/internal/datafile/option"
 )
 
-// formatsOfFlag lists the formats that a flag is for, unless it is for all.
+// formatsOfFlag lists the formats that each flag applies to. Other flags apply to all formats.
 var formatsOfFlag = map[string][]string{
 	"encoding": {"jsonl", "lines", "csv"}, "keep-blank": {"lines"}, "columns": {"csv", "parquet", "arrow"}, "extensions": {"files"},
 	"delimiter": {"csv"}, "quotes": {"csv"}, "header-line": {"csv"}, "header": {"csv"},
@@ -58,7 +58,7 @@ func (d *dataFlags) define(cmd *cobra.Command) {
 	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(datasets.Formats(), cobra.ShellCompDirectiveNoFileComp))
 }
 
-// parse checks the usage, and fills in the options that flags give as something else.
+// parse checks the flags, and converts those whose option has another type.
 func (d *dataFlags) parse(cmd *cobra.Command) error {
 	if d.Format != "" && !slices.Contains(datasets.Formats(), d.Format) {
 		return fmt.Errorf("--format is %q: it must be one of %s", d.Format, strings.Join(datasets.Formats(), ", "))
@@ -84,7 +84,8 @@ func (d *dataFlags) parse(cmd *cobra.Command) error {
 	return cmp.Or(atLeast("seq-len", d.SeqLen, 0), atLeast("header-line", d.HeaderLine, 0))
 }
 
-// workOnData makes cmd one whose arguments are a data set. check is for its usage.
+// workOnData makes cmd open its arguments as a data set and pass that to body. check validates cmd's own
+// flags.
 func workOnData(cmd *cobra.Command, check func() error, body func(*datasets.Set) error) {
 	var d dataFlags
 	d.define(cmd)

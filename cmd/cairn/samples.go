@@ -15,7 +15,7 @@ type sampleList []iterstate.Sample
 func (l *sampleList) String() string { return joinSamples(*l, ",") }
 func (l *sampleList) Type() string   { return "sample" }
 
-// A source may hold any character, so only an id tells where a sample ends.
+// firstSample matches up to the first id, because the name of a source may hold any character.
 var firstSample = regexp.MustCompile(`^(?:(.+?):)??(\d+)(?:[,+\s]+|$)`)
 
 func (l *sampleList) Set(text string) error {

@@ -89,8 +89,8 @@ func openFiles[T any](ctx context.Context, g *datafile.Group, pattern string, se
 	})
 }
 
-// recoverDamage calls code that indexes a file's bytes by what they say. Both flatbuffers and
-// Arrow panic when that leads out of bounds.
+// recoverDamage turns a panic in f into an error. Both flatbuffers and Arrow panic when an offset in a
+// damaged file is out of bounds.
 func recoverDamage(f func() error) (err error) {
 	defer func() {
 		if fault := recover(); fault != nil {

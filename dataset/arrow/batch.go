@@ -102,7 +102,7 @@ func (b *batch) load(ctx context.Context) (columns []column, size int64, err err
 	return columns, b.storedSize() + b.file.limit - allocator.room + columnOverhead*int64(s.nodes), err
 }
 
-// messages is an [ipc.MessageReader] of messages that have been read.
+// messages is an [ipc.MessageReader] over messages in memory.
 type messages []content
 
 type content struct{ header, body []byte }
@@ -119,8 +119,8 @@ func (m *messages) Message() (*ipc.Message, error) {
 func (*messages) Retain()  {}
 func (*messages) Release() {}
 
-// An limitedAllocator is a [memory.Allocator] that bounds what decompression may ask for. The
-// interface has no errors, but the library's reader makes one of a panic.
+// A limitedAllocator is a [memory.Allocator] that bounds what decompression may allocate. The interface
+// has no errors, but the library's reader turns a panic into an error.
 type limitedAllocator struct {
 	room     int64
 	exceeded bool

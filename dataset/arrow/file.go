@@ -29,7 +29,7 @@ const (
 	maxMetadata = 64 << 20
 )
 
-// A file holds what is kept of a file's metadata: a few words for each batch.
+// A file keeps only a few words of its metadata for each batch.
 type file struct {
 	*datafile.File
 	limit   int64 // MaxRecord
@@ -59,13 +59,13 @@ func (f *file) blockEnds() (ends []int64) {
 	return ends
 }
 
-// A message is the place of one in its file.
+// A message is the location of an IPC message in its file, and what its header says.
 type message struct {
 	offset, headerSize, bodySize int64 // offset is that of the header
 	kind                         ipc.MessageType
 
 	rows       int64 // of a batch
-	dictionary int64 // the id of one
+	dictionary int64 // the id of a dictionary
 	isDelta    bool  // it adds to the dictionary
 }
 
@@ -91,8 +91,8 @@ func (f *file) cutOff() error {
 	return fmt.Errorf("it is cut off, or still being written: it ends too early, at offset %d", f.Size)
 }
 
-// readMessage returns the message that starts at an offset, and its header. That is empty
-// at the end of a stream.
+// readMessage returns the message that starts at an offset, and its header. The header is empty at the
+// end of a stream.
 func (f *file) readMessage(ctx context.Context, offset int64) (m message, header []byte, err error) {
 	data, err := f.Peek(ctx, offset, 1<<10) // Most headers are no larger.
 	if err != nil {
@@ -212,7 +212,8 @@ func schemaIn(footer table) []byte {
 	return b.FinishedBytes()
 }
 
-// add notes a message that follows some dictionaries, and returns those that then hold.
+// add records a batch or a dictionary. It takes and returns the dictionaries that apply at that point of
+// the file.
 func (f *file) add(m message, dictionaries []message) ([]message, error) {
 	switch {
 	case m.kind == ipc.MessageDictionaryBatch && m.isDelta:

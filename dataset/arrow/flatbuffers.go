@@ -6,8 +6,8 @@ import (
 	"github.com/cairn/cairn/dataset/internal/columnar"
 )
 
-// The library keeps its view of a message's header to itself, and has no way to count a
-// batch's rows without reading its body. So a few fields are read here.
+// The Arrow library does not export a message's header, and cannot count a batch's rows without reading
+// its body. So a few fields are read here.
 
 // A slot is the place of a field in a table of Message.fbs, Schema.fbs or File.fbs.
 type slot = flatbuffers.VOffsetT
@@ -53,9 +53,9 @@ func (t table) vector(s slot) (first flatbuffers.UOffsetT, n int) {
 // maxNesting is the library's limit for arrays.
 const maxNesting = 64
 
-// A sizeCheck counts the parts of a message that the library will allocate for. It does so
-// by counts that it does not check, and a process cannot recover from running out of
-// memory or stack. room is what is left of a multiple of the message's size.
+// A sizeCheck adds up the parts of a message that the library will allocate for. The library trusts
+// their counts, and a process cannot recover from running out of memory or stack. room starts as a
+// multiple of the message's size, and goes negative if the message claims more.
 type sizeCheck struct{ room int }
 
 // checkCounts refuses a message that claims more than its bytes could hold.

@@ -42,7 +42,7 @@ func findFiles(ctx context.Context, g *datafile.Group, pattern string) (paths []
 	return paths, g.CheckDistinct(paths)
 }
 
-// maxStateSize is that of a state.json with a million files.
+// maxStateSize is enough for a state.json with a million files.
 const maxStateSize = 64 << 20
 
 // readState returns the files that the state.json in a folder lists, or nil if there is

@@ -111,8 +111,8 @@ func leafOf(a arrow.Array, width int) column {
 	return c
 }
 
-// A row is a [columnar.Row] of a batch. It keeps count of what it hands out, since a
-// dictionary or a list of nulls can make a row far larger than its batch.
+// A row is a [columnar.Row] of a batch. It counts the bytes that it returns, since a dictionary or a
+// list of nulls can make a row far larger than its batch.
 type row struct {
 	columns     []column
 	size, limit int64

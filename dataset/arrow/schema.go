@@ -70,10 +70,10 @@ func (s *schema) addStruct(n columnar.Node, fields []arrow.Field) *columnar.Node
 	return s.number(n)
 }
 
-// add returns the node of a field, in the place that n has. An extension type, such as
-// the Array2D of datasets, is read as it is stored.
+// add returns the node of a field, whose name and path n has. An extension type, such as Hugging Face's
+// Array2D, is read as it is stored.
 func (s *schema) add(n columnar.Node, f arrow.Field) *columnar.Node {
-	n.Nullable = true // Writers do not hold data to what its field says.
+	n.Nullable = true // Writers put nulls even in fields that are not nullable.
 	t := f.Type
 	extension, _ := f.Metadata.GetValue(ipc.ExtensionTypeKeyName)
 	if e, ok := t.(arrow.ExtensionType); ok { // The program has registered it.

@@ -11,8 +11,8 @@ import (
 // partOverhead is about what a part and its place in the memo take, besides its slices.
 const partOverhead = 512
 
-// A cache keeps what was decoded last of the files of a set. It names things by their
-// address: their offset if the files are laid end to end. It is safe for concurrent use.
+// A cache keeps the most recently decoded layouts and pages of a set. It finds them by address, which is
+// their offset if all files were laid end to end. It is safe for concurrent use.
 type cache struct {
 	memo *datafile.Memo[key, part]
 	// latest has two slots for each leaf, for a page and a dictionary. They are kept
@@ -28,7 +28,7 @@ type key struct {
 
 const layoutSlot = -1
 
-// A part is one or the other.
+// A part is either a layout or a page.
 type part struct {
 	layout *layout
 	page   *page.Page
@@ -51,7 +51,7 @@ func shareCache(g *datafile.Group, files []*file) {
 	c.latest = make([]atomic.Pointer[latestPage], 2*leaves)
 }
 
-// layout returns a layout, by which so many samples are to be read.
+// layout returns a cached layout, or calls read. samples is as in [datafile.Memo.Get].
 func (c *cache) layout(ctx context.Context, address int64, samples int, read func() (*layout, error)) (*layout, error) {
 	p, err := c.memo.Get(ctx, key{address, layoutSlot}, samples, func() (part, int64, error) {
 		l, err := read()
@@ -63,7 +63,7 @@ func (c *cache) layout(ctx context.Context, address int64, samples int, read fun
 	return p.layout, err
 }
 
-// page returns a page, from which so many samples are to be read.
+// page returns a cached page, or calls read. samples is as in [datafile.Memo.Get].
 func (c *cache) page(ctx context.Context, address int64, slot, samples int, read func() (*page.Page, error)) (*page.Page, error) {
 	p, err := c.memo.Get(ctx, key{address, slot}, samples, func() (part, int64, error) {
 		kept := c.latest[slot].Load()

@@ -34,7 +34,7 @@ const (
 
 var errEncrypted = errors.New("it is encrypted: write a copy that is not")
 
-// A file holds what is kept of a footer for good: a few words for each row group.
+// A file keeps only a few words of its footer for each row group. The rest is read again when needed.
 type file struct {
 	*datafile.File
 	limit  int64 // MaxRecord
@@ -50,8 +50,8 @@ type file struct {
 type rowGroup struct {
 	first, rows, blocks int64
 	entry               extent // in the footer
-	// pinned is set once a group of several blocks has been read. To find its pages
-	// anew for each block would take time quadratic in its size.
+	// pinned keeps the layout of a group of several blocks out of the cache's reach. Finding its pages
+	// again for each block would take quadratic time.
 	pinned atomic.Pointer[layout]
 }
 

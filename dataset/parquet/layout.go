@@ -23,7 +23,7 @@ func (l *layout) size() int64 {
 	return size
 }
 
-// layoutOf returns the layout of a group, from which so many samples are to be read.
+// layoutOf returns the layout of a row group. samples is how many the caller will read from the group.
 func (f *file) layoutOf(ctx context.Context, g *rowGroup, samples int) (*layout, error) {
 	if l := g.pinned.Load(); l != nil {
 		return l, nil
@@ -66,8 +66,8 @@ func (f *file) readLayout(ctx context.Context, g *rowGroup) (*layout, error) {
 	return l, nil
 }
 
-// readIndex finds the pages of a chunk in its offset index, if it has a sound one.
-// Each page is compared with what is noted here when it is decoded.
+// readIndex finds the pages of a chunk in its offset index, and reports false if there is no valid
+// index. Each page is checked against its location when it is decoded.
 func (f *file) readIndex(ctx context.Context, c *chunk, e *chunkEntry, rows int64) (ok bool, err error) {
 	at := extent{e.IndexOffset, int64(e.IndexSize)}
 	if !f.holds(at) || at.size > f.metadataLimit() {
@@ -96,8 +96,8 @@ func (f *file) readIndex(ctx context.Context, c *chunk, e *chunkEntry, rows int6
 	return ok, nil
 }
 
-// scan finds the pages of a chunk by going from header to header. It goes to the
-// end, since only the totals show that no row is missing before the one at hand.
+// scan finds the pages of a chunk by going from header to header. It always goes to the end, since only
+// the totals show that no row is missing.
 func (f *file) scan(ctx context.Context, c *chunk, e *chunkEntry, rows int64) error {
 	whole := e.extent()
 	var seenRows, seenValues int64

@@ -88,7 +88,7 @@ func newMetadata(data []byte, offset int64) *metadata {
 
 func (m *metadata) position() int64 { return m.offset + int64(m.in.BytesRead()) }
 
-// do begins a step outside all structs.
+// do runs a decoding step that starts outside any struct, unless an earlier step has failed.
 func (m *metadata) do(step func() error) {
 	if m.err != nil {
 		return
@@ -100,7 +100,7 @@ func (m *metadata) do(step func() error) {
 	}
 }
 
-// decode decodes into what v points to, and returns where that was.
+// decode decodes the next value into v, and returns the bytes of the file that it took.
 func (m *metadata) decode(v any) extent {
 	start := m.position()
 	m.do(func() error {

@@ -46,8 +46,8 @@ func readGroup[T any](ctx context.Context, f *file, g *rowGroup, rows []int64, o
 	return nil
 }
 
-// A reader reads rows of one row group. It holds on to the last page of each column,
-// whatever the cache drops, and is for one goroutine.
+// A reader reads rows of one row group. It keeps the current page of each column, even if the cache
+// drops that page. It is not safe for concurrent use.
 type reader struct {
 	file    *file
 	cursors []cursor
@@ -60,7 +60,7 @@ type cursor struct {
 	file   *file
 	number int // of the leaf in the plan
 
-	at   int // the number of the page at hand
+	at   int // the number of the current page
 	page *page.Page
 	dict *page.Page // the dictionary, once a page has needed it
 }
@@ -77,7 +77,7 @@ func (f *file) newReader(ctx context.Context, g *rowGroup, samples int) (*reader
 	return r, nil
 }
 
-// read sets v, which is zero, to the first of the rows. The others are to follow.
+// read sets v, which is zero, to row rows[0]. The other rows are those that the caller will read next.
 func (r *reader) read(ctx context.Context, rows []int64, v reflect.Value) error {
 	room := min(r.file.limit, math.MaxUint32)
 	for i := range r.cursors {
@@ -101,8 +101,8 @@ func (r *reader) read(ctx context.Context, rows []int64, v reflect.Value) error 
 	return nil
 }
 
-// read sets s to the entries of the first of the rows, and returns their size. It
-// gives up when that is above room.
+// read sets s to the entries of row rows[0], and returns their size. It stops early once the size is
+// above room.
 func (c *cursor) read(ctx context.Context, rows []int64, s *columnRun, room int64) (size int64, err error) {
 	if c.page == nil || !c.pages[c.at].begins(rows[0]) {
 		if err := c.seekPage(ctx, c.pageOf(rows[0]), rows); err != nil {
@@ -117,7 +117,7 @@ func (c *cursor) read(ctx context.Context, rows []int64, s *columnRun, room int6
 	return c.join(ctx, rows[1:], s, room)
 }
 
-// join completes a row that goes on in the pages after the one at hand.
+// join completes a row that continues in the pages after the current page.
 func (c *cursor) join(ctx context.Context, next []int64, s *columnRun, room int64) (size int64, err error) {
 	piece := *s
 	*s = columnRun{values: page.NewValues(0, c.leaf.Width)}
@@ -150,7 +150,7 @@ func (c *cursor) between(from, to page.Position) columnRun {
 	return s
 }
 
-// seekPage makes page n the one at hand. The rows are those to be read next.
+// seekPage makes page n the current page. rows are those that will be read next.
 func (c *cursor) seekPage(ctx context.Context, n int, rows []int64) error {
 	location, samples := &c.pages[n], 0
 	for samples < len(rows) && location.begins(rows[samples]) {

@@ -11,8 +11,8 @@ import (
 
 var errLevels = columnar.Damaged("its entries do not fit the schema, or those of the columns beside it")
 
-// A row is what is left to decode of one. As a [columnar.Row], it hands out whatever is
-// next, and consumes it.
+// A row is the entries of a row that have not been decoded yet. As a [columnar.Row], it ignores the
+// index that it is given, and consumes the next entry.
 type row struct {
 	nodes    tree
 	runs     []columnRun // one for each leaf of the plan

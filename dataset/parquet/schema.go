@@ -7,8 +7,8 @@ import (
 	"github.com/cairn/cairn/dataset/internal/columnar"
 )
 
-// A node is a column, or something within one, as its writer meant it: the groups
-// that Parquet wraps a list in are gone, with their names.
+// A node is a column, or a field within a column. The extra groups that Parquet wraps a list in have
+// been removed.
 type node struct {
 	columnar.Node
 	defined byte // the definition level at which it is not null
@@ -73,12 +73,12 @@ func (e *element) is(t deprecated.ConvertedType) bool {
 	return e.ConvertedType.Valid && e.ConvertedType.V == t
 }
 
-// inside returns the place of a list's elements.
+// inside returns a node with the path and the levels of a list's elements.
 func (n *node) inside() node {
 	return node{Node: n.Element(), defined: n.defined + 1, depth: n.depth + 1}
 }
 
-// addField adds the node of e, in the place that n has.
+// addField adds the node for e. n has its path and its parent's levels.
 func (t *tree) addField(e *element, n node) *columnar.Node {
 	switch e.RepetitionType.V {
 	case format.Optional:

@@ -15,10 +15,9 @@ const blockSize = 4 << 20
 // A blockCache keeps blocks of remote files in a local file that has no name. So
 // it is never stale, and a kill leaves nothing behind.
 //
-// The blocks of all files are numbered in a row, and block n has the slot n modulo
-// their count. If the data fits, each block is fetched once. If not, a block is
-// fetched when it is read twice in a row of its slot's misses, as in a pass from
-// start to end; shuffled reads fetch only their own range.
+// The blocks of all files are numbered consecutively, and block n has slot n modulo the number of slots.
+// If the data fits, each block is fetched once. If not, a block is fetched only when it misses twice in
+// a row, as in a sequential pass. Shuffled reads then fetch only the bytes that they need.
 type blockCache struct {
 	log    *slog.Logger
 	size   int64 // of a block
@@ -33,7 +32,8 @@ type blockCache struct {
 
 type slot struct {
 	mu sync.RWMutex
-	// block and missed are numbers of blocks, which count from 1.
+	// block is the block in the slot, and missed the last one that was not found there. Both count from
+	// 1.
 	block, missed int64
 }
 
@@ -115,7 +115,7 @@ func (c *blockCache) createFile() (err error) {
 	return os.Remove(c.file.Name())
 }
 
-// check gives the cache up after a fault of the local disk.
+// check reports whether err is nil. A fault of the local disk turns the cache off.
 func (c *blockCache) check(err error) (ok bool) {
 	if err != nil && !c.broken.Swap(true) && !errors.Is(err, os.ErrClosed) {
 		c.log.Warn("cannot cache remote data, so each read is a request: set CacheDir", "error", err)

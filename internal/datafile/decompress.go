@@ -42,8 +42,8 @@ func TrimCompression(name string) string {
 	return name
 }
 
-// CompressionOf goes by the first 16 bytes of a file. It also knows some that
-// cannot be read.
+// CompressionOf recognises a compression by the first 16 bytes of a file. It also names some that cannot
+// be read, for error messages.
 func CompressionOf(head []byte) Compression {
 	starts := func(magic string) bool { return bytes.HasPrefix(head, []byte(magic)) }
 	switch {
@@ -69,7 +69,7 @@ func MayBeZlib(head []byte) bool {
 	return len(head) >= 2 && head[0]&0x8f == 8 && binary.BigEndian.Uint16(head)%31 == 0
 }
 
-// DetectCompression looks at the file's first bytes, and returns them too.
+// DetectCompression applies [CompressionOf] to the file's first bytes, and returns them too.
 func (f *File) DetectCompression(ctx context.Context) (c Compression, head []byte, err error) {
 	if f.Size < 4 && TrimCompression(f.Name) != f.Name {
 		return "", nil, fmt.Errorf("%s is cut off: it has %d bytes", f.Name, f.Size)
@@ -103,8 +103,8 @@ func (f *File) Content(ctx context.Context, c Compression) (io.ReadCloser, error
 	return d, nil
 }
 
-// CheckExpansion refuses a decompression bomb without waiting for its reader, whom
-// tiny samples would keep for minutes. It reads 1 MiB of ordinary content.
+// CheckExpansion refuses a decompression bomb at once, where a reader of tiny samples would take minutes
+// to notice it. Of an ordinary file it decompresses only 1 MiB.
 func (f *File) CheckExpansion(ctx context.Context, c Compression) error {
 	if c == "" {
 		return nil
@@ -118,7 +118,7 @@ func (f *File) CheckExpansion(ctx context.Context, c Compression) error {
 		if _, err := io.CopyN(io.Discard, d, 1<<20); d.isBomb() {
 			return err
 		} else if err != nil || !d.exceedsMaxRatio() {
-			return nil // Other faults are met in their turn.
+			return nil // The reader will report any other fault.
 		}
 	}
 }
@@ -165,7 +165,7 @@ func (d *decompressor) consumed() int64 {
 
 func (d *decompressor) exceedsMaxRatio() bool { return d.produced > maxRatio*d.consumed() }
 
-// isBomb leaves room for any head, and for a record that is too large to be named as such.
+// isBomb allows enough output for a file's head, and for an oversized record to get its own error.
 func (d *decompressor) isBomb() bool {
 	return d.produced > max(2*d.file.group.MaxRecord, 8<<20) && d.exceedsMaxRatio()
 }
@@ -177,7 +177,7 @@ func (d *decompressor) Read(p []byte) (int, error) {
 			d.file.Name, d.produced, d.consumed())}
 	}
 	if d.kind == Zlib && err == io.EOF && d.consumed() < d.file.Size { //nolint:errorlint // as io.Reader has it
-		// Unlike the others, this reader would stop after the first of several joined files.
+		// Unlike gzip and zstd, zlib would stop after the first of several concatenated streams.
 		err = d.ReadCloser.(zlib.Resetter).Reset(d.buffer, nil)
 	}
 	if err != nil && err != io.EOF { //nolint:errorlint // as io.Reader has it

@@ -11,9 +11,9 @@ import (
 	"github.com/cairn/cairn/internal/stablehash"
 )
 
-// takeDigest hashes the file's size and evenly spread samples of it, its first and
-// last bytes among them. A lone file of up to 8 MiB is read whole. The rule is part
-// of the stored format.
+// takeDigest hashes the file's size and evenly spread pieces of its content, including the first and
+// last bytes. A set's only file is read whole if it has at most 8 MiB. The rule is part of the stored
+// format.
 func (f *File) takeDigest(ctx context.Context, among int) error {
 	probes, size := int64(max(128/among, 3)), min(int64(max(64<<10/among, 4<<10)), f.Size)
 	hash := xxh3.New()
@@ -34,8 +34,7 @@ func (f *File) takeDigest(ctx context.Context, among int) error {
 	return nil
 }
 
-// checkNotLFSPointer refuses the stand-in that git leaves for a large file. Such a file is
-// short enough for any read that matters here to be of all of it.
+// checkNotLFSPointer refuses the small text file that Git LFS leaves in place of a large one.
 func (f *File) checkNotLFSPointer(content []byte) error {
 	if f.Size < 1024 && bytes.HasPrefix(content, []byte("version https://git-lfs.")) {
 		return &ReadError{fmt.Errorf("%s is a Git LFS pointer, not the data: run git lfs pull", f.Name)}

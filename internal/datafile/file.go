@@ -13,15 +13,15 @@ import (
 	"github.com/cairn/cairn/storage"
 )
 
-// A File is a file of a group. It is open only while the process has room for
-// that, and must not change. It is safe for concurrent use.
+// A File is a file of a group. It must not change, since it is closed and reopened whenever the process
+// is short of descriptors. It is safe for concurrent use.
 type File struct {
 	// Name is for messages, and Path is within the group's store.
 	Name, Path string
 	Size       int64
-	// Digest is that of the size and of samples of the content.
+	// Digest is a hash of the size and of a few pieces of the content.
 	Digest uint64
-	// Compression is how the file is compressed, if its format has found that it is.
+	// Compression is set by the format, if the file is compressed as a whole.
 	Compression Compression
 
 	group      *Group
@@ -34,9 +34,9 @@ type File struct {
 
 	// used is set by each read, and cleared by the group's handles.
 	used atomic.Bool
-	// unchecked is set if it has been read since it was last seen to be unchanged.
+	// unchecked is set by each read, and cleared by [Group.Unchanged].
 	unchecked atomic.Bool
-	// sum is the hash of its content, or 0.
+	// sum is the hash of all the content, or 0 until that is known.
 	sum atomic.Uint64
 	// mapped is the address of the file's memory map, while it has one.
 	mapped atomic.Uintptr
@@ -76,8 +76,8 @@ func (f *File) ReadAll(ctx context.Context) ([]byte, error) {
 	return content, f.checkNotLFSPointer(content)
 }
 
-// Prefetch says that a part of the file is about to be read. Parts that are expected
-// together come from memory at the same time, rather than one after another.
+// Prefetch starts to load a part of a mapped file into the processor's cache, so that the reads of a
+// batch do not wait for memory one after another.
 func (f *File) Prefetch(offset, size int64) {
 	if base := f.mapped.Load(); base != 0 {
 		// After ten cache lines the processor goes on by itself.
@@ -85,10 +85,9 @@ func (f *File) Prefetch(offset, size int64) {
 	}
 }
 
-// View reads one or more parts of the same size without a copy, if the file is mapped.
-// It calls use with the number and the bytes of each, which use must neither change nor
-// keep. If View reports false, whatever use has seen is not to be trusted, and Fill
-// gives the bytes or the reason.
+// View passes use the bytes at each offset, without a copy. They must be neither changed nor kept. View
+// reports false if the file is not mapped or the read went wrong. The caller must then discard what use
+// has seen, and call Fill for the bytes or the error.
 func (f *File) View(offsets []int64, size int64, use func(i int, raw []byte)) bool {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
@@ -100,7 +99,7 @@ func (f *File) View(offsets []int64, size int64, use func(i int, raw []byte)) bo
 	return local.view(offsets, size, use)
 }
 
-// markUsed avoids a needless write, which would take the flag from other cores' caches.
+// markUsed loads before it stores, since a store would evict the flags from other cores' caches.
 func (f *File) markUsed() {
 	if !f.used.Load() {
 		f.used.Store(true)
@@ -117,7 +116,7 @@ func (f *File) Peek(ctx context.Context, offset int64, n int) ([]byte, error) {
 	return p, f.readUncached(ctx, p, offset)
 }
 
-// readUncached reads past the cache.
+// readUncached bypasses the cache of remote blocks.
 func (f *File) readUncached(ctx context.Context, p []byte, offset int64) error {
 	if err := ctx.Err(); err != nil {
 		return err

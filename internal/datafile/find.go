@@ -14,13 +14,14 @@ import (
 
 // A Found is a file that a pattern stands for.
 type Found struct {
-	// Path is within the group's store. Within is its end below the folder that the
-	// pattern names, or that a glob starts with.
+	// Path is within the group's store. Within is the part of Path below the folder that the pattern
+	// names, or that a glob starts with.
 	Path, Within string
-	// InSplit is the end of Within below the folder of its split, if splits have folders.
-	// It is then empty for a file that is in none.
+	// InSplit is the part of Within below its split's folder, if splits have folders. It is then empty
+	// for a file that is in no split.
 	InSplit string
-	// Folder is the one that stood for the file, unless it was named or matched itself.
+	// Folder is the folder in which the file was found. It is empty if the pattern matched the file
+	// itself.
 	Folder string
 	// Chosen is false if the file is not in the split that was asked for.
 	Chosen bool
@@ -35,16 +36,15 @@ func chosen(found []Found) (paths []string) {
 	return paths
 }
 
-// A search is a way to tell what the folders among a pattern's matches stand for.
+// A search says what a folder that a pattern matches stands for.
 type search struct {
 	contents func(dir string) ([]string, error)
-	// foldersOnly keeps the names of files from telling their split.
+	// foldersOnly is set if only the names of folders, and not those of files, indicate a split.
 	foldersOnly bool
 }
 
-// Find returns the files that the pattern and those of Options.More stand for, in that
-// order and in the split that was asked for. Within a folder, and those below it, these
-// are the files with one of the extensions.
+// Find returns the files that the pattern and Options.More stand for, in that order, and only those in
+// Options.Split. A folder stands for the files in and below it that have one of the extensions.
 func (g *Group) Find(ctx context.Context, pattern string, extensions ...string) ([]string, error) {
 	found, err := g.FindDetailed(ctx, pattern, extensions...)
 	return chosen(found), err
@@ -75,9 +75,8 @@ func (g *Group) FindDetailed(ctx context.Context, pattern string, extensions ...
 	return slices.DeleteFunc(found, func(f Found) bool { return !f.Chosen }), g.CheckDistinct(paths)
 }
 
-// FindSamples is Find for files that are a sample each, and so may have any name: only
-// folders tell a split, and without extensions any will do. It also returns the files
-// of the other splits.
+// FindSamples is Find for formats in which each file is a sample, and so may have any name. Only folders
+// indicate a split, and nil extensions allow all. The files of other splits are returned too.
 func (g *Group) FindSamples(ctx context.Context, pattern string, extensions []string) ([]Found, error) {
 	found, err := g.search(ctx, pattern, search{foldersOnly: true, contents: func(dir string) ([]string, error) {
 		return g.dataFilesIn(ctx, dir, filter{extensions, lastExtension, describesSamples})
@@ -88,8 +87,8 @@ func (g *Group) FindSamples(ctx context.Context, pattern string, extensions []st
 	return found, g.CheckDistinct(chosen(found))
 }
 
-// Match is Find for formats in which a folder is a data set as a whole, so it returns
-// folders too. One that has a folder for each split stands for that of Options.Split.
+// Match is Find for formats in which a whole folder is a data set, so it returns folders too. A folder
+// with a subfolder for each split stands for the subfolder of Options.Split.
 func (g *Group) Match(ctx context.Context, pattern string) (matches []Match, err error) {
 	found, err := g.search(ctx, pattern, search{foldersOnly: true, contents: func(dir string) (folders []string, err error) {
 		all, err := g.entries(ctx, dir)
@@ -141,7 +140,8 @@ func (g *Group) search(ctx context.Context, pattern string, s search) (all []Fou
 	return all, nil
 }
 
-// contents returns what a folder stands for, unless that needs a choice among its splits.
+// contents returns what a folder stands for. It fails if the folder has several splits and none is
+// chosen.
 func (g *Group) contents(ctx context.Context, dir string, s search) ([]string, error) {
 	paths, err := s.contents(dir)
 	if err != nil || g.Split != "" {
@@ -175,7 +175,8 @@ func (g *Group) choose(ctx context.Context, pattern, root string, found []Found,
 	case g.Split == "" && splits.mixesHeldOut() && strings.ContainsAny(pattern, "*?["):
 		g.Logger.WarnContext(ctx, "a glob mixes a held-out split with other data: narrow it, or set Options.Split", "pattern", pattern, "splits", splits.names)
 	}
-	// Unless a split is chosen, folders are those of splits only if all are: test_tube may be a class.
+	// Unless a split is chosen, folders count as splits only if every file is in a split: test_tube may
+	// be a class.
 	inFolders := !takesAll || !slices.Contains(splits.of, "")
 	var others []string
 	for i, split := range splits.of {
@@ -191,7 +192,7 @@ func (g *Group) choose(ctx context.Context, pattern, root string, found []Found,
 	return nil
 }
 
-// splits tells the splits of some paths within a folder.
+// splits finds the split of each path within a folder.
 func (g *Group) splits(ctx context.Context, dir string, within []string, s search) (splits, error) {
 	switch {
 	case s.foldersOnly:

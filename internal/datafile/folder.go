@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// A filter tells the data in a folder from what is beside it.
+// A filter tells a folder's data files from auxiliary ones, such as a README.
 type filter struct {
 	extensions  []string // nil for any
 	extensionOf func(path string) string
@@ -61,7 +61,8 @@ func (g *Group) checkUnmixed(paths []string) error {
 	return nil
 }
 
-// compressedCopy returns a file that is among the paths in compressed form too, if any is.
+// compressedCopy finds a file that is among the paths both plain and compressed. It returns "" if there
+// is none.
 func compressedCopy(paths []string) (plain, packed string) {
 	all := make(map[string]bool, len(paths))
 	for _, p := range paths {
@@ -99,7 +100,7 @@ func (g *Group) filesIn(ctx context.Context, dir string) (paths []string, err er
 // derivedArrow matches what Hugging Face's map and filter leave beside a saved data set.
 var derivedArrow = regexp.MustCompile(`^(cache-.*|indices)\.arrow$`)
 
-// isToolFile reports whether a file is known to be some tool's, and so is not worth a word.
+// isToolFile reports whether a file is some tool's bookkeeping, which is left out without a warning.
 func isToolFile(p string) bool {
 	name := strings.ToLower(path.Base(p))
 	return strings.HasPrefix(name, "._") || derivedArrow.MatchString(name) || slices.Contains([]string{
@@ -108,7 +109,7 @@ func isToolFile(p string) bool {
 	}, name)
 }
 
-// isMetadata reports whether a path within a folder has a name that is seldom one of data.
+// isMetadata reports whether a path within a folder is unlikely to be data, by its name.
 func isMetadata(within string) bool {
 	return strings.Contains("/"+within, "/_") || path.Base(within)[0] == '.' || isReadmeOrLicense(path.Base(within))
 }
@@ -130,8 +131,8 @@ func isReadmeOrLicense(name string) bool {
 
 var shardSuffix = regexp.MustCompile(`-\d+(-of-\d+)?$`)
 
-// Extension returns that of a file in lower case, without one of a compression or
-// the number of a shard, as in train.tfrecord-00001-of-00032.gz.
+// Extension returns a file's extension in lower case. It ignores a compression and a shard number, so
+// train.tfrecord-00001-of-00032.gz has ".tfrecord".
 func Extension(name string) string {
 	return shardSuffix.ReplaceAllString(lastExtension(TrimCompression(name)), "")
 }

@@ -20,7 +20,7 @@ type lister struct {
 	listed map[string][]Match
 }
 
-// match returns what a pattern stands for, and the folder below which it chooses.
+// match returns what a pattern stands for, and the folder that the pattern's wildcards are below.
 func (l *lister) match(ctx context.Context, pattern string) (root string, matches []Match, err error) {
 	if pattern == "" {
 		return "", nil, errors.New("the path is empty")
@@ -28,7 +28,7 @@ func (l *lister) match(ctx context.Context, pattern string) (root string, matche
 	if scheme, _, ok := strings.Cut(pattern, "://"); ok && !strings.Contains(scheme, "/") {
 		return "", nil, fmt.Errorf("%s:// paths need Options.Storage: open the bucket there, and give the path within it", scheme)
 	}
-	// A name may hold the characters of patterns.
+	// A path that exists is taken literally, even if it has wildcards in it.
 	name := clean(pattern)
 	root, _ = path.Split(name)
 	if isDir, err := l.group.isDir(ctx, name); !errors.Is(err, fs.ErrNotExist) {
@@ -84,12 +84,12 @@ func (l *lister) glob(ctx context.Context, dir string, elements []string) (match
 	return matches, err
 }
 
-// escapeGlob makes doublestar read an element as path.Match does, by which stored runs chose
-// their files. Choices in braces have been made by then, since they keep their order.
+// escapeGlob makes doublestar read an element as path.Match does, which is how stored runs chose their
+// files. Braces have been expanded already, because the order of their choices matters.
 var escapeGlob = strings.NewReplacer(`\\`, `\\`, `\[`, `\[`, `\{`, `\{`, `\}`, `\}`, `\*`, `\*`, `[!`, `[\!`, `{`, `\{`, `}`, `\}`, `**`, `*`)
 
-// matching returns the entries of a folder that one element matches. As in a
-// shell, hidden ones need their dot spelled out.
+// matching returns the entries of a folder that one element of a pattern matches. As in a shell, a
+// hidden entry matches only an element that starts with a dot.
 func (l *lister) matching(ctx context.Context, dir, element string) (_ []Match, err error) {
 	if l.listed[dir] == nil {
 		l.listed[dir], err = l.group.entries(ctx, dir)
@@ -106,7 +106,7 @@ func (l *lister) matching(ctx context.Context, dir, element string) (_ []Match, 
 	}), err
 }
 
-// clean leaves ".." alone, which after a link does not lead back.
+// clean is path.Clean, except for paths with "..": after a symbolic link, ".." does not lead back.
 func clean(p string) string {
 	if slices.Contains(strings.Split(p, "/"), "..") {
 		return strings.TrimSuffix(p, "/")

@@ -44,12 +44,13 @@ type Group struct {
 	handles *handles
 	cache   *blockCache // nil unless the files are remote
 
-	// ctx ends with Close, which then waits for the reads that were given up on.
+	// ctx ends with Close, which then waits for the reads that their callers have abandoned.
 	ctx     context.Context
 	cancel  context.CancelFunc
 	reading sync.WaitGroup
 
-	// included makes up the set's identity. It does not change once the set is open.
+	// included are the files that the data set's identity covers. The list is fixed once the set is
+	// open.
 	included     []*File
 	cacheWarning sync.Once
 
@@ -88,11 +89,11 @@ func defaultCacheDir() string {
 	return ""
 }
 
-// parallelOpens is mostly for the latency of remote files.
+// parallelOpens hides the latency of remote files.
 const parallelOpens = 16
 
-// Each calls open for each of n files, on several goroutines, until one fails. The
-// error is that of the first file that has one.
+// Each calls open for the numbers from 0 to n-1, on several goroutines, until a call fails. It returns
+// the error with the lowest number.
 func Each(n int, open func(i int) error) error {
 	errs := make([]error, n)
 	var next atomic.Int64
@@ -110,8 +111,8 @@ func Each(n int, open func(i int) error) error {
 	return cmp.Or(errs...)
 }
 
-// OpenAll opens files as [Each] does, and includes them in the identity. It passes each to
-// inspect while it is likely still open.
+// OpenAll opens files concurrently, and includes them in the identity. It passes each file to inspect
+// while the file is likely still open.
 func (g *Group) OpenAll(ctx context.Context, paths []string, inspect func(i int, f *File) error) error {
 	files := make([]*File, len(paths))
 	err := Each(len(paths), func(i int) (err error) {
@@ -126,7 +127,7 @@ func (g *Group) OpenAll(ctx context.Context, paths []string, inspect func(i int,
 	return err
 }
 
-// Open opens a file and takes its digest, as one of so many.
+// Open opens a file and takes its Digest. The more files it is among, the less of it is read.
 func (g *Group) Open(ctx context.Context, path string, among int) (*File, error) {
 	f := g.add(path)
 	if err := f.readUncached(ctx, nil, 0); err != nil {
@@ -135,7 +136,7 @@ func (g *Group) Open(ctx context.Context, path string, among int) (*File, error)
 	return f, f.takeDigest(ctx, among)
 }
 
-// Stat is Open for one of very many files. It reads nothing, so the file has no Digest.
+// Stat is Open for sets of very many files. It reads nothing, so the file has no Digest.
 func (g *Group) Stat(ctx context.Context, path string) (*File, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -177,8 +178,7 @@ func (g *Group) Close() (err error) {
 	return err
 }
 
-// interruptibly runs a read that knows no context but the group's life. After an
-// error, it may still be running.
+// interruptibly returns when read does, or when ctx ends. In the second case read is still running.
 func (g *Group) interruptibly(ctx context.Context, read func() error) error {
 	result := make(chan error, 1)
 	g.mu.Lock()

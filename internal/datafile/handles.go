@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The process's files are limited as a whole, so all groups share these. A remote
-// handle takes memory rather than a descriptor.
+// The limit on open files is the process's, so all groups share these. A remote handle takes memory
+// rather than a descriptor.
 var (
 	localHandles  = sync.OnceValue(func() *handles { return &handles{limit: shareOfDescriptors(4096)} })
 	remoteHandles = sync.OnceValue(func() *handles { return &handles{limit: shareOfDescriptors(128)} })
@@ -31,9 +31,9 @@ type handles struct {
 	open []*File // a queue
 }
 
-// admit notes a file that has been opened, and closes others to make room. One
-// that has been used since its last turn gets another, and one that is being read
-// is left open.
+// admit records a file that has been opened, and closes others to make room. This is the clock
+// algorithm: a file that has been used since it was last considered, or is being read, goes to the back
+// of the queue.
 func (h *handles) admit(f *File) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

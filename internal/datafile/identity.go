@@ -16,19 +16,19 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
-// A data set is known in two ways. Its fingerprint takes samples of each file, so it is there
-// at once, and tells other data from ours. Its identity is a hash of every byte of each file,
-// which may take hours and so is made beside the first steps. With each hash goes the stamp that
-// the file had: while that stays the same the file is not read again, neither at a resume nor
-// to see that it has not changed under a running job.
+// A data set is recognised in two ways. Its fingerprint hashes a few pieces of each file, so it is ready
+// at once. Its identity is a hash of every byte of each file, which may take hours and so is computed
+// while the first steps run. Each hash is stored with the file's stamp. While the stamp stays the same,
+// the file is not read again, either at a resume or to check that it has not changed under a running
+// job.
 
 // Include adds files to those that make up the set's identity, in order.
 func (g *Group) Include(files ...*File) { g.included = append(g.included, files...) }
 
-// SetSum records the hash of a file's content, for a pass that has read it for another end.
+// SetSum records the hash of the content, for a pass that has read the file anyway.
 func (f *File) SetSum(sum uint64) { f.sum.Store(max(sum, 1)) }
 
-// Files returns what is known of the identity.
+// Files returns the identity. A file that has not been hashed yet has a Sum of 0.
 func (g *Group) Files() []iterstate.File {
 	files := make([]iterstate.File, len(g.included))
 	for i, f := range g.included {
@@ -50,18 +50,18 @@ func (g *Group) Unhashed() (bytes int64, remote bool) {
 	return bytes, g.cache != nil
 }
 
-// unhashed returns the files without a sum. Unless all are asked for, the ETags of a store stand
-// in for more than its cache holds: a hash would double what a job has to fetch.
+// unhashed returns the files without a sum. Unless all is set, it leaves out files with an ETag if the
+// remote data is too large for the block cache: hashing would double what a job fetches.
 func (g *Group) unhashed(all bool) []*File {
 	etagSuffices := !all && g.cache != nil && g.cache.blocks.Load() > int64(len(g.cache.slots))
 	return slices.DeleteFunc(slices.Clone(g.included), func(f *File) bool { return f.sum.Load() != 0 || etagSuffices && f.opened.version != "" })
 }
 
-// Hash completes the identity.
+// Hash completes the identity. It is meant to run in the background.
 func (g *Group) Hash(ctx context.Context) error { return g.hash(ctx, g.unhashed(false), true, nil) }
 
-// FullFingerprint returns the end of a fingerprint that covers every byte. If some cannot
-// be read, no other fingerprint equals it.
+// FullFingerprint returns the suffix that makes a fingerprint cover every byte. If a file cannot be
+// read, the suffix matches no readable data.
 func (g *Group) FullFingerprint() string {
 	if err := g.hash(g.ctx, g.unhashed(true), false, nil); err != nil {
 		g.Logger.Warn("cannot take the fingerprint of a data set", "error", err)
@@ -85,10 +85,10 @@ func (f *File) Verify(ctx context.Context) error {
 	return f.group.hash(ctx, []*File{f}, true, nil)
 }
 
-// manyFiles is so many that a note for each small one would burden the cache.
+// In a set of more than manyFiles files, the sums of small files are not worth a cache entry each.
 const manyFiles = 10_000
 
-// hash gives files their sums, and passes each to check, if that is set.
+// hash computes the sums of files. If check is set, it is called for each file as its sum becomes known.
 func (g *Group) hash(ctx context.Context, files []*File, background bool, check func(i int) error) error {
 	return g.Run(ctx, Pass{
 		Purpose: "hashing the data", Files: files, Background: background,
@@ -128,7 +128,7 @@ type SummingReader struct {
 	size int64
 }
 
-// Summing returns the file's content, unpacked. It tells count of the file's own bytes.
+// Summing returns the file's content, decompressed. It reports the stored bytes that it reads to count.
 func (f *File) Summing(ctx context.Context, count func(int64)) (*SummingReader, error) {
 	content, err := f.Content(ctx, f.Compression)
 	if err != nil {
@@ -170,7 +170,7 @@ func (g *Group) Compare(ctx context.Context, saved []iterstate.File) error {
 	var unsure error
 	for i, f := range g.included {
 		was, is := saved[i], f.identity()
-		// An ETag goes with the content, wherever that is.
+		// An ETag identifies the content even at another path.
 		switch same := is.Stamp != 0 && is.Stamp == was.Stamp && (is.Place == was.Place || g.cache != nil); {
 		case is.Sum != 0 && was.Sum != 0:
 			if is.Sum != was.Sum {
@@ -201,7 +201,8 @@ func (f *File) differs() error {
 }
 
 const (
-	// Up to so many local files are all checked. Of others, only those that have been read are.
+	// If a local set has at most maxAlwaysChecked files, Unchanged checks all of them. Otherwise it
+	// checks the files that have been read since the last check.
 	maxAlwaysChecked = 4096
 	statTimeout      = 10 * time.Second
 )
@@ -218,7 +219,7 @@ func (g *Group) Unchanged(ctx context.Context) error {
 			return nil
 		}
 		now, err := g.stat(statCtx, f.Path)
-		if err != nil { // A file that is gone is still what it was, for as long as it can be read.
+		if err != nil { // A deleted file has not changed, and can still be read while it is open.
 			f.unchecked.Store(true)
 			return nil //nolint:nilerr // as the comment says
 		}
@@ -238,7 +239,7 @@ func (f *File) checkStamp(ctx context.Context, now stamp) error {
 	case now.ctime == was.ctime || now.ctime == "" || was.ctime == "":
 		return nil
 	}
-	// A new link or mode does that, and so does a write whose time was then set back.
+	// Only ctime differs. A new link or mode explains that, but so does a write whose time was set back.
 	if known := f.sum.Load(); known != 0 {
 		f.mu.Lock()
 		err := f.closeHandle() // The name may be another file's now.

@@ -6,8 +6,8 @@ import (
 	"sync"
 )
 
-// A Memo keeps the blocks of a data set that were decoded last, within
-// Options.MemoryBytes, and always the very last. It is safe for concurrent use.
+// A Memo is an LRU cache of decoded blocks. It stays within Options.MemoryBytes, except that it always
+// keeps the newest block. It is safe for concurrent use.
 type Memo[K comparable, V any] struct {
 	group *Group
 
@@ -15,8 +15,7 @@ type Memo[K comparable, V any] struct {
 	entries map[K]*memoEntry[V]
 	recent  list.List // of the keys that are loaded, the latest first
 	size    int64
-	// dropped is the size of the blocks that have had to go, and droppedSamples
-	// what was read from them.
+	// dropped is the size of all evicted blocks, and droppedSamples the samples read from them.
 	dropped, droppedSamples int64
 	warned                  bool
 }
@@ -34,8 +33,9 @@ func NewMemo[K comparable, V any](g *Group) *Memo[K, V] {
 	return &Memo[K, V]{group: g, entries: make(map[K]*memoEntry[V])}
 }
 
-// Get returns a block, of which the caller is to read so many samples. Unless it
-// is at hand or being loaded, it calls load, which also returns its size in bytes.
+// Get returns the block with a key. Unless the block is cached or being loaded, Get calls load, which
+// also returns the size in bytes. samples is how many the caller will read from the block, so that Get
+// can warn of an order that wastes most of the decoding.
 func (m *Memo[K, V]) Get(ctx context.Context, key K, samples int, load func() (V, int64, error)) (v V, err error) {
 	for {
 		m.mu.Lock()

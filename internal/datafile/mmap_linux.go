@@ -37,9 +37,9 @@ type localFile struct {
 	fd   int
 	stamp
 
-	// cachedReads counts the checks since the last that found the disk needed.
+	// cachedReads counts the checks in a row that found their bytes in the page cache.
 	cachedReads atomic.Int64
-	// unmappable is set once it is known that the file cannot be mapped.
+	// unmappable is set once the map has failed, or the file system cannot say what is cached.
 	unmappable atomic.Bool
 	mapOnce    sync.Once
 	data       []byte
@@ -67,7 +67,7 @@ func (f *localFile) view(offsets []int64, size int64, use func(int, []byte)) boo
 	if !f.mappable(offsets, size) || f.cachedReads.Load() < mapAfter {
 		return false
 	}
-	// One draw gives each part its chance to be the one whose last byte is checked.
+	// Each part has a chance of 1 in checkEvery that its last byte is checked.
 	if i := rand.N(checkEvery); i < len(offsets) && !f.readCached(make([]byte, 1), offsets[i]+size-1) {
 		return false
 	}
@@ -78,22 +78,22 @@ func (f *localFile) view(offsets []int64, size int64, use func(int, []byte)) boo
 	return true
 }
 
-// mappable reports whether reads are of the kind that the map is for.
+// mappable reports whether the parts are small enough, and clear of the file's last page.
 func (f *localFile) mappable(offsets []int64, size int64) bool {
-	// A file that is cut within a page shows zeros in the rest of it. That is found
-	// out from the last page, which is therefore not read through the map itself.
+	// A file that is truncated within a page shows zeros in the rest of that page. readMapped detects
+	// this by touching the last page, which faults. A cut within the last page would not.
 	lastPage := (f.size - 1) &^ int64(os.Getpagesize()-1)
 	return 0 < size && size <= maxMappedRead && slices.Min(offsets) >= 0 && slices.Max(offsets) <= lastPage-size && !f.unmappable.Load()
 }
 
-// readCached fills p if that needs no disk, and keeps count.
+// readCached fills p if its bytes are in the page cache, and updates cachedReads.
 func (f *localFile) readCached(p []byte, offset int64) bool {
 	switch n, err := unix.Preadv2(f.fd, [][]byte{p}, offset, unix.RWF_NOWAIT); {
 	case n == len(p):
 		f.cachedReads.Add(1)
 		return true
 	case err != nil && !errors.Is(err, unix.EAGAIN):
-		f.unmappable.Store(true) // The file system cannot say what is cached, as NFS cannot.
+		f.unmappable.Store(true) // as on NFS
 	}
 	f.cachedReads.Store(0)
 	return false

@@ -11,29 +11,29 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// A Pass works something out from all the bytes of each of some files, and keeps that as a
-// result in the cache, so that a file which has not been touched is not read again.
+// A Pass reads some files in full to compute a result for each, such as an index or a hash. Results are
+// cached on disk, so a file is read again only if its stamp has changed.
 type Pass struct {
-	// Purpose says in a log what the pass is for.
+	// Purpose describes the pass in log messages.
 	Purpose string
 	Files   []*File
-	// Key names all that a file's note depends on besides the file. If it is nil, or
-	// returns "", the note is not kept.
+	// Key covers everything that a file's result depends on, besides the file. If it returns "", the
+	// result is not cached.
 	Key func(i int) string
-	// Read makes the note of a file. It tells count of the file's bytes as it passes them.
+	// Read computes a file's result. It reports the bytes that it reads to count.
 	Read func(ctx context.Context, i int, count func(int64)) (result []byte, err error)
-	// Use is given each note, whether made or found.
+	// Use is given each result, whether computed or cached.
 	Use func(i int, result []byte) error
-	// Background is set if no call of the user's waits for the pass. It then reports to the
-	// Logger alone, and reads few files at once.
+	// Background is set if the user is not waiting for the pass. Progress then goes to the Logger alone,
+	// and few files are read at once.
 	Background bool
 }
 
 // Readers is how many files or parts of files a pass reads at once.
 func Readers() int { return max(runtime.GOMAXPROCS(0), 4) }
 
-// Run makes a pass. Ranks that have one cache share the work: each first reads the
-// files that no other has begun, and only then waits for the rest.
+// Run makes a pass. Ranks with the same CacheDir share the work: each first reads the files that no
+// other rank has locked, and only then waits for the rest.
 func (g *Group) Run(ctx context.Context, p Pass) error {
 	r := &runningPass{Pass: p, group: g, finished: make([]bool, len(p.Files)), logged: time.Now()}
 	for _, step := range []func(context.Context, int) ([]byte, error){
@@ -58,7 +58,7 @@ type runningPass struct {
 	logged      time.Time
 }
 
-// each calls step for the files that have no note yet. It returns nil for one that it leaves.
+// each calls step for the unfinished files. A step returns a nil result to leave its file unfinished.
 func (r *runningPass) each(ctx context.Context, step func(context.Context, int) ([]byte, error)) error {
 	work, stepCtx := errgroup.WithContext(ctx)
 	if work.SetLimit(Readers()); r.Background {
@@ -83,9 +83,6 @@ func (r *runningPass) each(ctx context.Context, step func(context.Context, int) 
 }
 
 func (r *runningPass) entry(i int) *cacheEntry {
-	if r.Key == nil {
-		return nil
-	}
 	return r.Files[i].entry(r.Key(i))
 }
 
@@ -99,7 +96,7 @@ func (r *runningPass) fromCache(_ context.Context, i int) ([]byte, error) {
 	return result, nil
 }
 
-// read returns nil if another process is at the file, and there is no patience.
+// read returns nil if maxWait is 0 and another process has locked the file's cache entry.
 func (r *runningPass) read(ctx context.Context, i int, maxWait time.Duration) (result []byte, err error) {
 	f, entry := r.Files[i], r.entry(i)
 	unlock, locked := entry.lock(ctx, maxWait)
@@ -140,11 +137,11 @@ func (r *runningPass) advance(n int64) {
 	}
 }
 
-// tick is the resolution of the times that Linux gives files, at worst.
+// tick is the coarsest resolution of file times on Linux.
 const tick = 10 * time.Millisecond
 
-// waitForNextTick waits until a write would give the file other times than it has. One before that
-// would change its content, but not the stamp under which its note is kept.
+// waitForNextTick waits until a write would change the file's times. An earlier write would change the
+// content, but not the stamp under which the result is cached.
 func (f *File) waitForNextTick() {
 	if ns, err := strconv.ParseInt(f.stamp().ctime, 10, 64); err == nil {
 		if age := time.Since(time.Unix(0, ns)); age >= 0 && age < tick {
@@ -167,7 +164,7 @@ func (r countingReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Cached makes a pass over one file, when that is first needed.
+// Cached is a background [Pass] over one file.
 func (f *File) Cached(ctx context.Context, purpose, key string, read func(context.Context) ([]byte, error)) (result []byte, err error) {
 	err = f.group.Run(ctx, Pass{
 		Purpose: purpose, Files: []*File{f}, Background: true,

@@ -17,15 +17,15 @@ import (
 )
 
 const (
-	// maxLockWait is how long a rank waits for another's note before it makes its own.
+	// maxLockWait is how long a rank waits for another rank's result before it computes its own.
 	maxLockWait = 10 * time.Minute
-	// A file of up to minCachedSize bytes is read as quickly as its note.
+	// A file of up to minCachedSize bytes is read as quickly as its cached result.
 	minCachedSize = 64 << 10
 )
 
-// A cacheEntry is the place of one file's note in Options.CacheDir, never beside the data. It
-// block the note and a checksum that is keyed by the file's stamp. Anything amiss with it has
-// the note made again, so its layout may change freely. A nil one holds nothing.
+// A cacheEntry is the file in Options.CacheDir that holds one result of a [Pass]. Its checksum is seeded
+// with the data file's stamp. An entry that is stale or damaged is computed again, so the layout may
+// change freely. A nil entry is always empty.
 type cacheEntry struct {
 	group *Group
 	path  string
@@ -79,9 +79,8 @@ func (e *cacheEntry) store(result []byte) {
 	}
 }
 
-// lock reports false if another process holds the entry for longer than patience.
-// It only saves work: entries are replaced atomically. So where there are no
-// locks, it reports true.
+// lock reports false if another process holds the entry for longer than maxWait. Entries are replaced
+// atomically, so the lock only avoids duplicate work. Where locks are not available, lock reports true.
 func (e *cacheEntry) lock(ctx context.Context, maxWait time.Duration) (unlock func(), ok bool) {
 	if e == nil || os.MkdirAll(filepath.Dir(e.path), 0o777) != nil {
 		return func() {}, true

@@ -27,14 +27,14 @@ var (
 	shardedName = regexp.MustCompile(`^(data/)?(\w+(?:\.\w+)*)-\d{5}-of-\d{5}[^/]*$`)
 )
 
-// splitName returns the one spelling of a split's name.
+// splitName returns the canonical spelling of a split's name.
 func splitName(name string) string {
 	name = strings.ToLower(name)
 	return cmp.Or(splitWords[name], name)
 }
 
-// splitIn returns the split that a word in a name stands for, if any. A name with the
-// words of several, such as train_eval, is in none of them but in one of its own.
+// splitIn returns the split that the words in a name stand for, or "". A name with the words of several
+// splits, such as train_eval, makes a split of its own.
 func splitIn(name string) string {
 	var splits []string
 	for word := range strings.FieldsFuncSeq(strings.ToLower(name), func(r rune) bool { return strings.ContainsRune("-._ 0123456789", r) }) {
@@ -79,8 +79,8 @@ func byFolderName(within string) string {
 
 func byFileName(within string) string { return splitIn(path.Base(within)) }
 
-// cutSplitFolder returns the split of the outermost folder of a path that has one in its
-// name, and the path within that folder.
+// cutSplitFolder finds the outermost folder in a path that is named for a split. It returns the split,
+// and the path within that folder.
 func cutSplitFolder(p string) (split, within string) {
 	for folder, rest, ok := strings.Cut(p, "/"); ok; folder, rest, ok = strings.Cut(rest, "/") {
 		if split := splitIn(folder); split != "" {
@@ -90,15 +90,15 @@ func cutSplitFolder(p string) (split, within string) {
 	return "", ""
 }
 
-// splits tells the split of each of some files.
+// splits is the result of splitsOf.
 type splits struct {
 	of     []string // "" for a file that is in none
 	names  []string // in order
-	prefix string   // the start of all paths that was not looked at
+	prefix string   // the common start of the paths, if the rules ignored it
 }
 
-// splitsOf tells the splits of some paths. A folder around all of them, such as
-// training_data, does not hide several splits within it.
+// splitsOf finds the split of each path. A folder around all of them, such as training_data, does not
+// hide several splits within it.
 func splitsOf(paths []string, rules ...rule) splits {
 	s, prefix := apply(rules, paths, ""), commonFolder(paths)
 	if len(s.names) < 2 && prefix != "" {

@@ -24,7 +24,7 @@ type Match struct {
 
 func (m Match) isHidden() bool { return path.Base(m.Path)[0] == '.' }
 
-// entries returns what is in a folder, by name. One that does not exist is empty.
+// entries lists a folder, sorted by name. A folder that does not exist is empty.
 func (g *Group) entries(ctx context.Context, dir string) ([]Match, error) {
 	listed, err := g.store.List(ctx, dir)
 	if err = cmp.Or(ctx.Err(), err); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -37,7 +37,7 @@ func (g *Group) entries(ctx context.Context, dir string) ([]Match, error) {
 	return matches, nil
 }
 
-// walk returns all that is in and below a folder, but enters no hidden one.
+// walk returns everything in and below a folder, but enters no hidden folder.
 func (g *Group) walk(ctx context.Context, dir string, depth int) ([]Match, error) {
 	if depth > maxDepth {
 		return nil, fmt.Errorf("%s is more than %d folders deep: does a link lead in a circle?", g.name(dir), maxDepth)
@@ -68,8 +68,8 @@ func relative(dir, p string) string {
 	return strings.TrimPrefix(p, strings.TrimSuffix(dir, "/")+"/")
 }
 
-// sorted orders paths by their bytes, with accents spelled one way: some file
-// systems store them apart from their letters.
+// sorted orders paths by their bytes in Unicode NFC, since some file systems store accents apart from
+// their letters.
 func sorted(matches []Match) []Match {
 	type keyed struct {
 		key string

@@ -49,7 +49,7 @@ func (e *requestError) Is(target error) bool {
 // Permanent reports whether the service has answered, and would answer the same again.
 func (e *requestError) Permanent() bool { return e.status != 0 && !e.transient }
 
-// full goes by what compatible services answer, since S3 itself has no quotas.
+// full recognises the answers of compatible services, since S3 itself has no quotas.
 func (e *requestError) full() bool {
 	return e.status == http.StatusInsufficientStorage ||
 		strings.HasSuffix(e.code, "QuotaExceeded") || strings.HasSuffix(e.code, "StorageFull")
@@ -89,7 +89,7 @@ func transientCode(code string) bool {
 	return false
 }
 
-// answered reports whether err is the service's answer with that HTTP status.
+// answered reports whether err is an answer from the service with the given HTTP status.
 func answered(err error, status int) bool {
 	e, ok := errors.AsType[*requestError](err)
 	return ok && e.status == status

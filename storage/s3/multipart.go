@@ -68,8 +68,8 @@ type partError struct {
 func (e partError) Error() string { return fmt.Sprintf("part %d: %v", e.number, e.err) }
 func (e partError) Unwrap() error { return e.err }
 
-// err returns the first part's failure, or else that of the caller's context.
-// The cause that the caller gave could be any error, and mislead as this file's.
+// err returns the first failure of a part, or else the context's error. It does not return a cause that
+// the caller gave, which could be mistaken for an error about this file.
 func (u *upload) err() error {
 	if failure, ok := errors.AsType[partError](context.Cause(u.ctx)); ok {
 		return failure

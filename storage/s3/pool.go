@@ -9,9 +9,8 @@ import (
 
 // A partPool bounds and recycles the memory of a back end's uploads.
 //
-// Only parts on their way count against the bound, and those need nobody's
-// help to finish. If the parts being filled counted too, callbacks that wait
-// for each other could deadlock.
+// Only parts that are being sent count against the bound, and they always finish. If the parts being
+// filled counted too, callbacks that wait for each other could deadlock.
 type partPool struct {
 	size    int64 // of a part that has not grown
 	budget  int64
@@ -42,8 +41,7 @@ func (p *partPool) enter() {
 	p.writers++
 }
 
-// leave gives up the buffers with the last writer, so that none are held from
-// one checkpoint to the next.
+// leave frees the buffers when the last writer is done, so that none are held between checkpoints.
 func (p *partPool) leave() {
 	p.mu.Lock()
 	defer p.mu.Unlock()

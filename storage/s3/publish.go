@@ -9,8 +9,8 @@ import (
 	"net/http"
 )
 
-// nonceKey is the metadata entry by which a writer knows its own object. The
-// content would not tell, since a rival may have sent the same bytes.
+// nonceKey is the metadata entry by which a writer recognises its own object. The content would not do,
+// since another writer may have sent the same bytes.
 const nonceKey = "cairn-nonce"
 
 // A target is where one write goes.
@@ -33,9 +33,9 @@ func (t target) ifNoneMatch() *string {
 	return nil
 }
 
-// publish sends the request that makes an object visible. If the answer to a
-// success is lost, the repeat fails, as the key is taken or the upload is gone.
-// So a failure that may follow a success is settled by a look at the object.
+// publish sends the request that makes an object visible. If the answer to a success is lost, the retry
+// fails, since the key is taken or the upload is gone. So after a failure that may follow a success,
+// publish checks the object's nonce.
 func (b *backend) publish(ctx context.Context, t target, retry retryPolicy, request func(context.Context) error) error {
 	attempts := 0
 	err := retry.do(ctx, func(ctx context.Context) error {

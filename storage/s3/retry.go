@@ -11,7 +11,7 @@ import (
 	"github.com/cairn/cairn/internal/guard"
 )
 
-// A retryPolicy has no state, so one outage takes nothing from the next.
+// A retryPolicy has no state, so an outage does not use up the retries of later requests.
 type retryPolicy struct {
 	attempts             int
 	firstPause, maxPause time.Duration
@@ -60,7 +60,7 @@ func (p retryPolicy) do(ctx context.Context, request func(context.Context) error
 		guard.Retrying(ctx, failure)
 		select {
 		case <-ctx.Done():
-		case <-time.After(pause/2 + rand.N(pause)): // Ranks must not return in step.
+		case <-time.After(pause/2 + rand.N(pause)): // The jitter keeps ranks from retrying together.
 		}
 		pause = min(2*pause, p.maxPause)
 	}

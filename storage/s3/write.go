@@ -100,8 +100,8 @@ func (w *writer) flush() (err error) {
 	return err
 }
 
-// partSize returns the size of the part that follows sent others. The file's
-// size is unknown, so parts grow late but fast enough to hold terabytes.
+// partSize returns the size of the next part, after sent parts. The file's size is unknown, so parts
+// grow late, but fast enough to hold terabytes.
 func partSize(first int64, sent int) int64 {
 	const steady, step = maxParts / 2, 500
 	if sent < steady {

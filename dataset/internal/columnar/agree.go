@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// A numberMismatch is a leaf of numbers whose field is for numbers of the other kind.
+// A numberMismatch is a leaf of integers that is read into a float, or the reverse. It is allowed only
+// if another file has the other kind of number in the same column.
 type numberMismatch struct {
 	leaf *Node
 	err  error

@@ -15,10 +15,10 @@ var errNotNull = Damaged("a column of nulls holds a value")
 // A setter puts a value in v exactly, or fails. It keeps none of value's memory.
 type setter func(v reflect.Value, value []byte) error
 
-// setterOf returns nil if t is no type for the scalar.
+// setterOf returns nil if t cannot hold the scalar.
 func setterOf(s *Scalar, t reflect.Type) setter {
 	zero := reflect.Zero(t)
-	// A Duration is no number: Parquet's schema does not have the unit of one.
+	// A time.Duration cannot hold a plain integer, whose unit the schema does not give.
 	isNumber := (zero.CanInt() || zero.CanUint() || zero.CanFloat()) && t != durationType
 	isBytes := (t.Kind() == reflect.Slice || t.Kind() == reflect.Array) && t.Elem() == reflect.TypeFor[byte]()
 	switch m := s.Kind; {

@@ -1,6 +1,6 @@
-// Package columnar makes Go values and JSON of the rows of Parquet and Arrow files, by
-// one set of rules. A format describes its schema as a tree of [Node], a [Choice] binds
-// that to a Go type, and the resulting [Plan] asks a [Row] for each value that it needs.
+// Package columnar turns the rows of Parquet and Arrow files into Go values or JSON, by one set of
+// rules. A format describes its schema as a tree of [Node], a [Selection] binds that tree to a Go type,
+// and the resulting [Plan] asks a [Row] for each value that it needs.
 package columnar
 
 import (
@@ -19,7 +19,7 @@ const (
 	Map          // a list of structs with a key and a value
 )
 
-// A Node is a column, or something within one.
+// A Node is a column, or a field within a column.
 type Node struct {
 	Name, Path string
 	Shape      Shape
@@ -62,7 +62,7 @@ func (n *Node) String() string {
 	return n.Type
 }
 
-// Annotate names the node in err, unless that is nil.
+// Annotate adds the column's path to err, unless err is nil.
 func (n *Node) Annotate(err error) error {
 	if err == nil || n.Path == "" {
 		return err
@@ -70,8 +70,8 @@ func (n *Node) Annotate(err error) error {
 	return fmt.Errorf("column %q: %w", n.Path, err)
 }
 
-// find returns the field of a struct that has a name. If loosely is set and none
-// has, case and underscores do not matter.
+// find returns the field of a struct that has a name. With loosely, and no exact match, case and
+// underscores are ignored.
 func (n *Node) find(name string, loosely bool) (*Node, error) {
 	fold := func(s string) string { return strings.ToLower(strings.ReplaceAll(s, "_", "")) }
 	alike := n.fieldsWith(func(own string) bool { return own == name })

@@ -20,15 +20,15 @@ var (
 	durationType = reflect.TypeFor[time.Duration]()
 )
 
-// A Selection is what the caller wants of each file.
+// A Selection is the columns that the caller wants, and the type to read them into.
 type Selection struct {
 	sample  reflect.Type
 	columns []string
 	tag     string
 }
 
-// newSelection returns the choice that a type of samples and a list of top-level columns
-// make. tag is the key of the struct tags that name a column, besides json.
+// newSelection checks a type of samples against a list of top-level columns. tag is the key of the
+// struct tags that name a column, besides json.
 func newSelection(sample reflect.Type, columns []string, tag string) (*Selection, error) {
 	switch distinct := slices.Compact(slices.Sorted(slices.Values(columns))); {
 	case len(distinct) < len(columns):
@@ -55,12 +55,11 @@ type Plan struct {
 
 	tag    string
 	decode decoder
-	// mismatches holds the leaves of integers that go into floats, or the other way, with
-	// the error that this is unless other files have the other kind.
+	// mismatches are errors, unless other files of the set explain them.
 	mismatches []numberMismatch
 }
 
-// Plan binds the choice to a schema.
+// Plan binds the selection to a schema.
 func (c *Selection) Plan(root *Node) (_ *Plan, err error) {
 	if root, err = c.narrow(root); err != nil {
 		return nil, err
@@ -72,7 +71,7 @@ func (c *Selection) Plan(root *Node) (_ *Plan, err error) {
 	return p, nil
 }
 
-// narrow returns what a sample is made from.
+// narrow returns the part of a schema that a sample is made from.
 func (c *Selection) narrow(root *Node) (_ *Node, err error) {
 	if len(c.columns) == 0 {
 		return root, nil
@@ -101,7 +100,7 @@ func (p *Plan) want(leaf *Node) (*Column, error) {
 	return p.since(len(p.Leaves)-1, leaf)
 }
 
-// since returns n with the leaves that were added for it, after there were so many.
+// since returns the Column for n, whose leaves are p.Leaves[from:].
 func (p *Plan) since(from int, n *Node) (*Column, error) {
 	if from == len(p.Leaves) {
 		return nil, n.Annotate(errors.New("no column is chosen: a struct needs an exported field, and a file a column"))
@@ -109,8 +108,8 @@ func (p *Plan) since(from int, n *Node) (*Column, error) {
 	return &Column{n, from, len(p.Leaves)}, nil
 }
 
-// digest is that of the paths and types of the chosen columns. These say nothing of
-// order, of what may be null, or of how a writer spells lists.
+// digest hashes the paths and types of the selected columns. It does not depend on their order, on what
+// may be null, or on how a writer spells lists.
 func (p *Plan) digest() uint64 {
 	types, hash := make(map[string]string, len(p.Leaves)), xxh3.New()
 	for _, leaf := range p.Leaves {

@@ -16,9 +16,9 @@ type Column struct {
 	From, To int
 }
 
-// A Row is where a plan gets its values. It asks for them in the order of the schema's
-// tree and each only once, so a format may either go by at, the index of a value among
-// those of its column, or hand out whatever is next.
+// A Row is where a plan gets its values. The plan asks for each value once, in the order of the schema's
+// tree. So a format may either use at, the index of a value within its column, or return whatever value
+// is next.
 type Row interface {
 	// Null reports whether a value of a nullable column is null.
 	Null(c *Column, at int) (bool, error)
@@ -27,8 +27,8 @@ type Row interface {
 	// Value returns a value of a leaf: a number in little-endian order, and a boolean as
 	// 0 or 1. It is valid until the next call.
 	Value(c *Column, at int) ([]byte, error)
-	// Packed is Value for n numbers end to end. It may return nil, as it has to if one is
-	// null, and is then asked for them one by one.
+	// Packed returns n numbers end to end. It may return nil, and must if any is null. The plan then
+	// asks for them one by one.
 	Packed(c *Column, first, n int) []byte
 }
 

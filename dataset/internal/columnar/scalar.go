@@ -12,7 +12,7 @@ import (
 // A Kind is what the bytes of a value stand for.
 type Kind int
 
-// The meanings.
+// The kinds.
 const (
 	Unreadable Kind = iota
 	Null            // all values are null

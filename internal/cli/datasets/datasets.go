@@ -17,9 +17,9 @@ import (
 	"github.com/cairn/cairn/storage/s3"
 )
 
-// Options are those of all formats together.
+// Options are the options of all formats together.
 type Options struct {
-	// Format is told from the files if it is empty.
+	// Format is detected from the files if it is empty.
 	Format string
 	dataset.Options
 
@@ -40,7 +40,7 @@ type Options struct {
 	EndToken, StartToken *int
 }
 
-// samples is a data set. If its length is negative, it is loader.Sharded too.
+// samples is a data set of any format. If its length is negative, it is also a [loader.Sharded].
 type samples interface {
 	loader.Dataset[json.RawMessage]
 	loader.Fingerprinter
@@ -109,8 +109,8 @@ type Info struct {
 	Fingerprint string `json:"fingerprint"`
 }
 
-// Info reads all that has no hash in the cache. If it has to count a stream, it tells
-// progress of each file that is done.
+// Info reads the files whose hash is not cached. If it has to count the samples of a stream, it calls
+// progress after each file.
 func (set *Set) Info(ctx context.Context, progress func(done, total int64)) (Info, error) {
 	if err := set.Describe().Files.HashAll(ctx); err != nil {
 		return Info{}, err

@@ -15,7 +15,7 @@ import (
 	"github.com/cairn/cairn/internal/datafile/npy"
 )
 
-// detect tells the format from the options, the files' names, or else their content.
+// detect finds the format from the options, the files' names, or else their content.
 func detect(ctx context.Context, pattern string, opts Options) (string, error) {
 	switch {
 	case opts.SeqLen > 0:
@@ -68,7 +68,7 @@ func detect(ctx context.Context, pattern string, opts Options) (string, error) {
 		return "documents", nil
 	case name == "" && opts.TokenType != "":
 		return "tokens", nil
-	case name == "" && hasMedia: // Beside files of a format, a picture is likely one for its README.
+	case name == "" && hasMedia: // Pictures beside files of a known format are likely for a README.
 		return "files", nil
 	case name == "":
 		name, err = formatByContent(ctx, g, example)

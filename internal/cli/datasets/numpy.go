@@ -10,8 +10,8 @@ import (
 	"github.com/cairn/cairn/internal/datafile/npy"
 )
 
-// firstArray returns the header of a pattern's first .npy file. It is zero if there is
-// none that can be read, and whoever opens the set then says why.
+// firstArray returns the header of a pattern's first .npy file, or a zero header if it cannot be read.
+// Opening the set then reports the error.
 func firstArray(ctx context.Context, pattern string, o Options) npy.Header {
 	o.Logger = slog.New(slog.DiscardHandler)
 	g, err := datafile.NewGroup(datafile.Options(o.Options))
@@ -32,12 +32,12 @@ func firstArray(ctx context.Context, pattern string, o Options) npy.Header {
 	return h
 }
 
-// holdsRows tells an array of samples from one of tokens.
+// holdsRows reports whether an array holds samples rather than tokens.
 func holdsRows(h npy.Header) bool {
 	return len(h.Shape) > 1 || len(h.Shape) == 1 && (h.Kind() == 'f' || h.Kind() == 'b' || h.Type[0] == '>')
 }
 
-// openNumPy takes a type that holds the numbers exactly, and prints no digits beyond theirs.
+// openNumPy chooses a Go type that holds the numbers exactly, and prints no spurious digits.
 func openNumPy(ctx context.Context, pattern string, o Options) (samples, error) {
 	switch h := firstArray(ctx, pattern, o); {
 	case h.Type == "", h.Kind() == 'f' && h.Width() == 8:

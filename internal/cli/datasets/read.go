@@ -16,10 +16,10 @@ type decoder = func() (json.RawMessage, error)
 // A Visitor is given samples one by one.
 type Visitor func(id int64, sample json.RawMessage) error
 
-// Range visits the samples whose ids are from one up to but excluding another.
+// Range visits the samples whose ids are in the range [from, to).
 func (set *Set) Range(ctx context.Context, from, to int64, visit Visitor) error {
 	if n := set.Len(); from > 0 && (n >= 0 && from >= n || n < 0 && from/dataset.ShardStride >= int64(len(set.Files()))) {
-		_, err := set.Get(ctx, from) // It says why there is none.
+		_, err := set.Get(ctx, from) // Get explains why there is no such sample.
 		return err
 	}
 	return set.scan(ctx, from, to, func(id int64, decode decoder) error {
@@ -50,7 +50,7 @@ func (set *Set) IDs(ctx context.Context, ids []int64, visit Visitor) (err error)
 	}
 	for _, id := range ids {
 		sample, ok := found[id]
-		if !ok { // For a stream, this says why not.
+		if !ok { // In a stream the sample does not exist, and Get explains why.
 			if sample, err = set.Get(ctx, id); err != nil {
 				return err
 			}

@@ -6,9 +6,9 @@ import (
 	"github.com/cairn/cairn/dataset/internal/columnar"
 )
 
-// decodeDeltas decodes n numbers, which is above 0, and returns what follows them.
-// After the first come blocks of differences: their minimum, the width of each
-// miniblock, and the miniblocks, which hold what is above the minimum.
+// decodeDeltas decodes n > 0 numbers, and returns what follows them. After the first number come blocks
+// of differences. A block has their minimum, the bit width of each miniblock, and the miniblocks, which
+// hold each difference less the minimum.
 func decodeDeltas(data []byte, n int) (numbers []uint64, rest []byte, err error) {
 	uvarint := func() uint64 {
 		x, size := binary.Uvarint(data)
@@ -78,8 +78,8 @@ func decodeDeltaLengths(data []byte, n int) (Values, error) {
 	return v, checkRest(data[end:])
 }
 
-// decodeDeltaPrefixes decodes how much each value shares with the one before it, and
-// then their rests.
+// decodeDeltaPrefixes decodes the length of the prefix that each value shares with the value before it,
+// and then the suffixes.
 func decodeDeltaPrefixes(data []byte, n, width int, limit int64) (v Values, err error) {
 	shared, data, err := decodeDeltas(data, n)
 	if err != nil {

@@ -17,7 +17,7 @@ import (
 
 var errShort = columnar.Damaged("its data ends early")
 
-// decodeValues decodes n values, which is above 0. It may take over data.
+// decodeValues decodes n > 0 values. It may overwrite data.
 func decodeValues(encoding format.Encoding, data []byte, n int, c Column) (Values, error) {
 	switch {
 	case encoding == format.Plain:
@@ -41,7 +41,7 @@ func decodeValues(encoding format.Encoding, data []byte, n int, c Column) (Value
 	return Values{}, fmt.Errorf("%v in encoding %d (%v) cannot be read: write the file with another", c.Type, encoding, encoding)
 }
 
-// cutSized cuts off the bytes that follow their number.
+// cutSized splits data after a four-byte length and that many bytes.
 func cutSized(data []byte) (cut, rest []byte, err error) {
 	if len(data) < 4 || int64(binary.LittleEndian.Uint32(data)) > int64(len(data)-4) {
 		return nil, nil, errShort
@@ -73,7 +73,7 @@ func decodePlain(data []byte, n int, c Column) (v Values, err error) {
 		return Values{Data: data[:n*c.Width], Width: c.Width}, checkRest(data[n*c.Width:])
 	}
 	v = NewValues(n, 0)
-	v.Data = data[:0] // The values close up over their sizes.
+	v.Data = data[:0] // The values are moved down over their length prefixes.
 	for range n {
 		var value []byte
 		if value, data, err = cutSized(data); err != nil {
@@ -107,7 +107,7 @@ func decodeIndexes(data []byte, n int) ([]uint32, error) {
 	return indexes, decodeRuns(indexes, data[1:], int(data[0]))
 }
 
-// decodeRuns fills dst from runs of one number, and groups of eight packed ones.
+// decodeRuns fills dst from Parquet's hybrid of run-length encoding and bit packing.
 func decodeRuns[E byte | uint32](dst []E, data []byte, width int) error {
 	for len(dst) > 0 {
 		header, size := binary.Uvarint(data)
