@@ -152,7 +152,8 @@ func checkTables(tables map[int]*table, log *slog.Logger) error {
 		if t.header == nil {
 			continue
 		}
-		if first = cmp.Or(first, t); !slices.Equal(first.names(), t.names()) {
+		first = cmp.Or(first, t)
+		if !slices.Equal(first.names(), t.names()) {
 			return option.Columns.Errorf("%s has the columns %q, but %s has %q: choose those that all have with Columns", first.file.Name, first.names(), t.file.Name, t.names())
 		}
 		if t.title != "" && !logged {

@@ -73,7 +73,8 @@ func (d dialect) normalize(row, text []byte, open bool) (_ []byte, err error) {
 func closingQuote(text []byte) int {
 	for at := 0; ; at += 2 {
 		i := bytes.IndexByte(text[at:], '"')
-		if at += i; i < 0 {
+		at += i
+		if i < 0 {
 			return -1
 		}
 		if !bytes.HasPrefix(text[at+1:], []byte{'"'}) {
@@ -87,7 +88,8 @@ func closingQuote(text []byte) int {
 func (d dialect) join(row, line []byte, limit int64, next func() ([]byte, error)) (_ []byte, err error) {
 	row, err = d.normalize(row[:0], line, false)
 	for errors.Is(err, errOpenQuote) {
-		switch line, err = next(); {
+		line, err = next()
+		switch {
 		case isEnd(err):
 			return row, errOpenQuote
 		case err == nil && int64(len(row)+len(line)) > limit:

@@ -99,7 +99,8 @@ func (t *table) setHeader(header row) error {
 	err := header.err
 	for _, cell := range header.cells {
 		name, invalid := t.file.text.toUTF8([]byte(strings.TrimSpace(cell)))
-		if err = cmp.Or(err, invalid); t.spaced && t.quotes {
+		err = cmp.Or(err, invalid)
+		if t.spaced && t.quotes {
 			name = bytes.Trim(name, `"`)
 		}
 		t.header = append(t.header, string(name))
@@ -139,7 +140,8 @@ func usualWidth(rows []row) (width, count int) {
 	counts := make(map[int]int)
 	for _, r := range rows {
 		if n := len(r.cells); n > 0 {
-			if counts[n]++; counts[n] > count || counts[n] == count && n > width {
+			counts[n]++
+			if counts[n] > count || counts[n] == count && n > width {
 				width, count = n, counts[n]
 			}
 		}

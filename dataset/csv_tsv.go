@@ -19,7 +19,8 @@ import (
 func (t *table) checkJoined(row []byte) error {
 	lines := 0
 	for line := range bytes.SplitSeq(row, []byte{t.eol}) {
-		if lines++; !t.quotesMayBeText || t.width(line) != len(t.header) {
+		lines++
+		if !t.quotesMayBeText || t.width(line) != len(t.header) {
 			return nil
 		}
 	}
@@ -40,7 +41,8 @@ func (t *table) quoteResolver() func(context.Context) error {
 			found, err := t.hasStrayQuote(ctx)
 			return wire.AppendBool(nil, found), err
 		})
-		if resolved = err == nil; wire.NewReader(result).Bool() {
+		resolved = err == nil
+		if wire.NewReader(result).Bool() {
 			t.quotes, t.file.rule = false, t.file.rule+" unquoted"
 		}
 		return err

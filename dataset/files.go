@@ -58,7 +58,8 @@ func Files(ctx context.Context, pattern string, opts FileOptions) (_ *FileSet, e
 		if err != nil {
 			return nil, "", err
 		}
-		if s.classes = slices.Clone(opts.Classes); len(s.classes) == 0 {
+		s.classes = slices.Clone(opts.Classes)
+		if len(s.classes) == 0 {
 			s.classes = classesAmong(found)
 		}
 		found = slices.DeleteFunc(found, func(f datafile.Found) bool { return !f.Chosen })
@@ -130,7 +131,7 @@ func openSamples(ctx context.Context, g *datafile.Group, found []datafile.Found,
 			return err
 		}
 		if f.Size > g.MaxRecord {
-			return option.MaxRecord.Or(option.Extensions).Errorf("%s has %d bytes, more than MaxRecord (%d): raise that, or leave the file out with Extensions", f.Name, f.Size, g.MaxRecord)
+			return option.MaxRecord.Or(option.Extensions).Errorf("%s has %d bytes, more than MaxRecord (%d): raise MaxRecord, or leave the file out with Extensions", f.Name, f.Size, g.MaxRecord)
 		}
 		sample := &samples[i]
 		files[i] = f

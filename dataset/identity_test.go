@@ -131,6 +131,9 @@ func TestDataThatWasNotTouchedIsNotReadAgain(t *testing.T) {
 }
 
 func TestTheFirstBatchDoesNotWaitForALargeHash(t *testing.T) {
+	if testing.Short() {
+		t.Skip("needs a file of 66 MiB")
+	}
 	content := files{"d/a.bin": noise(1, 1000), "d/large.bin": strings.Repeat("ab", 33<<20)}
 	fsys := &meteredFS{Fs: content.inMemory(t).FS, release: make(chan struct{})}
 	l := tokensIn(t, "d", dataset.Options{FS: fsys})

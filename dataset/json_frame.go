@@ -224,7 +224,8 @@ func (r *jsonReader) elements(field string) framer {
 			}
 		}
 		more, err := r.more("[]", !started)
-		switch started = true; {
+		started = true
+		switch {
 		case err != nil:
 			return nil, err
 		case more:

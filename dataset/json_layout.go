@@ -70,7 +70,8 @@ func (f *recordFile) detectJSONLayout(ctx context.Context, head []byte, opts JSO
 // different: it has a whole value below it.
 func spansLines(first, rest []byte, eol byte) bool {
 	var s valueScanner
-	if s.scan(first); s.depth == 0 || s.inString || len(rest) == 0 {
+	s.scan(first)
+	if s.depth == 0 || s.inString || len(rest) == 0 {
 		return false
 	}
 	second, rest, _ := bytes.Cut(rest, []byte{eol})
@@ -88,7 +89,8 @@ func (l *jsonLayout) readPastHead(ctx context.Context) error {
 	first := &input{Reader: bufio.NewReaderSize(io.TeeReader(io.LimitReader(in, in.limit), lines), bufferSize), limit: in.limit}
 	l.read(first)
 	_, err = (&jsonReader{input: first}).peek()
-	if l.singleLine = lines.nonBlank < 2; isEnd(err) {
+	l.singleLine = lines.nonBlank < 2
+	if isEnd(err) {
 		return nil
 	}
 	return err

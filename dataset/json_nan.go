@@ -33,7 +33,8 @@ func findNonFinite(text []byte) (found []nonFinite) {
 		}
 		token := text[i : i+new(valueScanner).scan(text[i:])]
 		for _, n := range nonFinites {
-			if n.at = i; string(token) == n.word {
+			n.at = i
+			if string(token) == n.word {
 				found = append(found, n)
 			}
 		}
@@ -108,7 +109,8 @@ func patchFloats(v, marked reflect.Value, value float64, depth int) (set bool, e
 			return
 		}
 		var changed bool
-		if changed, err = patchFloats(part, marked, value, depth+1); changed && putBack != nil {
+		changed, err = patchFloats(part, marked, value, depth+1)
+		if changed && putBack != nil {
 			putBack(part)
 		}
 		set = set || changed

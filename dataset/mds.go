@@ -185,7 +185,8 @@ func (s *mdsShard) open(ctx context.Context, g *datafile.Group, among int) (dige
 	if len(head) < 4 || int64(binary.LittleEndian.Uint32(head)) != s.Samples {
 		return 0, s.mismatch(0, "it does not hold %d samples", s.Samples)
 	}
-	if digest = s.file.Digest; s.Zipped != nil {
+	digest = s.file.Digest
+	if s.Zipped != nil {
 		digest = xxh3.HashSeed(head, uint64(s.Zipped.Bytes))
 	}
 	return xxh3.HashStringSeed(fmt.Sprintf("%q %q %d", s.Names, s.Encodings, s.Raw.Bytes), digest), nil
@@ -195,7 +196,8 @@ func (s *mdsShard) openZipped(ctx context.Context, g *datafile.Group, among int)
 	if s.file, err = g.Open(ctx, s.pathOf(*s.Zipped), among); err != nil {
 		return err
 	}
-	switch s.file.Compression, _, err = s.file.DetectCompression(ctx); {
+	s.file.Compression, _, err = s.file.DetectCompression(ctx)
+	switch {
 	case err != nil:
 		return err
 	case s.file.Compression == "":

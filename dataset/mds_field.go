@@ -42,7 +42,8 @@ func (f MDSField) array() (e dtype, shape []int, data []byte, err error) {
 	parts, data := strings.Split(f.Encoding, ":"), f.Data
 	switch {
 	case parts[0] != "ndarray":
-		if e = dtypes[f.Encoding]; e == 0 {
+		e = dtypes[f.Encoding]
+		if e == 0 {
 			return 0, nil, nil, errors.New("it holds no numbers")
 		}
 	case len(parts) > 1:

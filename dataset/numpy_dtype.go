@@ -44,15 +44,18 @@ func convert[N Number](e dtype, data []byte) ([]N, error) {
 		switch signed := int64(bits<<spare) >> spare; {
 		case e.kind() == floatKind:
 			f := wire.Float(raw)
-			if values[i] = N(f); math.IsInf(float64(values[i]), 0) && !math.IsInf(f, 0) {
+			values[i] = N(f)
+			if math.IsInf(float64(values[i]), 0) && !math.IsInf(f, 0) {
 				return nil, doesNotFit[N](i, f)
 			}
 		case e.kind() == signedKind && signed < 0:
-			if values[i] = N(signed); values[i] >= 0 || int64(values[i]) != signed {
+			values[i] = N(signed)
+			if values[i] >= 0 || int64(values[i]) != signed {
 				return nil, doesNotFit[N](i, signed)
 			}
 		default:
-			if values[i] = N(bits); values[i] < 0 || float64(values[i]) >= 1<<64 && wantsFloats || uint64(values[i]) != bits {
+			values[i] = N(bits)
+			if values[i] < 0 || float64(values[i]) >= 1<<64 && wantsFloats || uint64(values[i]) != bits {
 				return nil, doesNotFit[N](i, bits)
 			}
 		}

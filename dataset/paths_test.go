@@ -114,6 +114,9 @@ func TestLinksAreFollowedButPipesRefused(t *testing.T) {
 const manyShards = 10_000
 
 func TestTenThousandShardsUnderALimitOf256OpenFiles(t *testing.T) {
+	if testing.Short() {
+		t.Skip("writes ten thousand files")
+	}
 	t.Parallel()
 	dir := t.TempDir()
 	shards, _ := inShards(slices.Repeat([]int{2}, manyShards)...)

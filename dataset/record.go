@@ -152,7 +152,8 @@ var scratchBuffers = sync.Pool{New: func() any { return new([]byte) }}
 // withBytes reads a part of a file into memory that lasts as long as the call of use.
 func withBytes[T any](ctx context.Context, f *datafile.File, offset, size int64, use func([]byte) (T, error)) (v T, err error) {
 	buf, _ := scratchBuffers.Get().(*[]byte)
-	if *buf = slices.Grow((*buf)[:0], int(size))[:size]; cap(*buf) <= 4<<20 {
+	*buf = slices.Grow((*buf)[:0], int(size))[:size]
+	if cap(*buf) <= 4<<20 {
 		defer scratchBuffers.Put(buf)
 	}
 	if err := f.Fill(ctx, *buf, offset); err != nil {
@@ -163,7 +164,8 @@ func withBytes[T any](ctx context.Context, f *datafile.File, offset, size int64,
 
 // extent returns where a record starts, and how far it is to the next.
 func (f *recordFile) extent(index *offsets, i int64) (start, size int64) {
-	if start = index.at(i); i+1 < index.len() {
+	start = index.at(i)
+	if i+1 < index.len() {
 		return start, index.at(i+1) - start
 	}
 	return start, f.Size - start

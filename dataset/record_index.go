@@ -62,7 +62,8 @@ func summarizeAll(ctx context.Context, g *datafile.Group, files []*recordFile, i
 			return s.encode(), nil
 		},
 		Use: func(i int, result []byte) error {
-			if summaries[i] = decodeSummary(result); summaries[i].sum != 0 {
+			summaries[i] = decodeSummary(result)
+			if summaries[i].sum != 0 {
 				files[i].SetSum(summaries[i].sum)
 			}
 			return nil
@@ -125,7 +126,8 @@ func (f *recordFile) scan(ctx context.Context, from, to int64, found *offsets, c
 	for err := bufio.ErrBufferFull; base < from && errors.Is(err, bufio.ErrBufferFull); {
 		var part []byte
 		part, err = in.ReadSlice(f.text.eol)
-		if in.count(part); in.offset >= to {
+		in.count(part)
+		if in.offset >= to {
 			return nil
 		}
 		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {

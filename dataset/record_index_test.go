@@ -87,6 +87,9 @@ func TestAFileThatChangesUnderItsIndexIsAnError(t *testing.T) {
 }
 
 func TestRanksThatStartTogetherShareTheIndexing(t *testing.T) {
+	if testing.Short() {
+		t.Skip("indexes 32 MiB on four ranks")
+	}
 	const ranks, shards, size = 4, 32, 1 << 20
 	fsys := &countingFs{Fs: afero.NewMemMapFs()}
 	fileForEach(".txt", func([]int) string { return strings.Repeat("1234567\n", size/8) })(make([][]int, shards)...).writeTo(t, fsys, "")

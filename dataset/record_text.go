@@ -57,7 +57,7 @@ func (f *recordFile) detectCharset(head []byte, asked Encoding) ([]byte, error) 
 	case bytes.HasPrefix(head, []byte("\xff\xfe\x00\x00")), bytes.HasPrefix(head, []byte("\x00\x00\xfe\xff")):
 		return nil, errors.New("it is UTF-32: save it as UTF-8")
 	case c.Encoding == "" && (zeros(head[:min(len(head), 1024)]) > 4 || zeros(head) > len(head)/4):
-		return nil, option.Encoding.Errorf("it has zero bytes from offset %d on, so it is no text, or UTF-16 without a byte-order mark: set Encoding to %s, %s or %s",
+		return nil, option.Encoding.Errorf("it has zero bytes from offset %d on, so it is not text, or it is UTF-16 without a byte-order mark: set Encoding to %s, %s or %s",
 			bytes.IndexByte(head, 0), UTF16LE, UTF16BE, UTF8)
 	case c.Encoding != "" && c.Encoding != Windows1252 && byteOrderMarks[c.Encoding] == "":
 		return nil, option.Encoding.Errorf("the Encoding %q is none of %s, %s, %s and %s", asked, UTF8, UTF16LE, UTF16BE, Windows1252)

@@ -65,7 +65,7 @@ func frameTFRecords(in *input) framer {
 		if err == nil {
 			size := binary.LittleEndian.Uint64(record)
 			if !hasValidChecksum(record[:tfHeader]) {
-				return nil, errors.New("the length of the record fails its checksum: the file is damaged, or no TFRecord")
+				return nil, errors.New("the length of the record fails its checksum: the file is damaged, or not a TFRecord file")
 			}
 			if size > uint64(in.limit) || int64(size)+tfHeader+tfTrailer > in.limit {
 				return nil, in.tooLarge()

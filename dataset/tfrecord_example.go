@@ -97,14 +97,17 @@ func eachField(message []byte, visit func(protowire.Number, protowire.Type, []by
 		if n < 0 {
 			return protowire.ParseError(n)
 		}
-		if message = message[n:]; kind == protowire.StartGroupType {
+		message = message[n:]
+		if kind == protowire.StartGroupType {
 			return errNotExample
 		}
-		if n = protowire.ConsumeFieldValue(number, kind, message); n < 0 {
+		n = protowire.ConsumeFieldValue(number, kind, message)
+		if n < 0 {
 			return protowire.ParseError(n)
 		}
 		value := message[:n:n]
-		if message = message[n:]; kind == protowire.BytesType {
+		message = message[n:]
+		if kind == protowire.BytesType {
 			value, _ = protowire.ConsumeBytes(value)
 		}
 		if err := visit(number, kind, value); err != nil {

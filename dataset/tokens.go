@@ -104,7 +104,8 @@ func (f *tokenFile) windows(every, length int64) shard.Shard[[]int32] {
 func fingerprintOf(files []*tokenFile) string {
 	digests := make([]uint64, len(files))
 	for i, f := range files {
-		if digests[i] = xxh3.HashStringSeed(string(f.kind), f.Digest); f.index != nil {
+		digests[i] = xxh3.HashStringSeed(string(f.kind), f.Digest)
+		if f.index != nil {
 			digests[i] = stablehash.Hash(digests[i], f.index.Digest)
 		}
 	}

@@ -95,7 +95,8 @@ func (s separator) framer(in *input, kind TokenType) framer {
 				if kind.at(chunk, n) != s.token {
 					continue
 				}
-				if seen, complete = true, s.ends || n+len(record) > 0; complete && !s.ends {
+				seen, complete = true, s.ends || n+len(record) > 0
+				if complete && !s.ends {
 					break
 				}
 			}
@@ -103,7 +104,8 @@ func (s separator) framer(in *input, kind TokenType) framer {
 				return nil, in.tooLarge()
 			}
 			record = append(record, chunk[:n*width]...)
-			if in.skip(n * width); complete {
+			in.skip(n * width)
+			if complete {
 				return record, nil
 			}
 		}

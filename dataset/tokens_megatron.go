@@ -49,7 +49,8 @@ func openMegatronIndex(ctx context.Context, g *datafile.Group, data *datafile.Fi
 	if _, err := binary.Decode(head, binary.LittleEndian, &x.megatronHeader); err != nil || string(x.Magic[:]) != megatronMagic || x.Version != 1 {
 		return nil, fmt.Errorf("%s: at offset 0: it is not a Megatron index of version 1, so it cannot describe %s", f.Name, data.Name)
 	}
-	if x.kind = megatronKinds[x.Type]; x.kind == "" {
+	x.kind = megatronKinds[x.Type]
+	if x.kind == "" {
 		return nil, fmt.Errorf("%s: its type code is %d, which is not one of integers", f.Name, x.Type)
 	}
 	// A multimodal index has a further byte for each sequence.
@@ -105,7 +106,8 @@ func (x *megatronIndex) extent(ctx context.Context, from, to int64) (start, end 
 		return 0, 0, x.mismatch(x.offsetAt(from), "sequence %d starts at byte %d of %d", from, start, x.data.Size)
 	}
 	for i, n := range lengths {
-		if end += int64(n) * x.kind.width(); n < 0 || i+1 < len(offsets) && offsets[i+1] != end {
+		end += int64(n) * x.kind.width()
+		if n < 0 || i+1 < len(offsets) && offsets[i+1] != end {
 			return 0, 0, x.mismatch(x.lengthAt(from+int64(i)), "sequence %d, of %d tokens, does not end where the next begins", from+int64(i), n)
 		}
 	}

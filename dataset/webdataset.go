@@ -58,7 +58,7 @@ func WebDataset(ctx context.Context, pattern string, opts WebDatasetOptions) (*S
 		name: name, extensions: []string{".tar", ".tgz"},
 		inspect: func(_ context.Context, f *recordFile, head []byte) (decoder[WebSample], error) {
 			if len(head) < tarBlock {
-				return nil, fmt.Errorf("it is cut off, or no tar file: it ends at offset %d", len(head))
+				return nil, fmt.Errorf("it is cut off, or not a tar file: it ends at offset %d", len(head))
 			}
 			f.rule, f.frame = "tar "+string(meta), func(in *input) framer { return (&tarFramer{in: in, meta: meta}).next }
 			return func(span []byte) (WebSample, error) { return decodeTar(span, f.limit, meta) }, nil
@@ -99,7 +99,8 @@ func decodeTar(span []byte, limit int64, meta Metadata) (s WebSample, err error)
 		if s.Fields == nil {
 			s = WebSample{key, make(map[string][]byte)}
 		}
-		switch limit -= h.Size; {
+		limit -= h.Size
+		switch {
 		case key != s.Key:
 			return s, errStaleIndex
 		case s.Fields[field] != nil:
@@ -165,7 +166,8 @@ func (t *tarFramer) next() ([]byte, error) {
 func (t *tarFramer) readSample() (ended bool, err error) {
 	for {
 		h := t.ahead
-		if t.ahead = nil; h == nil {
+		t.ahead = nil
+		if h == nil {
 			before := padded(len(t.held))
 			if h, err = nextMember(t.archive); isEnd(err) && len(t.held) < before+tarBlock {
 				return false, io.ErrUnexpectedEOF // Only the zeros at the end show that nothing is missing.
@@ -205,7 +207,8 @@ func (t *tarFramer) skipZeros() error {
 		if len(bytes.TrimLeft(block, "\x00")) > 0 {
 			return nil
 		}
-		if t.in.skip(len(block)); err != nil {
+		t.in.skip(len(block))
+		if err != nil {
 			return err
 		}
 	}
@@ -217,7 +220,7 @@ func (t *tarFramer) explain(err error) error {
 	case err == io.ErrUnexpectedEOF: //nolint:errorlint // A failed read may wrap it.
 		return fmt.Errorf("the archive is cut off: it ends at offset %d", t.in.offset)
 	case errors.Is(err, tar.ErrHeader):
-		return fmt.Errorf("the header before offset %d is damaged, or it is no tar file", t.in.offset)
+		return fmt.Errorf("the header before offset %d is damaged, or it is not a tar file", t.in.offset)
 	}
 	return err
 }

@@ -50,7 +50,8 @@ trainer would.`,
 	workOnData(cmd, func() error { return nil }, func(set *datasets.Set) error {
 		bar := newProgress(cmd, "counting", false)
 		info, err := set.Info(cmd.Context(), bar.set)
-		if bar.end(); err != nil {
+		bar.end()
+		if err != nil {
 			return err
 		}
 		return show(out, info, printDataInfo)

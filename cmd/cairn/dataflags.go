@@ -33,24 +33,24 @@ type dataFlags struct {
 
 func (d *dataFlags) define(cmd *cobra.Command) {
 	f := cmd.Flags()
-	f.StringVar(&d.Format, "format", "", "the `FORMAT`: "+strings.Join(datasets.Formats(), ", ")+" (default: told from the files)")
+	f.StringVar(&d.Format, "format", "", "the `FORMAT`: "+strings.Join(datasets.Formats(), ", ")+" (default: detected from the files)")
 	f.StringVar(&d.Split, "split", "", "the `NAME` of a folder's split, such as train, or all")
 	f.BoolVar(&d.Stream, "stream", false, "read uncompressed files as a stream too, without an index")
 	f.StringVar(&d.maxRecord, "max-record", "256MiB", "the `SIZE` of the largest sample")
 	f.StringVar(&d.CacheDir, "cache-dir", "", "keep indexes in the folder `DIR` (default: $CAIRN_CACHE_DIR, or the user's cache)")
 	f.StringVar((*string)(&d.Encoding), "encoding", "", "jsonl, lines, csv: the `ENCODING`, utf-8, utf-16le, utf-16be or windows-1252")
 	f.StringVar(&d.Field, "field", "", "jsonl: the `KEY` of the array of samples in a file's object; [] if the file is that array, . if its values are the samples")
-	f.BoolVar(&d.KeepBlank, "keep-blank", false, "lines: make samples of blank ones too")
+	f.BoolVar(&d.KeepBlank, "keep-blank", false, "lines: make samples of blank lines too")
 	f.StringSliceVar(&d.Columns, "columns", nil, "csv, parquet, arrow: keep only the columns with these `NAMES`")
 	f.StringVar(&d.delimiter, "delimiter", "", "csv: the `CHARACTER` between cells, or tab")
 	f.StringVar((*string)(&d.Quotes), "quotes", "", "csv: the `MEANING` of quotation marks where it is in doubt: enclose (cells) or text")
 	f.IntVar(&d.HeaderLine, "header-line", 0, "csv: the `LINE` of the header, from 1")
 	f.StringSliceVar(&d.Header, "header", nil, "csv: the `NAMES` of the columns, for files without a header")
-	f.IntVar(&d.SeqLen, "seq-len", 0, "tokens: a sample is `N` and one more (default: each token alone, an array's rows, or Megatron's documents)")
-	f.BoolVar(&d.NoTarget, "no-target", false, "tokens: without that one more")
+	f.IntVar(&d.SeqLen, "seq-len", 0, "tokens: a sample is `N` input tokens and one more for the targets (default: each token alone, an array's rows, or Megatron's documents)")
+	f.BoolVar(&d.NoTarget, "no-target", false, "tokens: leave out the extra token for the targets")
 	f.StringVar((*string)(&d.TokenType), "token-type", "", "tokens, documents: the `TYPE`, bytes, uint16 or uint32, of files without a header")
-	f.IntVar(&d.endToken, "end-token", 0, "documents: the `TOKEN` that ends each")
-	f.IntVar(&d.startToken, "start-token", 0, "documents: the `TOKEN` that starts each")
+	f.IntVar(&d.endToken, "end-token", 0, "documents: the `TOKEN` that ends each document")
+	f.IntVar(&d.startToken, "start-token", 0, "documents: the `TOKEN` that starts each document")
 	f.StringVar((*string)(&d.Metadata), "metadata", "", "webdataset: the `ACTION` for members under names like __meta__, skip or keep")
 	f.StringSliceVar(&d.Extensions, "extensions", nil, "files: read only those with these `ENDINGS`, such as .jpg")
 	cmd.MarkFlagsMutuallyExclusive("seq-len", "end-token", "start-token")
@@ -64,9 +64,10 @@ func (d *dataFlags) parse(cmd *cobra.Command) error {
 		return fmt.Errorf("--format is %q: it must be one of %s", d.Format, strings.Join(datasets.Formats(), ", "))
 	}
 	limit, err := humanize.ParseBytes(d.maxRecord)
-	if d.MaxRecord = int64(min(limit, math.MaxInt64)); err != nil || limit == 0 {
+	if err != nil || limit == 0 {
 		return fmt.Errorf("--max-record is %q: it must be a size, such as 1GiB", d.maxRecord)
 	}
+	d.MaxRecord = int64(min(limit, math.MaxInt64))
 	switch runes := []rune(d.delimiter); {
 	case d.delimiter == "tab" || d.delimiter == `\t`:
 		d.Delimiter = '\t'
@@ -94,7 +95,8 @@ func workOnData(cmd *cobra.Command, check func() error, body func(*datasets.Set)
 		bar := newProgress(cmd, "indexing", true)
 		d.Logger, d.Progress = progressLogger(cmd.ErrOrStderr()), bar.orNil()
 		set, err := datasets.Open(cmd.Context(), paths, d.Options)
-		if bar.end(); err != nil {
+		bar.end()
+		if err != nil {
 			return withFlags(err)
 		}
 		for flag, formats := range formatsOfFlag {

@@ -22,13 +22,14 @@ func (l *sampleList) Set(text string) error {
 	for rest := strings.TrimSpace(text); ; {
 		m := firstSample.FindStringSubmatch(rest)
 		if m == nil {
-			return fmt.Errorf("%q is no sample: give an id such as 4093, or a source and an id such as web:4093", rest)
+			return fmt.Errorf("%q is not a sample: give an id such as 4093, or a source and an id such as web:4093", rest)
 		}
 		id, err := strconv.ParseInt(m[2], 10, 64)
 		if err != nil {
 			return fmt.Errorf("no sample has an id as large as %s", m[2])
 		}
-		if *l, rest = append(*l, iterstate.Sample{Source: m[1], ID: id}), rest[len(m[0]):]; rest == "" {
+		*l, rest = append(*l, iterstate.Sample{Source: m[1], ID: id}), rest[len(m[0]):]
+		if rest == "" {
 			return nil
 		}
 	}

@@ -127,7 +127,8 @@ type limitedAllocator struct {
 }
 
 func (a *limitedAllocator) Allocate(size int) []byte {
-	if a.exceeded = a.exceeded || int64(size) > a.room; a.exceeded {
+	a.exceeded = a.exceeded || int64(size) > a.room
+	if a.exceeded {
 		panic("too large")
 	}
 	a.room -= int64(size)

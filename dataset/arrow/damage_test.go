@@ -27,10 +27,18 @@ func tryDamaged(t *testing.T, file []byte) error {
 	return err
 }
 
+// sweepStep is the distance between the bytes that a sweep damages. All of them take seconds.
+func sweepStep() int {
+	if testing.Short() {
+		return 31
+	}
+	return 1
+}
+
 func TestAFileThatIsCutOffIsRefused(t *testing.T) {
 	for _, name := range smallFiles {
 		file := fixture(t, name)
-		for size := range file {
+		for size := 0; size < len(file); size += sweepStep() {
 			testutil.WantError(t, tryDamaged(t, file[:size]))
 		}
 	}
@@ -40,7 +48,7 @@ func TestAFileThatIsCutOffIsRefused(t *testing.T) {
 func TestAFlippedBitDoesNoHarm(t *testing.T) {
 	for _, name := range smallFiles {
 		file := fixture(t, name)
-		for i := range file {
+		for i := 0; i < len(file); i += sweepStep() {
 			file[i] ^= 0x40
 			if size := testutil.Allocated(func() { _ = tryDamaged(t, file) }); size > 32<<20 {
 				t.Fatalf("%s with byte %d changed takes %d bytes", name, i, size)

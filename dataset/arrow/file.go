@@ -103,7 +103,8 @@ func (f *file) readMessage(ctx context.Context, offset int64) (m message, header
 		return m, nil, f.cutOff()
 	}
 	m.offset, m.headerSize = offset+int64(len(data)-len(rest))+4, int64(binary.LittleEndian.Uint32(rest))
-	switch header = rest[4:]; {
+	header = rest[4:]
+	switch {
 	case m.headerSize == 0:
 		return m, nil, nil
 	case m.headerSize > maxMetadata:
@@ -190,9 +191,10 @@ func (f *file) readFooter(ctx context.Context) (schema []byte, err error) {
 			if err == nil {
 				dictionaries, err = f.add(m, dictionaries)
 			}
-			if end = m.offset + m.size(); err != nil {
+			if err != nil {
 				return nil, err
 			}
+			end = m.offset + m.size()
 		}
 	}
 	schema = schemaIn(footer)

@@ -61,7 +61,8 @@ type sizeCheck struct{ room int }
 // checkCounts refuses a message that claims more than its bytes could hold.
 func checkCounts(message table, isSchema bool) error {
 	c := &sizeCheck{4 * len(message.Bytes)} // Writers may share a string between tables.
-	if c.entries(message, messageMetadata); isSchema {
+	c.entries(message, messageMetadata)
+	if isSchema {
 		schema := message.child(messageHeader)
 		c.entries(schema, schemaMetadata)
 		c.fields(schema, schemaFields, 0)

@@ -119,7 +119,8 @@ type row struct {
 }
 
 func (r *row) count(bytes int64) error {
-	if r.size += bytes; r.size > r.limit {
+	r.size += bytes
+	if r.size > r.limit {
 		return columnar.TooLarge("the row", r.limit)
 	}
 	return nil

@@ -93,7 +93,8 @@ func (s *schema) add(n columnar.Node, f arrow.Field) *columnar.Node {
 	case *arrow.DictionaryType:
 		n.Scalar = scalarOf(t.ValueType)
 	default:
-		if n.Scalar = scalarOf(t); extension == "arrow.uuid" && n.Width == 16 {
+		n.Scalar = scalarOf(t)
+		if extension == "arrow.uuid" && n.Width == 16 {
 			n.Type, n.Kind = "uuid", columnar.UUID
 		}
 	}

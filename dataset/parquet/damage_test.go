@@ -34,10 +34,14 @@ func TestCutOff(t *testing.T) {
 
 // These files have checksums for their pages, though not for headers and footer.
 func TestFlippedBits(t *testing.T) {
+	step := 7
+	if testing.Short() {
+		step = 151 // The full sweep takes seconds.
+	}
 	docs := documents(0, 9)
 	v1 := encode(t, docs, writer.DataPageVersion(1), writer.PageBufferSize(32), writer.Compression(&writer.Snappy))
 	for _, file := range [][]byte{encode(t, docs, writer.MaxRowsPerRowGroup(5)), editFooter(t, v1, dropIndexes)} {
-		for bit := 0; bit < 8*len(file); bit += 7 {
+		for bit := 0; bit < 8*len(file); bit += step {
 			flipped := bytes.Clone(file)
 			flipped[bit/8] ^= 1 << (bit % 8)
 			got, err := tryAll[document](t.Context(), "data", holding(t, flipped))
@@ -113,6 +117,9 @@ func claimRows(n int64) func(*format.FileMetaData) {
 }
 
 func TestMaxRecord(t *testing.T) {
+	if testing.Short() {
+		t.Skip("writes pages of several megabytes")
+	}
 	type repeats struct {
 		Words []string `parquet:"words,dict"`
 	}
@@ -153,9 +160,13 @@ func FuzzRead(f *testing.F) {
 	for _, path := range pyarrowFiles {
 		seeds = append(seeds, readFile(f, path))
 	}
+	damagedCopies := 40
+	if testing.Short() {
+		damagedCopies = 4
+	}
 	for _, seed := range seeds {
 		f.Add(seed)
-		for i := 4; i < len(seed); i += len(seed) / 40 {
+		for i := 4; i < len(seed); i += len(seed) / damagedCopies {
 			damaged := bytes.Clone(seed)
 			damaged[i] ^= byte(i) | 1
 			f.Add(damaged)

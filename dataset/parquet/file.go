@@ -113,7 +113,8 @@ func (f *file) findFooter(ctx context.Context) (footer extent, err error) {
 		return footer, fmt.Errorf("it is cut off, or still being written: there is no footer before offset %d", f.Size)
 	}
 	footer.size = int64(binary.LittleEndian.Uint32(tail))
-	switch footer.offset = f.Size - trailerSize - footer.size; {
+	footer.offset = f.Size - trailerSize - footer.size
+	switch {
 	case !f.holds(footer):
 		return footer, columnar.Damaged("a footer of %d bytes cannot be in %d", footer.size, f.Size)
 	case footer.size > f.metadataLimit():
@@ -177,7 +178,8 @@ func (f *file) readFooter(ctx context.Context, plans *plans) error {
 func nullColumns(m *metadata, n int) (allNull []int) {
 	for i := 0; i < n && (i == 0 || len(allNull) > 0); i++ {
 		var g groupNulls
-		if m.decode(&g); m.err != nil {
+		m.decode(&g)
+		if m.err != nil {
 			return nil // readGroups says what is wrong, if it matters.
 		}
 		for column := 0; i == 0 && column < len(g.Chunks); column++ {
@@ -206,7 +208,8 @@ func (f *file) readGroups(m *metadata, n int) error {
 			return fmt.Errorf("row group %d: %w", i, err)
 		}
 		g := &rowGroup{first: f.rows(), rows: entry.Rows, blocks: countBlocks(entry.Rows, chunks), entry: at}
-		if blocks += g.blocks; blocks > f.Size {
+		blocks += g.blocks
+		if blocks > f.Size {
 			return columnar.Damaged("row group %d claims more than %d bytes can hold", i, f.Size)
 		}
 		f.groups = append(f.groups, g)

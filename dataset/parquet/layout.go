@@ -44,7 +44,8 @@ func (f *file) readLayout(ctx context.Context, g *rowGroup) (*layout, error) {
 	}
 	var entry groupEntry
 	m := newMetadata(data, g.entry.offset)
-	if m.decode(&entry); m.err != nil {
+	m.decode(&entry)
+	if m.err != nil {
 		return nil, m.err
 	}
 	entries, err := f.chunksOf(&entry)
@@ -90,10 +91,11 @@ func (f *file) readIndex(ctx context.Context, c *chunk, e *chunkEntry, rows int6
 		valid = p.size > 0 && p.end() == end && p.offset >= whole.offset && p.first >= 0 && p.rows > 0
 		pages[i], end, rows = p, p.offset, p.first
 	}
-	if ok = valid && rows == 0; ok {
-		c.pages, c.dictionary = pages, extent{whole.offset, end - whole.offset}
+	if !valid || rows != 0 {
+		return false, nil
 	}
-	return ok, nil
+	c.pages, c.dictionary = pages, extent{whole.offset, end - whole.offset}
+	return true, nil
 }
 
 // scan finds the pages of a chunk by going from header to header. It always goes to the end, since only
@@ -145,7 +147,8 @@ func (f *file) readHeader(ctx context.Context, offset, end int64) (h page.Header
 		m := newMetadata(data, offset)
 		h = page.Header{}
 		at = m.decode(&h)
-		switch at.size += int64(h.Compressed); {
+		at.size += int64(h.Compressed)
+		switch {
 		case m.short && size < min(end-offset, maxHeader):
 			continue
 		case m.err == nil && (h.Compressed < 0 || at.end() > end):

@@ -150,7 +150,8 @@ type depthLimiter struct {
 var errNesting = errors.New("it is nested as Parquet never is")
 
 func (r *depthLimiter) enter(structs int32) error {
-	if r.open = append(r.open, structs); len(r.open) > 16 {
+	r.open = append(r.open, structs)
+	if len(r.open) > 16 {
 		return errNesting
 	}
 	return nil
@@ -163,7 +164,8 @@ func (r *depthLimiter) ReadField() (thrift.Field, error) {
 	case f.Type == thrift.STRUCT:
 		err = r.enter(1)
 	case f.Type == thrift.STOP && last >= 0:
-		if r.open[last]--; r.open[last] == 0 {
+		r.open[last]--
+		if r.open[last] == 0 {
 			r.open = r.open[:last]
 		}
 	}

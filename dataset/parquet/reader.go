@@ -83,7 +83,8 @@ func (r *reader) read(ctx context.Context, rows []int64, v reflect.Value) error 
 	for i := range r.cursors {
 		c := &r.cursors[i]
 		size, err := c.read(ctx, rows, &r.row.runs[i], room)
-		if room -= size; err == nil && room < 0 {
+		room -= size
+		if err == nil && room < 0 {
 			err = columnar.TooLarge("the row", r.file.limit)
 		}
 		if err != nil {
@@ -122,10 +123,12 @@ func (c *cursor) join(ctx context.Context, next []int64, s *columnRun, room int6
 	piece := *s
 	*s = columnRun{values: page.NewValues(0, c.leaf.Width)}
 	for last := false; ; last = c.page.Rows() > 0 || !c.lastRowContinues() {
-		if size += piece.size(); size > room {
+		size += piece.size()
+		if size > room {
 			return size, nil
 		}
-		if s.add(&piece); last {
+		s.add(&piece)
+		if last {
 			return size, nil
 		}
 		if err := c.seekPage(ctx, c.at+1, next); err != nil {
@@ -141,7 +144,8 @@ func (c *cursor) lastRowContinues() bool { return c.at+1 < len(c.pages) && c.pag
 func (c *cursor) between(from, to page.Position) columnRun {
 	p := c.page
 	s := columnRun{values: p.Values, next: int(from.Value), end: int(to.Value)}
-	if s.Definition = p.Definition[from.Entry:to.Entry]; p.Repetition != nil {
+	s.Definition = p.Definition[from.Entry:to.Entry]
+	if p.Repetition != nil {
 		s.Repetition = p.Repetition[from.Entry:to.Entry]
 	}
 	if p.Indexes != nil {

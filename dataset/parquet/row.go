@@ -55,7 +55,8 @@ func (s *columnRun) add(more *columnRun) {
 }
 
 func (s *columnRun) skip(entries int) {
-	if s.Definition = s.Definition[entries:]; s.Repetition != nil {
+	s.Definition = s.Definition[entries:]
+	if s.Repetition != nil {
 		s.Repetition = s.Repetition[entries:]
 	}
 }
@@ -77,7 +78,8 @@ func (r *row) Packed(c *columnar.Column, _, n int) []byte {
 	}
 	s.skip(n)
 	from := s.next
-	if s.next += n; s.indexes == nil {
+	s.next += n
+	if s.indexes == nil {
 		return s.values.Data[from*c.Width : s.next*c.Width]
 	}
 	r.gathered = gather(slices.Grow(r.gathered[:0], n*c.Width), s.values, s.indexes[from:s.next])

@@ -39,7 +39,8 @@ func scalarOf(e *format.SchemaElement) scalar {
 	}
 	isInteger, isBlob := s.Kind == columnar.Signed, s.Kind == columnar.Blob
 	as := func(m columnar.Kind, possible bool, name string) scalar {
-		if s.Kind, s.Type = m, name; !possible {
+		s.Kind, s.Type = m, name
+		if !possible {
 			s.Kind, s.Type = columnar.Unreadable, fmt.Sprintf("%s stored as %v", name, s.physical)
 		}
 		return s

@@ -45,7 +45,8 @@ func parseSchema(listed []format.SchemaElement) (nodes tree, columns int, err er
 			return nil
 		}
 		e := &element{SchemaElement: listed[0], column: columns}
-		if listed = listed[1:]; e.isLeaf() && nesting > 0 {
+		listed = listed[1:]
+		if e.isLeaf() && nesting > 0 {
 			columns++
 		}
 		for range e.NumChildren.V {

@@ -148,6 +148,9 @@ func drain[T any](t testing.TB, src loader.Source[T], visit func([]T)) (samples 
 }
 
 func TestALargeRowGroupIsReadInBlocks(t *testing.T) {
+	if testing.Short() {
+		t.Skip("writes a row group of 20 MB")
+	}
 	const rows, length = 5000, 1000
 	docs := make([]document, rows)
 	for i := range docs {
@@ -182,6 +185,9 @@ func TestALargeRowGroupIsReadInBlocks(t *testing.T) {
 }
 
 func TestLargePagesAreDecodedOnce(t *testing.T) {
+	if testing.Short() {
+		t.Skip("writes a page of 20 MB")
+	}
 	docs := documents(0, 200)
 	for i := range docs {
 		docs[i].Text = strings.Repeat("x", 100_000)
@@ -208,6 +214,9 @@ func liveHeap() int64 {
 }
 
 func TestManyFilesKeepLittleOfTheirFooters(t *testing.T) {
+	if testing.Short() {
+		t.Skip("opens a thousand files")
+	}
 	const files, groups = 1000, 20
 	dir := t.TempDir()
 	original := filepath.Join(dir, "0.parquet")

@@ -77,7 +77,8 @@ func (c *blockCache) fillFromBlock(ctx context.Context, f *File, p []byte, offse
 	}
 	s.mu.RLock()
 	done := cached()
-	if s.mu.RUnlock(); done {
+	s.mu.RUnlock()
+	if done {
 		return nil
 	}
 
@@ -125,7 +126,8 @@ func (c *blockCache) check(err error) (ok bool) {
 
 func (c *blockCache) close() {
 	c.broken.Store(true)
-	if c.create.Do(func() {}); c.file != nil {
+	c.create.Do(func() {})
+	if c.file != nil {
 		_ = c.file.Close()
 	}
 }

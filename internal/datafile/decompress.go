@@ -172,8 +172,9 @@ func (d *decompressor) isBomb() bool {
 
 func (d *decompressor) Read(p []byte) (int, error) {
 	n, err := d.ReadCloser.Read(p)
-	if d.produced += int64(n); d.isBomb() {
-		return 0, &ReadError{option.MaxRecord.Errorf("%s expands to %d bytes by offset %d, as a decompression bomb does: if it is none, raise MaxRecord above its full size",
+	d.produced += int64(n)
+	if d.isBomb() {
+		return 0, &ReadError{option.MaxRecord.Errorf("%s expands to %d bytes by offset %d, as a decompression bomb does: if it is not a bomb, raise MaxRecord above its full size",
 			d.file.Name, d.produced, d.consumed())}
 	}
 	if d.kind == Zlib && err == io.EOF && d.consumed() < d.file.Size { //nolint:errorlint // as io.Reader has it
@@ -194,7 +195,7 @@ func (d *decompressor) explain(err error) error {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		err = fmt.Errorf("%s is cut off: its %s data ends early, at offset %d", name, d.kind, d.file.Size)
 	case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
-		err = option.MaxRecord.Errorf("%s needs more memory to decompress than MaxRecord (%d bytes) allows: raise that to its window's size", name, d.file.group.MaxRecord)
+		err = option.MaxRecord.Errorf("%s needs more memory to decompress than MaxRecord (%d bytes) allows: raise MaxRecord to its window's size", name, d.file.group.MaxRecord)
 	default:
 		err = fmt.Errorf("%s is damaged: after %d bytes of content: %w", name, d.produced, err)
 	}

@@ -181,7 +181,8 @@ func (g *Group) choose(ctx context.Context, pattern, root string, found []Found,
 	var others []string
 	for i, split := range splits.of {
 		f := &found[i]
-		if f.Chosen, f.InSplit = takesAll || split == g.Split, f.Within; inFolders {
+		f.Chosen, f.InSplit = takesAll || split == g.Split, f.Within
+		if inFolders {
 			_, f.InSplit = cutSplitFolder(f.Within[len(splits.prefix):])
 		}
 		if !f.Chosen && split == "" {

@@ -39,7 +39,8 @@ func (h *handles) admit(f *File) {
 	defer h.mu.Unlock()
 	for tries := 2 * len(h.open); len(h.open) >= h.limit && tries > 0; tries-- {
 		oldest := h.open[0]
-		if h.open = h.open[1:]; oldest.used.Swap(false) || !oldest.mu.TryLock() {
+		h.open = h.open[1:]
+		if oldest.used.Swap(false) || !oldest.mu.TryLock() {
 			h.open = append(h.open, oldest)
 			continue
 		}

@@ -103,7 +103,8 @@ func (g *Group) hash(ctx context.Context, files []*File, background bool, check 
 			return binary.LittleEndian.AppendUint64(nil, sum), err
 		},
 		Use: func(i int, result []byte) error {
-			if files[i].SetSum(binary.LittleEndian.Uint64(result)); check != nil {
+			files[i].SetSum(binary.LittleEndian.Uint64(result))
+			if check != nil {
 				return check(i)
 			}
 			return nil

@@ -71,7 +71,8 @@ func (f *localFile) view(offsets []int64, size int64, use func(int, []byte)) boo
 	if i := rand.N(checkEvery); i < len(offsets) && !f.readCached(make([]byte, 1), offsets[i]+size-1) {
 		return false
 	}
-	if f.mapOnce.Do(f.mapAll); f.data == nil || !f.readMapped(offsets, size, use) {
+	f.mapOnce.Do(f.mapAll)
+	if f.data == nil || !f.readMapped(offsets, size, use) {
 		f.unmappable.Store(true)
 		return false
 	}

@@ -61,7 +61,8 @@ type runningPass struct {
 // each calls step for the unfinished files. A step returns a nil result to leave its file unfinished.
 func (r *runningPass) each(ctx context.Context, step func(context.Context, int) ([]byte, error)) error {
 	work, stepCtx := errgroup.WithContext(ctx)
-	if work.SetLimit(Readers()); r.Background {
+	work.SetLimit(Readers())
+	if r.Background {
 		work.SetLimit(2)
 	}
 	for i := range r.Files {
@@ -70,9 +71,10 @@ func (r *runningPass) each(ctx context.Context, step func(context.Context, int) 
 		}
 		work.Go(func() error {
 			result, err := step(stepCtx, i)
-			if r.finished[i] = result != nil; err != nil || result == nil {
+			if err != nil || result == nil {
 				return err
 			}
+			r.finished[i] = true
 			return r.Use(i, result)
 		})
 	}
@@ -112,7 +114,8 @@ func (r *runningPass) read(ctx context.Context, i int, maxWait time.Duration) (r
 		left -= n
 		r.advance(n)
 	}
-	if result = entry.load(); result == nil {
+	result = entry.load()
+	if result == nil {
 		f.waitForNextTick()
 		if result, err = r.Read(ctx, i, count); err != nil {
 			return nil, err
@@ -127,7 +130,8 @@ func (r *runningPass) read(ctx context.Context, i int, maxWait time.Duration) (r
 }
 
 func (r *runningPass) advance(n int64) {
-	switch r.done += n; {
+	r.done += n
+	switch {
 	case n == 0:
 	case r.group.Progress != nil && !r.Background:
 		r.group.Progress(r.done, r.total)

@@ -15,6 +15,9 @@ import (
 )
 
 func TestSlowServiceHoldsWritersBack(t *testing.T) {
+	if testing.Short() {
+		t.Skip("uploads 45 MiB")
+	}
 	const writers, parallel, parts = 3, 2, 3
 	f, b := newFake(t)
 	release, arrived := make(chan struct{}), make(chan struct{}, writers*parts)

@@ -45,7 +45,8 @@ func (p *partPool) enter() {
 func (p *partPool) leave() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.writers--; p.writers == 0 {
+	p.writers--
+	if p.writers == 0 {
 		p.free = nil
 	}
 }

@@ -94,7 +94,8 @@ func (f *file) ReadAt(p []byte, off int64) (n int, err error) {
 	for n < want {
 		err := f.backend.retry.do(f.ctx, func(ctx context.Context) error {
 			got, err := f.fetch(ctx, p[n:want], off+int64(n))
-			if n += got; got > 0 {
+			n += got
+			if got > 0 {
 				return nil // A body that made progress uses up no attempt.
 			}
 			return err

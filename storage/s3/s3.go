@@ -75,7 +75,8 @@ func New(client *s3.Client, bucket, prefix string, opts Options) (storage.Backen
 		// The name is not repeated, since it may be a URL's password.
 		return nil, errors.New("s3: the bucket's name is empty or malformed: want s3://bucket/prefix, with credentials and endpoint in the environment")
 	}
-	if prefix = strings.TrimSuffix(prefix, "/"); prefix != "" {
+	prefix = strings.TrimSuffix(prefix, "/")
+	if prefix != "" {
 		if prefix == "." || !fs.ValidPath(prefix) {
 			return nil, fmt.Errorf(`s3: the prefix %q must be UTF-8 without empty, "." or ".." elements`, prefix)
 		}

@@ -212,7 +212,8 @@ func (p *Plan) bindMap(n *Node, t reflect.Type) (decoder, error) {
 			if err := cmp.Or(decodeKey(r, first+i, key), decodeValue(r, first+i, value)); err != nil {
 				return err
 			}
-			if v.SetMapIndex(key, value); v.Len() <= i {
+			v.SetMapIndex(key, value)
+			if v.Len() <= i {
 				return n.Annotate(fmt.Errorf("the key %.40q comes twice: use a slice of struct{ Key %v; Value %v }", fmt.Sprint(key), t.Key(), t.Elem()))
 			}
 		}

@@ -39,7 +39,8 @@ func bulkIntegers[E uint8 | int8 | uint16 | int32 | uint32 | int64 | int](leaf *
 	return inBulk(func(dst []E, packed []byte) int {
 		for i := range dst {
 			n := intOf(packed[i*width:][:width]) & mask
-			if dst[i] = E(n); int64(dst[i]) != n || n < least {
+			dst[i] = E(n)
+			if int64(dst[i]) != n || n < least {
 				return i
 			}
 		}

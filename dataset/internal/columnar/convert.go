@@ -89,7 +89,8 @@ func setFloat(v reflect.Value, value []byte) error {
 		}
 		return setInteger(v, int64(x))
 	}
-	if v.SetFloat(x); v.Float() != x && !math.IsNaN(x) {
+	v.SetFloat(x)
+	if v.Float() != x && !math.IsNaN(x) {
 		return fmt.Errorf("%v would be rounded in %v: use float64", x, v.Type())
 	}
 	return nil

@@ -127,7 +127,8 @@ func (s *Scalar) appendJSON(dst, value []byte) (_ []byte, err error) {
 		d, err = s.sinceMidnight(value)
 		quoted = fmt.Sprintf("%02d", int(d/time.Hour)) + time.Time{}.Add(d).Format(":04:05.999999999")
 	case Timestamp:
-		if quoted = s.timeOf(value).Format(time.RFC3339Nano); !s.UTC {
+		quoted = s.timeOf(value).Format(time.RFC3339Nano)
+		if !s.UTC {
 			quoted = strings.TrimSuffix(quoted, "Z")
 		}
 	default:

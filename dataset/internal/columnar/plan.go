@@ -36,7 +36,7 @@ func newSelection(sample reflect.Type, columns []string, tag string) (*Selection
 	case isStruct(sample) && len(columns) > 0:
 		return nil, option.Columns.Errorf("the fields of %v choose the columns: leave Columns empty", sample)
 	case !isStruct(sample) && sample != jsonType && len(columns) != 1:
-		return nil, option.Columns.Errorf("%v holds one column: name that in Columns, or read a struct or json.RawMessage", sample)
+		return nil, option.Columns.Errorf("%v holds one column: name it in Columns, or read a struct or json.RawMessage", sample)
 	}
 	return &Selection{sample, columns, tag}, nil
 }

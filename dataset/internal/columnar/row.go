@@ -39,5 +39,5 @@ func Damaged(format string, args ...any) error {
 
 // TooLarge describes what exceeds MaxRecord.
 func TooLarge(what string, limit int64) error {
-	return option.MaxRecord.Errorf("%s needs more than MaxRecord (%d bytes): raise that, unless the file is damaged", what, limit)
+	return option.MaxRecord.Errorf("%s needs more than MaxRecord (%d bytes): raise MaxRecord, unless the file is damaged", what, limit)
 }

@@ -68,7 +68,7 @@ func Open(ctx context.Context, patterns []string, opts Options) (set *Set, err e
 	}
 	i := slices.IndexFunc(formats, func(f format) bool { return f.name == opts.Format })
 	if i < 0 {
-		return nil, fmt.Errorf("there is no format %q, but %s", opts.Format, strings.Join(Formats(), ", "))
+		return nil, fmt.Errorf("there is no format %q: choose one of %s", opts.Format, strings.Join(Formats(), ", "))
 	}
 	s, err := formats[i].open(ctx, patterns[0], opts)
 	if err != nil {
@@ -84,7 +84,8 @@ func (o *Options) locate(ctx context.Context, patterns []string) (within []strin
 		name := ""
 		if rest, ok := strings.CutPrefix(p, "s3://"); ok {
 			name, p, _ = strings.Cut(rest, "/")
-			if name = "s3://" + name; p == "" {
+			name = "s3://" + name
+			if p == "" {
 				p = "."
 			}
 		}

@@ -33,7 +33,8 @@ func detect(ctx context.Context, pattern string, opts Options) (string, error) {
 	}
 	defer g.Close()
 	matches, err := g.Match(ctx, pattern)
-	if g.More = nil; errors.Is(err, fs.ErrNotExist) && exists(ctx, g, pattern+".idx") {
+	g.More = nil
+	if errors.Is(err, fs.ErrNotExist) && exists(ctx, g, pattern+".idx") {
 		return "documents", nil
 	} else if err != nil {
 		return "", err

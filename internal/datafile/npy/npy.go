@@ -51,7 +51,7 @@ const maxLen = 1 << 59
 func Parse(head []byte, size int64) (h Header, err error) {
 	switch {
 	case !bytes.HasPrefix(head, []byte(Magic)):
-		return h, errors.New("it is no .npy file, as numpy.save writes them")
+		return h, errors.New("it is not a .npy file, as numpy.save writes them")
 	case len(head) < 12:
 		return h, errDamaged
 	case head[6] == 1:

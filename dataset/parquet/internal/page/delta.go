@@ -69,7 +69,8 @@ func decodeDeltaLengths(data []byte, n int) (Values, error) {
 	}
 	v, end := NewValues(n, 0), 0
 	for _, length := range lengths {
-		if end += int(uint32(length)); end > len(data) {
+		end += int(uint32(length))
+		if end > len(data) {
 			return v, errShort
 		}
 		v.bounds = append(v.bounds, uint32(end))
@@ -96,7 +97,8 @@ func decodeDeltaPrefixes(data []byte, n, width int, limit int64) (v Values, err 
 		if prefix > last || width > 0 && length != width {
 			return v, columnar.Damaged("value %d cannot have %d bytes and share %d", i, length, prefix)
 		}
-		if size, last = size+length, length; int64(size) > limit {
+		size, last = size+length, length
+		if int64(size) > limit {
 			return v, columnar.TooLarge("it", limit)
 		}
 	}

@@ -85,7 +85,7 @@ func cutLevels(data []byte, highest byte, encoding format.Encoding) (levels, res
 	case highest == 0:
 		return nil, data, nil
 	case encoding != format.RLE:
-		return nil, nil, fmt.Errorf("levels in the encoding %v cannot be read: write the file anew", encoding)
+		return nil, nil, fmt.Errorf("levels in the encoding %v cannot be read: write the file again", encoding)
 	}
 	return cutSized(data)
 }
