@@ -132,6 +132,9 @@ func bomb(start, filling string) string {
 }
 
 func TestHugeRecordsAndBombsAreRefusedInBoundedMemory(t *testing.T) {
+	if testing.Short() {
+		t.Skip("builds and expands decompression bombs")
+	}
 	const limit = 1 << 20
 	long := strings.Repeat("1", limit+1)
 	var header bytes.Buffer
@@ -155,7 +158,7 @@ func TestHugeRecordsAndBombsAreRefusedInBoundedMemory(t *testing.T) {
 		{"numpy", npyOf("|u1", "1, 1048577", long), "the record is larger"},
 		{"documents", long + "1", "offset 0: the record is larger"},
 		{"lines", zstded(strings.Repeat(strings.Repeat("0", 1<<10)+"\n", 8<<10)), "as a decompression bomb does"},
-		{"lines", wide.String(), "raise that to its window's size"},
+		{"lines", wide.String(), "raise MaxRecord to its window's size"},
 	} {
 		opts := files{"a.bin": c.content}.inMemory(t)
 		opts.MaxRecord = limit

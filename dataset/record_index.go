@@ -50,7 +50,7 @@ func summarizeAll(ctx context.Context, g *datafile.Group, files []*recordFile, i
 		Key: func(i int) string { return files[i].cacheKey(fmt.Sprint("summary ", indexed)) },
 		Read: func(ctx context.Context, i int, count func(int64)) (_ []byte, err error) {
 			var s summary
-			// To hash a remote file later would fetch it twice.
+			// Parts yield no hash, and hashing a remote file later would fetch it twice.
 			if f := files[i]; indexed && f.splittable && f.Size-f.start > partSize && g.Storage == nil {
 				s, err = f.summarizeInParts(ctx, slots, count)
 			} else {

@@ -131,7 +131,7 @@ const (
 	groupsField
 )
 
-// readFooter decodes one row group at a time, and notes where it was.
+// readFooter decodes one row group at a time, and records where each is in the footer.
 func (f *file) readFooter(ctx context.Context, plans *plans) error {
 	footer, err := f.findFooter(ctx)
 	if err != nil {

@@ -12,15 +12,16 @@ type Memo[K comparable, V any] struct {
 	group *Group
 
 	mu      sync.Mutex
-	entries map[K]*memoEntry[V]
-	recent  list.List // of the keys that are loaded, the latest first
+	entries map[K]*memoEntry[K, V]
+	recent  list.List // of the entries that are loaded, the latest first
 	size    int64
 	// dropped is the size of all evicted blocks, and droppedSamples the samples read from them.
 	dropped, droppedSamples int64
 	warned                  bool
 }
 
-type memoEntry[V any] struct {
+type memoEntry[K comparable, V any] struct {
+	key     K
 	loaded  chan struct{}
 	element *list.Element // nil if the load failed
 	value   V
@@ -30,7 +31,7 @@ type memoEntry[V any] struct {
 
 // NewMemo returns an empty memo.
 func NewMemo[K comparable, V any](g *Group) *Memo[K, V] {
-	return &Memo[K, V]{group: g, entries: make(map[K]*memoEntry[V])}
+	return &Memo[K, V]{group: g, entries: make(map[K]*memoEntry[K, V])}
 }
 
 // Get returns the block with a key. Unless the block is cached or being loaded, Get calls load, which
@@ -41,7 +42,7 @@ func (m *Memo[K, V]) Get(ctx context.Context, key K, samples int, load func() (V
 		m.mu.Lock()
 		e, ok := m.entries[key]
 		if !ok {
-			e = &memoEntry[V]{loaded: make(chan struct{})}
+			e = &memoEntry[K, V]{key: key, loaded: make(chan struct{})}
 			m.entries[key] = e
 		} else if e.element != nil {
 			m.recent.MoveToFront(e.element)
@@ -49,7 +50,7 @@ func (m *Memo[K, V]) Get(ctx context.Context, key K, samples int, load func() (V
 		e.samples += samples
 		m.mu.Unlock()
 		if !ok {
-			return m.load(key, e, load)
+			return m.load(e, load)
 		}
 		select {
 		case <-ctx.Done():
@@ -62,17 +63,17 @@ func (m *Memo[K, V]) Get(ctx context.Context, key K, samples int, load func() (V
 	}
 }
 
-func (m *Memo[K, V]) load(key K, e *memoEntry[V], load func() (V, int64, error)) (v V, err error) {
+func (m *Memo[K, V]) load(e *memoEntry[K, V], load func() (V, int64, error)) (v V, err error) {
 	ok := false
 	defer func() { // also on a panic
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		defer close(e.loaded)
 		if !ok {
-			delete(m.entries, key)
+			delete(m.entries, e.key)
 			return
 		}
-		e.element, m.size = m.recent.PushFront(key), m.size+e.size
+		e.element, m.size = m.recent.PushFront(e), m.size+e.size
 		m.trim()
 	}()
 	e.value, e.size, err = load()
@@ -82,9 +83,8 @@ func (m *Memo[K, V]) load(key K, e *memoEntry[V], load func() (V, int64, error))
 
 func (m *Memo[K, V]) trim() {
 	for m.size > m.group.MemoryBytes && m.recent.Len() > 1 {
-		key, _ := m.recent.Remove(m.recent.Back()).(K)
-		e := m.entries[key]
-		delete(m.entries, key)
+		e, _ := m.recent.Remove(m.recent.Back()).(*memoEntry[K, V])
+		delete(m.entries, e.key)
 		m.size -= e.size
 		m.dropped, m.droppedSamples = m.dropped+e.size, m.droppedSamples+int64(e.samples)
 	}

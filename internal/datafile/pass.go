@@ -84,9 +84,7 @@ func (r *runningPass) each(ctx context.Context, step func(context.Context, int) 
 	return ctx.Err()
 }
 
-func (r *runningPass) entry(i int) *cacheEntry {
-	return r.Files[i].entry(r.Key(i))
-}
+func (r *runningPass) entry(i int) *cacheEntry { return r.Files[i].entry(r.Key(i)) }
 
 func (r *runningPass) fromCache(_ context.Context, i int) ([]byte, error) {
 	result := r.entry(i).load()
@@ -154,7 +152,7 @@ func (f *File) waitForNextTick() {
 	}
 }
 
-// Counting returns a reader that tells count of the bytes that it gives.
+// Counting returns a reader that calls count with the size of each read.
 func Counting(r io.Reader, count func(int64)) io.Reader { return countingReader{r, count} }
 
 type countingReader struct {

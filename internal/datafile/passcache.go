@@ -41,7 +41,7 @@ func (f *File) entry(key string) *cacheEntry {
 		g.cannotCache(errors.New("the user has no cache folder"))
 		return nil
 	}
-	name := xxh3.HashString128(fmt.Sprintln("note 2", g.location(f.Path), key)).Bytes()
+	name := xxh3.HashString128(fmt.Sprintln("result", g.location(f.Path), key)).Bytes()
 	return &cacheEntry{g, filepath.Join(g.CacheDir, "indexes", fmt.Sprintf("%x", name)), stamp ^ f.Digest}
 }
 
