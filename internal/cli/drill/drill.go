@@ -63,6 +63,9 @@ type drill struct {
 
 // Run carries out a drill in a temporary folder, which it removes.
 func Run(ctx context.Context, opts Options) (_ *Result, err error) {
+	if err := checkProgram(opts.Command[0]); err != nil {
+		return nil, err
+	}
 	d := &drill{Options: opts}
 	if d.scratch, err = os.MkdirTemp("", "cairn-drill-"); err != nil {
 		return nil, err
