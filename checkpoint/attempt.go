@@ -88,25 +88,25 @@ func (s *Store) beginAlone(ctx context.Context) error {
 	if err := drillplan.CheckWrite(s.backend.String()); err != nil {
 		return err
 	}
-	survey, err := s.scan(ctx)
+	listing, err := s.scan(ctx)
 	if err != nil {
 		return err
 	}
-	base := survey.Head()
+	base := listing.Head()
 	if s.loaded != nil {
-		if s.loaded.attempt != survey.LastAttempt || s.loaded.head != survey.Head() {
+		if s.loaded.attempt != listing.LastAttempt || s.loaded.head != listing.Head() {
 			return fmt.Errorf("%s has changed since the load: %w", s.backend, errTakenOver)
 		}
 		base = s.loaded.base
 	}
-	return s.claim(ctx, survey, base, s.keep, nil)
+	return s.claim(ctx, listing, base, s.keep, nil)
 }
 
 // claim opens an attempt that inherits the lineage up to base.
-func (s *Store) claim(ctx context.Context, survey *catalog.Survey, base catalog.ID, keep catalog.Retention, rollback []catalog.ID) error {
-	inherits := append([]catalog.ID{}, survey.Lineage[:slices.Index(survey.Lineage, base)+1]...)
-	if len(inherits) > 0 && !slices.Contains(survey.Newest.Inherits, base) {
-		if err := catalog.Reaffirm(ctx, s.backend, base); err != nil {
+func (s *Store) claim(ctx context.Context, listing *catalog.Listing, base catalog.ID, keep catalog.Retention, rollback []catalog.ID) error {
+	inherits := append([]catalog.ID{}, listing.Lineage[:slices.Index(listing.Lineage, base)+1]...)
+	if len(inherits) > 0 && !slices.Contains(listing.Newest.Inherits, base) {
+		if err := catalog.Recommit(ctx, s.backend, base); err != nil {
 			return err
 		}
 	}
@@ -114,12 +114,12 @@ func (s *Store) claim(ctx context.Context, survey *catalog.Survey, base catalog.
 		return err
 	}
 	record := catalog.Attempt{
-		Number:   survey.LastAttempt + 1,
+		Number:   listing.LastAttempt + 1,
 		Started:  time.Now().UTC(),
 		World:    s.place.World,
 		Keep:     keep,
 		Inherits: inherits,
-		HasSaved: survey.Newest.HasSaved || len(inherits) > 0,
+		HasSaved: listing.Newest.HasSaved || len(inherits) > 0,
 		Rollback: rollback,
 	}
 	if err := record.Claim(ctx, s.backend); errors.Is(err, fs.ErrExist) {
@@ -133,7 +133,7 @@ func (s *Store) claim(ctx context.Context, survey *catalog.Survey, base catalog.
 		s.open.newest = base.Step
 	}
 
-	for _, id := range survey.Leftovers {
+	for _, id := range listing.Leftovers {
 		if err := catalog.Remove(ctx, s.backend, id); err != nil {
 			s.log.WarnContext(ctx, "cannot remove an unfinished checkpoint", "checkpoint", id, "error", err)
 		}
@@ -158,29 +158,29 @@ func (s *Store) noteOwnClaim(ctx context.Context, record catalog.Attempt) {
 // checks that checkpoint and restores nothing: call Load for that. Later
 // checkpoints stop counting but are not deleted. It needs a store without other ranks.
 func (s *Store) Rollback(ctx context.Context, step int64) error {
-	return s.alone(ctx, fmt.Sprintf("rolling back to step %d", step), func(survey *catalog.Survey) error {
+	return s.alone(ctx, fmt.Sprintf("rolling back to step %d", step), func(listing *catalog.Listing) error {
 		var steps []int64
-		for _, id := range survey.Lineage {
+		for _, id := range listing.Lineage {
 			steps = append(steps, id.Step)
 		}
 		i := slices.Index(steps, step)
 		if i < 0 {
 			return fmt.Errorf("%s has checkpoints of the steps %v only", s.backend, steps)
 		}
-		if err := catalog.Verify(ctx, s.backend, survey.Lineage[i]); err != nil {
+		if err := catalog.Verify(ctx, s.backend, listing.Lineage[i]); err != nil {
 			return err
 		}
 		s.loaded, s.open, s.history = nil, nil, history{}
-		return s.claim(ctx, survey, survey.Lineage[i], cmp.Or(survey.Newest.Keep, s.keep), survey.Lineage)
+		return s.claim(ctx, listing, listing.Lineage[i], cmp.Or(listing.Newest.Keep, s.keep), listing.Lineage)
 	})
 }
 
-func (s *Store) scan(ctx context.Context) (*catalog.Survey, error) {
-	survey, err := catalog.Scan(ctx, s.backend)
-	if err == nil && survey.Inferred {
-		s.log.WarnContext(ctx, "attempt records are missing, so the newest checkpoint is taken to count", "store", s.backend, "checkpoint", survey.Head())
+func (s *Store) scan(ctx context.Context) (*catalog.Listing, error) {
+	listing, err := catalog.Scan(ctx, s.backend)
+	if err == nil && listing.Inferred {
+		s.log.WarnContext(ctx, "attempt records are missing, so the newest checkpoint is taken to count", "store", s.backend, "checkpoint", listing.Head())
 	}
-	return survey, err
+	return listing, err
 }
 
 // An Attempt is the record that [Store.Begin] leaves.

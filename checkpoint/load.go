@@ -79,15 +79,15 @@ type found struct {
 }
 
 func (s *Store) find(ctx context.Context, state State, q query) (found, error) {
-	survey, err := s.scan(ctx)
+	listing, err := s.scan(ctx)
 	if err != nil {
 		return found{}, err
 	}
 	if q.step != nil {
-		id, err := survey.Find(*q.step)
+		id, err := listing.Find(*q.step)
 		return found{Candidates: []catalog.ID{id}}, err
 	}
-	return found{survey.Lineage, ranks.FaultOf(survey.Loss(s.backend)), survey.LastAttempt}, s.checkFormatOne(ctx, survey.Lineage, state)
+	return found{listing.Lineage, ranks.FaultOf(listing.Loss(s.backend)), listing.LastAttempt}, s.checkFormatOne(ctx, listing.Lineage, state)
 }
 
 func (s *Store) load(ctx context.Context, state State, q query) (Info, error) {

@@ -32,7 +32,7 @@ func (s *Store) Prune(ctx context.Context) error {
 // PruneWith is [Store.Prune] with options. It returns the checkpoints that it has
 // deleted, oldest first, even if it then fails.
 func (s *Store) PruneWith(ctx context.Context, opts PruneOptions) (deleted []iterstate.StepID, err error) {
-	prune := func(listing *catalog.Survey) error {
+	prune := func(listing *catalog.Listing) error {
 		ids, err := s.planPrune(ctx, listing, opts.Abandoned)
 		if err != nil {
 			return err
@@ -57,7 +57,7 @@ func (s *Store) PruneWith(ctx context.Context, opts PruneOptions) (deleted []ite
 
 // planPrune returns the checkpoints to delete, oldest first. The newest good
 // checkpoint is never among them.
-func (s *Store) planPrune(ctx context.Context, listing *catalog.Survey, abandoned bool) ([]catalog.ID, error) {
+func (s *Store) planPrune(ctx context.Context, listing *catalog.Listing, abandoned bool) ([]catalog.ID, error) {
 	ids, err := s.keep.Surplus(ctx, s.backend, listing.Lineage, make(catalog.Scores))
 	if err != nil {
 		return nil, err
@@ -99,7 +99,7 @@ func (s *Store) newestGood(ctx context.Context, ids []catalog.ID) (catalog.ID, e
 }
 
 // removeListed deletes checkpoints outside a save, and returns those that are gone.
-func (s *Store) removeListed(ctx context.Context, listing *catalog.Survey, ids []catalog.ID) ([]catalog.ID, error) {
+func (s *Store) removeListed(ctx context.Context, listing *catalog.Listing, ids []catalog.ID) ([]catalog.ID, error) {
 	left, err := s.remove(ctx, listing.Committed, ids)
 	gone := without(ids, left...)
 	if s.open != nil && s.open.record.Number == listing.LastAttempt {
@@ -121,7 +121,7 @@ func (s *Store) Unpin(ctx context.Context, step int64) error {
 }
 
 func (s *Store) setPin(ctx context.Context, doing string, step int64, pinned bool) error {
-	return s.alone(ctx, fmt.Sprintf("%s step %d", doing, step), func(listing *catalog.Survey) error {
+	return s.alone(ctx, fmt.Sprintf("%s step %d", doing, step), func(listing *catalog.Listing) error {
 		id, err := listing.Find(step)
 		if err != nil {
 			return err

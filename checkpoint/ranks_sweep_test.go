@@ -53,9 +53,9 @@ func launchRanks(t *testing.T, disk *simdisk.Disk, saves int64, acked *atomic.In
 func checkRanksRecover(t *testing.T, disk *simdisk.Disk, acked int64, when string) {
 	t.Helper()
 	b := onDisk(disk)
-	survey, err := catalog.Scan(t.Context(), b)
-	for i := 0; err == nil && i < len(survey.Committed); i++ {
-		err = catalog.Verify(t.Context(), b, survey.Committed[i])
+	listing, err := catalog.Scan(t.Context(), b)
+	for i := 0; err == nil && i < len(listing.Committed); i++ {
+		err = catalog.Verify(t.Context(), b, listing.Committed[i])
 	}
 	err = errors.Join(append(onRanks(t.Context(), b, world(3), func(s *checkpoint.Store, rank int) error {
 		info, err := loadPiece(t.Context(), s, rank, 3)

@@ -80,9 +80,9 @@ func TestOneDamagedFileNeitherTakesAllCheckpointsNorIsHandedDown(t *testing.T) {
 	}
 	testutil.Edit(t, f.disk, file(6, "model.r0-1.safetensors"), testutil.FlipBit)
 	damaged := func() (steps []int64) {
-		survey, err := catalog.Scan(t.Context(), onDisk(f.disk))
+		listing, err := catalog.Scan(t.Context(), onDisk(f.disk))
 		testutil.Must(t, err)
-		for _, id := range survey.Lineage {
+		for _, id := range listing.Lineage {
 			if errors.Is(catalog.Verify(t.Context(), onDisk(f.disk), id), checkpoint.ErrDamaged) {
 				steps = append(steps, id.Step)
 			}

@@ -181,7 +181,7 @@ func (s *Store) join(ctx context.Context) (err error) {
 }
 
 // alone is do for what only a store without other ranks can do.
-func (s *Store) alone(ctx context.Context, doing string, body func(*catalog.Survey) error) error {
+func (s *Store) alone(ctx context.Context, doing string, body func(*catalog.Listing) error) error {
 	return s.do(ctx, doing, func() error {
 		if s.place.World > 1 {
 			return errors.New("open a store with a World of 1 for this")
@@ -189,10 +189,10 @@ func (s *Store) alone(ctx context.Context, doing string, body func(*catalog.Surv
 		if err := drillplan.CheckWrite(s.backend.String()); err != nil {
 			return err
 		}
-		survey, err := s.scan(ctx)
+		listing, err := s.scan(ctx)
 		if err != nil {
 			return err
 		}
-		return body(survey)
+		return body(listing)
 	})
 }

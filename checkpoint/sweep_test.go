@@ -48,9 +48,9 @@ func checkRecovery(t *testing.T, disk *simdisk.Disk, acked int64, when string) {
 		}
 	}()
 	b := storage.FromAfero(disk, root)
-	survey, err := catalog.Scan(t.Context(), b)
+	listing, err := catalog.Scan(t.Context(), b)
 	testutil.Must(t, err)
-	for _, id := range survey.Committed {
+	for _, id := range listing.Committed {
 		testutil.Must(t, catalog.Verify(t.Context(), b, id))
 	}
 	var step atomic.Int64

@@ -36,7 +36,7 @@ func (o *ownItems) with(tracked checkpoint.State) checkpoint.State {
 	state[rundir.MetricsItem] = checkpoint.FromRankZero(checkpoint.JSON(&o.metrics))
 	state[rundir.HistoryItem] = checkpoint.FromRankZero(checkpoint.Binary(&o.history))
 	addOptional(state, rundir.OutputItem, o.output)
-	addOptional(state, rundir.WitnessItem, o.digest)
+	addOptional(state, rundir.DigestItem, o.digest)
 	addOptional(state, rundir.FinishedItem, o.done)
 	addOptional(state, rundir.UnchangedItem, o.unchangedSince)
 	return state

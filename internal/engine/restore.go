@@ -140,12 +140,12 @@ func (r *restorer) applySkips(ctx context.Context) error {
 // skipSamples leaves out each sample of cairn skip --sample, under whatever name its data
 // set now has in the pipeline.
 func (r *restorer) skipSamples(ctx context.Context) error {
-	if len(r.Bans) == 0 {
+	if len(r.SkippedSamples) == 0 {
 		return nil
 	}
 	var samples []iterstate.Sample
 	leaves := fingerprint.Leaves(r.input.State().Pipeline)
-	for _, skipped := range r.Bans {
+	for _, skipped := range r.SkippedSamples {
 		samples = append(samples, skipped.Sample)
 		found := false
 		for _, leaf := range leaves {
@@ -158,6 +158,6 @@ func (r *restorer) skipSamples(ctx context.Context) error {
 				"otherwise find the sample and skip it again", "sample", skipped.String())
 		}
 	}
-	r.Log.InfoContext(ctx, "leaving samples out of every epoch, after cairn skip", "samples", len(r.Bans))
+	r.Log.InfoContext(ctx, "leaving samples out of every epoch, after cairn skip", "samples", len(r.SkippedSamples))
 	return r.input.SkipSamples(samples...)
 }

@@ -94,7 +94,7 @@ type functionChange struct {
 // If that digest is empty, it takes the one from [Attempt.recordFirstDigest].
 func (r *restorer) findChangedFunction(ctx context.Context, was iterstate.BatchDigest) (c functionChange, _ error) {
 	if len(was.Contents) == 0 {
-		record, err := rundir.Read[rundir.Witness](ctx, r.folder.backend, rundir.WitnessName)
+		record, err := rundir.Read[rundir.FirstBatch](ctx, r.folder.backend, rundir.FirstBatchName)
 		if errors.Is(err, checkpoint.ErrDamaged) {
 			r.Log.WarnContext(ctx, "a changed function would go unnoticed", "damage", err)
 			return c, nil

@@ -46,7 +46,7 @@ func (s *status) start(ctx context.Context, attempt int, newest int64, position 
 	s.attempt, s.newest = attempt, newest
 	s.progress = rundir.Progress{
 		Began: now, From: step, Step: step, MaxSteps: s.MaxSteps, Batches: position.Step, Batching: position.Batching,
-		Found: rundir.Reach{StepID: found.StepID(), StepTime: found.Time.UTC()},
+		Found: rundir.LastStep{StepID: found.StepID(), StepTime: found.Time.UTC()},
 	}
 	s.earlier = rundir.Progress{Step: step, StepTime: now}
 	_ = s.storeProgress(ctx)

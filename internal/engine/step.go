@@ -220,7 +220,7 @@ func (a *Attempt) recordFirstDigest(ctx context.Context) error {
 	ctx, done := a.signals.shield(ctx)
 	defer done()
 	err := a.saver.retry(ctx, func() error {
-		return rundir.Write(ctx, a.folder.backend, rundir.WitnessName, rundir.Witness{Attempt: a.number, BatchDigest: *digest})
+		return rundir.Write(ctx, a.folder.backend, rundir.FirstBatchName, rundir.FirstBatch{Attempt: a.number, BatchDigest: *digest})
 	})
 	if err == nil {
 		a.input.digest = *digest

@@ -138,9 +138,9 @@ func (m team) breakingAt(steps ...int64) team {
 
 func savedSteps(t *testing.T, b storage.Backend) (steps []int64) {
 	t.Helper()
-	survey, err := catalog.Scan(t.Context(), b)
+	listing, err := catalog.Scan(t.Context(), b)
 	testutil.Must(t, err)
-	for _, id := range survey.Lineage {
+	for _, id := range listing.Lineage {
 		steps = append(steps, id.Step)
 	}
 	return steps

@@ -191,7 +191,7 @@ func dumpCheckpoint(ctx context.Context, c *catalog.Checkpoint, req Request) (*C
 	contents := &Contents{Checkpoint: &summary, Items: []Item{}}
 	for _, entry := range entries {
 		switch entry.Name {
-		case rundir.MetricsItem, rundir.HistoryItem, rundir.WitnessItem, rundir.UnchangedItem:
+		case rundir.MetricsItem, rundir.HistoryItem, rundir.DigestItem, rundir.UnchangedItem:
 		case rundir.DataItem:
 			contents.Iterator, err = readIterator(ctx, c, entry.File)
 		default:

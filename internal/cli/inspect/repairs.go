@@ -38,7 +38,7 @@ func (h *history) listRepairs() []Repair {
 		text := fmt.Sprintf("%s (positions %d to %d)", s.Asked, s.Positions.From, s.Positions.To-1)
 		list = append(list, Repair{SkipRepair, text, h.Head.Attempt <= s.After})
 	}
-	for _, b := range h.repairs.Bans {
+	for _, b := range h.repairs.SkippedSamples {
 		list = append(list, Repair{SkipRepair, fmt.Sprint("sample ", b.Sample), h.Head.Attempt <= b.After})
 	}
 	if a := h.repairs.Accept; a != nil {

@@ -28,7 +28,7 @@ type Snapshot struct {
 	ByCursor bool
 
 	*records
-	listing      *catalog.Survey
+	listing      *catalog.Listing
 	cursorFaults map[int]error // by rank
 	incomplete   bool          // some record could not be read
 }
@@ -68,7 +68,7 @@ func Latest(ctx context.Context, folder storage.Backend) *Snapshot {
 
 // snapshot returns what it could read even with an error.
 func (r *Run) snapshot(ctx context.Context, d depth) (*Snapshot, error) {
-	s := &Snapshot{records: new(records), listing: new(catalog.Survey)}
+	s := &Snapshot{records: new(records), listing: new(catalog.Listing)}
 	listing, err := catalog.Scan(ctx, r.store)
 	if err == nil {
 		s.listing, s.Head, s.Attempt = listing, listing.Head(), listing.LastAttempt

@@ -63,7 +63,7 @@ func TestAnAttemptEndsAtTheCursorThatTheNextFound(t *testing.T) {
 	base := f.save(50, 1, 5)
 	f.attempt(2, 10, base)
 	p := f.train(2, 50, 50, 10, 10)
-	p.Found = rundir.Reach{StepID: iterstate.StepID{Attempt: 1, Step: 80}, StepTime: f.at(8)}
+	p.Found = rundir.LastStep{StepID: iterstate.StepID{Attempt: 1, Step: 80}, StepTime: f.at(8)}
 	put(f, rundir.ProgressName(2), p)
 	testutil.Equal(t, statusOf(t, f.dir).Times, Times{Training: 5, Repeated: 3, Down: 2})
 }

@@ -71,7 +71,7 @@ type history struct {
 
 // timeline returns the attempts other than rollbacks, and where their time went.
 func (h *history) timeline() (attempts []Attempt, total Times) {
-	found := make(map[int]rundir.Reach)
+	found := make(map[int]rundir.LastStep)
 	for _, recs := range h.attempts {
 		if p := recs.progress; p != nil {
 			found[p.Found.Attempt] = p.Found
@@ -103,7 +103,7 @@ func (h *history) timeline() (attempts []Attempt, total Times) {
 
 // outline finds an attempt's times and steps. Several records may name the same step, so those
 // that know best when it ended come first. found is the cursor that the next attempt found.
-func (h *history) outline(recs *attemptRecords, found rundir.Reach) Attempt {
+func (h *history) outline(recs *attemptRecords, found rundir.LastStep) Attempt {
 	p, start, end := recs.progress, recs.start, recs.end
 	a := Attempt{Number: recs.Number, World: recs.World, Outcome: recs.outcome(), Started: recs.Started, From: recs.Base().Step, records: recs}
 	a.Began, a.Ended, a.Step = a.Started, a.Started, a.From

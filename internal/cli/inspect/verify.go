@@ -89,7 +89,7 @@ func (r *Run) verifyJournals() (parts []Part) {
 
 func (r *Run) verifyRecords(ctx context.Context) Part {
 	part := Part{Name: "records"}
-	names := []string{rundir.IdentityName, rundir.StopName, rundir.RepairsName, rundir.WitnessName}
+	names := []string{rundir.IdentityName, rundir.StopName, rundir.RepairsName, rundir.FirstBatchName}
 	attempts, err := catalog.Attempts(ctx, r.store)
 	part.note(err)
 	for _, n := range attempts {

@@ -28,7 +28,7 @@ type Run struct {
 	store    storage.Backend
 	locks    []io.Closer
 	byCursor bool // the run resumes FromCursor
-	listing  *catalog.Survey
+	listing  *catalog.Listing
 	repairs  rundir.Repairs
 }
 

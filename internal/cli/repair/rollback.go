@@ -83,7 +83,7 @@ func (r *Run) moveTo(ctx context.Context, lineage []catalog.ID) (Rollback, error
 			return Rollback{}, err
 		}
 	}
-	if err := catalog.Reaffirm(ctx, r.store, base); err != nil {
+	if err := catalog.Recommit(ctx, r.store, base); err != nil {
 		return Rollback{}, err
 	}
 	left := r.listing.Lineage

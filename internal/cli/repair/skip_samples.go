@@ -32,8 +32,8 @@ func (r *Run) SkipSamples(ctx context.Context, samples []iterstate.Sample) error
 		if err != nil {
 			return fmt.Errorf("cannot skip sample %v: %w", s, err)
 		}
-		if !slices.ContainsFunc(r.repairs.Bans, func(b rundir.SkippedSample) bool { return b.Sample == s && b.Data == leaf.Data }) {
-			r.repairs.Bans = append(r.repairs.Bans, rundir.SkippedSample{After: r.listing.LastAttempt, Sample: s, Data: leaf.Data})
+		if !slices.ContainsFunc(r.repairs.SkippedSamples, func(b rundir.SkippedSample) bool { return b.Sample == s && b.Data == leaf.Data }) {
+			r.repairs.SkippedSamples = append(r.repairs.SkippedSamples, rundir.SkippedSample{After: r.listing.LastAttempt, Sample: s, Data: leaf.Data})
 		}
 	}
 	return r.writeRepairs(ctx)

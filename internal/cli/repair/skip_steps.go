@@ -102,7 +102,7 @@ func (r *Run) CancelSkips(ctx context.Context) (cancelled []string, err error) {
 		}
 		return s.After >= attempt
 	})
-	r.repairs.Bans = slices.DeleteFunc(r.repairs.Bans, func(b rundir.SkippedSample) bool {
+	r.repairs.SkippedSamples = slices.DeleteFunc(r.repairs.SkippedSamples, func(b rundir.SkippedSample) bool {
 		if b.After >= attempt {
 			cancelled = append(cancelled, fmt.Sprint("sample ", b.Sample))
 		}

@@ -109,7 +109,7 @@ func TestCancelWithdrawsOnlyTheSkipsThatNoAttemptHasSeen(t *testing.T) {
 	cancelled, err := j.cancelSkips()
 	testutil.Must(t, err)
 	testutil.Equal(t, cancelled, []string{"step 3", "sample 6"})
-	j.repair(func(r *Run) { testutil.Equal(t, len(r.repairs.Bans), 1) })
+	j.repair(func(r *Run) { testutil.Equal(t, len(r.repairs.SkippedSamples), 1) })
 	_, err = j.cancelSkips()
 	testutil.WantError(t, err, "no skip is waiting")
 	testutil.Equal(t, j.trainTo(4), numbers(0, 7))

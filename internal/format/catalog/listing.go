@@ -12,8 +12,8 @@ import (
 	"github.com/cairn/cairn/storage"
 )
 
-// A Survey lists the checkpoints that a store held at one time. Its lists are in step order.
-type Survey struct {
+// A Listing lists the checkpoints that a store held at one time. Its lists are in step order.
+type Listing struct {
 	// Newest is the newest attempt record, or zero if there is none.
 	Newest Attempt
 	// LastAttempt is the highest attempt number in use.
@@ -30,7 +30,7 @@ type Survey struct {
 }
 
 // Head returns the newest checkpoint of the lineage, or the zero ID.
-func (s *Survey) Head() ID {
+func (s *Listing) Head() ID {
 	if len(s.Lineage) == 0 {
 		return ID{}
 	}
@@ -38,14 +38,14 @@ func (s *Survey) Head() ID {
 }
 
 // Counts reports whether a checkpoint is on the lineage.
-func (s *Survey) Counts(id ID) bool {
+func (s *Listing) Counts(id ID) bool {
 	_, found := slices.BinarySearchFunc(s.Lineage, id, ID.Compare)
 	return found
 }
 
 // Find returns the checkpoint of a step: the lineage's, or else the newest
 // abandoned checkpoint of that step.
-func (s *Survey) Find(step int64) (ID, error) {
+func (s *Listing) Find(step int64) (ID, error) {
 	for _, id := range slices.Backward(slices.Concat(s.Committed, s.Lineage)) {
 		if id.Step == step {
 			return id, nil
@@ -56,7 +56,7 @@ func (s *Survey) Find(step int64) (ID, error) {
 
 // Loss returns an error if the records name a newest checkpoint that is gone.
 // Pruning never removes the newest checkpoint, so that is damage.
-func (s *Survey) Loss(b storage.Backend) error {
+func (s *Listing) Loss(b storage.Backend) error {
 	if base := s.Newest.Base(); base.Compare(s.Head()) > 0 {
 		return fmt.Errorf("%s/%s: %w: its manifest is missing", b, base.Dir(), ErrDamaged)
 	}
@@ -68,7 +68,7 @@ func (s *Survey) Loss(b storage.Backend) error {
 
 // Scan lists a store. It writes nothing. If a job is writing to the store,
 // checkpoints may come and go as soon as it returns.
-func Scan(ctx context.Context, b storage.Backend) (*Survey, error) {
+func Scan(ctx context.Context, b storage.Backend) (*Listing, error) {
 	// Between two requests, a live job can commit a checkpoint and prune all that
 	// the first request saw. So a loss is believed only if two scans agree.
 	s, err := scan(ctx, b)
@@ -82,7 +82,7 @@ func Scan(ctx context.Context, b storage.Backend) (*Survey, error) {
 	return s, err
 }
 
-func scan(ctx context.Context, b storage.Backend) (*Survey, error) {
+func scan(ctx context.Context, b storage.Backend) (*Listing, error) {
 	s, err := ScanFolders(ctx, b)
 	if err != nil {
 		return nil, err
@@ -102,12 +102,12 @@ func scan(ctx context.Context, b storage.Backend) (*Survey, error) {
 
 // ScanFolders is the part of Scan that needs no attempt record. It finds
 // Committed and Leftovers.
-func ScanFolders(ctx context.Context, b storage.Backend) (*Survey, error) {
+func ScanFolders(ctx context.Context, b storage.Backend) (*Listing, error) {
 	entries, err := b.List(ctx, CheckpointsDir)
 	if err != nil {
 		return nil, err
 	}
-	s := new(Survey)
+	s := new(Listing)
 	var mu sync.Mutex
 	requests, ctx := errgroup.WithContext(ctx)
 	requests.SetLimit(16) // Each is a request to a remote store.
@@ -140,7 +140,7 @@ func ScanFolders(ctx context.Context, b storage.Backend) (*Survey, error) {
 // findLineage finds what the newest attempt inherited, and its own
 // commits. An attempt whose record is lost is taken to have inherited all that
 // comes before its first commit.
-func (s *Survey) findLineage() {
+func (s *Listing) findLineage() {
 	var unrecorded []ID
 	for _, id := range s.Committed {
 		_, inherited := slices.BinarySearchFunc(s.Newest.Inherits, id, ID.Compare)

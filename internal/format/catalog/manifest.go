@@ -110,9 +110,9 @@ func (m *Manifest) Commit(ctx context.Context, b storage.Backend) error {
 	return b.Create(ctx, m.ID().Path(ManifestName), checkedjson.Write(m))
 }
 
-// Reaffirm makes a visible commit durable by storing its manifest again. Its
+// Recommit makes a visible commit durable by storing its manifest again. Its
 // writer may have been killed just before the last sync.
-func Reaffirm(ctx context.Context, b storage.Backend, id ID) error {
+func Recommit(ctx context.Context, b storage.Backend, id ID) error {
 	f, err := b.Open(ctx, id.Path(ManifestName))
 	if err != nil {
 		return err

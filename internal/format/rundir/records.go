@@ -75,7 +75,7 @@ type Progress struct {
 	MaxSteps int64     `json:"max_steps"`
 	// Found is the cursor at that time. The earlier attempt that it names may have been
 	// killed before it could record that step itself.
-	Found Reach `json:"found,omitzero"`
+	Found LastStep `json:"found,omitzero"`
 	// Time is when the record was made.
 	Time time.Time `json:"time"`
 	// Step ended at StepTime, and Batches were taken up to it, over all attempts.
@@ -125,8 +125,8 @@ type Difference struct {
 	Now    string `json:"now"`
 }
 
-// A Reach is the last step of an attempt, and when that step ended.
-type Reach struct {
+// A LastStep is the last step of an attempt, and when that step ended.
+type LastStep struct {
 	iterstate.StepID
 	StepTime time.Time `json:"step_time,omitzero"`
 }
@@ -136,9 +136,9 @@ func ProgressName(attempt int) string {
 	return fmt.Sprintf("%s/%06d.progress.json", catalog.AttemptsDir, attempt)
 }
 
-// A Witness is the digest of an attempt's first batch. Under FromCursor it is used while the
+// A FirstBatch is the digest of an attempt's first batch. Under FromCursor it is used while the
 // newest checkpoint has no batch digest, since the cursors' work then builds on this batch.
-type Witness struct {
+type FirstBatch struct {
 	Attempt int `json:"attempt"`
 	iterstate.BatchDigest
 }
@@ -171,7 +171,7 @@ type Policy struct {
 
 // A Record is any of the JSON files that this package describes.
 type Record interface {
-	Identity | Stop | End | Command | Start | Repairs | Progress | Outage | Witness
+	Identity | Stop | End | Command | Start | Repairs | Progress | Outage | FirstBatch
 }
 
 // Read returns the record in a file, or nil if there is no such file.

@@ -17,9 +17,9 @@ const RepairsName = "orders.json"
 // Repairs are the skips and the accept that later attempts must apply. A rollback is
 // not among them: it is stored as an attempt's record.
 type Repairs struct {
-	Skips  []Skip          `json:"skips,omitempty"`
-	Bans   []SkippedSample `json:"bans,omitempty"`
-	Accept *Accept         `json:"accept,omitempty"`
+	Skips          []Skip          `json:"skips,omitempty"`
+	SkippedSamples []SkippedSample `json:"bans,omitempty"`
+	Accept         *Accept         `json:"accept,omitempty"`
 	// CursorsFrom is the first attempt whose cursors count.
 	CursorsFrom int `json:"cursors_from"`
 	// CursorsAfter is the step of the oldest checkpoint that those cursors can build

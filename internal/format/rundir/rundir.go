@@ -23,7 +23,7 @@ const (
 	StopName       = "stop.json"
 	CommandName    = "command.json"
 	OutageName     = "outage.json"
-	WitnessName    = "witness.json"
+	FirstBatchName = "witness.json"
 	SupervisorLock = "supervisor.lock"
 )
 
@@ -36,7 +36,7 @@ const (
 	MetricsItem   = catalog.MetricsItem
 	HistoryItem   = catalog.OwnPrefix + "history"
 	OutputItem    = catalog.OwnPrefix + "output"    // only if the run has an output
-	WitnessItem   = catalog.OwnPrefix + "witness"   // only if the loader calls a function of the user's
+	DigestItem    = catalog.OwnPrefix + "witness"   // only if the loader calls a function of the user's
 	UnchangedItem = catalog.OwnPrefix + "unchanged" // only while no tensor has changed
 	FinishedItem  = catalog.OwnPrefix + "finished"  // only if samples ahead are done
 )
