@@ -56,5 +56,5 @@ require (
 	k8s.io/klog/v2 v2.140.0 // indirect
 )
 
-// This applies only within the repository. docs/gomlx.md says what others require.
+// This applies only within the repository. docs/reference/gomlx.md says what others require.
 replace github.com/cairn/cairn => ../
