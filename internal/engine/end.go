@@ -55,7 +55,7 @@ func (a *Attempt) recordStop(ctx context.Context, step int64) error {
 func (a *Attempt) finish(ctx context.Context) error {
 	step, err := a.saveLast(ctx)
 	if err != nil {
-		return guard.HideEOF(err)
+		return a.saveFailed(err)
 	}
 	a.phase, a.end = ended, rundir.End{Outcome: a.outcome()}
 	// A signal counts at the last step too, since the process has been asked to end.

@@ -64,7 +64,9 @@ func (r *restorer) acceptedUpTo() int {
 
 // repairedAfter reports whether a repair since an attempt has changed the batches.
 func (r *restorer) repairedAfter(attempt int) bool {
-	return r.acceptedUpTo() >= attempt || slices.ContainsFunc(r.Skips, func(s rundir.Skip) bool { return s.After >= attempt })
+	return r.acceptedUpTo() >= attempt ||
+		slices.ContainsFunc(r.Skips, func(s rundir.Skip) bool { return s.After >= attempt }) ||
+		slices.ContainsFunc(r.SkippedSamples, func(s rundir.SkippedSample) bool { return s.After >= attempt })
 }
 
 // changeSince returns how the loader differs from the one that an attempt had in a state.

@@ -128,7 +128,7 @@ func (s *saver) saveIfDue(ctx context.Context, b boundary) error {
 	defer s.blockTrainer()()
 	began := time.Now()
 	if err := s.collect(ctx); err != nil || !s.saveDue && !rehearsal {
-		return guard.HideEOF(err)
+		return err
 	}
 	err := s.save(ctx, b, rehearsal, s.Saves.Background)
 	if rehearsal {
@@ -138,7 +138,7 @@ func (s *saver) saveIfDue(ctx context.Context, b boundary) error {
 	}
 	err = s.tolerate(ctx, err)
 	s.saveDue = s.saveDue && err != nil
-	return guard.HideEOF(err)
+	return err
 }
 
 // saveNow returns once the boundary's step is committed.

@@ -243,7 +243,7 @@ func (a *Attempt) actAtBoundary(ctx context.Context) error {
 	}
 	if a.outcome() == "" {
 		if err := a.saver.saveIfDue(ctx, a.boundary()); err != nil {
-			return err
+			return a.saveFailed(err)
 		}
 	}
 	// A signal may have come during the save.
@@ -251,4 +251,11 @@ func (a *Attempt) actAtBoundary(ctx context.Context) error {
 		return a.holdForDrill(ctx)
 	}
 	return a.finish(ctx)
+}
+
+// saveFailed leaves the cursor saying that the rank was saving. If the program now exits,
+// a supervisor then does not blame the batch of the next step.
+func (a *Attempt) saveFailed(err error) error {
+	a.journal.heartbeat(true)
+	return guard.HideEOF(err)
 }

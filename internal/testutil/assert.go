@@ -61,7 +61,7 @@ func WantText(t T, text string, phrases ...string) {
 	}
 }
 
-// Slow skips a test under -short. It is for those that try every fault, or kill real processes.
+// Slow skips a test under -short. It is for those that try every fault, kill real processes or wait for a clock.
 func Slow(t testing.TB) {
 	t.Helper()
 	if testing.Short() {

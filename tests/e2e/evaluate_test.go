@@ -42,6 +42,7 @@ func distanceFrom(target int64) scorer {
 }
 
 func TestEvaluationScoresEverySampleOnceInAnyWorld(t *testing.T) {
+	testutil.Slow(t)
 	all := loader.From(numbers(29))
 	for name, src := range map[string]loader.Source[int64]{"indexed": all, "stream": all.Filter(func(int64) bool { return true })} {
 		for _, world := range []int{1, 3, 4} {

@@ -232,6 +232,7 @@ func TestASkipSeesTheRanksOfAnEarlierWorld(t *testing.T) {
 }
 
 func TestARankThatOutlivesItsWorldKeepsTheNextFromStarting(t *testing.T) {
+	testutil.Slow(t)
 	m := newTeam(t, cairn.Options{Resume: cairn.FromCursor})
 	m.src = loader.From(numbers(120))
 	old := m.writing(2, 5)

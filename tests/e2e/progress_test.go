@@ -46,3 +46,16 @@ func TestTheCursorTellsASaveFromAStep(t *testing.T) {
 	testutil.Equal(t, p.Found.Attempt == 1 && p.Found.Step == 2 && p.Found.StepTime.Before(p.Began), true)
 	testutil.Equal(t, p.Rate > 0 && p.Saving > 0 && p.StepTime.After(p.Began), true)
 }
+
+func TestAFailedSaveIsNotBlamedOnTheNextBatch(t *testing.T) {
+	for _, opts := range []cairn.Options{{MaxSteps: 5}, {SaveEvery: 5}} {
+		j := onRealDisk(t, opts)
+		j.setUp = func(run *cairn.Run) {
+			run.Track("broken", checkpoint.Funcs(func(io.Writer) error { return errBreak }, func(io.Reader) error { return nil }))
+		}
+		j.want(t, 1, 5, errBreak)
+		cursor, err := journal.ReadCursor(rundir.JournalDir(j.dir, 0))
+		testutil.Must(t, err)
+		testutil.Equal(t, cursor.Busy, true)
+	}
+}

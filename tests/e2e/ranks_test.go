@@ -212,6 +212,7 @@ func TestStopEndsAllRanksAtOneStep(t *testing.T) {
 }
 
 func TestOneRanksRequestOrTimerSavesOnAll(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	for _, interval := range []time.Duration{0, time.Millisecond} {
 		m := newTeam(t, cairn.Options{SaveInterval: interval, SaveMode: cairn.Async})
@@ -245,6 +246,7 @@ func TestATimerPutsOffNeitherStopNorSave(t *testing.T) {
 }
 
 func TestALateFailureEndsAllRanksAtOneStep(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	disk := simdisk.New()
 	disk.Intercept(func(op simdisk.Op) error {
@@ -272,6 +274,7 @@ func upTo(n int64) (all []int64) {
 }
 
 func TestRanksThatEndEarlyGiveTheirStateToLaterCheckpoints(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	for _, mode := range modes {
 		// Three lanes of the eight hold nearly all samples, and those of rank 3 none.
@@ -354,6 +357,7 @@ func firstShareOnly(_ context.Context, sh loader.Share) iter.Seq2[int64, error] 
 }
 
 func TestARankThatWaitsForTheEndOfAnotherHasADeadline(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	m := newTeam(t, cairn.Options{Resume: cairn.FromCursor})
 	m.src, m.opts.RankTimeout = loader.From(numbers(24)), 2*time.Second

@@ -20,8 +20,8 @@ import (
 	"github.com/cairn/cairn/loader"
 )
 
-// order holds the team's run for a repair, and returns the error of that.
-func order[T any](m team, give func(*repair.Run, context.Context) (T, error)) error {
+// repairRun opens the team's run, and returns the error of a repair.
+func repairRun[T any](m team, give func(*repair.Run, context.Context) (T, error)) error {
 	run, err := repair.Open(m.t.Context(), m.dir)
 	if err != nil {
 		return err
@@ -31,17 +31,17 @@ func order[T any](m team, give func(*repair.Run, context.Context) (T, error)) er
 }
 
 func (m team) skip(first, last int64) error {
-	return order(m, func(r *repair.Run, ctx context.Context) (repair.Skipped, error) {
+	return repairRun(m, func(r *repair.Run, ctx context.Context) (repair.Skipped, error) {
 		return r.Skip(ctx, repair.Span{First: first, Last: last})
 	})
 }
 
 func (m team) rollBack(step int64) error {
-	return order(m, func(r *repair.Run, ctx context.Context) (repair.Rollback, error) { return r.RollBack(ctx, step) })
+	return repairRun(m, func(r *repair.Run, ctx context.Context) (repair.Rollback, error) { return r.RollBack(ctx, step) })
 }
 
 func (m team) accept(fromStart bool) error {
-	return order(m, func(r *repair.Run, ctx context.Context) (repair.Acceptance, error) {
+	return repairRun(m, func(r *repair.Run, ctx context.Context) (repair.Acceptance, error) {
 		return r.Accept(ctx, fromStart, false)
 	})
 }
@@ -105,7 +105,7 @@ func TestASkipCountsStepsOfSeveralBatches(t *testing.T) {
 func TestARollbackHoldsAndCanBeUndone(t *testing.T) {
 	for _, mode := range modes {
 		m := newTeam(t, cairn.Options{Resume: mode, SaveEvery: 2, Keep: checkpoint.KeepAll})
-		undo := func() error { return order(m, (*repair.Run).UndoRollback) }
+		undo := func() error { return repairRun(m, (*repair.Run).UndoRollback) }
 		m.wantSamples(1, 8, 0, 84)
 		testutil.WantError(t, undo(), "never been rolled back")
 		testutil.WantError(t, m.rollBack(3), "no checkpoint of step 3", "2 4 6]")
@@ -120,6 +120,7 @@ func TestARollbackHoldsAndCanBeUndone(t *testing.T) {
 }
 
 func TestALiveRunCannotBeRepaired(t *testing.T) {
+	testutil.Slow(t)
 	m := newTeam(t, cairn.Options{MaxSteps: 1})
 	m.step = func(*cairn.Run, loader.Batch[[]int64]) error { return m.accept(false) }
 	testutil.WantError(t, m.launch(1)[0].err, "a live run cannot be repaired", "in use by")
@@ -201,7 +202,7 @@ func TestASkipWithoutAJournalCountsTheSkipsBeforeIt(t *testing.T) {
 	m.wantSamples(1, 14, 40, 44, 56, 60, 64, 68)
 }
 
-func TestDamagedOrdersAreAnErrorWithARemedy(t *testing.T) {
+func TestDamagedRepairsAreAnErrorWithARemedy(t *testing.T) {
 	m := newTeam(t, cairn.Options{SaveEvery: 2})
 	m.wantSamples(1, 3, 0, 24)
 	testutil.Must(t, m.skip(3, 3))
@@ -215,7 +216,7 @@ func TestASkipBeginsWithTheFirstSampleOfItsStep(t *testing.T) {
 	m := newTeam(t, cairn.Options{SaveEvery: 2})
 	wantSkip := func(step int64, want iterstate.Range) {
 		t.Helper()
-		testutil.Must(t, order(m, func(r *repair.Run, ctx context.Context) (repair.Skipped, error) {
+		testutil.Must(t, repairRun(m, func(r *repair.Run, ctx context.Context) (repair.Skipped, error) {
 			s, err := r.Skip(ctx, repair.Span{First: step, Last: step})
 			testutil.Equal(t, s.Positions, want)
 			return s, err
@@ -241,7 +242,7 @@ func TestASkipInAFiniteStreamHoldsOnlyInItsWorld(t *testing.T) {
 	m.want(2, nil)
 }
 
-func TestAnAcceptanceHoldsWhereverItsLaunchGoesOn(t *testing.T) {
+func TestAnAcceptanceHoldsWhereverItsAttemptGoesOn(t *testing.T) {
 	m := newTeam(t, cairn.Options{SaveEvery: 2})
 	m.wantSamples(1, 6, 0, 60)
 	testutil.Must(t, m.accept(false))
@@ -269,7 +270,7 @@ func TestAStopOnAnAbandonedLineDoesNotBind(t *testing.T) {
 			run.Stop()
 		}
 	}).want(1, nil)
-	testutil.Must(t, order(m, (*repair.Run).UndoRollback))
+	testutil.Must(t, repairRun(m, (*repair.Run).UndoRollback))
 	m.wantSamples(1, 6, 48, 60)
 }
 
@@ -310,4 +311,23 @@ func TestAnAcceptanceCoversNoLaterChangeOfAFile(t *testing.T) {
 		testutil.Equal(t, after("").breakingAt(5).launch(t.Context()).steps, []int64{4, 5})
 	}
 	testutil.WantError(t, after("2.bin").launch(t.Context()).err, "/2.bin has another content", "cairn accept")
+}
+
+func TestStepsAfterASkippedSampleAreNotComparedWithTheFirstTime(t *testing.T) {
+	j, log := onRealDisk(t, cairn.Options{SaveEvery: 10, MaxSteps: 20}).logged()
+	var skipped iterstate.Sample
+	j.hook = func(run *cairn.Run, b loader.Batch[[]int64]) error {
+		run.Log("samples", float64(len(b.Data)))
+		if b.Step == 15 {
+			skipped.ID = b.IDs[0]
+		}
+		return nil
+	}
+	j.want(t, 1, 20, nil)
+	run, err := repair.Open(t.Context(), j.dir)
+	testutil.Must(t, err)
+	_, err = run.RollBack(t.Context(), 10)
+	testutil.Must(t, errors.Join(err, run.SkipSamples(t.Context(), []iterstate.Sample{skipped}), run.Close()))
+	j.want(t, 11, 20, nil)
+	testutil.Equal(t, log.String(), "")
 }

@@ -382,6 +382,7 @@ func TestARunOnAnotherFileSystemLeavesTheDiskAlone(t *testing.T) {
 }
 
 func TestTheOperatingSystemsFileSystemIsLockedEvenIfItIsNamed(t *testing.T) {
+	testutil.Slow(t)
 	dir, opts := t.TempDir(), cairn.Options{FS: afero.NewOsFs()}
 	run, err := cairn.Open(t.Context(), dir, opts)
 	testutil.Must(t, err)
