@@ -21,7 +21,7 @@ type Run struct{ attempt *engine.Attempt }
 // refuses a folder that a live job is using, and names that job. Nothing is
 // restored before the first batch is asked for, or [Start] is called.
 //
-// Under `cairn drill`, a scratch folder takes the place of dir and of [Options.Storage].
+// Under `cairn drill`, a scratch folder takes the place of dir, [Options.Storage] and [Options.FS].
 func Open(ctx context.Context, dir string, opts Options) (*Run, error) {
 	opts, err := opts.withDefaults()
 	if err != nil {

@@ -175,8 +175,11 @@ func (s *Store) do(ctx context.Context, doing string, body func() error) error {
 	return nil
 }
 
-func (s *Store) join(ctx context.Context) (err error) {
-	s.group, err = s.link.Join(ctx)
+func (s *Store) join(ctx context.Context) error {
+	group, err := s.link.Join(ctx)
+	if err == nil {
+		s.group = group.WithFixedTimeout()
+	}
 	return err
 }
 

@@ -54,7 +54,7 @@ func TestEachFileIsASample(t *testing.T) {
 			{Path: "train.txt", Data: []byte{}, Label: -1},
 		})
 		testutil.WantText(t, log.String(), "d/README.md")
-		info := s.Describe()
+		info := s.DatasetInfo()
 		testutil.Equal(t, info.Prefetch, opts.FS == nil)
 		testutil.Equal(t, len(info.Files.Files()), int(s.Len()))
 	}

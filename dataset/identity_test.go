@@ -78,7 +78,7 @@ func TestOneChangedByteRefusesAResumeButACopyDoesNot(t *testing.T) {
 }
 
 func TestEveryFormatKnowsAllOfItsFiles(t *testing.T) {
-	for _, f := range formats {
+	for _, f := range slices.Concat(formats, laterFormats) {
 		content := f.write([]int{1, 2}, []int{3})
 		s, err := f.open(t.Context(), "d", content.inMemory(t))
 		testutil.Must(t, err)

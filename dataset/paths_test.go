@@ -256,7 +256,7 @@ func TestOnlyNamesWithinAFolderTellSplits(t *testing.T) {
 }
 
 func TestEveryFormatKeepsSplitsApart(t *testing.T) {
-	for _, f := range formats {
+	for _, f := range slices.Concat(formats, laterFormats) {
 		tree := make(files)
 		for folder, numbers := range map[string][]int{"d/train": {1, 2}, "d/val": {3}} {
 			for name, content := range f.write(numbers) {

@@ -23,7 +23,7 @@ func describeSet[T any](t *testing.T) func(*dataset.Set[T], error) string {
 	return func(s *dataset.Set[T], err error) string {
 		samples, err := readAll(s, err)
 		testutil.Must(t, err)
-		return fmt.Sprintf("%s\n\t%+q", s.Describe().Fingerprint, any(samples))
+		return fmt.Sprintf("%s\n\t%+q", s.DatasetInfo().Fingerprint, any(samples))
 	}
 }
 

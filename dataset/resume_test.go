@@ -96,7 +96,7 @@ func TestEveryFormatResumesAtEveryPositionInAnyWorld(t *testing.T) {
 func TestFingerprintsAndOrdersStayAsTheyAre(t *testing.T) {
 	shards, _ := inShards(2, 1, 2, 1, 2)
 	var got strings.Builder
-	for _, f := range formats {
+	for _, f := range slices.Concat(formats, laterFormats) {
 		opts := f.write(shards...).inMemory(t)
 		s, err := f.open(t.Context(), "d", opts)
 		testutil.Must(t, err)

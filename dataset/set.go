@@ -25,7 +25,7 @@ func newSet[T any](opts Options, open shard.OpenFunc[T]) (*Set[T], error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Set[T]{shard.Sharded[T]{Set: s}, s.Describe()}, nil
+	return &Set[T]{shard.Sharded[T]{Set: s}, s.DatasetInfo()}, nil
 }
 
 func wrap(err error) error { return fmt.Errorf("dataset: %w", err) }
@@ -46,8 +46,8 @@ func (s *Set[T]) GetBatch(ctx context.Context, ids []int64, out []T) error {
 // every file whose hash is not cached yet. A loader does not call it, and so starts at once.
 func (s *Set[T]) Fingerprint() string { return s.set.Fingerprint() }
 
-// Describe implements [loader.Describer].
-func (s *Set[T]) Describe() loader.DatasetInfo { return s.info }
+// DatasetInfo implements [loader.Describer].
+func (s *Set[T]) DatasetInfo() loader.DatasetInfo { return s.info }
 
 // Files returns the names of the files, in order. Each file is a shard and a block.
 func (s *Set[T]) Files() []string { return s.set.Files() }

@@ -155,7 +155,7 @@ func (f *feed) checkStep() error {
 		return errors.New("the model has a schedule that depends on the last step: set cairn.Options.MaxSteps")
 	}
 
-	now := m.survey(f.graphs)
+	now := m.describe(f.graphs)
 	if !whole {
 		now = now.usingAlso(m.layout) // The data has ended before the optimizer's turn.
 	}

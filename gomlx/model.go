@@ -65,11 +65,11 @@ func (m *model) restore() error {
 		v.SetTrainable(e.Trainable)
 	}
 	m.trainer.SetContext(ctx.Checked(false)) // or building the graph would find them taken
-	return m.layout.match(m.survey(nil).usingAlso(m.layout), m.varies)
+	return m.layout.match(m.describe(nil).usingAlso(m.layout), m.varies)
 }
 
-// survey describes the variables as they are after a step that ran those graphs.
-func (m *model) survey(graphs []*graph.Graph) (l layout) {
+// describe describes the variables as they are after a step that ran those graphs.
+func (m *model) describe(graphs []*graph.Graph) (l layout) {
 	for _, v := range m.all {
 		l = append(l, entry{v.Scope(), v.Name(), v.Trainable, slices.ContainsFunc(graphs, v.InUseByGraph)})
 	}

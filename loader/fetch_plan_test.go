@@ -31,7 +31,7 @@ func newOwnSet(n, sampleBytes int64) *ownSet {
 	return &ownSet{n: n, sampleBytes: sampleBytes}
 }
 
-func (s *ownSet) Describe() loader.DatasetInfo {
+func (s *ownSet) DatasetInfo() loader.DatasetInfo {
 	return loader.DatasetInfo{Type: reflect.TypeOf(s), Prefetch: true, SampleBytes: s.sampleBytes}
 }
 

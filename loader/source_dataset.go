@@ -50,14 +50,14 @@ type Blocked interface {
 // A Describer is a [Dataset] that tells a loader how it can be read. The sets of
 // package dataset and its subpackages are Describers.
 type Describer interface {
-	// Describe returns the same value each time.
-	Describe() DatasetInfo
+	// DatasetInfo returns the same value each time.
+	DatasetInfo() DatasetInfo
 }
 
 // DatasetInfo is what a [Describer] knows about itself. A zero field promises nothing.
 type DatasetInfo struct {
 	// Type is the type of the Describer. A type that embeds a Describer inherits
-	// Describe, but its own Get may do anything. So if Type is not the type that
+	// DatasetInfo, but its own Get may do anything. So if Type is not the type that
 	// was passed to [From], the loader uses only Files and Bulky.
 	Type reflect.Type
 
@@ -87,7 +87,7 @@ func infoOf[T any](data Dataset[T]) (info DatasetInfo, inherited bool) {
 	if !ok {
 		return DatasetInfo{}, false
 	}
-	info = d.Describe()
+	info = d.DatasetInfo()
 	if info.Type != reflect.TypeOf(data) {
 		return DatasetInfo{Files: info.Files, Bulky: info.Bulky}, true
 	}

@@ -40,7 +40,7 @@ type Options struct {
 // A Set is the rows of some files, for loader.From. Ids count up from 0, and samples share
 // no memory. It is safe for concurrent use. Close it after the loaders that read it.
 //
-// Its methods are Len, Get, GetBatch, Fingerprint, Describe, Files, BlockEnds and Close,
+// Its methods are Len, Get, GetBatch, Fingerprint, DatasetInfo, Files, BlockEnds and Close,
 // as [dataset.Set] documents them.
 //
 // A block, for ShuffleBlocks, is a record batch, or 262,144 rows of a longer batch.

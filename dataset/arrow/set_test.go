@@ -123,6 +123,6 @@ func TestTheFingerprintIsThatOfTheContent(t *testing.T) {
 		t.Error("another value has the same fingerprint")
 	}
 
-	throughFS, own := here.Describe(), moved.Describe()
+	throughFS, own := here.DatasetInfo(), moved.DatasetInfo()
 	testutil.Equal(t, []bool{throughFS.Prefetch, own.Prefetch, own.Files.Files()[0].Sum != 0}, []bool{false, true, true})
 }

@@ -41,7 +41,8 @@ func (f *File) entry(key string) *cacheEntry {
 		g.cannotCache(errors.New("the user has no cache folder"))
 		return nil
 	}
-	name := xxh3.HashString128(fmt.Sprintln("result", g.location(f.Path), key)).Bytes()
+	const version = 2 // of an entry's encoding
+	name := xxh3.HashString128(fmt.Sprintln("result", version, g.location(f.Path), key)).Bytes()
 	return &cacheEntry{g, filepath.Join(g.CacheDir, "indexes", fmt.Sprintf("%x", name)), stamp ^ f.Digest}
 }
 

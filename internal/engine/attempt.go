@@ -258,7 +258,7 @@ func (a *Attempt) Fence(ctx context.Context) error {
 // Heartbeat tells a supervisor that the job is alive. Once the loop is over, it also
 // says that no further heartbeat is to be expected.
 func (a *Attempt) Heartbeat() {
-	if a.phase != opened && a.phase != closed {
+	if a.journal != nil && !a.journal.closed.Load() {
 		a.journal.heartbeat(a.result != nil)
 	}
 }

@@ -64,7 +64,7 @@ func (c *coordinator) startVoting() {
 // votes reports whether the ranks need the store to agree.
 func (c *coordinator) votes() bool { return c.voter != nil }
 
-// agree settles what all ranks do after a step.
+// agree decides what all ranks do after a step.
 func (c *coordinator) agree(ctx context.Context, step int64, request ranks.Request) (err error) {
 	if !c.alone() {
 		if request, err = c.askPeers(ctx, step, request); err != nil {

@@ -85,8 +85,17 @@ func (r *resumer) fromCursor(ctx context.Context, attempt int) (startingPoint, e
 	}
 	start.furthest, start.repeated = plan.Furthest, max(reached-start.Step, 0)
 	start.mustSave, start.replacesCursors = r.needsCheckpoint(plan), plan.Merged != nil
+	if reached == unknownStep && r.isNewRank(ctx, attempt) {
+		reached = 0
+	}
 	start.level, start.message = r.describe(plan, start, reached)
 	return start, nil
+}
+
+// isNewRank reports whether the attempt before had no such rank, and so left it no journal.
+func (r *resumer) isNewRank(ctx context.Context, attempt int) bool {
+	before, err := r.store.Attempt(ctx, attempt-1)
+	return err == nil && before.World <= r.Rank
 }
 
 // counts reports whether an attempt may go on from a cursor.

@@ -28,7 +28,7 @@ type unchangedCheck struct {
 	changed, warned bool
 }
 
-// toSave returns since, or nil if the check is settled.
+// toSave returns since, or nil if nothing is left to check.
 func (u *unchangedCheck) toSave() *int64 {
 	if u.changed || len(u.tracked) == 0 {
 		return nil

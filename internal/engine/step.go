@@ -73,6 +73,9 @@ func Next[D any](ctx context.Context, a *Attempt, data *loader.Loader[D]) (b loa
 }
 
 func firstBatch[D any](ctx context.Context, a *Attempt, data *loader.Loader[D]) (b loader.Batch[D], err error) {
+	if a.end.Outcome == rundir.Failed {
+		a.Heartbeat() // The program goes on after an error, so undo saveFailed.
+	}
 	if err := a.actAtBoundary(ctx); err != nil {
 		return b, err
 	}

@@ -50,6 +50,16 @@ func (p Place) Leads() bool { return p.Rank == 0 }
 // A Group is the ranks of one attempt. A group of one never touches the store.
 // It is safe for concurrent use, though each label serves one goroutine.
 type Group struct {
+	*membership
+	// fixedTimeout keeps the ranks' steps from extending a wait.
+	fixedTimeout bool
+}
+
+// WithFixedTimeout returns the same group, for rounds that go on beside the steps. That
+// the ranks make steps says nothing of such a round, so it does not extend a wait.
+func (g *Group) WithFixedTimeout() *Group { return &Group{g.membership, true} }
+
+type membership struct {
 	Place
 	store *guard.Store
 	dir   string // of this attempt

@@ -125,7 +125,11 @@ func (g *Group) Silent() []int {
 	return g.silent
 }
 
+// lastStep returns when a rank last made a step, if that extends a wait.
 func (g *Group) lastStep() time.Time {
+	if g.fixedTimeout {
+		return time.Time{}
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.stepped

@@ -54,7 +54,7 @@ func (l *Link) Join(ctx context.Context) (*Group, error) {
 	if l.group != nil {
 		return l.group, nil
 	}
-	g := &Group{Place: l.place, store: l.Store, rounds: make(map[string]int)}
+	g := &Group{membership: &membership{Place: l.place, store: l.Store, rounds: make(map[string]int)}}
 	if g.World > 1 {
 		join := g.follow
 		if g.Leads() {

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/cairn/cairn"
@@ -380,4 +381,31 @@ func TestOneRanksMistakeIsAnErrorOnAll(t *testing.T) {
 	for range 2 {
 		testutil.WantError(t, <-errs, fmt.Sprint("rank 1 was started with a world size of ", 3))
 	}
+}
+
+func TestARankThatIsAddedHasLostNoJournal(t *testing.T) {
+	m := newTeam(t, cairn.Options{Resume: cairn.FromCursor})
+	m.src = loader.From(numbers(100))
+	first, _ := m.breakingAt(4).want(1, errBreak)
+	rest, _ := m.want(2, nil)
+	testutil.Equal(t, slices.Sorted(slices.Values(append(first, rest...))), upTo(100))
+	testutil.Equal(t, m.log.String(), "")
+}
+
+func TestStepsDoNotExtendTheWaitForASaveInTheBackground(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newTeam(t, cairn.Options{FS: simdisk.New(), SaveMode: cairn.Async, SaveEvery: 1000})
+		m.opts.Storage = flaky{storage.FromAfero(simdisk.New(), "/bucket"), func(_ context.Context, name string) error {
+			if strings.Contains(name, "1000.a1/own.r1") {
+				time.Sleep(5 * time.Minute)
+			}
+			return nil
+		}}
+		m.setUp = func(run *cairn.Run) { run.Track("own", checkpoint.PerRank(checkpoint.JSON(new(int)))) }
+		m.opts.MaxSteps = 1999
+		m.step = func(*cairn.Run, loader.Batch[[]int64]) error { time.Sleep(time.Second); return nil }
+		s := m.launchUntilOneFails(2)[0]
+		testutil.WantError(t, s.err, "timed out after 1m0s waiting for rank 1 of 2 to save")
+		testutil.Equal(t, len(s.steps) < 1100, true)
+	})
 }

@@ -73,8 +73,8 @@ func (s *Set[T]) Len() int64 {
 // Fingerprint implements [loader.Fingerprinter].
 func (s *Set[T]) Fingerprint() string { return s.info.Fingerprint + s.info.Files.FullFingerprint() }
 
-// Describe implements [loader.Describer].
-func (s *Set[T]) Describe() loader.DatasetInfo { return s.info }
+// DatasetInfo implements [loader.Describer].
+func (s *Set[T]) DatasetInfo() loader.DatasetInfo { return s.info }
 
 // Files returns the names of the shards.
 func (s *Set[T]) Files() []string {

@@ -113,7 +113,7 @@ type Info struct {
 // Info reads the files whose hash is not cached. If it has to count the samples of a stream, it calls
 // progress after each file.
 func (set *Set) Info(ctx context.Context, progress func(done, total int64)) (Info, error) {
-	if err := set.Describe().Files.HashAll(ctx); err != nil {
+	if err := set.DatasetInfo().Files.HashAll(ctx); err != nil {
 		return Info{}, err
 	}
 	info := Info{Format: set.Format, Shards: len(set.Files()), Samples: max(set.Len(), 0), Indexed: set.Len() >= 0, Fingerprint: set.Fingerprint()}

@@ -83,7 +83,7 @@ func (s *Status) checkpointText() string {
 func (s *Status) riskText() string {
 	risk := s.AtRisk
 	switch {
-	case risk.Steps == 0 && s.ByCursor:
+	case risk.Steps == 0 && s.ByCursor && s.State != Finished:
 		return "only the current step, since the run resumes from its cursor"
 	case risk.Steps == 0:
 		return "nothing"

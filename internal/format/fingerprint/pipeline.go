@@ -87,6 +87,13 @@ func Parse(lines []string) Pipeline {
 
 // parseLine tries each separator in turn, since both names and parameters may hold more.
 func parseLine(text string) Line {
+	// A name may look like a stage. "zip(en): take(3)" is a Take, but would also scan as one Zip.
+	if _, rest, ok := strings.Cut(text, ")"+separator); ok {
+		line := parseLine(rest)
+		if _, unknown := line.Stage.(*Unknown); !unknown {
+			return Line{strings.TrimSuffix(text, rest) + line.Prefix, line.Stage}
+		}
+	}
 	for rest, more := text, true; more; _, rest, more = strings.Cut(rest, separator) {
 		for _, stage := range allStages() {
 			if scan(stage, rest) {
