@@ -1,6 +1,8 @@
 GO ?= go
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)
+RUFF_VERSION := 0.16.9
+RUFF := bin/ruff-$(RUFF_VERSION)
 APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
 APIDIFF := bin/apidiff-$(APIDIFF_VERSION)
 LAST_RELEASE := 6e7c0638c5a06eae8210959123991e747b8199c5
@@ -9,7 +11,7 @@ CUDA_PACKAGES := ./internal/cuda/... ./device/cuda ./cmd/cairn-gpu-check
 # Runs a command in each module.
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: build gpu-check test race lint integration integration-cuda integration-slurm compat stored-runs bench bench-peers clean
+.PHONY: build gpu-check test race lint lint-python integration integration-cuda integration-slurm compat stored-runs bench bench-peers clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -o bin/cairn ./cmd/cairn
@@ -48,6 +50,13 @@ lint: $(LINT)
 	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) build -o /dev/null ./cmd/cairn-gpu-check
 	$(call each,$(GO) mod tidy -diff)
 	$(call each,$(CURDIR)/$(LINT) run)
+
+# Python only writes test files and runs the benchmarks' peers. This needs micromamba.
+lint-python: $(RUFF)
+	$(RUFF)/bin/ruff check --no-cache .
+
+$(RUFF):
+	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge ruff=$(RUFF_VERSION)
 
 $(LINT):
 	GOBIN=$(CURDIR)/bin $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)

@@ -10,7 +10,7 @@ import (
 )
 
 func TestShardsWhoseTypesPandasInferred(t *testing.T) {
-	const shards, lines = "testdata/pandas/*.parquet", "testdata/pandas/rows.jsonl"
+	const shards, lines = "testdata/inferred/*.parquet", "testdata/inferred/rows.jsonl"
 	wantRows(t, shards, lines)
 	type row[N any] struct {
 		N     *N
@@ -22,7 +22,7 @@ func TestShardsWhoseTypesPandasInferred(t *testing.T) {
 	}
 	want := marshal(t, decodeLines[row[float64]](t, lines))
 	testutil.Equal(t, marshal(t, all[row[int32]](t, shards, parquet.Options{})), want)
-	testutil.Equal(t, marshal(t, all[row[float32]](t, "testdata/pandas/{0,1,2}.parquet", parquet.Options{})), want)
+	testutil.Equal(t, marshal(t, all[row[float32]](t, "testdata/inferred/{0,1,2}.parquet", parquet.Options{})), want)
 
 	_, err := tryAll[struct{ Score *int }](t.Context(), shards, parquet.Options{})
 	testutil.WantError(t, err, `1.parquet: row 0: column "score": 0.5 does not fit int`)

@@ -2,7 +2,7 @@
 
     write.py variants DIR ROWS   one table in many ways, and rows.jsonl
     write.py small DIR           the files that are kept in this folder
-    write.py pandas DIR          shards whose types pandas infers, and the rows that pyarrow reads
+    write.py pandas DIR          inferred/: shards whose types pandas infers, and the rows that pyarrow reads
     write.py corpus FILE ROWS    text and tokens, about 5 kB a row, with the defaults
 """
 
@@ -47,7 +47,7 @@ def value(t, nullable=True):
         bound = 10 ** rand.randint(1, t.precision) - 1
         return decimal.Decimal(f"{rand.randint(-bound, bound)}e-{t.scale}")
     if T.is_temporal(t):
-        at = dt.datetime(1970, 1, 1) + dt.timedelta(milliseconds=rand.randint(-(2**41), 2**41))
+        at = dt.datetime(1970, 1, 1) + dt.timedelta(milliseconds=rand.randint(-(2**41), 2**41))  # noqa: DTZ001 - the column gives the zone
         return at.date() if T.is_date(t) else at.time() if T.is_time(t) else at
     if T.is_struct(t):
         return {f.name: value(f.type, f.nullable) for f in t}

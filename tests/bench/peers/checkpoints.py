@@ -59,7 +59,7 @@ def save(library, folder):
 def stager():
     from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
 
-    off = dict(use_pinned_memory=False, use_shared_memory=False, use_async_staging=False, use_non_blocking_copy=False)
+    off = {"use_pinned_memory": False, "use_shared_memory": False, "use_async_staging": False, "use_non_blocking_copy": False}
     return DefaultStager(StagingOptions(**off))
 
 
