@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+
+	"github.com/cairn/cairn/internal/guard"
 )
 
 var errNoFence = errors.New("Fence was not called, so the tensors may have changed while they were copied")
@@ -137,7 +139,7 @@ func (s *Store) awaitPending(ctx context.Context) error {
 	if p == nil {
 		return nil
 	}
-	if !isClosed(p.fenced) {
+	if !guard.IsClosed(p.fenced) {
 		p.cancel(errNoFence)
 	}
 	if err := await(ctx, p.done); err != nil {
@@ -153,7 +155,7 @@ func (s *Store) awaitPending(ctx context.Context) error {
 
 // await prefers a closed channel to an ended context.
 func await(ctx context.Context, c <-chan struct{}) error {
-	if isClosed(c) {
+	if guard.IsClosed(c) {
 		return nil
 	}
 	select {
@@ -161,15 +163,5 @@ func await(ctx context.Context, c <-chan struct{}) error {
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
-	}
-}
-
-// isClosed does not wait.
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
 	}
 }

@@ -185,7 +185,7 @@ func (f *prefetcher[D]) sequence() {
 			return
 		}
 		for ; g != nil; g = g.rest {
-			if !isClosed(g.loaded) && !flush() {
+			if !guard.IsClosed(g.loaded) && !flush() {
 				return
 			}
 			<-g.loaded
@@ -216,16 +216,6 @@ func (f *prefetcher[D]) deliver(groups []*jobGroup[D]) bool {
 		f.ready <- g
 	}
 	return err == nil
-}
-
-// isClosed reports whether c is closed, without waiting.
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }
 
 // maxGroupDelay is how long a loaded batch may wait for the rest of its group, beyond the job

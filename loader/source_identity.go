@@ -10,6 +10,7 @@ import (
 
 	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/format/fingerprint"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -57,7 +58,7 @@ func (id *identity) unhashed() (bytes int64, remote bool) {
 func (id *identity) start() <-chan struct{} {
 	id.mu.Lock()
 	defer id.mu.Unlock()
-	if id.hashing != nil && !isClosed(id.hashing) {
+	if id.hashing != nil && !guard.IsClosed(id.hashing) {
 		return id.hashing
 	}
 	done := make(chan struct{})
@@ -122,7 +123,7 @@ func (id *identity) await(ctx context.Context) []iterstate.File {
 func (id *identity) ended() bool {
 	id.mu.Lock()
 	defer id.mu.Unlock()
-	return id.hashing != nil && isClosed(id.hashing)
+	return id.hashing != nil && guard.IsClosed(id.hashing)
 }
 
 // stop waits for hashing to end, after the loader's context has ended.

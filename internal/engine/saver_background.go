@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/cairn/cairn/checkpoint"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 // A backgroundSave goes on behind the steps. At most one does.
@@ -39,15 +40,11 @@ func (s *saver) saveInBackground(ctx context.Context, this save, state checkpoin
 // poll takes in the outcome of the save in the background, if that has ended.
 func (s *saver) poll(ctx context.Context) {
 	b := s.background
-	if b == nil {
+	if b == nil || !guard.IsClosed(b.Done()) {
 		return
 	}
-	select {
-	case <-b.Done():
-		b.unwatch()
-		s.background, s.failure = nil, s.saveEnded(ctx, b.save, b.Wait(ctx))
-	default:
-	}
+	b.unwatch()
+	s.background, s.failure = nil, s.saveEnded(ctx, b.save, b.Wait(ctx))
 }
 
 // collect waits for the save in the background, and reports its failure.

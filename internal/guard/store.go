@@ -193,3 +193,13 @@ func Remind(say func(waited time.Duration)) (stop func()) {
 		timer.Stop()
 	}
 }
+
+// IsClosed reports whether a channel has been closed, without waiting for that.
+func IsClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -48,7 +48,7 @@ func (d *drill) attempt(ctx context.Context, plan drillplan.Plan) (trace, error)
 			return t, err
 		}
 		for _, p := range started {
-			if isClosed(p.Exited()) {
+			if guard.IsClosed(p.Exited()) {
 				return nil, p.explainEnd(plan)
 			}
 		}
@@ -110,14 +110,4 @@ func readTrace(plan drillplan.Plan) (t trace, err error) {
 		t = append(t, lines)
 	}
 	return t, nil
-}
-
-// isClosed does not wait.
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }
