@@ -122,8 +122,8 @@ type Options struct {
 	Smoothing float64
 
 	// Rank and World place this process in the job. If World is zero they come
-	// from the environment of torchrun, Open MPI, Slurm or Kubernetes, or else
-	// there is one rank.
+	// from the environment of torchrun, Open MPI, MPICH, Intel MPI, Slurm or Kubernetes,
+	// or else there is one rank.
 	Rank, World int
 	// RankTimeout bounds each wait for other ranks, 10 minutes by default.
 	RankTimeout time.Duration

@@ -7,34 +7,58 @@ import (
 	"strconv"
 )
 
-// launchers lists the variables of each launcher, the innermost first: torchrun
-// may run under mpirun, and either under Slurm or Kubernetes.
-var launchers = []struct{ rank, world, local string }{
-	{"RANK", "WORLD_SIZE", "LOCAL_RANK"},
-	{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
+// A launcher is the variables in which one tells a process its rank, the world size and its local rank.
+type launcher struct {
+	rank, world, local string
+	// mark, if not empty, tells the launcher from others that set the same variables.
+	mark string
+}
+
+// launchers lists the innermost first: torchrun may run under mpirun, and either
+// under Slurm or Kubernetes.
+var launchers = []launcher{
+	{rank: "RANK", world: "WORLD_SIZE", local: "LOCAL_RANK"},
+	{rank: "OMPI_COMM_WORLD_RANK", world: "OMPI_COMM_WORLD_SIZE", local: "OMPI_COMM_WORLD_LOCAL_RANK"},
+	// Hydra, the mpiexec of MPICH and Intel MPI. `srun --mpi=pmi2` sets PMI_RANK too, and a
+	// later srun without that plugin hands the same value to all of its tasks.
+	{rank: "PMI_RANK", world: "PMI_SIZE", local: "MPI_LOCALRANKID", mark: "MPI_LOCALRANKID"},
 	// SLURM_NTASKS would not do: it is also set in a batch script that runs one process.
-	{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"},
-	{"JOB_COMPLETION_INDEX", "WORLD_SIZE", ""},
+	{rank: "SLURM_PROCID", world: "SLURM_STEP_NUM_TASKS", local: "SLURM_LOCALID"},
+	{rank: "PMI_RANK", world: "PMI_SIZE"},
+	{rank: podIndex, world: "WORLD_SIZE"},
+}
+
+// rankIn returns the rank that the launcher has set, or "".
+func (l launcher) rankIn(getenv func(string) string) string {
+	if l.mark != "" && getenv(l.mark) == "" {
+		return ""
+	}
+	return getenv(l.rank)
 }
 
 // FromEnvironment returns the rank and the world size that a launcher has set,
 // or 0 and 1.
 func FromEnvironment(getenv func(string) string) (rank, world int, err error) {
 	for _, l := range launchers {
-		if getenv(l.rank) == "" || getenv(l.world) == "" {
+		if l.rankIn(getenv) == "" || getenv(l.world) == "" {
 			continue
 		}
-		rank, rankErr := strconv.Atoi(getenv(l.rank))
-		world, worldErr := strconv.Atoi(getenv(l.world))
-		if rankErr != nil || worldErr != nil || rank < 0 || rank >= world {
+		rank, world, ok := parseIndex(getenv(l.rank), getenv(l.world))
+		if !ok {
 			return 0, 0, fmt.Errorf("%s=%q and %s=%q do not name a rank", l.rank, getenv(l.rank), l.world, getenv(l.world))
 		}
-		return rank, world, nil
+		if l.rank == podIndex {
+			rank, err = podRank(getenv, hostsFile, rank, world)
+		}
+		return rank, world, err
 	}
 	// Half a setting would have every process train alone on the same data.
-	if getenv("JOB_COMPLETION_INDEX") != "" {
+	if getenv(podIndex) != "" {
 		return 0, 0, fmt.Errorf("this is pod %s of an Indexed Job, whose size Kubernetes does not pass on: set WORLD_SIZE, or Options.World",
-			getenv("JOB_COMPLETION_INDEX"))
+			getenv(podIndex))
+	}
+	if getenv("PMI_ID") != "" {
+		return 0, 0, fmt.Errorf("this is process %s of an mpiexec that does not pass on its size: leave out -pmi-port, or set Options.World", getenv("PMI_ID"))
 	}
 	if size := getenv("WORLD_SIZE"); size != "" && size != "1" {
 		return 0, 0, fmt.Errorf("WORLD_SIZE is %s, but RANK is not set: set it, or Options.World", size)
@@ -42,12 +66,19 @@ func FromEnvironment(getenv func(string) string) (rank, world int, err error) {
 	return 0, 1, nil
 }
 
+// parseIndex parses a count, and an index from 0 that is below it.
+func parseIndex(indexText, countText string) (index, count int, ok bool) {
+	index, indexErr := strconv.Atoi(indexText)
+	count, countErr := strconv.Atoi(countText)
+	return index, count, indexErr == nil && countErr == nil && index >= 0 && index < count
+}
+
 // LocalRank returns this process's number among the ranks on its machine, as a
 // launcher has set it. For a process that runs alone it is 0.
 func LocalRank(getenv func(string) string) (int, error) {
 	var innermost string
 	for _, l := range launchers {
-		rank, value := getenv(l.rank), getenv(l.local)
+		rank, value := l.rankIn(getenv), getenv(l.local)
 		innermost = cmp.Or(innermost, rank)
 		// An outer launcher that gives another rank started our parent, and has
 		// told all of its children the same local rank.
