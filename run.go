@@ -7,6 +7,7 @@ import (
 
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/internal/engine"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 // A Run is a job that lives in a folder. Each time that a program opens and starts it is
@@ -23,12 +24,15 @@ type Run struct{ attempt *engine.Attempt }
 //
 // Under `cairn drill`, a scratch folder takes the place of dir, [Options.Storage] and [Options.FS].
 func Open(ctx context.Context, dir string, opts Options) (*Run, error) {
+	var attempt *engine.Attempt
 	opts, err := opts.withDefaults()
 	if err != nil {
-		return nil, fmt.Errorf("cairn: %w", err)
+		err = guard.Refuse(err)
+	} else {
+		attempt, err = engine.Open(ctx, dir, opts.config())
 	}
-	attempt, err := engine.Open(ctx, dir, opts.config())
 	if err != nil {
+		engine.ReportRefusal(dir, opts.Rank, err)
 		return nil, fmt.Errorf("cairn: %w", err)
 	}
 	return &Run{attempt}, nil

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 // A restore moves one checkpoint into a program's state, in three phases.
@@ -60,7 +61,7 @@ func (s *Store) read(ctx context.Context, id catalog.ID, state State, q query) (
 	for _, name := range wanted {
 		item := marksOf(state[name])
 		r.optional = item.optional
-		err := s.checkEntry(from, entries[name], item)
+		err := guard.Refuse(s.checkEntry(from, entries[name], item))
 		if err == nil {
 			err = item.prepare(ctx, r, entries[name])
 		}

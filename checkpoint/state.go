@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 // State is what a checkpoint holds, by name.
@@ -93,5 +94,5 @@ func sameNames(what string, saved, wanted []string) error {
 	if len(faults) == 0 {
 		return nil
 	}
-	return errors.New(strings.Join(faults, "; "))
+	return guard.Refuse(errors.New(strings.Join(faults, "; ")))
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/safetensors"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 // Tensors is an [Item] of named tensors, stored as plain safetensors. A load
@@ -85,7 +86,7 @@ func (ts Tensors) prepare(ctx context.Context, r *restore, entry catalog.Item) e
 	for _, name := range wanted {
 		t, from := ts[name], saved[name]
 		if from.DType != string(t.dtype) || !slices.Equal(from.Shape, t.globalShape()) {
-			return fmt.Errorf("tensor %q is %s %v in the checkpoint, but %s %v in the program", name, from.DType, from.Shape, t.dtype, t.globalShape())
+			return guard.Refuse(fmt.Errorf("tensor %q is %s %v in the checkpoint, but %s %v in the program", name, from.DType, from.Shape, t.dtype, t.globalShape()))
 		}
 		spans := r.spans
 		if t.optional || r.optional {

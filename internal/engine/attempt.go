@@ -20,7 +20,8 @@
 //	runJournal   the record of batches, and the cursor
 //	summaries    the averages of the metrics
 //
-// All of them share an env: the settings, the folder, the signals and the step.
+// All of them share an env: the settings, the folder, the signals, the step, and the
+// rank's health, which its supervisor watches.
 package engine
 
 import (
@@ -36,6 +37,7 @@ import (
 	"github.com/cairn/cairn/gc"
 	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/internal/guard"
+	"github.com/cairn/cairn/internal/ranks/health"
 )
 
 var errClosed = errors.New("cairn: the run is closed")
@@ -66,6 +68,7 @@ type env struct {
 	store   *checkpoint.Store
 	tracked checkpoint.State
 	signals *signals // nil before Start
+	health  *health.Tracker
 	// step counts the steps that are done, over all attempts. Only the Attempt sets it.
 	step atomic.Int64
 }
@@ -93,10 +96,11 @@ type Attempt struct {
 	// Any goroutine may set these.
 	stopAsked, saveAsked, pinAsked atomic.Bool
 
-	lock      io.Closer
-	summaries *summaries
-	output    *outputFile
-	tracer    *tracer // nil outside a drill
+	lock        io.Closer
+	stopReports func()
+	summaries   *summaries
+	output      *outputFile
+	tracer      *tracer // nil outside a drill
 
 	// These are nil before Start.
 	saver   *saver
@@ -114,7 +118,7 @@ func Open(ctx context.Context, dir string, c Config) (*Attempt, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &env{Config: c, tracked: make(checkpoint.State)}
+	e := &env{Config: c, tracked: make(checkpoint.State), health: health.NewTracker(c.Rank, c.World)}
 	if e.folder, err = openFolder(ctx, dir, c); err != nil {
 		return nil, err
 	}
@@ -128,7 +132,10 @@ func Open(ctx context.Context, dir string, c Config) (*Attempt, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Attempt{env: e, lock: lock, summaries: newSummaries(c.Smoothing), output: &outputFile{env: e}, tracer: tracer}, nil
+	return &Attempt{
+		env: e, lock: lock, stopReports: health.Send(e.folder.dir, e.report),
+		summaries: newSummaries(c.Smoothing), output: &outputFile{env: e}, tracer: tracer,
+	}, nil
 }
 
 // Track adds an item to the tracked state.
@@ -176,6 +183,7 @@ func (a *Attempt) Start(ctx context.Context, data Loader) error {
 		return nil
 	}
 	if err := a.checkStart(); err != nil {
+		a.noteRefusal(guard.Refuse(err))
 		return err
 	}
 	a.assemble(data)
@@ -188,6 +196,7 @@ func (a *Attempt) Start(ctx context.Context, data Loader) error {
 	a.phase = resumed
 	if err := a.noteError(guard.HideEOF(a.resume(ctx))); err != nil {
 		a.phase, a.result = refused, err
+		a.noteRefusal(err)
 		a.releaseProcess()
 		return err
 	}
@@ -258,6 +267,7 @@ func (a *Attempt) Fence(ctx context.Context) error {
 // Heartbeat tells a supervisor that the job is alive. Once the loop is over, it also
 // says that no further heartbeat is to be expected.
 func (a *Attempt) Heartbeat() {
+	a.health.Heartbeat()
 	if a.journal != nil && !a.journal.closed.Load() {
 		a.journal.heartbeat(a.result != nil)
 	}

@@ -41,7 +41,7 @@ func (c *coordinator) join(ctx context.Context) (err error) {
 		}
 		return c.Step()
 	}
-	c.stopHeartbeat = c.group.StartHeartbeat(progress, func(silent []int) {
+	c.stopHeartbeat = c.group.StartHeartbeat(progress, c.report, func(silent []int) {
 		if len(silent) > 0 {
 			c.Log.Warn(ranks.Names(silent, c.World) + " sends no heartbeat")
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/ranks"
+	"github.com/cairn/cairn/internal/ranks/health"
 )
 
 // ErrPreempted is cairn.ErrPreempted.
@@ -70,6 +71,7 @@ func (a *Attempt) finish(ctx context.Context) error {
 	}
 	a.peers.close()
 	a.gc.Stop()
+	a.health.Enter(health.Ended)
 	a.Heartbeat()
 	a.recordEnd()
 	return cmp.Or(a.holdForDrill(ctx), a.result)
@@ -97,6 +99,8 @@ func (a *Attempt) waitForPeers(ctx context.Context) (int64, error) {
 	if err := a.saver.collect(ctx); err != nil {
 		return 0, err
 	}
+	a.health.Enter(health.Ended)
+	defer a.health.Enter(health.Saving)
 	if err := a.peers.announceEnd(ctx); err != nil {
 		return 0, err
 	}
@@ -129,6 +133,7 @@ func (a *Attempt) fail(err error) error {
 // halt ends the attempt without a save. Its outcome stays as it was last noted.
 func (a *Attempt) halt(result error) {
 	a.phase, a.result = ended, result
+	a.health.Enter(health.Left)
 	a.releaseProcess()
 }
 
@@ -187,7 +192,9 @@ func (a *Attempt) Close() error {
 		return nil
 	}
 	a.phase = closed
+	before := a.health.Enter(health.Saving)
 	err := a.store.Close()
+	a.health.Enter(before)
 	if was != opened {
 		a.peers.close()
 		err = errors.Join(err, a.saver.failure, a.journal.close())
@@ -195,5 +202,8 @@ func (a *Attempt) Close() error {
 		a.releaseProcess()
 		a.signals.stopWatching()
 	}
-	return errors.Join(err, a.output.Close(), a.lock.Close())
+	err = errors.Join(err, a.output.Close())
+	a.health.Update(func(r *health.Report) { r.Closed = true })
+	a.stopReports()
+	return errors.Join(err, a.lock.Close())
 }

@@ -104,7 +104,7 @@ func (f *folder) identities(ctx context.Context, store *checkpoint.Store) (store
 	case local != nil && local.Storage == f.backend.String():
 		err = local.CheckNoCopy(ctx, f.location())
 	}
-	return stored, local, err
+	return stored, local, guard.Refuse(err)
 }
 
 func readIdentity(ctx context.Context, b storage.Backend) (*rundir.Identity, error) {

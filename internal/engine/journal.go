@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 
 	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/guard"
+	"github.com/cairn/cairn/internal/ranks/health"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/iterstate/journal"
 )
@@ -68,13 +70,16 @@ func (j *runJournal) judge(err error) error {
 		if !j.FromCursor {
 			remedy = "remove the journal, or " + remedy
 		}
-		return fmt.Errorf("%w; if the change is meant, %s", err, remedy)
+		err = guard.Refuse(fmt.Errorf("%w; if the change is meant, %s", err, remedy))
+		j.noteRefusal(err)
+		return err
 	}
 	if err == nil || j.FromCursor {
 		return err
 	}
 	j.warn.Do(func() {
-		j.Log.Warn("the journal has failed; training goes on, without replay checks or a heartbeat", "error", err)
+		j.Log.Warn("the journal has failed; training goes on, without replay checks", "error", err)
+		j.health.Update(func(r *health.Report) { r.JournalFailed = true })
 	})
 	return nil
 }

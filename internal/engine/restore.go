@@ -8,6 +8,7 @@ import (
 
 	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
@@ -94,15 +95,15 @@ func (r *restorer) restore(s iterstate.State, attempt int) error {
 	case changed == nil:
 		return r.input.Restore(s)
 	case !r.accepting && r.changedFunction.Text != "" && r.changedFile == "":
-		return fmt.Errorf("%w; if that is meant, %s", changed, acceptRemedy(r.folder.dir))
+		return guard.Refuse(fmt.Errorf("%w; if that is meant, %s", changed, acceptRemedy(r.folder.dir)))
 	case !r.accepting:
-		return fmt.Errorf("%w; if that is meant, run cairn accept", changed)
+		return guard.Refuse(fmt.Errorf("%w; if that is meant, run cairn accept", changed))
 	}
 	r.replaced, s.Files = &s, r.savedFiles
 	how := loader.Acceptance{FromStart: r.Accept.FromStart, NewSplit: r.Accept.NewSplit, Reordered: r.changedFunction.Reordered}
 	err := r.input.control.Accept(how, s)
 	if _, leaks := errors.AsType[*fingerprint.SplitError](err); leaks {
-		err = fmt.Errorf("%w; if the split is meant to change, run cairn accept --new-split", err)
+		err = guard.Refuse(fmt.Errorf("%w; if the split is meant to change, run cairn accept --new-split", err))
 	}
 	return err
 }
@@ -120,8 +121,8 @@ func (r *restorer) applySkips(ctx context.Context) error {
 		}
 		switch {
 		case liesAhead(now) && (skip.Uneven || now.Uneven) && skip.World != now.World:
-			return fmt.Errorf("cairn: the skip of %s names positions of a finite stream at a world size of %d, which may hold other samples at %d: keep the world size until a checkpoint is past them",
-				skip.Asked, skip.World, now.World)
+			return guard.Refuse(fmt.Errorf("cairn: the skip of %s names positions of a finite stream at a world size of %d, which may hold other samples at %d: keep the world size until a checkpoint is past them",
+				skip.Asked, skip.World, now.World))
 		case liesAhead(now):
 			log.InfoContext(ctx, "leaving out batches, after cairn skip")
 		case old == nil || !liesAhead(*old):

@@ -40,7 +40,9 @@ import (
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/gc"
 	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/ranks"
+	"github.com/cairn/cairn/internal/ranks/health"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
@@ -90,6 +92,7 @@ func (a *Attempt) resume(ctx context.Context) error {
 	}
 
 	a.step.Store(start.Step)
+	a.health.Update(func(r *health.Report) { r.Attempt, r.Step, r.Refusal = a.number, start.Step, "" })
 	a.input.position = a.input.State()
 	a.peers.agreedAt = start.Step
 	a.summaries.restore(start.Step, r.saved.metrics, start.Step-r.base.Step)
@@ -171,7 +174,7 @@ func (r *resumer) join(ctx context.Context) error {
 	if failure == nil && r.peers.outOfStep && r.Agree != nil {
 		failure = errors.New("cairn: Options.Agree needs all ranks at every step, which FromCursor and uneven ends do not give")
 	}
-	return r.output.checkRanks(ctx, r.peers.group, failure)
+	return r.output.checkRanks(ctx, r.peers.group, guard.Refuse(failure))
 }
 
 // load restores the newest good checkpoint, if there is one, and reads the run's records.
@@ -181,7 +184,7 @@ func (r *resumer) load(ctx context.Context) error {
 	switch {
 	case failure == nil:
 		r.base = iterstate.StepID{Step: info.Step, Attempt: info.Attempt}
-		failure = r.output.checkName(*r.saved.output)
+		failure = guard.Refuse(r.output.checkName(*r.saved.output))
 	case errors.Is(failure, checkpoint.ErrNotFound):
 		r.fresh, failure = true, nil
 	case errors.Is(failure, checkpoint.ErrDamaged) && r.FromCursor && r.output.File == nil:

@@ -17,6 +17,7 @@ import (
 	"slices"
 
 	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/ranks"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/iterstate/journal"
@@ -103,7 +104,7 @@ func (r *resumer) counts(c cursor) bool { return r.data.Counts(c.StepID, r.base)
 
 func (r *resumer) agreeOnCursors(ctx context.Context, own cursor, failure error) (cursorPlan, error) {
 	if failure == nil && r.output.File == nil && own.Output.Size > 0 && r.counts(own) {
-		failure = errors.New("the run has an output: call Output in every attempt")
+		failure = guard.Refuse(errors.New("the run has an output: call Output in every attempt"))
 	}
 	return ranks.Decide(ctx, r.peers.group, "resume", own, failure, func(all []cursor, err error) (cursorPlan, error) {
 		unused := slices.ContainsFunc(all, func(c cursor) bool {

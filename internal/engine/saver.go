@@ -11,6 +11,7 @@ import (
 	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/ranks"
+	"github.com/cairn/cairn/internal/ranks/health"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -242,6 +243,7 @@ func (s *saver) saveEnded(ctx context.Context, this save, err error) error {
 // A supervisor then does not take the silence for a hang.
 func (s *saver) blockTrainer() (unblock func()) {
 	began, step := time.Now(), s.Step()
+	before := s.health.Enter(health.Saving)
 	s.journal.heartbeat(true)
 	stop := guard.Remind(func(waited time.Duration) {
 		s.Log.Info("waiting for a save", "step", step, "store", s.folder.backend, "waited", waited)
@@ -249,6 +251,7 @@ func (s *saver) blockTrainer() (unblock func()) {
 	return func() {
 		stop()
 		s.status.update(func(p *rundir.Progress) { p.Saving += time.Since(began).Seconds() })
+		s.health.Enter(before)
 		s.journal.heartbeat(false)
 	}
 }

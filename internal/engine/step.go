@@ -9,6 +9,7 @@ import (
 	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/ranks"
+	"github.com/cairn/cairn/internal/ranks/health"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -108,6 +109,8 @@ func firstBatch[D any](ctx context.Context, a *Attempt, data *loader.Loader[D]) 
 // fetch derives a context only if it has to wait. To derive one at each step would
 // cost more than all else in Next.
 func fetch[D any](ctx context.Context, a *Attempt, data *loader.Loader[D], derive func(context.Context) (context.Context, func())) (loader.Batch[D], error) {
+	a.health.Enter(health.Loading)
+	defer a.health.Enter(health.Stepping)
 	if ctx.Err() == nil && a.input.control.Ready() {
 		return data.Next(context.WithoutCancel(ctx))
 	}
@@ -169,6 +172,7 @@ func (a *Attempt) finishStep(ctx context.Context) error {
 		return a.fail(fmt.Errorf("cairn: finishing step %d: %w", step, err))
 	}
 	if a.peers.agreedAt != step {
+		a.health.Enter(health.Agreeing)
 		a.saver.poll(ctx)
 		if err := a.peers.agree(ctx, step, a.request()); err != nil {
 			return a.fail(fmt.Errorf("cairn: agreeing with the other ranks after step %d: %w", step, guard.HideEOF(err)))
@@ -188,6 +192,7 @@ func (a *Attempt) finishStep(ctx context.Context) error {
 
 	a.phase = atBoundary
 	a.step.Store(step)
+	a.health.EndStep(step)
 	logged := a.summaries.endStep(step)
 	a.history.add(step, logged)
 	a.status.stepped(step, after.Step)

@@ -10,6 +10,8 @@ import (
 
 	"github.com/cairn/cairn/internal/format/checkedjson"
 	"github.com/cairn/cairn/internal/guard"
+	"github.com/cairn/cairn/internal/ranks/health"
+	"github.com/cairn/cairn/storage"
 )
 
 const (
@@ -25,6 +27,8 @@ type heartbeat struct {
 	// Steps is the rank's step. Rank 0 gives the sum over all, and the silent ones.
 	Steps  int64 `json:"steps"`
 	Silent []int `json:"silent,omitempty"`
+	// Health is for cairn status.
+	Health health.Report `json:"health"`
 }
 
 // A watcher is one rank's view of the others. Rank 0 watches them all, and they watch it.
@@ -37,7 +41,7 @@ type watcher struct {
 
 // StartHeartbeat has the rank show that it is alive, whatever its trainer does, and
 // watch the others. It tells changed of each change in [Group.Silent].
-func (g *Group) StartHeartbeat(step func() int64, changed func(silent []int)) (stop func()) {
+func (g *Group) StartHeartbeat(step func() int64, report func() health.Report, changed func(silent []int)) (stop func()) {
 	if g.World == 1 {
 		return func() {}
 	}
@@ -51,13 +55,15 @@ func (g *Group) StartHeartbeat(step func() int64, changed func(silent []int)) (s
 	ctx, cancel := context.WithCancel(context.Background())
 	var stopped sync.WaitGroup
 	stopped.Go(func() {
-		for {
+		// The first comes soon, so that cairn status can show a job that has just started.
+		for pause := interval / 4; ; pause = interval {
 			select {
 			case <-ctx.Done():
 				return
-			case <-time.After(interval):
+			case <-time.After(pause):
 			}
 			before := g.Silent()
+			w.own.Health = report()
 			w.send(ctx, step())
 			if now := g.Silent(); !slices.Equal(before, now) {
 				changed(now)
@@ -133,4 +139,22 @@ func (g *Group) lastStep() time.Time {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.stepped
+}
+
+// ReadHealth returns, by rank, what the latest heartbeats in a store say. It leaves out the
+// ranks whose heartbeat is missing or cannot be read.
+func ReadHealth(ctx context.Context, b storage.Backend) []health.Report {
+	leader, _, _ := peek[hello](ctx, b, currentName)
+	reports := make([]health.Report, leader.Value.World)
+	var reads errgroup.Group
+	reads.SetLimit(32)
+	for rank := range reports {
+		reads.Go(func() error {
+			m, _, _ := peek[heartbeat](ctx, b, Dir+"/"+leader.Value.Nonce+"/"+nameOf(heartbeatFolder, rank))
+			reports[rank] = m.Value.Health
+			return nil
+		})
+	}
+	_ = reads.Wait()
+	return slices.DeleteFunc(reports, func(r health.Report) bool { return r.World == 0 })
 }

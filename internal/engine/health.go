@@ -1,0 +1,36 @@
+package engine
+
+import (
+	"errors"
+
+	"github.com/cairn/cairn/checkpoint"
+	"github.com/cairn/cairn/internal/guard"
+	"github.com/cairn/cairn/internal/ranks/health"
+)
+
+// report returns the rank's state, for its supervisor and for cairn status.
+func (e *env) report() health.Report {
+	r := e.health.Report()
+	r.StoreFailing = e.folder.backend.Fault().Err != nil
+	return r
+}
+
+// isRefusal reports whether an error of opening or resuming a run is one that no restart
+// can mend. In doubt it says no, which costs only a few restarts.
+func isRefusal(err error) bool {
+	return errors.Is(err, guard.ErrRefused) || errors.Is(err, checkpoint.ErrDamaged)
+}
+
+// noteRefusal tells the supervisor if the error of a resume is a refusal.
+func (e *env) noteRefusal(err error) {
+	if isRefusal(err) {
+		e.health.Update(func(r *health.Report) { r.Refusal = err.Error() })
+	}
+}
+
+// ReportRefusal tells the supervisor if the error of opening the run at dir is a refusal.
+func ReportRefusal(dir string, rank int, err error) {
+	if isRefusal(err) {
+		health.Send(dir, func() health.Report { return health.Report{Rank: rank, Closed: true, Refusal: err.Error()} })()
+	}
+}
