@@ -26,7 +26,8 @@ type coordinator struct {
 
 	// outOfStep is set if ranks may stand at different steps, and so end at different times.
 	outOfStep bool
-	announced int // saves so far
+	// ended is set once such a rank has told the others that it has ended.
+	ended bool
 }
 
 // join waits for the other ranks. From then on they watch each other's heartbeats.
@@ -88,58 +89,45 @@ func (c *coordinator) askPeers(ctx context.Context, step int64, request ranks.Re
 	return ranks.Request(highest), err
 }
 
-// The messages of ranks that are out of step.
-const (
-	saveMessage = "save" // the latest announcement
-	endedFolder = "ended"
-)
+// readyLabel names the round with which a save begins if there is an output, or if the
+// ranks are out of step.
+const readyLabel = "get ready to save"
 
 // An announcement tells the ranks whose data has ended of a save that needs them.
 type announcement struct {
-	Number    int           `json:"number"`
 	Step      int64         `json:"step"`
 	Request   ranks.Request `json:"request"`
 	Rehearsal bool          `json:"rehearsal"`
 }
 
 func (c *coordinator) announceSave(ctx context.Context, step int64, rehearsal bool) error {
-	if !c.outOfStep {
+	if !c.outOfStep || c.ended {
 		return nil
 	}
-	next := announcement{c.announced + 1, step, c.agreed, rehearsal}
-	// No rank gets to the next announcement before all have made this one.
-	if err := ranks.Post(ctx, c.group, saveMessage, next); err != nil {
+	if err := ranks.Call(ctx, c.group, readyLabel, announcement{step, c.agreed, rehearsal}); err != nil {
 		return fmt.Errorf("cairn: announcing the save of step %d: %w", step, err)
 	}
-	c.announced = next.Number
 	return nil
 }
 
 func (c *coordinator) announceEnd(ctx context.Context) error {
-	if err := ranks.Post(ctx, c.group, c.group.Own(endedFolder), c.Step()); err != nil {
+	if err := c.group.End(ctx); err != nil {
 		return fmt.Errorf("cairn: telling the other ranks of the end: %w", err)
 	}
+	c.ended = true
 	return nil
 }
 
 // awaitSave returns the next announcement, whose request is then the agreed one, or nil once
 // all ranks have ended. It waits for as long as any of them makes progress. Meanwhile
 // the rank, which has saved up to a step, can still make a request of its own.
-func (c *coordinator) awaitSave(ctx context.Context, saved int64, request func() ranks.Request) (next *announcement, _ error) {
-	err := c.group.Wait(ctx, "finish", c.group.Timeout, func() ([]int, error) {
-		c.voter.Retire(saved, request())
-		latest, _, err := ranks.Peek[announcement](ctx, c.group, saveMessage)
-		if err != nil {
-			return nil, err
-		}
-		if latest.Number > c.announced {
-			next, c.agreed = &latest, latest.Request
-			return nil, nil
-		}
-		return c.group.Missing(ctx, endedFolder)
-	})
+func (c *coordinator) awaitSave(ctx context.Context, saved int64, request func() ranks.Request) (*announcement, error) {
+	next, err := ranks.AwaitCall[announcement](ctx, c.group, readyLabel, func() { c.voter.Retire(saved, request()) })
 	if err != nil {
 		return nil, fmt.Errorf("cairn: %w", err)
+	}
+	if next != nil {
+		c.agreed = next.Request
 	}
 	return next, nil
 }

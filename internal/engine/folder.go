@@ -115,8 +115,9 @@ func readIdentity(ctx context.Context, b storage.Backend) (*rundir.Identity, err
 	return id, err
 }
 
-// writeIdentity writes the run's identity wherever it is missing or out of date.
-func (f *folder) writeIdentity(ctx context.Context, store *checkpoint.Store) error {
+// writeIdentity writes the run's identity wherever it is missing or out of date. Rank 0
+// calls it first. Its folder, leader, may be this one as another host sees it.
+func (f *folder) writeIdentity(ctx context.Context, store *checkpoint.Store, leader rundir.Folder) error {
 	stored, local, err := f.identities(ctx, store)
 	if err != nil {
 		return err
@@ -134,6 +135,9 @@ func (f *folder) writeIdentity(ctx context.Context, store *checkpoint.Store) err
 		return nil
 	}
 	stored.Storage, stored.Folder = f.backend.String(), f.location()
+	if local != nil && local.Folder == leader {
+		stored.Folder = leader
+	}
 	if local != nil && *local == *stored {
 		return nil
 	}

@@ -21,7 +21,7 @@ type outputFile struct {
 	*env
 	*output.File // nil unless the program has asked for one
 	// atStart is the record of all files at the starting point. The files of ranks that
-	// are gone stay as it has them.
+	// are gone stay as it has them. Only rank 0 has the whole record.
 	atStart rundir.Output
 }
 
@@ -80,11 +80,18 @@ func (o *outputFile) checkName(saved rundir.Output) error {
 	return nil
 }
 
-// open cuts the files back to a record. No rank returns before all have done so.
+// open cuts the files back to rank 0's record. No rank returns before all have done so.
 func (o *outputFile) open(ctx context.Context, group *ranks.Group, attempt int, saved rundir.Output) (err error) {
 	if o.File == nil {
 		return nil
 	}
+	own, err := ranks.Scatter(ctx, group, "hear of the output", struct{}{}, nil, func([]struct{}) (func(int) rundir.Extent, error) {
+		return saved.Extent, nil
+	})
+	if err != nil {
+		return fmt.Errorf("cairn: %w", err)
+	}
+	saved = saved.With(map[int]rundir.Extent{o.Rank: own})
 	// An attempt ends well only once all of its ranks have written their last row.
 	last, _ := rundir.Read[rundir.End](ctx, o.folder.backend, rundir.EndName(attempt-1))
 	o.atStart, err = o.Open(output.Takeover{
@@ -109,12 +116,14 @@ func (o *outputFile) endStep() (rundir.Extent, error) {
 }
 
 // syncAllRanks makes the files of all ranks durable, and returns their record, or nil
-// without an output.
+// without an output. Only rank 0 saves the record, so on the others it is empty.
 func (o *outputFile) syncAllRanks(ctx context.Context, group *ranks.Group) (*rundir.Output, error) {
 	own, failure := o.Sync()
 	failure = cmp.Or(failure, o.CheckInPlace(), group.TryStore(ctx))
-	record, err := ranks.Decide(ctx, group, "get ready to save", own, failure, func(all []rundir.Extent, err error) (rundir.Output, error) {
-		return o.atStart.With(maps.Collect(slices.All(all))), err
+	var record rundir.Output
+	_, err := ranks.Decide(ctx, group, readyLabel, own, failure, func(all []rundir.Extent, err error) (struct{}, error) {
+		record = o.atStart.With(maps.Collect(slices.All(all)))
+		return struct{}{}, err
 	})
 	if err != nil {
 		return nil, fmt.Errorf("cairn: %w", err)

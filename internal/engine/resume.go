@@ -55,7 +55,8 @@ type startingPoint struct {
 	newest int64
 	// furthest is the highest step at which any rank goes on from its cursor.
 	furthest int64
-	output   rundir.Output
+	// output is the record of all ranks' files, on rank 0.
+	output rundir.Output
 	// mustSave asks for a checkpoint before the first step. With replacesCursors, the
 	// cursors of earlier attempts stop counting once that is saved.
 	mustSave, replacesCursors bool
@@ -162,6 +163,8 @@ type resumer struct {
 	fresh  bool
 	damage error
 	stop   *rundir.Stop
+	// leader is rank 0's folder.
+	leader rundir.Folder
 }
 
 // join meets the other ranks, and attaches the loader.
@@ -180,7 +183,11 @@ func (r *resumer) join(ctx context.Context) error {
 // load restores the newest good checkpoint, if there is one, and reads the run's records.
 func (r *resumer) load(ctx context.Context) error {
 	r.saved = emptyItems()
-	info, failure := r.store.Load(ctx, r.saved.with(r.tracked))
+	state := r.saved.with(r.tracked)
+	if !r.Leads() {
+		delete(state, rundir.OutputItem) // It grows with the world size. Rank 0 hands out its parts.
+	}
+	info, failure := r.store.Load(ctx, state)
 	switch {
 	case failure == nil:
 		r.base = iterstate.StepID{Step: info.Step, Attempt: info.Attempt}
@@ -201,7 +208,7 @@ func (r *resumer) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.stop, r.data = records.Stop, newRestorer(r.input, r.peers, records.Repairs, r.base)
+	r.stop, r.leader, r.data = records.Stop, records.Folder, newRestorer(r.input, r.peers, records.Repairs, r.base)
 	if !r.loaded() {
 		return nil
 	}
@@ -245,7 +252,7 @@ func (r *resumer) fromCheckpoint(ctx context.Context, attempt int) (startingPoin
 func (r *resumer) openJournal(ctx context.Context, attempt int) (reached int64, err error) {
 	if !r.Leads() {
 		// The rank may have a folder of its own.
-		if err := r.folder.writeIdentity(ctx, r.store); err != nil {
+		if err := r.folder.writeIdentity(ctx, r.store, r.leader); err != nil {
 			return 0, err
 		}
 	}
@@ -264,6 +271,7 @@ func (r *resumer) openJournal(ctx context.Context, attempt int) (reached int64, 
 type records struct {
 	Stop    *rundir.Stop   `json:"stop"`
 	Repairs rundir.Repairs `json:"repairs"`
+	Folder  rundir.Folder  `json:"folder"` // rank 0's
 }
 
 // readRecords is rank 0's part of load.
@@ -274,10 +282,12 @@ func (r *resumer) readRecords(ctx context.Context) (found records, err error) {
 	if found.Stop, err = r.readStop(ctx); err != nil {
 		return found, err
 	}
-	if err := r.folder.writeIdentity(ctx, r.store); err != nil {
+	found.Folder = r.folder.location()
+	if err := r.folder.writeIdentity(ctx, r.store, found.Folder); err != nil {
 		return found, err
 	}
 	found.Repairs, err = readRepairs(ctx, r.input, r.base)
+	found.Repairs.Ahead = found.Repairs.AheadOf(r.base) // It grows with the world size.
 	return found, err
 }
 

@@ -48,8 +48,8 @@ type cursorPlan struct {
 	Complete bool  `json:"complete"`
 	// Dropped is set if cursors go unused because of a repair or of damage.
 	Dropped bool `json:"dropped"`
-	// Output holds each rank's file as its cursor has it.
-	Output map[int]rundir.Extent `json:"output"`
+	// Output holds each rank's file as its cursor has it. It stays on rank 0.
+	Output map[int]rundir.Extent `json:"-"`
 }
 
 func (p cursorPlan) usesCursors() bool { return p.Own || p.Merged != nil }

@@ -74,13 +74,9 @@ type membership struct {
 	stepped time.Time
 }
 
-// Post stores a message for the others to find, replacing any of that name.
-func Post[T any](ctx context.Context, g *Group, name string, value T) error {
-	return put(ctx, g, name, message[T]{Value: value})
-}
-
+// put stores a message for the others to find, replacing any of that name.
 func put[T any](ctx context.Context, g *Group, name string, m message[T]) error {
-	return g.retry(ctx, func() error { return g.store.Put(ctx, g.dir+"/"+name, checkedjson.Write(m)) })
+	return g.retry(ctx, func() error { return g.store.Put(ctx, g.dir+"/"+name, checkedjson.WriteCompact(m)) })
 }
 
 // retryLimit is how long a store is tried again after a fault that does not look as if it passes.
@@ -92,7 +88,7 @@ func (g *Group) retry(ctx context.Context, op func() error) error {
 	return err
 }
 
-// Peek returns a posted message, if it is there.
+// Peek returns a message, if it is there.
 func Peek[T any](ctx context.Context, g *Group, name string) (value T, ok bool, err error) {
 	m, ok, err := peek[T](ctx, g.store, g.dir+"/"+name)
 	return m.Value, ok, err
@@ -129,21 +125,6 @@ func (g *Group) Own(folder string) string { return nameOf(folder, g.Rank) }
 
 func nameOf(folder string, rank int) string { return folder + "/r" + strconv.Itoa(rank) }
 
-// Missing returns the ranks that have no message in a folder.
-func (g *Group) Missing(ctx context.Context, folder string) (missing []int, err error) {
-	entries, err := g.store.List(ctx, g.dir+"/"+folder)
-	present := make(map[string]bool)
-	for _, e := range entries {
-		present[e.Name] = true
-	}
-	for rank := range g.World {
-		if !present["r"+strconv.Itoa(rank)] {
-			missing = append(missing, rank)
-		}
-	}
-	return missing, err
-}
-
 // Names puts some ranks into words.
 func Names(ranks []int, world int) string {
 	const shown = 16
@@ -154,8 +135,11 @@ func Names(ranks []int, world int) string {
 	return fmt.Sprintf("rank %s of %d", names, world)
 }
 
-// Interval is the longest pause between two looks at the store. It grows with
-// the world size, so that all ranks together look at most about 500 times a second.
-func (g *Group) Interval() time.Duration {
-	return max(time.Duration(g.World)*2*time.Millisecond, 50*time.Millisecond)
+// minInterval is rank 0's interval. It polls alone, and all others wait for it.
+const minInterval = 50 * time.Millisecond
+
+// interval is the longest pause between two polls of a rank other than 0. It grows with
+// the world size, so that all ranks together poll at most about 500 times a second.
+func (g *Group) interval() time.Duration {
+	return max(time.Duration(g.World)*2*time.Millisecond, minInterval)
 }

@@ -16,7 +16,6 @@ import (
 
 const (
 	joinFolder = "join"
-	rosterName = "roster"
 	// currentName names the folder of the latest group.
 	currentName = Dir + "/current"
 )
@@ -49,7 +48,7 @@ func NewLink(b storage.Backend, p Place, log *slog.Logger) *Link {
 //
 // The store may hold anything that earlier attempts left. So rank 0 names a new
 // folder, each other rank puts a fresh nonce into whichever folder is named at
-// the time, and goes on only when rank 0's roster there lists that nonce.
+// the time, and goes on only when rank 0's answer there repeats that nonce.
 func (l *Link) Join(ctx context.Context) (*Group, error) {
 	if l.group != nil {
 		return l.group, nil
@@ -74,18 +73,17 @@ func (g *Group) lead(ctx context.Context, me hello) error {
 		return err
 	}
 	g.dir = Dir + "/" + me.Nonce
-	if err := g.store.Put(ctx, currentName, checkedjson.Write(message[hello]{Value: me})); err != nil {
+	if err := g.store.Put(ctx, currentName, checkedjson.WriteCompact(message[hello]{Value: me})); err != nil {
 		return err
 	}
 	hellos, err := gather(ctx, g, joinFolder, "join", me, g.Timeout)
-	roster := make([]string, g.World)
 	for rank, h := range hellos {
-		roster[rank] = h.Nonce
 		if err == nil && h.World != g.World {
 			err = fmt.Errorf("rank %d was started with a world size of %d, but rank 0 with %d", rank, h.World, g.World)
 		}
 	}
-	if err := errors.Join(err, publish(ctx, g, rosterName, roster, err)); err != nil {
+	nonce := func(rank int) string { return hellos[rank].Nonce }
+	if err := errors.Join(err, answerAll(ctx, g, joinFolder, nonce, err)); err != nil {
 		return err
 	}
 	for _, e := range old {
@@ -106,15 +104,15 @@ func (g *Group) follow(ctx context.Context, me hello) error {
 		if dir := Dir + "/" + leader.Value.Nonce; dir != g.dir {
 			g.dir = dir
 			// In the folder of a dead attempt the name may be taken, or the folder just being removed.
-			err := g.store.Create(ctx, dir+"/"+g.Own(joinFolder), checkedjson.Write(message[hello]{Value: me}))
+			err := g.store.Create(ctx, dir+"/"+g.Own(joinFolder), checkedjson.WriteCompact(message[hello]{Value: me}))
 			if err != nil && !errors.Is(err, fs.ErrExist) && !errors.Is(err, fs.ErrNotExist) {
 				g.dir = ""
 				return false, err
 			}
 		}
-		roster, _, err := peek[[]string](ctx, g.store, g.dir+"/"+rosterName)
-		verdict = roster.Fault.Err()
-		return g.Rank < len(roster.Value) && roster.Value[g.Rank] == me.Nonce, err
+		answer, _, err := peek[string](ctx, g.store, g.dir+"/"+g.Own(joinFolder+answersFolder))
+		verdict = answer.Fault.Err()
+		return answer.Value == me.Nonce, err
 	})
 	if errors.Is(err, ErrTimeout) && g.dir != "" {
 		return fmt.Errorf("%w; or another process has this rank", err)

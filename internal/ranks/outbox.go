@@ -12,7 +12,7 @@ import (
 func leave[In, Out any](g *Group, folder string, failure error, decide func([]In, error) (Out, error)) error {
 	name := g.Own(folder)
 	if g.Leads() {
-		name = folder + "/verdict"
+		name = folder + verdictName
 		_, failure = decide(make([]In, g.World), failure)
 	}
 	g.outbox.add(g, unsent{name, FaultOf(failure)})
@@ -31,7 +31,7 @@ func (g *Group) TryStore(ctx context.Context) (down error) {
 		if down = g.store.Down(); down != nil {
 			return true, nil //nolint:nilerr // It ends the tries, and is returned below.
 		}
-		return true, g.store.Put(ctx, g.dir+"/"+g.Own("probe"), checkedjson.Write(message[bool]{}))
+		return true, g.store.Put(ctx, g.dir+"/"+g.Own("probe"), checkedjson.WriteCompact(message[bool]{}))
 	})
 	return down
 }

@@ -2,7 +2,6 @@ package ranks
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -49,6 +48,8 @@ type Voter struct {
 	decided  map[int64]Request
 	err      error
 }
+
+const voteLabel = "vote"
 
 type ballot struct {
 	Step    int64   `json:"step"`
@@ -128,14 +129,12 @@ func (v *Voter) want(request Request) {
 
 func (v *Voter) run(ctx context.Context) {
 	defer close(v.exited)
-	for n := 1; ; n++ {
-		// The call lies in the round's folder, and goes when that does.
-		call := fmt.Sprintf("vote-%d/call", n)
-		request, err := v.awaitCall(ctx, call)
+	for {
+		request, err := v.awaitCall(ctx)
 		if ctx.Err() != nil {
 			return
 		}
-		result, err := Decide(ctx, v.group, "vote", v.cast(request), err, func(bids []ballot, err error) (ballot, error) {
+		result, err := Decide(ctx, v.group, voteLabel, v.cast(request), err, func(bids []ballot, err error) (ballot, error) {
 			return winner(bids), err
 		})
 		v.count(result, err)
@@ -159,17 +158,21 @@ func winner(bids []ballot) (result ballot) {
 // long as the job does.
 const idleInterval = 250 * time.Millisecond
 
-func (v *Voter) interval() time.Duration { return max(v.group.Interval(), idleInterval) }
+func (v *Voter) interval() time.Duration { return max(v.group.interval(), idleInterval) }
 
 // awaitCall returns once this rank or another has called a vote.
-func (v *Voter) awaitCall(ctx context.Context, call string) (Request, error) {
+func (v *Voter) awaitCall(ctx context.Context) (Request, error) {
+	pause := v.interval()
+	if v.group.Leads() {
+		pause = idleInterval / 2 // The others hear of a call only through rank 0.
+	}
 	for {
 		v.mu.Lock()
 		request := v.request
 		v.mu.Unlock()
 		if request > Nothing {
 			// A call that cannot be made now is made later, unless a trainer waits for it.
-			if err := Post(ctx, v.group, call, request); err == nil || request > SaveSoon {
+			if err := Call(ctx, v.group, voteLabel, request); err == nil || request > SaveSoon {
 				return request, err
 			}
 		}
@@ -177,19 +180,19 @@ func (v *Voter) awaitCall(ctx context.Context, call string) (Request, error) {
 		case <-ctx.Done():
 			return Nothing, ctx.Err()
 		case <-v.wake:
-		case <-time.After(v.interval()):
+		case <-time.After(pause):
 			// A store that fails for a moment is no reason to stop training.
-			if request, called, _ := Peek[Request](ctx, v.group, call); called {
+			if request, ok, _ := called[Request](ctx, v.group, voteLabel); ok {
 				return request, nil
 			}
 		}
 	}
 }
 
-func (v *Voter) cast(called Request) ballot {
+func (v *Voter) cast(call Request) ballot {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.bid = ballot{Step: v.passed + 1, Request: max(called, v.request)}
+	v.bid = ballot{Step: v.passed + 1, Request: max(call, v.request)}
 	switch {
 	case v.retired:
 		v.bid.Step = v.passed

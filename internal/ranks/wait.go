@@ -12,25 +12,25 @@ import (
 	"github.com/cairn/cairn/storage"
 )
 
-// Wait calls look until that returns no rank, and logs whom it waits for if that
+// wait calls look until that names no rank, and logs whom it waits for if that
 // takes long. The verb says what for. It fails with [ErrTimeout] once the limit has
 // passed, counted from the last step that any rank is known to have made.
-func (g *Group) Wait(ctx context.Context, verb string, limit time.Duration, look func() (awaited []int, err error)) error {
-	var awaited atomic.Pointer[[]int]
+func (g *Group) wait(ctx context.Context, verb string, limit time.Duration, look func() (awaited string, err error)) error {
+	var awaited atomic.Pointer[string]
 	defer guard.Remind(func(waited time.Duration) {
 		if fault := g.store.Fault(); fault.Err != nil {
 			g.store.Log.WarnContext(ctx, "the ranks are waiting for the store, to "+verb, "waited", waited, "cause", fault.Err)
 		} else if ranks := awaited.Load(); ranks != nil {
-			g.store.Log.WarnContext(ctx, fmt.Sprintf("waiting for %s to %s", Names(*ranks, g.World), verb), "waited", waited, "limit", g.Timeout)
+			g.store.Log.WarnContext(ctx, fmt.Sprintf("waiting for %s to %s", *ranks, verb), "waited", waited, "limit", g.Timeout)
 		}
 	})()
 	for left := limit; left > 0; left = limit - time.Since(g.lastStep()) {
 		done, err := g.poll(ctx, left, func() (bool, error) {
 			ranks, err := look()
-			if err == nil && len(ranks) > 0 {
+			if err == nil && ranks != "" {
 				awaited.Store(&ranks)
 			}
-			return len(ranks) == 0, err
+			return ranks == "", err
 		})
 		if done || err != nil {
 			return err
@@ -39,15 +39,19 @@ func (g *Group) Wait(ctx context.Context, verb string, limit time.Duration, look
 	return g.late(verb, *awaited.Load())
 }
 
-func (g *Group) late(verb string, missing []int) error {
-	return fmt.Errorf("%w after %v waiting for %s to %s", ErrTimeout, g.Timeout, Names(missing, g.World), verb)
+func (g *Group) late(verb, missing string) error {
+	return fmt.Errorf("%w after %v waiting for %s to %s", ErrTimeout, g.Timeout, missing, verb)
 }
 
 // poll calls look, at growing intervals, until it reports true or the time has run
 // out. It sits out a fault of the store that may pass, and any other for a while.
 func (g *Group) poll(ctx context.Context, limit time.Duration, look func() (bool, error)) (bool, error) {
 	deadline, worked := time.Now().Add(limit), time.Now()
-	for pause := g.Interval() / 32; ; pause = min(2*pause, g.Interval()) {
+	longest := g.interval()
+	if g.Leads() {
+		longest = minInterval
+	}
+	for pause := longest / 32; ; pause = min(2*pause, longest) {
 		done, err := look()
 		if err == nil || errors.Is(err, storage.ErrUnavailable) {
 			worked = time.Now()

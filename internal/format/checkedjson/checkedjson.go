@@ -11,6 +11,7 @@
 package checkedjson
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"encoding/json"
@@ -30,15 +31,15 @@ import (
 const Format = 2
 
 // maxSize keeps a wrong file from exhausting memory.
-const maxSize = 256 << 20
+const maxSize = 1 << 30
 
 // ErrDamaged is wrapped by errors about stored bytes that fail their checksum.
 var ErrDamaged = errors.New("damaged")
 
 const opening = "{\n  \"format\": "
 
-func trailer(body []byte) []byte {
-	return fmt.Appendf(nil, "  \"checksum\": \"%016x\"\n}\n", xxh3.Hash(body))
+func trailer(sum uint64) []byte {
+	return fmt.Appendf(nil, "  \"checksum\": \"%016x\"\n}\n", sum)
 }
 
 // Marshal encodes record, a struct with at least one field.
@@ -51,7 +52,7 @@ func Marshal[T any](record T) ([]byte, error) {
 		return nil, err
 	}
 	body := fmt.Appendf(nil, "%s%d,%s,\n", opening, Format, fields[len("{"):len(fields)-len("\n}")])
-	return append(body, trailer(body)...), nil
+	return append(body, trailer(xxh3.Hash(body))...), nil
 }
 
 // Unmarshal checks and decodes what Marshal made.
@@ -67,8 +68,8 @@ func Unmarshal[T any](data []byte) (record T, err error) {
 }
 
 func intact(data []byte) bool {
-	n := len(data) - len(trailer(nil))
-	return n > 0 && bytes.Equal(data[n:], trailer(data[:n]))
+	n := len(data) - len(trailer(0))
+	return n > 0 && bytes.Equal(data[n:], trailer(xxh3.Hash(data[:n])))
 }
 
 // version returns 0 if data does not state one.
@@ -106,6 +107,31 @@ func Write[T any](record T) func(io.Writer) error {
 			_, err = w.Write(data)
 		}
 		return err
+	}
+}
+
+// WriteCompact is like Write, but puts all fields on one line. It is for records that are
+// large or many, and refuses one that is too long to be read again.
+func WriteCompact[T any](record T) func(io.Writer) error {
+	return func(w io.Writer) error {
+		object, err := json.Marshal(record)
+		if err != nil {
+			return err
+		}
+		if !bytes.HasPrefix(object, []byte(`{"`)) {
+			return fmt.Errorf("a %T without a field cannot be a record", record)
+		}
+		head, fields, end := fmt.Appendf(nil, "%s%d,\n  ", opening, Format), object[len("{"):len(object)-len("}")], []byte(",\n")
+		if size := len(head) + len(fields) + len(end) + len(trailer(0)); size > maxSize {
+			return fmt.Errorf("a record of %d bytes is longer than the %d that can be read", size, maxSize)
+		}
+		hash, buffered := xxh3.New(), bufio.NewWriter(w) // A small record is one write, and a large one is not copied.
+		for _, part := range [][]byte{head, fields, end} {
+			_, _ = hash.Write(part)
+			_, _ = buffered.Write(part) // Flush returns the error.
+		}
+		_, _ = buffered.Write(trailer(hash.Sum64()))
+		return buffered.Flush()
 	}
 }
 

@@ -72,6 +72,10 @@ func IsRun(entries []storage.Entry) bool {
 // CheckUsable fails unless the folder is a run or is free to become one. Logs
 // do not stand in the way, since launchers create them before the job starts.
 func CheckUsable(ctx context.Context, b storage.Backend) error {
+	// Each rank asks, and a listing has an entry for each rank's lock.
+	if f, err := b.Open(ctx, IdentityName); err == nil {
+		return f.Close()
+	}
 	entries, err := b.List(ctx, ".")
 	if err != nil || IsRun(entries) {
 		return err
