@@ -61,11 +61,11 @@ JSON keys:
 		return errors.Join(errs...)
 	}
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
-		supervisor, err := supervisorOptions(cmd)
+		guard, err := guardCommandLine()
 		if err != nil {
 			return err
 		}
-		opts.Command, opts.Guard = args, supervisor.Guard
+		opts.Command, opts.Guard = args, guard
 		opts.Log = func(text string) { fmt.Fprintln(cmd.ErrOrStderr(), "drill:", text) }
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 		defer stop()

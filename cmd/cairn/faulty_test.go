@@ -8,8 +8,11 @@ import (
 	"io"
 	"math"
 	"math/rand/v2"
+	"net"
 	"os"
+	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -27,6 +30,7 @@ type faultyJob struct {
 	at, fullAt                       int64
 	rank                             int
 	pause                            time.Duration
+	allReduce, timed                 bool
 	opts                             cairn.Options
 }
 
@@ -44,6 +48,8 @@ func faultyMain() {
 	flags.StringVar(&j.once, "once", "", "a file that the fault creates, and that keeps it from coming again")
 	flags.Int64Var(&j.fullAt, "full-at", 0, "the step from which no file can be written for a second")
 	flags.StringVar(&j.silence, "silence", "", "a file that, while it exists, keeps the store from answering")
+	flags.BoolVar(&j.allReduce, "all-reduce", false, "have the ranks wait for each other in each step, through MASTER_ADDR")
+	flags.BoolVar(&j.timed, "timed", false, "print the time of the resume, of the first step and of a crash")
 	_ = flags.Parse(os.Args[1:])
 
 	if err := j.train(context.Background()); errors.Is(err, cairn.ErrPreempted) {
@@ -88,6 +94,9 @@ func (j *faultyJob) train(ctx context.Context) (err error) {
 		run.Track("model", checkpoint.Tensors{"w": checkpoint.TensorOf(weights)})
 	}
 	run.Track("done", checkpoint.JSON(&done))
+	if j.fault == "per-rank" {
+		run.Track("own", checkpoint.PerRank(checkpoint.JSON(new(int))))
+	}
 	run.Track("saver", checkpoint.Funcs(func(io.Writer) error {
 		if j.strikes("slow-save", run, done) {
 			time.Sleep(2 * time.Second)
@@ -102,6 +111,9 @@ func (j *faultyJob) train(ctx context.Context) (err error) {
 		if j.strikes("unreadable", run, s.ID/4+1) {
 			return 0, errors.New("an unreadable sample")
 		}
+		if j.strikes("slow-data", run, 0) {
+			time.Sleep(30 * time.Millisecond)
+		}
 		return n, nil
 	})
 	data, err := loader.New(samples, loader.Options{Batch: 4})
@@ -112,9 +124,21 @@ func (j *faultyJob) train(ctx context.Context) (err error) {
 	if j.strikes("slow-start", run, 0) {
 		time.Sleep(2 * time.Second)
 	}
+	var peers connections
+	if j.allReduce {
+		if peers, err = connect(ctx, run.Rank(), run.World()); err != nil {
+			return err
+		}
+	}
+	stepped := sync.OnceFunc(func() { j.stamp("stepped") })
 	for b, err := range cairn.Batches(ctx, run, data) {
 		if err != nil {
 			return err
+		}
+		if b.Step == j.fullAt {
+			if err := failWrites(time.Second); err != nil {
+				return err
+			}
 		}
 		switch {
 		case j.strikes("panic", run, b.Step):
@@ -136,15 +160,73 @@ func (j *faultyJob) train(ctx context.Context) (err error) {
 			weights[0]++
 		case j.fault == "evaluate" && b.Step == j.at:
 			run.Log("val/loss", 0.5)
-		case b.Step == j.fullAt:
-			if err := failWrites(time.Second); err != nil {
-				return err
-			}
+		case j.strikes("kill", run, b.Step):
+			j.stamp("crashed")
+			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		case j.strikes("freeze", run, b.Step):
+			_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
 		}
 		time.Sleep(j.pause)
+		if err := peers.allReduce(); err != nil {
+			return err
+		}
+		stepped()
 		done++
 	}
 	fmt.Printf("rank %d of %d did %d steps\n", run.Rank(), run.World(), done)
+	return nil
+}
+
+func (j *faultyJob) stamp(event string) {
+	if j.timed {
+		fmt.Println(event, time.Now().UnixNano())
+	}
+}
+
+// connections tie rank 0 to each other rank, as a framework's would.
+type connections struct {
+	leads bool
+	peers []net.Conn
+}
+
+func connect(ctx context.Context, rank, world int) (c connections, err error) {
+	address := net.JoinHostPort(os.Getenv("MASTER_ADDR"), os.Getenv("MASTER_PORT"))
+	if rank > 0 {
+		for range 3000 {
+			var conn net.Conn
+			if conn, err = new(net.Dialer).DialContext(ctx, "tcp", address); err == nil {
+				return connections{peers: []net.Conn{conn}}, nil
+			}
+			time.Sleep(10 * time.Millisecond)
+		}
+		return c, err
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return c, err
+	}
+	defer listener.Close()
+	for c.leads = true; err == nil && len(c.peers) < world-1; {
+		var conn net.Conn
+		conn, err = listener.Accept()
+		c.peers = append(c.peers, conn)
+	}
+	return c, err
+}
+
+// allReduce returns once all ranks have called it.
+func (c connections) allReduce() error {
+	turns := []func(net.Conn, []byte) (int, error){net.Conn.Write, net.Conn.Read}
+	if c.leads {
+		slices.Reverse(turns)
+	}
+	for _, turn := range turns {
+		for _, peer := range c.peers {
+			if _, err := turn(peer, []byte{0}); err != nil {
+				return fmt.Errorf("all-reduce: %w", err)
+			}
+		}
+	}
 	return nil
 }
 

@@ -43,7 +43,7 @@ func TestScripts(t *testing.T) {
 			return os.Geteuid() == 0, nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"exits": exits, "flip": flip, "json": isJSON, "await": await, "signal": sendSignal, "killjob": killJob, "until": until,
+			"exits": exits, "flip": flip, "json": isJSON, "await": await, "signal": sendSignal, "killjob": killJob, "killholder": killHolder, "until": until,
 		},
 	})
 }
@@ -111,7 +111,12 @@ func until(ts *testscript.TestScript, _ bool, args []string) {
 // killjob RUN [RANK] kills the process that a lock of the run names.
 func killJob(ts *testscript.TestScript, _ bool, args []string) {
 	rank, _ := strconv.Atoi(args[len(args)-1])
-	_, rest, _ := strings.Cut(ts.ReadFile(filepath.Join(args[0], rundir.JobLock(rank))), "(pid ")
+	killHolder(ts, false, []string{filepath.Join(args[0], rundir.JobLock(rank))})
+}
+
+// killholder LOCK kills the process that a lock names.
+func killHolder(ts *testscript.TestScript, _ bool, args []string) {
+	_, rest, _ := strings.Cut(ts.ReadFile(args[0]), "(pid ")
 	pid, err := strconv.Atoi(strings.Fields(rest)[0])
 	ts.Check(err)
 	ts.Check(syscall.Kill(pid, syscall.SIGKILL))

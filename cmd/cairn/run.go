@@ -3,9 +3,12 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
+	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/cairn/cairn/internal/cli/subprocess"
@@ -16,21 +19,29 @@ import (
 // policyFlags are the flags that run and resume share.
 type policyFlags struct {
 	rundir.Policy
+	place   supervise.Place
+	logSize string
 	changed func(flag string) bool
 }
 
 func withPolicy(cmd *cobra.Command, defaults rundir.Policy) *policyFlags {
 	flags := cmd.Flags()
 	p := &policyFlags{changed: flags.Changed}
-	flags.IntVar(&p.Ranks, "ranks", defaults.Ranks, "start `N` local ranks, and restart them together")
+	flags.IntVar(&p.Ranks, "ranks", defaults.Ranks, "start `N` ranks on each machine, and restart them together")
+	flags.IntVar(&p.place.Nodes, "nodes", 0, "act together with the supervisors on `N` machines in all (default: the scheduler's number, or 1)")
+	flags.IntVar(&p.place.Node, "node-rank", 0, "the number `I` of this machine, from 0 (default: the scheduler's)")
+	flags.DurationVar(&p.NodeTimeout, "node-timeout", defaults.NodeTimeout, "wait this `DURATION` for a machine that is missing")
+	flags.StringVar(&p.MeetAt, "meet-at", "", "the folder or s3:// `URL` through which supervisors talk, if they do not share RUN")
+	flags.StringVar(&p.logSize, "log-size", sizeText(defaults.LogBytes), "keep at most this `SIZE` of logs for each machine")
 	flags.IntVar(&p.Restarts, "restarts", defaults.Restarts, "give up after `N` restarts in a row without progress")
-	flags.DurationVar(&p.HangTimeout, "hang-timeout", defaults.HangTimeout, "restart a job that has no heartbeat for this `DURATION`; 0 for never")
+	flags.DurationVar(&p.HangTimeout, "hang-timeout", defaults.HangTimeout, "restart a job that has no heartbeat for this `DURATION`; 0 for never (default: by its own step times)")
 	flags.DurationVar(&p.BusyTimeout, "busy-timeout", defaults.BusyTimeout, "the `DURATION` allowed in start-up and saves; 0 for 30m, or --hang-timeout if longer")
 	flags.DurationVar(&p.Grace, "grace", defaults.Grace, "kill a job that is still running this `DURATION` after a signal; 0 for never")
 	return p
 }
 
-func (p *policyFlags) check() error {
+// parse checks the flags, and converts those whose option has another form.
+func (p *policyFlags) parse() error {
 	errs := []error{
 		atLeast("restarts", p.Restarts, 0),
 		notNegative("hang-timeout", p.HangTimeout), notNegative("busy-timeout", p.BusyTimeout), notNegative("grace", p.Grace),
@@ -38,7 +49,36 @@ func (p *policyFlags) check() error {
 	if p.changed("ranks") {
 		errs = append(errs, atLeast("ranks", p.Ranks, 1))
 	}
+	if p.changed("nodes") {
+		errs = append(errs, atLeast("nodes", p.place.Nodes, 1))
+	} else {
+		p.place.Nodes = supervise.Unset
+	}
+	errs = append(errs, atLeast("node-rank", p.place.Node, 0))
+	if !p.changed("node-rank") {
+		p.place.Node = supervise.Unset
+	}
+	if p.changed("node-timeout") && p.NodeTimeout < time.Second {
+		errs = append(errs, fmt.Errorf("--node-timeout is %v: it must be at least 1s", p.NodeTimeout))
+	}
+	if p.logSize != "" || p.changed("log-size") {
+		size, err := humanize.ParseBytes(p.logSize)
+		if err != nil || size < minLogSize {
+			errs = append(errs, fmt.Errorf("--log-size is %q: it must be a size of at least %s, such as 1GiB", p.logSize, sizeText(minLogSize)))
+		}
+		p.LogBytes = int64(min(size, math.MaxInt64/2))
+	}
+	p.IgnoreHangs = p.changed("hang-timeout") && p.HangTimeout == 0
 	return errors.Join(errs...)
+}
+
+const minLogSize = 64 << 10
+
+func sizeText(size int64) string {
+	if size == 0 {
+		return ""
+	}
+	return strings.ReplaceAll(humanize.IBytes(uint64(size)), " ", "")
 }
 
 func notNegative(flag string, d time.Duration) error {
@@ -51,6 +91,10 @@ func notNegative(flag string, d time.Duration) error {
 // override puts the flags that were given into a recorded policy.
 func (p *policyFlags) override(recorded *rundir.Policy) {
 	setIf(p.changed("ranks"), &recorded.Ranks, p.Ranks)
+	setIf(p.changed("node-timeout"), &recorded.NodeTimeout, p.NodeTimeout)
+	setIf(p.changed("meet-at"), &recorded.MeetAt, p.MeetAt)
+	setIf(p.changed("log-size"), &recorded.LogBytes, p.LogBytes)
+	setIf(p.changed("hang-timeout"), &recorded.IgnoreHangs, p.IgnoreHangs)
 	setIf(p.changed("restarts"), &recorded.Restarts, p.Restarts)
 	setIf(p.changed("hang-timeout"), &recorded.HangTimeout, p.HangTimeout)
 	setIf(p.changed("busy-timeout"), &recorded.BusyTimeout, p.BusyTimeout)
@@ -63,9 +107,14 @@ func setIf[T any](given bool, field *T, value T) {
 	}
 }
 
-func supervisorOptions(cmd *cobra.Command) (supervise.Options, error) {
+func (p *policyFlags) options(cmd *cobra.Command) (supervise.Options, error) {
+	guard, err := guardCommandLine()
+	return supervise.Options{Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), Guard: guard, Place: p.place}, err
+}
+
+func guardCommandLine() ([]string, error) {
 	self, err := os.Executable()
-	return supervise.Options{Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), Guard: []string{self, "guard"}}, err
+	return []string{self, "guard"}, err
 }
 
 func guardCommand() *cobra.Command {
@@ -85,27 +134,40 @@ func runCommand() *cobra.Command {
 		Long: `Record COMMAND, the current folder and these flags in RUN, run COMMAND, and
 restart it when it crashes or hangs. COMMAND must open the same RUN itself. It
 gets no standard input. Its output is passed through, and kept in RUN/launches
-as one log for each start. With --ranks, each copy gets RANK, WORLD_SIZE,
-LOCAL_RANK and LOCAL_WORLD_SIZE, and when one copy fails all are restarted.
+as one log for each start; the oldest logs go once --log-size is reached.
+
+With --ranks or --nodes, each copy of COMMAND gets RANK, WORLD_SIZE, LOCAL_RANK,
+LOCAL_WORLD_SIZE, NODE_RANK, MASTER_ADDR and MASTER_PORT, and when one copy fails
+all are restarted in place. For several machines, start one 'cairn run' on each.
+Slurm and MPI launchers supply --nodes and --node-rank, and Kubernetes the
+second. A machine that is silent for 20s is lost: the others end their ranks, and
+wait --node-timeout for a 'cairn run' with the same --node-rank.
 
 The pause before a restart is 100ms, and doubles up to 30s while there is no
-progress: a step or a checkpoint beyond any so far.
+progress: a step or a checkpoint beyond any so far. A command that does not fit
+its run, by its state, data or options, is not restarted.
 
 A job hangs when no rank has a heartbeat for --hang-timeout. A heartbeat is a
-step, a batch of an evaluation, the start or end of a save, or a call of
-Run.Heartbeat. Before the first step, in a save and after the last step,
---busy-timeout applies instead. With neither flag, no hang is noticed. A hung
-job gets SIGQUIT, on which a Go program prints its goroutines, and is killed
-within 5s.
+batch, a step, the start or end of a save, or a call of Run.Heartbeat. Before
+the first step, in a save and after the last step, --busy-timeout applies
+instead. Without these flags, a job that has made a step may be silent for five
+times its longest pause so far: at least 2m, or 30m in start-up and saves, and
+for ever after its last step. Each hang makes those limits four times as long,
+until the job gets further. A hung job gets SIGQUIT, on which a Go program
+prints its goroutines, and is killed within 5s. Its stacks are kept beside the
+log.
 
 SIGTERM, SIGINT and SIGUSR1 are passed on, and SIGHUP as SIGTERM. After a signal
 the job is not restarted, and has the time of --grace to save. Whatever it has
 started is killed when it ends, or when cairn is killed.
 
 The exit code is 0 if COMMAND succeeds, 75 if it is preempted and saves, and 1
-if it is preempted without a save or the restarts are used up.`,
+if it is preempted without a save, is refused, or the restarts or the time for a
+missing machine are used up.`,
 		Example: `  cairn run --dir runs/lm -- ./train --out runs/lm
-  cairn run --dir runs/lm --ranks 8 --hang-timeout 5m --grace 25s -- ./train --out runs/lm`,
+  cairn run --dir runs/lm --ranks 8 --hang-timeout 5m --grace 25s -- ./train --out runs/lm
+  srun --nodes 4 --ntasks-per-node 1 cairn run --dir runs/lm --ranks 8 -- ./train --out runs/lm
+  cairn run --dir runs/lm --nodes 4 --node-rank 2 --ranks 8 -- ./train --out runs/lm`,
 	}
 	policy := withPolicy(cmd, supervise.DefaultPolicy)
 	dir := cmd.Flags().String("dir", "", "the folder of the `RUN`")
@@ -114,10 +176,10 @@ if it is preempted without a save or the restarts are used up.`,
 		if len(args) == 0 {
 			return errors.New("give the command to run after --")
 		}
-		return errors.Join(required("dir", *dir), policy.check())
+		return errors.Join(required("dir", *dir), policy.parse())
 	}
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
-		opts, err := supervisorOptions(cmd)
+		opts, err := policy.options(cmd)
 		if err != nil {
 			return err
 		}
@@ -149,9 +211,9 @@ The exit codes are those of 'cairn run'.`,
 	opts := supervise.ResumeOptions{Override: policy.override}
 	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "print what would run, and change nothing")
 	cmd.Flags().BoolVar(&opts.Force, "force", false, "run the command even if the run is finished")
-	cmd.PreRunE = func(*cobra.Command, []string) error { return policy.check() }
+	cmd.PreRunE = func(*cobra.Command, []string) error { return policy.parse() }
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) (err error) {
-		if opts.Options, err = supervisorOptions(cmd); err != nil {
+		if opts.Options, err = policy.options(cmd); err != nil {
 			return err
 		}
 		return supervise.Resume(cmd.Context(), args[0], opts)

@@ -2,14 +2,18 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cairn/cairn/internal/cli/inspect"
 )
 
-// recentAttempts is how many attempts status lists, unless it is asked for all.
-const recentAttempts = 5
+// These are how many attempts and ranks status lists, unless it is asked for all.
+const (
+	recentAttempts = 5
+	shownRanks     = 16
+)
 
 func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -26,6 +30,11 @@ in every state:
              preempted is true)
   dead       the job was killed, failed, hung or could not start
   unknown    RUN is a checkpoint store alone, which records no heartbeats
+
+A running job of several ranks also gets a line for each rank, which is a few
+seconds old: its host and step, what it is doing, its trainer's last heartbeat,
+and when its process was last seen. The straggler is the rank that the others
+wait for, if one stands out.
 
 A rollback is pending until the next attempt, an accept until an attempt has
 used it, and a skip until a later attempt has saved.
@@ -46,6 +55,9 @@ JSON keys:
   at_risk              the steps and seconds that a crash would lose
   outage               since when the store has been failing, and how
   dead_ranks           the ranks that a live job has lost
+  ranks                each rank's host, pid, step, activity, heartbeat, seen,
+                       step_seconds and data_seconds
+  straggler            its rank, and the reason
   replay               whether repeated steps logged the same values again
   goodput, seconds     a fraction, and the run's time by cause
   orders               the repairs: kind, text and pending
@@ -56,7 +68,7 @@ JSON keys:
 		Args:    cobra.ExactArgs(1),
 	}
 	out := withOutput(cmd)
-	all := cmd.Flags().Bool("all", false, fmt.Sprintf("list all attempts, not only the last %d", recentAttempts))
+	all := cmd.Flags().Bool("all", false, fmt.Sprintf("list all attempts and ranks, not only %d and %d", recentAttempts, shownRanks))
 	cmd.RunE = workOnRun(func(cmd *cobra.Command, run *inspect.Run) error {
 		status, err := run.Status(cmd.Context())
 		if err != nil {
@@ -74,6 +86,7 @@ func printStatus(t *table, s *inspect.Status, all bool) {
 	for _, share := range s.Times.Shares() {
 		t.row("", fmt.Sprintf("%5.1f%%  %7v  %s", 100*share.Fraction, share.Time, share.Cause))
 	}
+	printRanks(t, s, all)
 	attempts := s.Attempts
 	if len(attempts) == 0 {
 		return
@@ -86,5 +99,31 @@ func printStatus(t *table, s *inspect.Status, all bool) {
 	t.row("ATTEMPT", "STARTED", "LASTED", "FROM", "TO", "LOST", "OUTCOME")
 	for _, a := range attempts {
 		t.row(fmt.Sprint(a.Number), clock(a.Started), a.Length().String(), fmt.Sprint(a.From), fmt.Sprint(a.Step), fmt.Sprint(a.RolledBack+a.Repeated), a.Outcome)
+	}
+}
+
+// printRanks leaves out no rank that is dead or the straggler.
+func printRanks(t *table, s *inspect.Status, all bool) {
+	if len(s.Ranks) == 0 {
+		return
+	}
+	t.row()
+	t.row("RANK", "HOST", "STEP", "HEARTBEAT", "SEEN", "DOING")
+	var hidden int
+	for i, r := range s.Ranks {
+		doing := r.Activity.Words()
+		switch {
+		case slices.Contains(s.DeadRanks, r.Rank):
+			doing = "dead"
+		case s.Straggler != nil && s.Straggler.Rank == r.Rank:
+			doing += " (straggler)"
+		case i >= shownRanks && !all:
+			hidden++
+			continue
+		}
+		t.row(fmt.Sprint(r.Rank), r.Host, fmt.Sprint(r.Step), fmt.Sprint(s.Ago(r.Heartbeat), " ago"), fmt.Sprint(s.Ago(r.Seen), " ago"), doing)
+	}
+	if hidden > 0 {
+		t.row(fmt.Sprintf("and %d more, which --all lists", hidden))
 	}
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/ranks"
+	"github.com/cairn/cairn/internal/ranks/health"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/iterstate/journal"
 )
@@ -39,6 +41,9 @@ type Status struct {
 	Outage *rundir.Outage `json:"outage,omitempty"`
 	// DeadRanks are the ranks that a running job has lost.
 	DeadRanks []int `json:"dead_ranks,omitempty"`
+	// Ranks describes each rank of a running job that has several.
+	Ranks     []Rank            `json:"ranks,omitempty"`
+	Straggler *health.Straggler `json:"straggler,omitempty"`
 	// Replay comes from the last attempt that compared any repeated steps.
 	Replay *rundir.Replay `json:"replay,omitempty"`
 	// Goodput is the fraction of Times that went to Training.
@@ -100,6 +105,9 @@ func (r *Run) status(ctx context.Context) (*Status, error) {
 	h.pairStarts(held.supervisor != nil)
 	h.running = h.runningAttempt(held)
 	s.summarize(h, held)
+	if s.world > 1 {
+		s.setRanks(ranks.ReadHealth(ctx, r.store), h.running)
+	}
 	if o := r.localOutage(ctx); o != nil && o.Attempt == h.running {
 		s.Outage = o
 	}

@@ -38,7 +38,10 @@ func (s *Status) Facts() []Fact {
 	if o := s.Outage; o != nil {
 		add("store", "failing for %v: %s", between(o.Since, s.Time), o.Error)
 	}
-	if len(s.Cursors) > 1 {
+	if r := s.Straggler; r != nil {
+		add("straggler", "rank %d on %s: %s", r.Rank, s.Ranks[r.Rank].Host, r.Reason)
+	}
+	if len(s.Cursors) > 1 && len(s.Ranks) == 0 {
 		add("ranks", "%s", s.ranksText())
 	}
 	add("checkpoint", "%s", s.checkpointText())

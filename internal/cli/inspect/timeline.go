@@ -177,8 +177,12 @@ func startOutcome(start *rundir.Start) (text string) {
 	switch {
 	case start.Cause == "":
 		text = "killed"
+	case start.Cause == rundir.Hung && start.Rank == rundir.UnknownRank:
+		return "hung, on a rank that cannot be told"
 	case start.Cause == rundir.Hung:
 		text = "hung"
+	case start.Cause == rundir.LostNode:
+		return "lost the node " + start.Host
 	case start.Preempted():
 		text = "preempted"
 	case start.Signal != "":
@@ -189,8 +193,14 @@ func startOutcome(start *rundir.Start) (text string) {
 	if start.Unsaved {
 		text = "preempted, and not saved: " + text
 	}
-	if start.Rank != 0 {
+	if start.Rank != 0 || start.Host != "" {
 		text += fmt.Sprint(" on rank ", start.Rank)
+	}
+	if start.Host != "" {
+		text += " (" + start.Host + ")"
+	}
+	if start.Refusal != "" {
+		text += ": " + start.Refusal
 	}
 	return text
 }

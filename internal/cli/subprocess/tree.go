@@ -29,6 +29,8 @@ type Tree struct {
 type members struct {
 	Mark   string // an entry of the environment
 	Groups []int
+	// TempDir is removed with the tree.
+	TempDir string
 }
 
 // NewTree starts the guard: a command that must call [Guard] with its standard input.
@@ -58,6 +60,7 @@ func Guard(input io.Reader) {
 	for updates := json.NewDecoder(input); ; {
 		if updates.Decode(&last) != nil {
 			last.signalAll(syscall.SIGKILL)
+			_ = os.RemoveAll(last.TempDir)
 			return
 		}
 	}
@@ -65,6 +68,15 @@ func Guard(input io.Reader) {
 
 func (t *Tree) tellGuard() {
 	_ = json.NewEncoder(t.toGuard).Encode(t.members) // A job can go on without its guard.
+}
+
+// TempDir returns a folder that only this user can enter, and that does not outlive the tree.
+func (t *Tree) TempDir() (_ string, err error) {
+	if t.members.TempDir == "" {
+		t.members.TempDir, err = os.MkdirTemp("", "cairn")
+		t.tellGuard()
+	}
+	return t.members.TempDir, err
 }
 
 // Start starts cmd as a member.

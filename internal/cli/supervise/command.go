@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -28,6 +27,12 @@ func Run(ctx context.Context, dir string, args []string, policy rundir.Policy, o
 	if err != nil {
 		return err
 	}
+	if s.Place, err = s.Place.resolve(0, os.Getenv); err != nil {
+		return err
+	}
+	if !s.alone() {
+		policy.Nodes = s.Place.Nodes
+	}
 	s.command, s.policy = rundir.Command{Args: args, Dir: cwd, Run: s.dir, Policy: &policy}, policy
 	for _, text := range slices.Concat(args, []string{cwd, s.dir}) {
 		if !utf8.ValidString(text) {
@@ -46,7 +51,7 @@ func Run(ctx context.Context, dir string, args []string, policy rundir.Policy, o
 		return err
 	}
 	defer lock.Close()
-	if err := rundir.Write(ctx, s.local, rundir.CommandName, s.command); err != nil {
+	if err := rundir.Write(ctx, s.local, rundir.NodeCommandName(s.Place.Node), s.command); err != nil {
 		return err
 	}
 	return s.supervise(ctx)
@@ -69,14 +74,13 @@ func Resume(ctx context.Context, dir string, opts ResumeOptions) error {
 	if err != nil {
 		return err
 	}
-	if s.command, err = s.recorded(ctx); err != nil {
+	if err := s.readCommand(ctx); err != nil {
 		return err
 	}
-	s.policy = *cmp.Or(s.command.Policy, &DefaultPolicy)
 	opts.Override(&s.policy)
 
 	if opts.DryRun {
-		if err := s.checkFree(ctx, append(rundir.JobLocks(s.dir), rundir.SupervisorLock)); err != nil {
+		if err := s.checkFree(ctx, append(s.foreignLocks(), rundir.NodeLock(s.Place.Node))); err != nil {
 			return err
 		}
 	} else {
@@ -91,28 +95,55 @@ func Resume(ctx context.Context, dir string, opts ResumeOptions) error {
 		return err
 	}
 	if opts.DryRun {
-		_, err = fmt.Fprintf(s.Stdout, "in %s, would run: %s\nwith %s\n", quote(s.command.Dir), quote(s.command.Args...), flags(s.policy))
+		_, err = fmt.Fprintf(s.Stdout, "in %s, would run: %s\nwith %s\n", quote(s.command.Dir), quote(s.command.Args...), s.flags())
 		return err
 	}
 	s.logf("in %s, running: %s", quote(s.command.Dir), quote(s.command.Args...))
-	s.logf("with %s", flags(s.policy))
+	s.logf("with %s", s.flags())
 	return s.supervise(ctx)
 }
 
-func (s *supervisor) recorded(ctx context.Context) (rundir.Command, error) {
+// readCommand finds the supervisor's place, and the command and the policy that it has there.
+func (s *supervisor) readCommand(ctx context.Context) error {
+	first, err := rundir.Read[rundir.Command](ctx, s.local, rundir.CommandName)
+	if err != nil {
+		return err
+	}
+	var nodes int // Node 0 has recorded them, unless its folder is another.
+	if first != nil && first.Policy != nil {
+		nodes = first.Policy.Nodes
+	}
+	if s.Place, err = s.Place.resolve(nodes, os.Getenv); err != nil {
+		return err
+	}
+	name := rundir.NodeCommandName(s.Place.Node)
+	if first != nil && s.Place.Node >= nodes {
+		name = rundir.CommandName // The node is new.
+	}
+	if s.command, err = s.recorded(ctx, name); err != nil {
+		return err
+	}
+	s.policy = *cmp.Or(s.command.Policy, &DefaultPolicy)
+	// Format 1 has neither.
+	s.policy.NodeTimeout = cmp.Or(s.policy.NodeTimeout, DefaultPolicy.NodeTimeout)
+	s.policy.LogBytes = cmp.Or(s.policy.LogBytes, DefaultPolicy.LogBytes)
+	return nil
+}
+
+func (s *supervisor) recorded(ctx context.Context, name string) (rundir.Command, error) {
 	var none rundir.Command
 	here, err := os.Stat(s.dir)
 	if err != nil {
 		return none, err
 	}
-	command, err := rundir.Read[rundir.Command](ctx, s.local, rundir.CommandName)
+	command, err := rundir.Read[rundir.Command](ctx, s.local, name)
 	if err != nil {
 		return none, err
 	}
 	if command == nil || len(command.Args) == 0 {
 		return none, fmt.Errorf("%s has no recorded command: it is not a cairn run, or `cairn run` did not start it", s.dir)
 	}
-	if err := checkOwner(filepath.Join(s.dir, rundir.CommandName)); err != nil {
+	if err := checkOwner(s.path(name)); err != nil {
 		return none, err
 	}
 	// The command names the old folder, where it would start from nothing.
@@ -137,13 +168,23 @@ func checkOwner(path string) error {
 	return nil
 }
 
-// flags returns a policy as it is given on the command line.
-func flags(p rundir.Policy) string {
+// flags returns the place and the policy as they are given on the command line.
+func (s *supervisor) flags() string {
 	var b strings.Builder
+	p := s.policy
+	if !s.alone() {
+		fmt.Fprintf(&b, "--nodes %d --node-rank %d --node-timeout %v ", s.Place.Nodes, s.Place.Node, p.NodeTimeout)
+	}
+	if p.MeetAt != "" {
+		fmt.Fprintf(&b, "--meet-at %s ", quote(p.MeetAt))
+	}
+	if p.LogBytes != DefaultPolicy.LogBytes {
+		fmt.Fprintf(&b, "--log-size %d ", p.LogBytes)
+	}
 	if p.Ranks > 0 {
 		fmt.Fprintf(&b, "--ranks %d ", p.Ranks)
 	}
-	if p.HangTimeout > 0 {
+	if p.HangTimeout > 0 || p.IgnoreHangs {
 		fmt.Fprintf(&b, "--hang-timeout %v ", p.HangTimeout)
 	}
 	if busy := busyTimeout(p); busy > 0 {

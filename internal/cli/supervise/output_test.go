@@ -14,7 +14,7 @@ func TestALogMarksWhatItCouldNotKeep(t *testing.T) {
 	obstacle := filepath.Join(t.TempDir(), "launches")
 	testutil.Must(t, os.WriteFile(obstacle, nil, 0o666))
 	var warnings strings.Builder
-	log := logFile{warnings: &warnings}
+	log := logFile{warnings: &warnings, limit: 1 << 20}
 	log.switchTo(filepath.Join(obstacle, "1.log"))
 	defer log.close()
 	for range 2 {

@@ -1,9 +1,7 @@
 package supervise
 
 import (
-	"context"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"sync"
@@ -11,84 +9,58 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/cairn/cairn"
-	"github.com/cairn/cairn/internal/cli/inspect"
 	"github.com/cairn/cairn/internal/format/rundir"
-	"github.com/cairn/cairn/internal/ranks"
 )
 
-// A start runs the command once, on all local ranks.
+// A start runs the command once, on all of a node's ranks. It keeps the node's report up to date.
 type start struct {
-	*supervisor
-	record        rundir.Start
-	before, after *inspect.Snapshot
-	watchdog      *watchdog
+	*node
+	*startReport
+	number  int
+	monitor *monitor
+	tick    <-chan time.Time
+	// told is the leader's latest instruction, or a stop if the leader is lost.
+	told instruction
 
 	started int
 	exits   chan exit
-	ended   []exit // in the order in which they came
 	relays  []*relay
 	output  sync.Mutex // keeps the ranks' lines whole
 	// relaying counts the relays that wait for their text to be taken.
 	relaying atomic.Int32
-
-	signal              os.Signal // the last signal passed on
-	hung, journalFailed bool
-	graceExpired        bool
+	stacks   stacks
 }
 
-// An exit is the end of a rank's process.
-type exit struct {
-	rank int
-	*os.ProcessState
-}
+// run returns when nothing is left of the start.
+func (st *start) run(in instruction) {
+	st.report.Start = startReport{Run: in.ID}
+	st.startReport, st.number, st.told = &st.report.Start, in.Run.Start, in
+	st.log.switchTo(st.path(rundir.LogName(st.Place.Node, st.number)))
+	st.monitor = st.newMonitor(in.Run.Attempt)
+	st.tick = time.Tick(st.monitor.interval)
 
-func (e exit) preempted() bool { return e.ExitCode() == cairn.ExitPreempted }
-func (e exit) failed() bool    { return !e.Success() && !e.preempted() }
-
-// signal returns the signal that killed the process, or nil.
-func (e exit) signal() os.Signal {
-	if status, ok := e.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return status.Signal()
+	if err := st.startRanks(in.Run); err != nil {
+		st.Error = err.Error()
 	}
-	return nil
-}
-
-// run returns when nothing is left of the start, and its record is complete.
-// It fails only if the command cannot be started.
-func (st *start) run(ctx context.Context) error {
-	st.watchdog = newWatchdog(st.policy, st.before)
-	st.log.switchTo(st.path(rundir.LogName(st.record.Number)))
-	st.record.Started = time.Now().UTC()
-	st.store(ctx)
-
-	err := st.startRanks()
-	if err == nil {
-		st.watch(ctx)
+	st.done(in.ID)
+	if st.Error == "" {
+		st.watch()
 	}
 	st.tree.Kill()
 	st.await(0, st.allEnded)
-	st.await(releaseTime, func() bool { return !st.jobLive() })
+	st.await(releaseTime, func() bool { return !st.monitor.jobLive() })
 	finishRelays(st.relays)
+	st.storeStacks()
 
-	st.after = st.snapshot(ctx)
-	st.completeRecord(err == nil)
-	st.store(ctx)
-	return err
+	st.Health, st.Cursors = st.monitor.close()
+	st.Ended = true
+	st.post(true)
 }
 
-// store writes the start's record. No resume depends on it.
-func (st *start) store(ctx context.Context) {
-	if err := rundir.Write(ctx, st.local, rundir.StartName(st.record.Number), st.record); err != nil {
-		st.logf("cannot record this start: %v", err)
-	}
-}
-
-func (st *start) startRanks() error {
-	world := max(st.policy.Ranks, 1)
-	st.exits = make(chan exit, world)
-	for rank := range world {
-		if err := st.startRank(rank); err != nil {
+func (st *start) startRanks(run runDetails) error {
+	st.exits = make(chan exit, st.copies())
+	for local := range st.copies() {
+		if err := st.startRank(local, run); err != nil {
 			return fmt.Errorf("cannot start the command in %s: %w", st.command.Dir, err)
 		}
 		st.started++
@@ -96,23 +68,25 @@ func (st *start) startRanks() error {
 	return nil
 }
 
-func (st *start) startRank(rank int) error {
+func (st *start) startRank(local int, run runDetails) error {
+	rank := st.Place.Node*st.copies() + local
 	cmd := exec.Command(st.command.Args[0], st.command.Args[1:]...)
 	cmd.Dir = st.command.Dir
-	if world := st.policy.Ranks; world > 0 {
-		cmd.Env = append(cmd.Environ(), ranks.LocalEnvironment(rank, world)...)
-	}
+	cmd.Env = append(append(cmd.Environ(), st.environment(local, run)...), st.monitor.environment()...)
 	var label string
-	if st.policy.Ranks > 1 {
+	if st.Place.Nodes*st.copies() > 1 {
 		label = fmt.Sprintf("[rank %d] ", rank)
 	}
 	// Results are passed on without the label, for programs to read.
-	stdout, err := st.relay(st.Stdout, "", label)
+	stdout, err := st.relay(label, func(text []byte) { _, _ = st.Stdout.Write(text) })
 	if err != nil {
 		return err
 	}
 	defer stdout.Close()
-	stderr, err := st.relay(st.Stderr, label, label)
+	stderr, err := st.relay(label, func(text []byte) {
+		st.stacks.add(rank, text)
+		_, _ = st.Stderr.Write(labelled(label, text))
+	})
 	if err != nil {
 		return err
 	}
@@ -125,20 +99,28 @@ func (st *start) startRank(rank int) error {
 	}
 	go func() {
 		<-proc.Exited()
-		st.exits <- exit{rank, cmd.ProcessState}
+		st.exits <- exitOf(rank, cmd.ProcessState)
 	}()
 	return nil
 }
 
-// relay returns a pipe that leads to w and to the log, each with its label.
-func (st *start) relay(w io.Writer, label, logLabel string) (*os.File, error) {
-	r, pipe, err := startRelay(st.policy.Ranks > 1, func(text []byte) {
+func exitOf(rank int, state *os.ProcessState) exit {
+	e := exit{Rank: rank, Code: state.ExitCode(), Text: state.String(), Time: time.Now().UTC()}
+	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		e.Code, e.Signal = 0, status.Signal()
+	}
+	return e
+}
+
+// relay returns a pipe that leads to the log and to emit. The job goes on if emit cannot write.
+func (st *start) relay(label string, emit func([]byte)) (*os.File, error) {
+	r, pipe, err := startRelay(label != "", func(text []byte) {
 		st.relaying.Add(1)
 		defer st.relaying.Add(-1)
-		_, _ = st.log.Write(labelled(logLabel, text))
+		_, _ = st.log.Write(labelled(label, text))
 		st.output.Lock()
 		defer st.output.Unlock()
-		_, _ = w.Write(labelled(label, text)) // The job goes on if nobody reads.
+		emit(text)
 	})
 	if err == nil {
 		st.relays = append(st.relays, r)

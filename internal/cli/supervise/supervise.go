@@ -1,37 +1,42 @@
 // Package supervise runs a job's command, and restarts it when it crashes or hangs.
+//
+// A job has one supervisor on each node. Each runs a [node], which starts and ends that
+// machine's processes. The supervisor of node 0 also runs the [leader], which decides for all.
+// The two talk only through a [board]: the leader posts one instruction, and each node one
+// report. So a job on one machine works as a job on many does, with a board that needs no store.
+//
+//	messages.go  the instructions and the reports
+//	board.go     how they travel, and how a node is found lost
+//	leader.go    gather the nodes, start, and decide on a restart
+//	watchdog.go  whether the job hangs, and which rank is stuck
+//	node.go      follow the instructions
+//	start.go     the processes of one start on one node
 package supervise
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
 	"path/filepath"
-	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
-	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/internal/cli/inspect"
 	"github.com/cairn/cairn/internal/cli/subprocess"
 	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/storage"
 )
 
-// firstPause is the wait before a restart. It doubles while there is no progress.
-const (
-	firstPause = 100 * time.Millisecond
-	maxPause   = 30 * time.Second
-)
-
-// storeTimeout bounds the reading of a snapshot, since the store may be remote.
+// storeTimeout bounds a call of a store, which may be remote.
 const storeTimeout = 20 * time.Second
 
-// DefaultPolicy does not look for hangs, since only a job's owner knows how long
-// a step may take.
-var DefaultPolicy = rundir.Policy{Restarts: 3, Grace: 10 * time.Minute}
+// DefaultPolicy is that of a command without flags.
+var DefaultPolicy = rundir.Policy{Restarts: 3, Grace: 10 * time.Minute, NodeTimeout: 10 * time.Minute, LogBytes: 256 << 20}
 
 // preemptions are the signals that ask a job to save and end.
 var preemptions = []os.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGUSR1}
@@ -42,16 +47,17 @@ type Options struct {
 	Stdout, Stderr io.Writer
 	// Guard is a command line that calls [subprocess.Guard].
 	Guard []string
+	Place Place
 }
 
+// A supervisor is what the node and the leader share.
 type supervisor struct {
 	Options
 	dir     string
 	local   storage.Backend // dir itself, wherever the checkpoints are
 	command rundir.Command
 	policy  rundir.Policy
-	signals chan os.Signal
-	tree    *subprocess.Tree
+	board   *board
 	log     logFile
 }
 
@@ -63,16 +69,16 @@ func newSupervisor(dir string, opts Options) (*supervisor, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &supervisor{
-		Options: opts,
-		dir:     local.String(),
-		local:   local,
-		signals: make(chan os.Signal, 1),
-		log:     logFile{warnings: opts.Stderr},
-	}, nil
+	return &supervisor{Options: opts, dir: local.String(), local: local, log: logFile{warnings: opts.Stderr}}, nil
 }
 
 func (s *supervisor) path(name string) string { return filepath.Join(s.dir, name) }
+
+// alone reports whether the job has one node.
+func (s *supervisor) alone() bool { return s.Place.Nodes == 1 }
+
+// copies is how many processes each node starts.
+func (s *supervisor) copies() int { return max(s.policy.Ranks, 1) }
 
 // logf writes to the user, and to the log of the present start.
 func (s *supervisor) logf(format string, args ...any) {
@@ -80,94 +86,55 @@ func (s *supervisor) logf(format string, args ...any) {
 }
 
 func (s *supervisor) supervise(ctx context.Context) (err error) {
-	signal.Notify(s.signals, preemptions...)
+	n := &node{supervisor: s, signals: make(chan os.Signal, 1)}
+	signal.Notify(n.signals, preemptions...)
 	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
-		signal.Notify(s.signals, syscall.SIGHUP)
+		signal.Notify(n.signals, syscall.SIGHUP)
 	}
-	defer signal.Stop(s.signals)
+	defer signal.Stop(n.signals)
 	// A reader of our output that goes away must not take the job with it.
 	brokenPipe := make(chan os.Signal, 1)
 	signal.Notify(brokenPipe, syscall.SIGPIPE)
 	defer signal.Stop(brokenPipe)
 
-	if s.tree, err = subprocess.NewTree(s.Guard); err != nil {
+	if s.board, err = s.openBoard(ctx); err != nil {
 		return err
 	}
-	defer s.tree.Close()
+	defer s.board.close()
+	if n.tree, err = subprocess.NewTree(s.Guard); err != nil {
+		return err
+	}
+	defer n.tree.Close()
+	s.log.limit = s.policy.LogBytes
 	defer s.log.close()
-	err = s.keepRunning(ctx)
+
+	for err = errStaying; errors.Is(err, errStaying); {
+		err = s.superviseOnce(ctx, n)
+	}
 	if err != nil {
 		fmt.Fprintln(&s.log, err) // The caller tells the user.
 	}
 	return err
 }
 
-// keepRunning starts the command until it succeeds, is preempted or is given up.
-func (s *supervisor) keepRunning(ctx context.Context) error {
-	// Earlier starts set no mark, since a rollback may have undone their steps.
-	var best highWater
-	starts, _ := rundir.Starts(ctx, s.local) // The job reports an unreadable folder better.
-	now, number := s.snapshot(ctx), slices.Max(append(starts, 0))
-	for restarts, pause := 0, firstPause; ; restarts++ {
-		number++
-		st := &start{supervisor: s, record: rundir.Start{Number: number}, before: now}
-		if err := st.run(ctx); err != nil {
-			return err
-		}
-		now = st.after
-		switch {
-		case st.record.Unsaved:
-			return fmt.Errorf("%s, and had not saved; %s", st.summary(), s.resumeAdvice(now))
-		case st.record.Cause == rundir.Preemption:
-			return fmt.Errorf("%w; continue with: cairn resume %s", cairn.ErrPreempted, quote(s.dir))
-		case st.record.Succeeded():
-			// Only a new snapshot holds the final record of this start.
-			if s.snapshot(ctx).NothingLeft() {
-				s.logf("the run is finished, at step %d", now.End.Step)
-			}
-			return nil
-		case st.signal != nil:
-			return fmt.Errorf("%s; not restarting after %s", st.summary(), signalName(st.signal))
-		case best.raise(now):
-			restarts, pause = 0, firstPause
-		}
-		if restarts >= s.policy.Restarts {
-			return fmt.Errorf("%s; giving up after %d restarts without progress\n%s", st.summary(), restarts, st.diagnosis())
-		}
-
-		s.logf("%s; restarting in %v", st.summary(), pause)
-		select {
-		case <-time.After(pause):
-			pause = min(2*pause, maxPause)
-		case sig := <-s.signals:
-			return fmt.Errorf("%s while waiting to restart; %s", signalName(sig), s.resumeAdvice(now))
-		}
+// superviseOnce returns when the job has ended on this node.
+func (s *supervisor) superviseOnce(ctx context.Context, n *node) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var leading sync.WaitGroup
+	if s.Place.Node == 0 {
+		leading.Go(func() { newLeader(s).lead(ctx) })
 	}
-}
-
-func (s *supervisor) resumeAdvice(now *inspect.Snapshot) string {
-	return fmt.Sprintf("continue from step %d with: cairn resume %s", now.ResumeStep(), quote(s.dir))
+	err := n.follow()
+	if errors.Is(err, errReplaced) {
+		cancel()
+	}
+	leading.Wait()
+	return err
 }
 
 func (s *supervisor) snapshot(ctx context.Context) *inspect.Snapshot {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	return inspect.Latest(ctx, s.local)
-}
-
-// A highWater is the furthest that a run has come.
-type highWater struct {
-	steps int64 // summed over the ranks, since they need not be at the same step
-	saved int64
-}
-
-// raise reports whether a snapshot shows progress beyond the mark.
-func (h *highWater) raise(now *inspect.Snapshot) bool {
-	var steps int64
-	for _, mark := range now.Cursors {
-		steps += mark.Step
-	}
-	was := *h
-	*h = highWater{max(h.steps, steps), max(h.saved, now.Head.Step)}
-	return *h != was
 }

@@ -154,14 +154,24 @@ type Command struct {
 	Policy *Policy `json:"policy,omitempty"`
 }
 
-// A Policy says how a command is supervised. A duration of zero is no limit.
+// A Policy says how a command is supervised. A limit of zero is none, unless said otherwise.
 type Policy struct {
-	// Ranks is how many copies run. With zero, one runs and is not told a rank.
+	// Nodes is how many supervisors act together. Zero means one.
+	Nodes int `json:"nodes,omitempty"`
+	// Ranks is how many copies run on each node. With zero one runs, which on a lone node is not told a rank.
 	Ranks int `json:"ranks"`
+	// MeetAt is the store through which the supervisors talk, if that is not the run's folder.
+	MeetAt string `json:"meet_at,omitempty"`
+	// NodeTimeout is how long they wait for a node that is missing.
+	NodeTimeout time.Duration `json:"node_timeout_ns"`
+	// LogBytes caps the size of each node's logs.
+	LogBytes int64 `json:"log_bytes"`
 	// Restarts is how many restarts in a row may fail to make progress.
 	Restarts int `json:"restarts"`
-	// HangTimeout is how long the job may go without a heartbeat.
+	// HangTimeout is how long the job may go without a heartbeat. With zero that follows
+	// from the job's own step times, unless IgnoreHangs is set.
 	HangTimeout time.Duration `json:"hang_timeout_ns"`
+	IgnoreHangs bool          `json:"ignore_hangs,omitempty"`
 	// BusyTimeout takes its place in start-up, in saves and after the last step.
 	// Zero leaves it to be derived from HangTimeout.
 	BusyTimeout time.Duration `json:"busy_timeout_ns"`

@@ -64,8 +64,9 @@ func JournalRanks(dir string) (found []int) {
 // IsRun reports whether a job or a supervisor has ever used the folder.
 func IsRun(entries []storage.Entry) bool {
 	return slices.ContainsFunc(entries, func(e storage.Entry) bool {
-		lock, _ := path.Match("job.*lock", e.Name)
-		return lock || e.Name == IdentityName || e.Name == SupervisorLock
+		job, _ := path.Match("job.*lock", e.Name)
+		supervisor, _ := path.Match("supervisor.*lock", e.Name)
+		return job || supervisor || e.Name == IdentityName
 	})
 }
 
@@ -84,8 +85,8 @@ func CheckUsable(ctx context.Context, b storage.Backend) error {
 		return nil
 	}
 	for _, e := range entries {
-		// Ranks meet before the first of them writes anything else.
-		if e.Name != "lost+found" && e.Name != ranks.Dir && !slices.Contains([]string{".log", ".out", ".err"}, strings.ToLower(filepath.Ext(e.Name))) {
+		// Ranks and supervisors meet before the first of them writes anything else.
+		if !slices.Contains([]string{"lost+found", ranks.Dir, NodesDir}, e.Name) && !slices.Contains([]string{".log", ".out", ".err"}, strings.ToLower(filepath.Ext(e.Name))) {
 			return fmt.Errorf("%s is not a cairn run, and it holds %s: use a new or empty folder", b, e.Name)
 		}
 	}

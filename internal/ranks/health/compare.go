@@ -36,10 +36,15 @@ const noticeableShare = 0.2
 
 // FindStraggler returns nil unless one rank stands out.
 //
+// In a job that stands still, it is the first of the ranks that are behind the others.
 // The reports of a job that moves are of different moments, so their steps cannot be
 // compared, but their step times can. An all-reduce makes those equal too. Then only
 // a rank that waits for data can be told from the ranks that wait for it.
 func FindStraggler(reports []Report) *Straggler {
+	moves := func(r Report) bool { return r.Time.Sub(r.Heartbeat).Seconds() < max(1, 3*r.StepSeconds) }
+	if behind := Behind(reports); len(behind) < len(reports) && !slices.ContainsFunc(reports, moves) {
+		return &Straggler{behind[0].Rank, fmt.Sprintf("it is %s, behind the others", behind[0].Activity.Words())}
+	}
 	reports = slices.DeleteFunc(slices.Clone(reports), func(r Report) bool { return !r.Stepped || r.Over() })
 	if len(reports) < 2 {
 		return nil
