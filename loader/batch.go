@@ -1,6 +1,11 @@
 package loader
 
-import "github.com/cairn/cairn/iterstate"
+import (
+	"math/rand/v2"
+
+	"github.com/cairn/cairn/internal/stablehash"
+	"github.com/cairn/cairn/iterstate"
+)
 
 // A Batch is one rank's part of a global batch. It belongs to its receiver,
 // until the receiver calls Release.
@@ -41,13 +46,31 @@ type Batch[D any] struct {
 	// body does. Whoever calls [Loader.Next] has to call Release.
 	Lent bool
 
-	release func()
+	positions []int64 // of the samples, in the global order
+	seed      uint64
+	release   func()
 }
 
 // withData returns the batch with data of another type. The literal has no keys, so
 // that it stops compiling when Batch gains a field.
 func withData[A, B any](b Batch[A], data B) Batch[B] {
-	return Batch[B]{data, b.IDs, b.Sources, b.Pads, b.Bad, b.Micro, b.Step, b.Last, b.Epoch, b.EpochEnds, b.State, b.Lent, b.release}
+	return Batch[B]{data, b.IDs, b.Sources, b.Pads, b.Bad, b.Micro, b.Step, b.Last, b.Epoch, b.EpochEnds, b.State, b.Lent, b.positions, b.seed, b.release}
+}
+
+// Rand returns a new random generator for the ith sample of the batch, as for its dropout
+// mask. The numbers depend only on [Options.Seed] and the sample's position in the global
+// order. So they are the same at any world size and batch size, and after a resume, and there
+// is no generator to save.
+//
+// Each call starts the same numbers again. All pads get the same ones. The whole batch of a
+// [NewBatched] loader is one sample, so use Rand(0) for it.
+func (b Batch[D]) Rand(i int) *rand.Rand {
+	position := int64(unplaced)
+	if i < len(b.positions) {
+		position = b.positions[i]
+	}
+	g := generator{seed: stablehash.Hash(positionTag, b.seed, uint64(position))}
+	return Sample{generator: &g}.Rand()
 }
 
 // Release lets the loader reuse the memory of Data for a later batch. Nothing
@@ -71,7 +94,7 @@ func MicroBatches[T any](b Batch[[]T]) (parts []Batch[[]T]) {
 		hi := min(lo+size, len(b.Data))
 		part := Batch[[]T]{
 			Data: b.Data[lo:hi:hi], IDs: within(b.IDs, lo, hi), Sources: within(b.Sources, lo, hi),
-			Step: b.Step, Epoch: b.Epoch, State: b.State,
+			Step: b.Step, Epoch: b.Epoch, State: b.State, positions: within(b.positions, lo, hi), seed: b.seed,
 		}
 		part.Pads = len(part.Data) - len(part.IDs)
 		if hi == len(b.Data) {

@@ -161,3 +161,26 @@ func ExamplePack() {
 	// [1 1 1 2 2] [0 3 5] <nil>
 	// [2 2 3 0 0] [0 2 3] <nil>
 }
+
+// A sample gets the same random numbers on whichever rank it is.
+func ExampleBatch_Rand() {
+	src := loader.FromSlice([]string{"a", "b", "c", "d"})
+	for _, opts := range []loader.Options{{Batch: 4}, {Batch: 4, Rank: 1, World: 2}} {
+		data, err := loader.New(src, opts)
+		if err != nil {
+			log.Fatal(err)
+		}
+		defer data.Close()
+		batch, err := data.Next(context.Background())
+		if err != nil {
+			log.Fatal(err)
+		}
+		for i, sample := range batch.Data {
+			fmt.Printf("%s:%x,", sample, batch.Rand(i).Uint32())
+		}
+		fmt.Println()
+	}
+	// Output:
+	// a:916c4f69,b:bae7d88b,c:84908f0,d:f3fd8d3d,
+	// b:bae7d88b,d:f3fd8d3d,
+}

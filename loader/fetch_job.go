@@ -97,6 +97,7 @@ func (a *assembler[T, D]) newJob(l layout, t traits, d *draft[T]) *batchJob[D] {
 			j.entry.Contents = contents(kept)
 		}
 		b.IDs, b.Sources = slices.Clone(j.entry.IDs), slices.Clone(j.entry.Sources)
+		b.positions, b.seed = j.entry.Positions, l.origin.salt
 		b.Step, b.Last, b.Micro = d.after.Step, d.last, l.schedule.Micro
 		b.Epoch, b.EpochEnds = d.epoch, d.endsEpoch(l)
 		if l.tail == PadTail && (d.short || d.hasOmitted || len(kept) < len(samples)) {

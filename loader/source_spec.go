@@ -94,6 +94,7 @@ const (
 	mixTag
 	shareTag
 	shardTag
+	positionTag
 )
 
 // then returns the spec with a further stage in its fingerprint and in its shape.

@@ -18,6 +18,7 @@ var (
 	t                     *testing.T
 	rows                  []Row
 	encode                func(Row, *rand.Rand) (Enc, error)
+	backward func(Enc, *rand.Rand)
 	src, web, code, maths loader.Source[Row]
 	data, other           *loader.Loader[[]Enc]
 	opts                  loader.Options
