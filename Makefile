@@ -11,7 +11,7 @@ CUDA_PACKAGES := ./internal/cuda/... ./device/cuda ./cmd/cairn-gpu-check
 # Runs a command in each module.
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: build gpu-check test race lint lint-python integration integration-cuda integration-slurm compat stored-runs bench bench-peers clean
+.PHONY: build gpu-check test race lint lint-python integration integration-cuda integration-mpi integration-slurm compat stored-runs bench bench-peers clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -o bin/cairn ./cmd/cairn
@@ -63,10 +63,14 @@ $(LINT):
 	mv bin/golangci-lint $@
 
 # Needs weed (SeaweedFS 4.18), mpirun, unshare, ip, and a python3 with numpy, safetensors and pyarrow.
-integration: integration-cuda
+integration: integration-cuda integration-mpi
 	$(GO) test -p 1 -count 1 -tags integration -timeout 30m -run 'Integration' ./tests/e2e ./cmd/cairn
 	$(GO) test -count 1 -tags integration -timeout 30m ./storage/s3
 	$(GO) test -count 1 -tags integration -run Integration ./dataset/...
+
+# Needs a C compiler, pkg-config, Open MPI with its headers, unshare and ip.
+integration-mpi:
+	cd examples/dataparallel && $(GO) vet -tags mpi . && $(GO) test -count 1 -tags integration -run Integration .
 
 # Needs a C compiler, ptxas, and cuda.h and the driver's stub under CUDA_HOME, but no GPU.
 integration-cuda: gpu-check

@@ -3,8 +3,6 @@
 package e2e_test
 
 import (
-	"os/exec"
-	"slices"
 	"strconv"
 	"syscall"
 	"testing"
@@ -28,11 +26,8 @@ func (c *cluster) mpirun(world int, steps int64, rounds int) (passed []int64, er
 		}
 	})
 	rank := c.command(b, steps)
-	// mpirun listens on every interface, so it gets a network that has only loopback.
-	isolate := []string{"--map-root-user", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "sh"}
-	mpirun := []string{"mpirun", "--allow-run-as-root", "-n", strconv.Itoa(world), "--host", "localhost:4", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo"}
-	cmd := exec.CommandContext(t.Context(), "unshare", slices.Concat(isolate, mpirun, rank.Args)...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = rank.Env, t.Output(), t.Output()
+	cmd := testutil.MPI(t, rank.Env, append([]string{"mpirun", "-n", strconv.Itoa(world)}, rank.Args...)...)
+	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
 	testutil.Must(t, cmd.Start())
 	exited := make(chan error, 1)
 	go func() { exited <- cmd.Wait() }()
