@@ -1,5 +1,5 @@
-// These tests run the examples as a user would. The inference and GoMLX examples
-// have tests of their own.
+// These tests run the examples as a user would. The inference, data-parallel and GoMLX
+// examples have tests of their own.
 package examples_test
 
 import (
@@ -23,6 +23,17 @@ func TestExamples(t *testing.T) {
 	w := newWorkspace(t)
 	t.Run("EachEndsTheSameAfterKills", w.testKills)
 	t.Run("ARollbackAndASkipRemoveTheSpike", w.testSpike)
+	t.Run("ThoseWithoutAnAllReduceRefuseSeveralRanks", w.testSeveralRanks)
+}
+
+// Only one rank of the two is started, so the refusal must come before any wait for the other.
+func (w workspace) testSeveralRanks(t *testing.T) {
+	for _, example := range []string{"quickstart", "ownloader", "gpu", "pretrain", "finetune", "spike"} {
+		cmd := w.command(t, example, "-dir", t.TempDir())
+		cmd.Env = append(os.Environ(), "RANK=0", "WORLD_SIZE=2")
+		testutil.WantError(t, cmd.Run(), "exit status 1")
+		testutil.WantText(t, fmt.Sprint(cmd.Stderr), "does not all-reduce", "examples/dataparallel")
+	}
 }
 
 func (w workspace) testKills(t *testing.T) {

@@ -45,6 +45,9 @@ func train(ctx context.Context) error {
 		return err
 	}
 	defer run.Close()
+	if run.World() > 1 {
+		return errors.New("this program does not all-reduce its gradients, so it runs on one rank: see examples/dataparallel")
+	}
 
 	m := newModel()
 	base := checkpoint.Tensors{"logits": checkpoint.TensorVar(&m.base, vocab, vocab).Frozen()}

@@ -50,6 +50,9 @@ func train(ctx context.Context, dir string, steps int64) error {
 		return err
 	}
 	defer run.Close()
+	if run.World() > 1 {
+		return errors.New("this program does not all-reduce its gradients, so it runs on one rank: see examples/dataparallel")
+	}
 
 	weights, err := device.Alloc[float32](dev, features)
 	if err != nil {

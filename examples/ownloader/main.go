@@ -64,6 +64,9 @@ func train(ctx context.Context, dir string, steps int64) error {
 		return err
 	}
 	defer run.Close()
+	if run.World() > 1 {
+		return errors.New("this program does not all-reduce its estimate, so it runs on one rank: see examples/dataparallel")
+	}
 
 	var estimate float64 // It depends on every sample, and on their order.
 	run.Track("estimate", checkpoint.JSON(&estimate))

@@ -39,6 +39,9 @@ func train(ctx context.Context) error {
 		return err
 	}
 	defer run.Close()
+	if run.World() > 1 {
+		return errors.New("this program does not all-reduce its gradients, so it runs on one rank: see examples/dataparallel")
+	}
 
 	logits := make([]float32, vocab*vocab)
 	run.Track("model", checkpoint.Tensors{"logits": checkpoint.TensorVar(&logits, vocab, vocab)})

@@ -52,6 +52,9 @@ func train(ctx context.Context) error {
 		return err
 	}
 	defer run.Close()
+	if run.World() > 1 {
+		return errors.New("this program does not all-reduce its gradients, so it runs on one rank: see examples/dataparallel")
+	}
 
 	w := make([]float64, 2)
 	run.Track("model", checkpoint.Tensors{"w": checkpoint.TensorVar(&w)})
