@@ -78,7 +78,7 @@ linters:
         # The loader, the data sets and the checkpoint store work without a run, and without pebble.
         below-the-run:
           list-mode: lax
-          files: ["**/batching/**", "**/checkpoint/**", "**/dataset/**", "**/device/**", "**/gc/**", "**/iterstate/*.go", "**/loader/**", "**/metrics/**", "**/storage/**", "**/internal/{datafile,durable,format,guard,ranks,stablehash}/**", "!$test"]
+          files: ["**/batching/**", "**/checkpoint/**", "**/dataset/**", "**/device/**", "**/gc/**", "**/iterstate/*.go", "**/loader/**", "**/metrics/**", "**/storage/**", "**/internal/{datafile,durable,format,guard,nfs,ranks,stablehash}/**", "!$test"]
           deny:
             - {pkg: github.com/cairn/cairn$, desc: "a lower package reaches a higher one through an interface"}
             - {pkg: github.com/cairn/cairn/internal/engine, desc: "a lower package reaches a higher one through an interface"}
@@ -100,6 +100,7 @@ linters:
             - {pkg: github.com/cairn/cairn/internal/testutil$, desc: "it is for tests"}
             - {pkg: github.com/cairn/cairn/internal/testutil/s3test, desc: "it is for tests"}
             - {pkg: github.com/cairn/cairn/internal/testutil/simdisk, desc: "it is for tests"}
+            - {pkg: github.com/cairn/cairn/internal/testutil/simnfs, desc: "it is for tests"}
   exclusions:
     presets:
       - std-error-handling # Close of a reader, printing, and removing temporary files

@@ -3,7 +3,6 @@ package storage
 import (
 	"crypto/rand"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -86,24 +85,4 @@ func (s *aferoStaged) discard() {
 	if !s.moved {
 		_ = s.fs.Remove(s.tmp)
 	}
-}
-
-// A lockedFile gives afero's files the ReadAt of package io. Those of MemMapFs
-// move a shared offset, and do not report a short read as io.EOF.
-type lockedFile struct {
-	file
-	mu sync.Mutex
-}
-
-func (f *lockedFile) ReadAt(p []byte, off int64) (int, error) {
-	if off >= f.size && len(p) > 0 {
-		return 0, io.EOF
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	n, err := f.file.ReadAt(p, off)
-	if n < len(p) && err == nil {
-		err = io.EOF
-	}
-	return n, err
 }

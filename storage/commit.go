@@ -3,9 +3,6 @@ package storage
 import (
 	"context"
 	"io"
-	"path/filepath"
-
-	"github.com/cairn/cairn/internal/durable"
 )
 
 // A staged file is a temporary file beside its destination.
@@ -41,7 +38,7 @@ func (f *folder) commit(ctx context.Context, path string, write func(io.Writer) 
 	if err := publish(tmp); err != nil {
 		return err
 	}
-	return durable.SyncDir(f.fs, filepath.Dir(path))
+	return f.syncName(path)
 }
 
 // A stickyWriter remembers its first error, so that a callback which ignores

@@ -3,7 +3,6 @@ package storage
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"path/filepath"
@@ -13,10 +12,14 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/internal/durable"
+	"github.com/cairn/cairn/internal/nfs"
 )
 
 // A folder is the Backend over a file system. The operating system and afero
 // share all of it but the way in which a temporary file gets its final name.
+//
+// Other machines may share the folder, so each method revalidates the names that it is
+// about to use, and announces those that it has changed.
 type folder struct {
 	fs    afero.Fs
 	root  string
@@ -56,7 +59,7 @@ func (f *folder) write(ctx context.Context, name string, write func(io.Writer) e
 	if err != nil {
 		return err
 	}
-	if err := f.makeDir(filepath.Dir(path)); err != nil {
+	if err := f.makeDirFor(path); err != nil {
 		return writeError(path, err)
 	}
 	return writeError(path, f.commit(ctx, path, write, publish))
@@ -74,22 +77,31 @@ func (f *folder) Clone(ctx context.Context, from, to string) error {
 	if f.link == nil {
 		return errors.ErrUnsupported
 	}
-	if err = f.makeDir(filepath.Dir(path)); err == nil {
+	nfs.Revalidate(f.fs, source)
+	if err = f.makeDirFor(path); err == nil {
 		err = f.link(source, path)
 	}
 	if err == nil {
-		err = durable.SyncDir(f.fs, filepath.Dir(path))
+		err = f.syncName(path)
 	}
 	return writeError(path, err)
 }
 
-func (f *folder) makeDir(dir string) error {
+// syncName makes a change to the name of path durable, and visible to other machines.
+func (f *folder) syncName(path string) error {
+	nfs.Announce(f.fs, filepath.Dir(path))
+	return durable.SyncDir(f.fs, filepath.Dir(path))
+}
+
+// makeDirFor creates the folder of path.
+func (f *folder) makeDirFor(path string) error {
+	nfs.Revalidate(f.fs, path)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.durable == nil || len(f.durable) > maxRemembered {
 		f.durable = make(map[string]bool)
 	}
-	return durable.MkdirAll(f.fs, dir, f.durable)
+	return durable.MkdirAll(f.fs, filepath.Dir(path), f.durable)
 }
 
 func (f *folder) Open(ctx context.Context, name string) (File, error) {
@@ -97,29 +109,8 @@ func (f *folder) Open(ctx context.Context, name string) (File, error) {
 	if err != nil {
 		return nil, err
 	}
-	handle, err := f.fs.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	info, err := handle.Stat()
-	if err == nil && info.IsDir() {
-		err = fmt.Errorf("%s is a folder: %w", path, fs.ErrNotExist)
-	}
-	if err != nil {
-		return nil, errors.Join(err, handle.Close())
-	}
-	if f.lockReads {
-		return &lockedFile{file: file{handle, info.Size()}}, nil
-	}
-	return file{handle, info.Size()}, nil
+	return nfs.Read(f.fs, path, func() (File, error) { return f.open(path) })
 }
-
-type file struct {
-	afero.File
-	size int64
-}
-
-func (f file) Size() int64 { return f.size }
 
 func (f *folder) List(ctx context.Context, dir string) ([]Entry, error) {
 	path, err := f.root, ctx.Err()
@@ -129,14 +120,14 @@ func (f *folder) List(ctx context.Context, dir string) ([]Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	infos, err := afero.ReadDir(f.fs, path)
+	found, err := nfs.ReadDir(f.fs, path)
 	if err != nil {
 		return nil, ignoreMissing(err)
 	}
 	var entries []Entry
-	for _, info := range infos {
-		if !strings.HasPrefix(info.Name(), ".") {
-			entries = append(entries, Entry{Name: info.Name(), IsDir: info.IsDir()})
+	for _, e := range found {
+		if !strings.HasPrefix(e.Name(), ".") {
+			entries = append(entries, Entry{Name: e.Name(), IsDir: e.IsDir()})
 		}
 	}
 	return entries, nil
@@ -147,10 +138,11 @@ func (f *folder) Delete(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	nfs.Revalidate(f.fs, path)
 	if err := ignoreMissing(f.fs.Remove(path)); err != nil {
 		return err
 	}
-	return ignoreMissing(durable.SyncDir(f.fs, filepath.Dir(path)))
+	return ignoreMissing(f.syncName(path))
 }
 
 func (f *folder) DeleteAll(ctx context.Context, dir string) error {
@@ -158,7 +150,7 @@ func (f *folder) DeleteAll(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	return f.fs.RemoveAll(path)
+	return nfs.RemoveAll(f.fs, path)
 }
 
 func ignoreMissing(err error) error {

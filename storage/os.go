@@ -14,11 +14,13 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/internal/durable"
+	"github.com/cairn/cairn/internal/nfs"
 )
 
 // Dir returns the Backend for a folder of the operating system. The folder is
 // created by the first write, so reading leaves no trace. Several processes
-// may share it. Its file system must support hard links.
+// may share it, also on several machines over NFS: each sees a write as soon as it
+// has returned. Its file system must support hard links.
 func Dir(path string) (Backend, error) {
 	if path == "" {
 		return nil, errors.New("storage: the folder's path is empty")
@@ -27,6 +29,7 @@ func Dir(path string) (Backend, error) {
 	if err != nil {
 		return nil, fmt.Errorf("storage: %w", err)
 	}
+	nfs.RevalidateAll(afero.NewOsFs(), root)
 	info, err := os.Stat(root)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("storage: %w", err)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/internal/testutil/simdisk"
+	"github.com/cairn/cairn/internal/testutil/simnfs"
 	"github.com/cairn/cairn/storage"
 	"github.com/cairn/cairn/storage/storagetest"
 )
@@ -39,6 +40,7 @@ func TestConformance(t *testing.T) {
 		"BasePathFs": func() (storage.Backend, error) {
 			return storage.FromAfero(afero.NewBasePathFs(afero.NewOsFs(), filepath.Join(t.TempDir(), "new")), "."), nil
 		},
+		"NFS":       func() (storage.Backend, error) { return storage.FromAfero(simnfs.New().Mount(), "/a/b"), nil },
 		"Simulated": func() (storage.Backend, error) { return storage.FromAfero(simdisk.New(), "/a/b"), nil },
 	} {
 		t.Run(name, func(t *testing.T) { testutil.Must(t, storagetest.TestBackend(t.Context(), open)) })
@@ -112,7 +114,7 @@ func TestWriteFileFromTwoProcesses(t *testing.T) {
 }
 
 func TestAcknowledgedChangesSurviveAPowerCut(t *testing.T) {
-	const name, absent = "x/y/file", "absent"
+	const name = "x/y/file"
 	states := []string{absent, "one", "two", absent, absent}
 	acked := 0
 	disk := simdisk.New()

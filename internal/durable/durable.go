@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/afero"
+
+	"github.com/cairn/cairn/internal/nfs"
 )
 
 // SyncDir makes the entries of dir durable.
@@ -56,6 +58,7 @@ func MkdirAll(fsys afero.Fs, dir string, known map[string]bool) error {
 		if err := fsys.MkdirAll(dir, 0o777); err != nil {
 			return err
 		}
+		nfs.Announce(fsys, parent)
 	}
 	if parent != dir {
 		err := SyncDir(fsys, parent)

@@ -87,6 +87,9 @@ func (f *openFile) readAt(p []byte, at int64) error {
 	if errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
 	}
+	if errors.Is(err, fs.ErrNotExist) {
+		err = ErrGone // NFS and S3 do not keep a removed file for those who have it open.
+	}
 	return fmt.Errorf("reading %s at byte %d: %w", f.path, at, err)
 }
 
