@@ -11,7 +11,7 @@ CUDA_PACKAGES := ./internal/cuda/... ./device/cuda ./cmd/cairn-gpu-check
 # Runs a command in each module.
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: build gpu-check test race lint lint-python integration integration-cuda integration-mpi integration-slurm compat stored-runs bench bench-peers clean
+.PHONY: build gpu-check test race lint lint-python integration integration-cuda integration-mpi integration-slurm soak compat stored-runs bench bench-peers clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -o bin/cairn ./cmd/cairn
@@ -79,6 +79,12 @@ integration-cuda: gpu-check
 # Needs root, unshare, ip and Debian's slurm-wlm. It waits for a real time limit, so CI leaves it out.
 integration-slurm:
 	$(GO) test -count 1 -tags integration -run Slurm ./cmd/cairn
+
+# Kills jobs at random until KILLS kills have hit a live process. SEED chooses other plans.
+KILLS ?= 10000
+SEED ?= 1
+soak:
+	cd tests/soak && $(GO) test -count 1 -timeout 0 -kills $(KILLS) -seed $(SEED)
 
 # BENCH selects benchmarks, as in `make bench-peers BENCH=Save`.
 BENCH ?= .

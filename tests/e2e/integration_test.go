@@ -37,7 +37,7 @@ func (c *cluster) mpirun(world int, steps int64, rounds int) (passed []int64, er
 		testutil.Must(t, cmd.Process.Signal(syscall.SIGUSR1))
 		err = <-exited
 	}
-	return b.stop(t), err
+	return b.Stop(t), err
 }
 
 func TestIntegrationRanksUnderMPI(t *testing.T) {

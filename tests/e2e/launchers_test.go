@@ -80,7 +80,7 @@ func preemptLauncher(t *testing.T, command []string, signal func(pid int) error)
 	case err := <-exited:
 		t.Fatalf("the launcher has ended before the first step: %v", err)
 	}
-	err, passed := <-exited, b.stop(t)
+	err, passed := <-exited, b.Stop(t)
 	testutil.WantError(t, err, "exit status 75")
 	c.wantUnbroken(passed[len(passed)-1])
 }
