@@ -16,6 +16,7 @@ import (
 
 	"github.com/cairn/cairn/internal/durable"
 	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/nfs"
 )
 
 // A CRC can be carried on from its value alone, so a cursor needs to hold nothing else.
@@ -129,6 +130,7 @@ func (f *File) CheckInPlace() error {
 		if f.fail(err) != nil {
 			return
 		}
+		nfs.Revalidate(f.disk, f.path)
 		named, err := os.Stat(f.path)
 		if f.fail(err) == nil && (!os.SameFile(own, named) || own.Size() < f.done.Size) {
 			_ = f.fail(errors.New("another attempt or program has replaced it or cut it short"))

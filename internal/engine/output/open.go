@@ -16,6 +16,7 @@ import (
 	"github.com/cairn/cairn/internal/durable"
 	"github.com/cairn/cairn/internal/format/checkedjson"
 	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/nfs"
 )
 
 // A Takeover is how an attempt makes the files of a run's folder its own.
@@ -70,12 +71,13 @@ func (f *File) Open(t Takeover, saved rundir.Output) (rundir.Output, error) {
 		}
 	}
 	saved.Name = f.Name
+	nfs.Announce(t.Disk, dir)
 	return saved.With(extents), durable.SyncDir(t.Disk, dir)
 }
 
 // Ranks returns those of any attempt that have a file in the run at dir.
 func Ranks(disk afero.Fs, dir, name string) (found []int, err error) {
-	entries, err := afero.ReadDir(disk, filepath.Join(dir, rundir.OutputDir))
+	entries, err := nfs.ReadDir(disk, filepath.Join(dir, rundir.OutputDir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -117,7 +119,7 @@ func (t Takeover) take(path string, want rundir.Extent) (afero.File, rundir.Exte
 // the check fails. If after, it removes the copy before it makes its own.
 func (t Takeover) replace(path string, want rundir.Extent) (afero.File, rundir.Extent, error) {
 	dir, prefix := filepath.Dir(path), "."+filepath.Base(path)+"."
-	entries, err := afero.ReadDir(t.Disk, dir)
+	entries, err := nfs.ReadDir(t.Disk, dir)
 	if err := cmp.Or(err, t.CheckCurrent()); err != nil {
 		return nil, want, err
 	}
@@ -154,6 +156,7 @@ func Verify(path string, want rundir.Extent) error {
 // read copies an extent of a file to w, and returns it with its checksum.
 func read(disk afero.Fs, path string, want rundir.Extent, w io.Writer) (rundir.Extent, error) {
 	got := newChecksummer()
+	nfs.Revalidate(disk, path)
 	file, err := disk.Open(path)
 	if err == nil {
 		defer file.Close()

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/internal/format/wire"
+	"github.com/cairn/cairn/internal/nfs"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -44,7 +45,7 @@ type Tail struct {
 // OpenTail returns the tail of an attempt in dir. It first stores as segments what earlier
 // attempts have left there.
 func OpenTail(ctx context.Context, disk afero.Fs, dir string, store storage.Backend, attempt int) *Tail {
-	files, _ := afero.ReadDir(disk, dir)
+	files, _ := nfs.ReadDir(disk, dir)
 	for _, f := range files {
 		var earlier int
 		if _, err := fmt.Sscanf(f.Name(), tailName, &earlier); err != nil || earlier >= attempt {
