@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/internal/guard"
+	"github.com/cairn/cairn/internal/nfs"
 	"github.com/cairn/cairn/internal/ranks/health"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/iterstate/journal"
@@ -28,20 +30,22 @@ const unknownStep = -1
 func (j *runJournal) dir() string { return rundir.JournalDir(j.folder.dir, j.Rank) }
 
 func (j *runJournal) exists() bool {
+	nfs.Revalidate(j.folder.disk, j.dir())
 	_, err := j.folder.disk.Stat(j.dir())
 	return err == nil
 }
 
 // open returns the last step that earlier attempts did, or unknownStep. A damaged journal
 // is set aside, and replaced by an empty one.
-func (j *runJournal) open(opts journal.Options) (reached int64, err error) {
+func (j *runJournal) open(ctx context.Context, opts journal.Options) (reached int64, err error) {
 	if !j.folder.onOS() {
 		opts.FS = j.folder.disk
 	}
 	existed := j.exists()
-	j.journal, err = journal.Open(j.dir(), opts)
+	checkCurrent := func() error { return j.store.CheckCurrent(ctx) }
+	j.journal, err = journal.TakeOver(j.dir(), opts, checkCurrent)
 	if damage, ok := errors.AsType[*journal.DamageError](err); ok {
-		return damage.Step, j.judge(j.replace(err, opts))
+		return damage.Step, j.judge(j.replace(err, opts, checkCurrent))
 	}
 	if !existed {
 		return unknownStep, j.judge(err)
@@ -50,7 +54,11 @@ func (j *runJournal) open(opts journal.Options) (reached int64, err error) {
 	return mark.Step, j.judge(err)
 }
 
-func (j *runJournal) replace(damage error, opts journal.Options) (err error) {
+func (j *runJournal) replace(damage error, opts journal.Options, checkCurrent func() error) (err error) {
+	// A successor's takeover looks like damage.
+	if err := checkCurrent(); err != nil {
+		return err
+	}
 	aside := j.dir() + ".damaged"
 	j.Log.Warn("setting a damaged journal aside", "damage", damage, "folder", aside)
 	if err := j.folder.disk.RemoveAll(aside); err != nil {
@@ -59,7 +67,7 @@ func (j *runJournal) replace(damage error, opts journal.Options) (err error) {
 	if err := j.folder.disk.Rename(j.dir(), aside); err != nil {
 		return err
 	}
-	j.journal, err = journal.Open(j.dir(), opts)
+	j.journal, err = journal.TakeOver(j.dir(), opts, checkCurrent)
 	return err
 }
 

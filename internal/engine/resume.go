@@ -264,7 +264,7 @@ func (r *resumer) openJournal(ctx context.Context, attempt int) (reached int64, 
 	if r.fresh {
 		opts.CompareContentsFrom = attempt // No checkpoint is left that earlier contents went into.
 	}
-	return r.journal.open(opts)
+	return r.journal.open(ctx, opts)
 }
 
 // records are those of the run that all ranks need.

@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"sync"
 	"time"
 
@@ -56,6 +57,7 @@ type Options struct {
 // alone and every call returns that error. It can be closed and opened again.
 type Journal struct {
 	dir     string
+	marker  string // the path of TakeOver's, if any
 	opts    Options
 	db      *database
 	cursor  *cursor
@@ -74,14 +76,23 @@ type Journal struct {
 // Open opens the journal in dir, or creates it. If what it finds there cannot
 // be trusted, the error is a [*DamageError].
 func Open(dir string, opts Options) (*Journal, error) {
+	g, _, err := locate(cmp.Or(opts.FS, afero.NewOsFs()), dir)
+	if err != nil {
+		return nil, wrap(dir, err)
+	}
+	j, err := open(g, opts)
+	return j, wrap(dir, err)
+}
+
+func open(g generation, opts Options) (*Journal, error) {
 	if opts.MaxBytes < 0 || opts.Attempt < 0 {
-		return nil, fmt.Errorf("journal: MaxBytes (%d) and Attempt (%d) cannot be negative", opts.MaxBytes, opts.Attempt)
+		return nil, fmt.Errorf("MaxBytes (%d) and Attempt (%d) cannot be negative", opts.MaxBytes, opts.Attempt)
 	}
 	opts.MaxBytes = cmp.Or(opts.MaxBytes, defaultMaxBytes)
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
-	j := &Journal{dir: dir, opts: opts, stop: make(chan struct{})}
-	if err := j.recover(); err != nil {
-		return nil, j.wrap(err)
+	j := &Journal{dir: g.dir, opts: opts, stop: make(chan struct{})}
+	if err := j.recover(g); err != nil {
+		return nil, err
 	}
 	j.stopped.Go(j.syncRegularly)
 	return j, nil
@@ -185,6 +196,9 @@ func (j *Journal) Close() error {
 	j.stopped.Wait()
 	j.cursor.close()
 	j.db.close()
+	if j.marker != "" {
+		_ = os.Remove(j.marker) // One that stays costs the next attempt a copy.
+	}
 	return j.wrap(j.db.fs.Err())
 }
 

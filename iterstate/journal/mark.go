@@ -13,6 +13,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/cairn/cairn/internal/format/wire"
+	"github.com/cairn/cairn/internal/nfs"
 	"github.com/cairn/cairn/iterstate"
 )
 
@@ -107,7 +108,7 @@ func decodeSlots(file []byte) (slots []slot, err error) {
 // been writing it.
 func readSlots(fsys afero.Fs, dir string) (slots []slot, err error) {
 	for range 5 {
-		file, err := afero.ReadFile(fsys, cursorPath(dir))
+		file, err := readFile(fsys, cursorPath(dir))
 		if err != nil {
 			return nil, err
 		}
@@ -118,12 +119,16 @@ func readSlots(fsys afero.Fs, dir string) (slots []slot, err error) {
 	return slots, nil
 }
 
+func readFile(fsys afero.Fs, path string) ([]byte, error) {
+	return nfs.Read(fsys, path, func() ([]byte, error) { return afero.ReadFile(fsys, path) })
+}
+
 var errNoSlot = errors.New("the cursor fails its checksums")
 
 // ReadCursor returns the last mark of the journal in dir, which may be open in
 // another process. It takes no lock and does not open the database.
 func ReadCursor(dir string) (Mark, error) {
-	slots, err := readSlots(afero.NewOsFs(), dir)
+	slots, err := readNewest(dir, func(path string) ([]slot, error) { return readSlots(afero.NewOsFs(), path) })
 	if err == nil && len(slots) == 0 {
 		err = damage(nil, errNoSlot)
 	}

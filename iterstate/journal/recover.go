@@ -47,14 +47,14 @@ var errNoCursor = errors.New("it holds batches, but its cursor is missing")
 
 // recover opens the database and rewrites the cursor with the newest mark whose
 // record exists. By then pebble has made all that it recovered durable.
-func (j *Journal) recover() (err error) {
-	fsys, disk := j.opts.FS, vfs.Default
+func (j *Journal) recover(g generation) (err error) {
+	dir, fsys, disk := g.path(), j.opts.FS, vfs.Default
 	if fsys == nil {
 		fsys = afero.NewOsFs()
 	} else {
 		disk = pebblefs.FromAfero(fsys)
 	}
-	slots, err := readSlots(fsys, j.dir)
+	slots, err := readSlots(fsys, dir)
 	fresh := errors.Is(err, fs.ErrNotExist)
 	switch {
 	case fresh:
@@ -64,7 +64,7 @@ func (j *Journal) recover() (err error) {
 		return damage(nil, errNoSlot)
 	}
 
-	if j.db, err = openDatabase(disk, j.dir, j.opts.MaxBytes, false); err != nil {
+	if j.db, err = openDatabase(disk, dir, j.opts.MaxBytes, false); err != nil {
 		return classify(slots, err)
 	}
 	defer func() {
@@ -79,14 +79,18 @@ func (j *Journal) recover() (err error) {
 		return damage(nil, errNoCursor)
 	}
 
-	if err := storage.FromAfero(fsys, j.dir).Put(context.Background(), cursorName, newCursorFile(j.found)); err != nil {
+	if err := storage.FromAfero(fsys, dir).Put(context.Background(), cursorName, newCursorFile(j.found)); err != nil {
 		return err
 	}
 	if j.opts.FS == nil {
-		j.db.fs.OwnBy(cursorPath(j.dir)) // which each Open replaces
+		owned, err := g.ownership()
+		if err != nil {
+			return err
+		}
+		j.db.fs.OwnWhile(owned)
 	}
 	return j.db.use(func() (err error) {
-		j.cursor, err = openCursor(j.db.fs, j.dir, j.found)
+		j.cursor, err = openCursor(j.db.fs, dir, j.found)
 		return err
 	})
 }

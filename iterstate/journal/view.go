@@ -3,6 +3,7 @@ package journal
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"iter"
 	"maps"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/spf13/afero"
 
+	"github.com/cairn/cairn/internal/nfs"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/iterstate/journal/internal/pebblefs"
 )
@@ -35,8 +37,12 @@ type Batch struct {
 // Inspect reads the journal in dir, which may be read-only or open in another
 // process. If there is none, the error wraps [fs.ErrNotExist].
 func Inspect(dir string) (*View, error) {
-	v, err := inspect(dir)
-	return v, wrap(dir, err)
+	v, err := readNewest(dir, inspect)
+	if err != nil {
+		return nil, wrap(dir, err)
+	}
+	v.dir = dir
+	return v, nil
 }
 
 func inspect(dir string) (*View, error) {
@@ -49,16 +55,23 @@ func inspect(dir string) (*View, error) {
 	case len(slots) == 0:
 		return nil, damage(nil, errNoSlot)
 	}
-	mem, err := copyDatabase(dir)
+	files, err := copyDatabase(dir)
 	if err != nil {
 		return nil, err
+	}
+	mem := afero.NewMemMapFs()
+	for name, data := range files {
+		if err := afero.WriteFile(mem, "/"+name, data, 0o666); err != nil {
+			return nil, err
+		}
+		delete(files, name) // so that it is not in memory twice
 	}
 	db, err := openDatabase(pebblefs.FromAfero(mem), "/", defaultMaxBytes, true)
 	if cursorErr == nil {
 		if err != nil {
 			return nil, classify(slots, err)
 		}
-		return &View{dir, slots, db}, nil
+		return &View{slots: slots, db: db}, nil
 	}
 
 	// Without a cursor, the journal is either still being created or damaged.
@@ -75,8 +88,8 @@ func inspect(dir string) (*View, error) {
 
 // copyDatabase copies pebble's files, since even a reader needs its lock. A
 // copy is sound if no file but the log changed while it was made.
-func copyDatabase(dir string) (afero.Fs, error) {
-	mem := afero.NewMemMapFs()
+func copyDatabase(dir string) (map[string][]byte, error) {
+	files := make(map[string][]byte)
 	var copied map[string]int64
 	for range 100 {
 		sizes, err := databaseFiles(dir)
@@ -84,22 +97,17 @@ func copyDatabase(dir string) (afero.Fs, error) {
 			return nil, err
 		}
 		if copied != nil && maps.Equal(sizes, copied) {
-			return mem, nil
+			return files, nil
 		}
-		for name := range copied {
-			if _, ok := sizes[name]; !ok {
-				_ = mem.Remove("/" + name)
-			}
-		}
+		maps.DeleteFunc(files, func(name string, _ []byte) bool { _, listed := sizes[name]; return !listed })
 		for name, size := range sizes {
 			if was, ok := copied[name]; ok && was == size && strings.HasSuffix(name, ".sst") {
 				continue
 			}
-			data, err := os.ReadFile(filepath.Join(dir, name))
-			if err == nil {
-				err = afero.WriteFile(mem, "/"+name, data, 0o666)
-			}
-			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			switch data, err := readFile(afero.NewOsFs(), filepath.Join(dir, name)); {
+			case err == nil:
+				files[name] = data
+			case !errors.Is(err, fs.ErrNotExist):
 				return nil, err
 			}
 		}
@@ -108,19 +116,31 @@ func copyDatabase(dir string) (afero.Fs, error) {
 	return nil, errors.New("it changes too fast to be copied")
 }
 
-// databaseFiles returns the size of each file, or 0 for a log.
+// databaseFiles returns the size of each of pebble's files, or 0 for a log.
 func databaseFiles(dir string) (map[string]int64, error) {
-	entries, err := os.ReadDir(dir)
+	entries, err := nfs.ReadDir(afero.NewOsFs(), dir)
 	sizes := make(map[string]int64)
 	for _, e := range entries {
-		if name := e.Name(); name != "LOCK" && !e.IsDir() {
+		switch name := e.Name(); {
+		case name == "LOCK", name == cursorName, strings.HasPrefix(name, "."), e.IsDir():
+		case strings.HasSuffix(name, ".log"):
 			sizes[name] = 0
-			if info, err := e.Info(); err == nil && !strings.HasSuffix(name, ".log") {
-				sizes[name] = info.Size()
-			}
+		default:
+			sizes[name] = presentSize(filepath.Join(dir, name))
 		}
 	}
 	return sizes, err
+}
+
+// presentSize opens the file, since NFS may answer a stat with what it has cached.
+func presentSize(path string) int64 {
+	f, err := os.Open(path)
+	if err != nil {
+		return 0
+	}
+	defer f.Close()
+	size, _ := f.Seek(0, io.SeekEnd)
+	return size
 }
 
 // Batches yields the recorded batches by attempt, then by position.

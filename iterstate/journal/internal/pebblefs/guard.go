@@ -3,9 +3,9 @@ package pebblefs
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -31,7 +31,7 @@ type Guard struct {
 	mem    *vfs.MemFS
 	err    atomic.Pointer[error]
 	log    atomic.Pointer[logFile]
-	owner  atomic.Pointer[ownerFile]
+	owned  atomic.Pointer[func() error]
 	listed atomic.Pointer[[]string] // pebble has one folder
 }
 
@@ -63,28 +63,14 @@ func (g *Guard) SyncLog() error {
 	return g.Err()
 }
 
-// An ownerFile is a file that the folder's next owner replaces.
-type ownerFile struct {
-	path string
-	fs.FileInfo
-}
+// OwnWhile has the guard fail, rather than create, rename or remove a file, once check does.
+// Where locks are not shared, that is all that keeps two processes apart.
+func (g *Guard) OwnWhile(check func() error) { g.owned.Store(&check) }
 
-// OwnBy has the guard fail, rather than create, rename or remove a file, once the file of
-// the operating system at path has been replaced. Where locks are not shared, that is all
-// that keeps two processes apart.
-func (g *Guard) OwnBy(path string) {
-	info, err := os.Stat(path)
-	if g.Fail(err); err == nil {
-		g.owner.Store(&ownerFile{path, info})
-	}
-}
-
-// CheckOwned is Err, after a look at the file of OwnBy.
+// CheckOwned is Err, after the check of OwnWhile.
 func (g *Guard) CheckOwned() error {
-	if d := g.owner.Load(); d != nil {
-		if now, err := os.Stat(d.path); err == nil && !os.SameFile(d.FileInfo, now) {
-			g.Fail(errors.New("another attempt has taken it over"))
-		}
+	if check := g.owned.Load(); check != nil {
+		g.Fail((*check)())
 	}
 	return g.Err()
 }
@@ -211,9 +197,15 @@ func (*Guard) GetDiskUsage(string) (vfs.DiskUsage, error) {
 	return vfs.DiskUsage{}, vfs.ErrUnsupported
 }
 
+// ErrLocked is wrapped by the error of a lock whose file could be opened but not locked.
+var ErrLocked = errors.New("its lock is taken")
+
 // Lock implements vfs.FS.
 func (g *Guard) Lock(name string) (io.Closer, error) {
 	lock, err := g.FS.Lock(name)
+	if _, unopened := errors.AsType[*fs.PathError](err); err != nil && !unopened {
+		err = fmt.Errorf("%w: %w", ErrLocked, err)
+	}
 	g.Fail(err)
 	return lock, err
 }

@@ -1,6 +1,7 @@
 package pebblefs_test
 
 import (
+	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -115,16 +116,14 @@ func TestAFailedReadIsNotedButAMissingFileIsNot(t *testing.T) {
 }
 
 func TestAFolderThatAnotherHasTakenOverIsLeftAlone(t *testing.T) {
-	dir := t.TempDir()
-	owner, next, table := filepath.Join(dir, "cursor"), filepath.Join(dir, "next"), filepath.Join(dir, "1.sst")
-	for _, name := range []string{owner, next, table} {
-		testutil.Must(t, os.WriteFile(name, nil, 0o666))
-	}
+	table := filepath.Join(t.TempDir(), "1.sst")
+	testutil.Must(t, os.WriteFile(table, nil, 0o666))
 	g := pebblefs.NewGuard(vfs.Default)
-	g.OwnBy(owner)
+	var lost error
+	g.OwnWhile(func() error { return lost })
 	testutil.Must(t, g.CheckOwned())
 
-	testutil.Must(t, os.Rename(next, owner))
+	lost = errors.New("another has taken it over")
 	testutil.Must(t, g.Remove(table))
 	testutil.WantError(t, g.Err(), "taken it over")
 	_, err := os.Stat(table)
