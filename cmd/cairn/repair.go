@@ -21,7 +21,7 @@ func asRepair[T any](cmd *cobra.Command, apply func(context.Context, *repair.Run
 	cmd.Args = cobra.ExactArgs(1)
 	cmd.Long += "\n\nA repair is stored in the run for the next attempt, and 'cairn status' shows it.\nIt starts nothing, and a live run is refused."
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
-		run, err := repair.Open(cmd.Context(), args[0])
+		run, err := repair.Open(cmd.Context(), args[0], func(text string) { cmd.PrintErrln("cairn:", text) })
 		if err != nil {
 			return err
 		}

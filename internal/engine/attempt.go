@@ -96,7 +96,6 @@ type Attempt struct {
 	// Any goroutine may set these.
 	stopAsked, saveAsked, pinAsked atomic.Bool
 
-	lock        io.Closer
 	stopReports func()
 	summaries   *summaries
 	output      *outputFile
@@ -128,12 +127,11 @@ func Open(ctx context.Context, dir string, c Config) (*Attempt, error) {
 	if _, _, err := e.folder.identities(ctx, e.store); err != nil {
 		return nil, err
 	}
-	lock, err := e.folder.lock(ctx, c.Rank)
-	if err != nil {
+	if err := e.folder.lock(ctx, c.Rank); err != nil {
 		return nil, err
 	}
 	return &Attempt{
-		env: e, lock: lock, stopReports: health.Send(e.folder.dir, e.report),
+		env: e, stopReports: health.Send(e.folder.dir, e.report),
 		summaries: newSummaries(c.Smoothing), output: &outputFile{env: e}, tracer: tracer,
 	}, nil
 }

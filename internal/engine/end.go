@@ -147,7 +147,7 @@ func (a *Attempt) releaseProcess() {
 // noteError notes what the outcome is if the attempt is closed after a call that has
 // returned err, which may be nil. It returns the error as the user is to see it.
 func (a *Attempt) noteError(err error) error {
-	err = a.signals.explain(err)
+	err = a.folder.explain(a.signals.explain(err))
 	switch {
 	case a.result != nil:
 	case err == nil, errors.Is(err, context.Canceled):
@@ -205,5 +205,5 @@ func (a *Attempt) Close() error {
 	err = errors.Join(err, a.output.Close())
 	a.health.Update(func(r *health.Report) { r.Closed = true })
 	a.stopReports()
-	return errors.Join(err, a.lock.Close())
+	return errors.Join(err, a.folder.held.Close())
 }

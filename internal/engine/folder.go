@@ -24,7 +24,8 @@ type folder struct {
 	disk    afero.Fs        // that dir is on
 	local   storage.Backend // dir itself
 	backend *guard.Store
-	link    *ranks.Link // to the other ranks, through the back end
+	link    *ranks.Link  // to the other ranks, through the back end
+	held    *rundir.Lock // nil unless the folder is locked
 
 	hasStorage bool   // the back end is Config.Storage
 	mode       string // of resuming, as the run's identity names it
@@ -62,11 +63,40 @@ func (f *folder) onOS() bool {
 	return ok
 }
 
-func (f *folder) lock(ctx context.Context, rank int) (io.Closer, error) {
+// lock takes the rank's lock. If that is ever lost, the back end takes no more writes.
+func (f *folder) lock(ctx context.Context, rank int) (err error) {
 	if !f.onOS() {
-		return io.NopCloser(nil), nil
+		return nil
 	}
-	return rundir.Acquire(ctx, f.dir, rundir.JobLock(rank))
+	f.held, err = rundir.Acquire(ctx, f.dir, rundir.JobLock(rank), f.logWait)
+	f.backend.Require(f.held.Err)
+	return err
+}
+
+func (f *folder) logWait(text string) { f.backend.Log.Info(text) }
+
+// checkGone fails if a process of any of the ranks is alive.
+func (f *folder) checkGone(ctx context.Context, gone []int) error {
+	if !f.onOS() {
+		return nil
+	}
+	var names []string
+	for _, rank := range gone {
+		names = append(names, rundir.JobLock(rank))
+	}
+	locks, err := rundir.AcquireAll(ctx, f.dir, names, f.logWait)
+	return errors.Join(err, locks.Close())
+}
+
+// explain puts the loss of the lock in the place of an error, which then only follows from it.
+func (f *folder) explain(err error) error {
+	if err == nil || errors.Is(err, io.EOF) || errors.Is(err, ErrPreempted) {
+		return err
+	}
+	if lost := f.held.Err(); lost != nil {
+		return fmt.Errorf("cairn: %w", lost)
+	}
+	return err
 }
 
 func (f *folder) location() rundir.Folder {

@@ -60,14 +60,9 @@ func (o *outputFile) checkFormerRanks(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("cairn: %w", err)
 	}
-	for _, rank := range slices.DeleteFunc(found, func(rank int) bool { return rank < o.World }) {
-		lock, err := o.folder.lock(ctx, rank)
-		if err == nil {
-			err = lock.Close()
-		}
-		if err != nil {
-			return fmt.Errorf("cairn: taking over the output of rank %d: %w", rank, err)
-		}
+	former := slices.DeleteFunc(found, func(rank int) bool { return rank < o.World })
+	if err := o.folder.checkGone(ctx, former); err != nil {
+		return fmt.Errorf("cairn: taking over the output of ranks that this attempt lacks: %w", err)
 	}
 	return nil
 }

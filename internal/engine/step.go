@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -160,7 +161,7 @@ func (a *Attempt) Done(ctx context.Context) error {
 // it can be called again.
 func (a *Attempt) finishStep(ctx context.Context) error {
 	step := a.Step() + 1
-	if err := a.saver.checkFenced(); err != nil {
+	if err := cmp.Or(a.folder.held.Err(), a.saver.checkFenced()); err != nil {
 		return a.fail(err)
 	}
 	after := a.input.State()

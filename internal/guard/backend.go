@@ -11,6 +11,9 @@ import (
 func (s *Store) String() string { return s.inner.String() }
 
 func (s *Store) do(ctx context.Context, verb, name string, op func(context.Context) error) error {
+	if err := s.allowed(); err != nil {
+		return err
+	}
 	c := s.begin(ctx, verb, name)
 	defer c.close()
 	return c.result(op(c.inner))
@@ -28,6 +31,9 @@ func (s *Store) Create(ctx context.Context, name string, write func(io.Writer) e
 
 // write holds neither the time nor the errors of its callback against the store.
 func (s *Store) write(ctx context.Context, put func(context.Context, string, func(io.Writer) error) error, name string, write func(io.Writer) error) error {
+	if err := s.allowed(); err != nil {
+		return err
+	}
 	c := s.begin(ctx, "writing", name)
 	defer c.close()
 	var callbackFailed bool

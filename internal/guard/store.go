@@ -37,6 +37,8 @@ const (
 type Store struct {
 	inner storage.Backend
 	Log   *slog.Logger
+	// allowed is the check of Require.
+	allowed func() error
 
 	mu    sync.Mutex
 	calls map[*call]struct{}
@@ -63,8 +65,12 @@ func Watch(b storage.Backend, log *slog.Logger) *Store {
 	if s, ok := b.(*Store); ok {
 		return s
 	}
-	return &Store{inner: b, Log: log, calls: make(map[*call]struct{}), moved: make(map[queue]time.Time)}
+	return &Store{inner: b, Log: log, allowed: func() error { return nil }, calls: make(map[*call]struct{}), moved: make(map[queue]time.Time)}
 }
+
+// Require has the store fail for good once check does: it refuses all but reads of files, and
+// [Store.GaveUp] ends the waits. Call it before the store is in use by several goroutines.
+func (s *Store) Require(check func() error) { s.allowed = check }
 
 // FailFast cuts a back end's own retries short once the store is down, and ends a
 // call that makes no progress for the length of limit. It is for a caller that has
@@ -90,8 +96,11 @@ func (s *Store) Signal() {
 	s.signalled = true
 }
 
-// GaveUp returns an error while the store has failed for good after a signal.
+// GaveUp returns an error while the store has failed for good, after a signal or by [Store.Require].
 func (s *Store) GaveUp() error {
+	if err := s.allowed(); err != nil {
+		return err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.gaveUp {

@@ -16,7 +16,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testutil.Main(m, map[string]func([]string) error{"work": work, "rank": rankMain})
+	testutil.Main(m, map[string]func([]string) error{"work": work, "freeze": freeze, "dawdle": dawdle, "rank": rankMain})
 }
 
 // simDir is where runs on a simulated disk are.

@@ -184,7 +184,7 @@ func TestASkipReachesRanksThatHavePassedIt(t *testing.T) {
 	m := newTeam(t, cairn.Options{Resume: cairn.FromCursor})
 	m.src = loader.From(numbers(120))
 	m.writing(8, 4).want(2, errBreak)
-	run, err := repair.Open(t.Context(), m.dir)
+	run, err := repair.Open(t.Context(), m.dir, testutil.Unheard)
 	testutil.Must(t, err)
 	skipped, err := run.Skip(t.Context(), repair.Span{First: 4, Last: 4})
 	testutil.Must(t, errors.Join(err, run.Close()))

@@ -22,7 +22,7 @@ import (
 
 // repairRun opens the team's run, and returns the error of a repair.
 func repairRun[T any](m team, give func(*repair.Run, context.Context) (T, error)) error {
-	run, err := repair.Open(m.t.Context(), m.dir)
+	run, err := repair.Open(m.t.Context(), m.dir, testutil.Unheard)
 	if err != nil {
 		return err
 	}
@@ -324,7 +324,7 @@ func TestStepsAfterASkippedSampleAreNotComparedWithTheFirstTime(t *testing.T) {
 		return nil
 	}
 	j.want(t, 1, 20, nil)
-	run, err := repair.Open(t.Context(), j.dir)
+	run, err := repair.Open(t.Context(), j.dir, testutil.Unheard)
 	testutil.Must(t, err)
 	_, err = run.RollBack(t.Context(), 10)
 	testutil.Must(t, errors.Join(err, run.SkipSamples(t.Context(), []iterstate.Sample{skipped}), run.Close()))

@@ -34,7 +34,7 @@ func times(n int64) func(int64) int64 { return func(id int64) int64 { return n *
 
 func (j job) acceptChange(t *testing.T, fromStart bool) {
 	t.Helper()
-	run, err := repair.Open(t.Context(), j.dir)
+	run, err := repair.Open(t.Context(), j.dir, testutil.Unheard)
 	testutil.Must(t, err)
 	_, err = run.Accept(t.Context(), fromStart, false)
 	testutil.Must(t, errors.Join(err, run.Close()))

@@ -79,7 +79,7 @@ func (f *forged) save(step int64, attempt, at int) catalog.ID {
 }
 
 func (f *forged) lock(name string) *rundir.Lock {
-	lock, err := rundir.Acquire(f.t.Context(), f.dir, name)
+	lock, err := rundir.Acquire(f.t.Context(), f.dir, name, testutil.Unheard)
 	testutil.Must(f.t, err)
 	f.t.Cleanup(func() { _ = lock.Close() })
 	return lock

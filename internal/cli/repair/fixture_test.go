@@ -82,7 +82,7 @@ func (j *job) crashAfter(step int64) {
 // repair calls f with the run locked, as a command does.
 func (j *job) repair(f func(*Run)) {
 	j.t.Helper()
-	run, err := Open(j.t.Context(), j.dir)
+	run, err := Open(j.t.Context(), j.dir, testutil.Unheard)
 	testutil.Must(j.t, err)
 	f(run)
 	testutil.Must(j.t, run.Close())

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -26,14 +25,14 @@ var ErrLive = errors.New("a live run cannot be repaired")
 type Run struct {
 	*inspect.Run
 	store    storage.Backend
-	locks    []io.Closer
+	locks    rundir.Locks
 	byCursor bool // the run resumes FromCursor
 	listing  *catalog.Listing
 	repairs  rundir.Repairs
 }
 
-// Open refuses a run that is live.
-func Open(ctx context.Context, path string) (*Run, error) {
+// Open refuses a run that is live. say is told of a wait for the locks of a dead machine.
+func Open(ctx context.Context, path string, say func(string)) (*Run, error) {
 	run, err := inspect.OpenRun(ctx, path)
 	if err != nil {
 		return nil, err
@@ -42,7 +41,7 @@ func Open(ctx context.Context, path string) (*Run, error) {
 		return nil, err
 	}
 	r := &Run{Run: run, store: run.Store()}
-	err = r.lock(ctx)
+	err = r.lock(ctx, say)
 	if err == nil {
 		err = r.read(ctx)
 	}
@@ -53,22 +52,17 @@ func Open(ctx context.Context, path string) (*Run, error) {
 }
 
 // lock takes every lock that a job or a supervisor could hold. A URL has none.
-func (r *Run) lock(ctx context.Context) error {
+func (r *Run) lock(ctx context.Context, say func(string)) (err error) {
 	dir := r.String()
 	if strings.Contains(dir, "://") {
 		return nil
 	}
-	for _, name := range slices.Compact(append([]string{rundir.SupervisorLock, rundir.JobLock(0)}, rundir.JobLocks(dir)...)) {
-		lock, err := rundir.Acquire(ctx, dir, name)
-		if _, inUse := errors.AsType[*rundir.InUseError](err); inUse {
-			return fmt.Errorf("%w: %w", ErrLive, err)
-		}
-		if err != nil {
-			return err
-		}
-		r.locks = append(r.locks, lock)
+	names := append([]string{rundir.SupervisorLock, rundir.JobLock(0)}, rundir.JobLocks(dir)...)
+	r.locks, err = rundir.AcquireAll(ctx, dir, slices.Compact(names), say)
+	if _, inUse := errors.AsType[*rundir.InUseError](err); inUse {
+		return fmt.Errorf("%w: %w", ErrLive, err)
 	}
-	return nil
+	return err
 }
 
 func (r *Run) read(ctx context.Context) (err error) {
@@ -107,14 +101,12 @@ func (r *Run) checkNoRemoteJob(ctx context.Context) error {
 }
 
 // Close lets jobs start again.
-func (r *Run) Close() (err error) {
-	for _, lock := range r.locks {
-		err = errors.Join(err, lock.Close())
-	}
-	return err
-}
+func (r *Run) Close() error { return r.locks.Close() }
 
 func (r *Run) writeRepairs(ctx context.Context) error {
+	if err := r.locks.Err(); err != nil {
+		return err
+	}
 	return rundir.Write(ctx, r.store, rundir.RepairsName, r.repairs)
 }
 

@@ -19,9 +19,9 @@ func TestOpenRefusesWhileAnyLockIsHeld(t *testing.T) {
 			}
 			j := newJob(t)
 			j.trainTo(1)
-			lock, err := rundir.Acquire(t.Context(), j.dir, name)
+			lock, err := rundir.Acquire(t.Context(), j.dir, name, testutil.Unheard)
 			testutil.Must(t, err)
-			_, err = Open(t.Context(), j.dir)
+			_, err = Open(t.Context(), j.dir, testutil.Unheard)
 			testutil.WantIs(t, err, ErrLive)
 
 			testutil.Must(t, lock.Close())
@@ -36,7 +36,7 @@ func TestOpenRefusesAJobOnAnotherMachine(t *testing.T) {
 	// From another machine, a live job shows recent progress, no end and no journal.
 	testutil.Must(t, os.RemoveAll(rundir.JournalsDir(j.dir)))
 	testutil.Must(t, os.Remove(filepath.Join(j.dir, rundir.EndName(1))))
-	_, err := Open(t.Context(), j.dir)
+	_, err := Open(t.Context(), j.dir, testutil.Unheard)
 	testutil.WantIs(t, err, ErrLive)
 
 	store, err := storage.Dir(j.dir)
@@ -48,7 +48,7 @@ func TestOpenRefusesAJobOnAnotherMachine(t *testing.T) {
 
 func TestOpenRefusesAFolderThatIsNoRun(t *testing.T) {
 	dir := t.TempDir()
-	_, err := Open(t.Context(), dir)
+	_, err := Open(t.Context(), dir, testutil.Unheard)
 	testutil.WantError(t, err, "is not a cairn run")
 	testutil.Equal(t, len(testutil.Tree(t, dir)), 0)
 }

@@ -83,6 +83,9 @@ func (r *Run) moveTo(ctx context.Context, lineage []catalog.ID) (Rollback, error
 			return Rollback{}, err
 		}
 	}
+	if err := r.locks.Err(); err != nil {
+		return Rollback{}, err
+	}
 	if err := catalog.Recommit(ctx, r.store, base); err != nil {
 		return Rollback{}, err
 	}

@@ -47,6 +47,7 @@ type peer struct {
 type board struct {
 	store storage.Backend // nil on a lone node
 	node  int
+	lock  *rundir.Lock // of the node
 	// heartbeat is the time between two writes, lostAfter makes a node lost, and slowest is the longest time between two reads.
 	heartbeat, lostAfter, slowest time.Duration
 	warn                          func(error)
@@ -65,7 +66,7 @@ type board struct {
 func (s *supervisor) openBoard(ctx context.Context) (_ *board, err error) {
 	nodes := time.Duration(s.Place.Nodes)
 	b := &board{
-		node: s.Place.Node, own: notice{Supervisor: rand.Text()}, peers: make([]peer, 1), changed: make(chan struct{}),
+		node: s.Place.Node, lock: s.lock, own: notice{Supervisor: rand.Text()}, peers: make([]peer, 1), changed: make(chan struct{}),
 		toWrite: make(chan struct{}, 1), toRead: make(chan struct{}, 1), stop: func() {},
 		warn: func(err error) { s.logf("cannot reach the other nodes, and will keep trying: %v", err) },
 		// All nodes together make at most about 100 writes and 500 reads a second.
@@ -122,9 +123,10 @@ type view struct {
 func (v view) lost(node int) bool { return v.peers[node].still >= v.lostAfter }
 
 func (b *board) view() view {
+	lockLost := b.lock.Err() != nil
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	v := view{slices.Clone(b.peers), b.lostAfter, b.replaced, b.changed}
+	v := view{slices.Clone(b.peers), b.lostAfter, b.replaced || lockLost, b.changed}
 	if b.node == 0 {
 		v.peers[0] = peer{notice: b.own, alive: true}
 	}

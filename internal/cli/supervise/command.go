@@ -46,11 +46,10 @@ func Run(ctx context.Context, dir string, args []string, policy rundir.Policy, o
 	if err := rundir.CheckUsable(ctx, s.local); err != nil {
 		return err
 	}
-	lock, err := s.claim(ctx)
-	if err != nil {
+	if err := s.claim(ctx); err != nil {
 		return err
 	}
-	defer lock.Close()
+	defer s.lock.Close()
 	if err := rundir.Write(ctx, s.local, rundir.NodeCommandName(s.Place.Node), s.command); err != nil {
 		return err
 	}
@@ -80,15 +79,14 @@ func Resume(ctx context.Context, dir string, opts ResumeOptions) error {
 	opts.Override(&s.policy)
 
 	if opts.DryRun {
-		if err := s.checkFree(ctx, append(s.foreignLocks(), rundir.NodeLock(s.Place.Node))); err != nil {
+		if err := s.checkFree(ctx); err != nil {
 			return err
 		}
 	} else {
-		lock, err := s.claim(ctx)
-		if err != nil {
+		if err := s.claim(ctx); err != nil {
 			return err
 		}
-		defer lock.Close()
+		defer s.lock.Close()
 	}
 	if now := s.snapshot(ctx); now.NothingLeft() && !opts.Force {
 		_, err = fmt.Fprintf(s.Stdout, "the run is finished, at step %d; to go further, give `cairn run` a new command, or use --force\n", now.End.Step)

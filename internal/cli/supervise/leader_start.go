@@ -74,6 +74,9 @@ func (o *outcome) takeReports(ctx context.Context, v view) {
 
 // store writes the start's record. No resume depends on it.
 func (o *outcome) store(ctx context.Context) {
+	if o.board.view().replaced {
+		return // The start's number may be the successor's too.
+	}
 	if err := rundir.Write(ctx, o.local, rundir.StartName(o.record.Number), o.record); err != nil {
 		o.logf("cannot record this start: %v", err)
 	}

@@ -92,6 +92,9 @@ func (m *monitor) cursors(ranks []int) inspect.Cursors {
 
 // jobLive reports whether any of the node's ranks has the run open.
 func (m *monitor) jobLive() bool {
+	if m.lock.Err() != nil {
+		return false // The locks are those of the successor's job.
+	}
 	if m.alone() {
 		return slices.ContainsFunc(rundir.JobLocks(m.dir), m.held)
 	}
@@ -128,7 +131,7 @@ func (m *monitor) fromCursor(rank int, mark journal.Mark) rankHealth {
 	}
 	// A job trains on when its journal fails, which is mostly when the disk is full. The journal then
 	// lets go of pebble's lock. To kill the job would lose work that it has had no chance to save.
-	if _, open, _ := rundir.Probe(rundir.JournalDir(m.dir, rank), "LOCK"); !open && m.held(rundir.JobLock(rank)) {
+	if !rundir.JournalIsOpen(m.dir, rank) && m.held(rundir.JobLock(rank)) {
 		r.JournalFailed, r.Heartbeat = true, time.Now()
 	}
 	return rankHealth{Report: r, ByCursor: true}

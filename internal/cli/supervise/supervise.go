@@ -57,6 +57,7 @@ type supervisor struct {
 	local   storage.Backend // dir itself, wherever the checkpoints are
 	command rundir.Command
 	policy  rundir.Policy
+	lock    *rundir.Lock // of the node
 	board   *board
 	log     logFile
 }

@@ -1,5 +1,21 @@
 package rundir
 
+// A lock is an flock, which the kernel releases when its process dies. On a shared file
+// system that is not enough. If the holder's machine dies, NFSv4 keeps the lock until a lease
+// runs out, and NFSv3 for ever. And a holder that is only cut off loses the lock without
+// noticing. So the holder also touches the file each second, and says so in its second line.
+//
+// A process on another machine watches the file's time. If that changes, the holder is alive.
+// If it stays the same for long enough, the process renames a new file, which it has locked,
+// over the old one. The holder finds that out by looking at the name. Only times of the file
+// are compared, and only for equality.
+//
+// The new file is a lock itself, with a fixed name, so one of several successors wins. And if
+// a successor dies half way, the next takes that lock over by the same rules.
+//
+// A holder may wake at any instruction, so no check of a lock can keep it from a last write.
+// The checkpoints, the journal and the output each have their own defence against that.
+
 import (
 	"context"
 	"errors"
@@ -7,18 +23,20 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"sync"
 	"syscall"
 	"time"
 
+	"github.com/spf13/afero"
+	"golang.org/x/sync/errgroup"
+
 	"github.com/cairn/cairn/internal/format/drillplan"
+	"github.com/cairn/cairn/internal/nfs"
 )
 
-// A process that was just killed holds its lock until the kernel has freed its
-// memory, so a taken lock is tried for a moment longer.
-const (
-	lockTries = 40
-	lockPause = 25 * time.Millisecond
-)
+// disk is the file system of all locks and journals.
+var disk = afero.NewOsFs()
 
 // JobLock is the name of a rank's lock.
 func JobLock(rank int) string {
@@ -35,16 +53,24 @@ func LockRank(name string) (rank int, ok bool) {
 }
 
 // JobLocks returns the locks of all ranks that have ever opened the run at dir, rank 0's first.
-func JobLocks(dir string) []string {
-	first, _ := fs.Glob(os.DirFS(dir), JobLock(0))
-	others, _ := fs.Glob(os.DirFS(dir), "job.*.lock")
-	return append(first, others...)
+func JobLocks(dir string) (names []string) {
+	entries, _ := nfs.ReadDir(disk, dir)
+	for _, e := range entries {
+		if rank, ok := LockRank(e.Name()); ok && rank == 0 {
+			names = slices.Insert(names, 0, e.Name())
+		} else if ok {
+			names = append(names, e.Name())
+		}
+	}
+	return names
 }
 
 // An InUseError says that another process holds a lock of the run in Dir.
 type InUseError struct {
 	Dir    string
 	Holder Holder
+	// unrefreshed is the lock's file, if its holder is on another host and gives no sign of life.
+	unrefreshed string
 }
 
 func (e *InUseError) Error() string {
@@ -52,77 +78,109 @@ func (e *InUseError) Error() string {
 	if !e.Holder.Since.IsZero() {
 		holder += " since " + e.Holder.Since.Format(time.RFC3339)
 	}
-	return fmt.Sprintf("%s is in use by %s: stop that job, or use another folder", e.Dir, holder)
+	text := fmt.Sprintf("%s is in use by %s: stop that job, or use another folder", e.Dir, holder)
+	if e.unrefreshed != "" {
+		text += "; if its machine is gone for good, remove " + e.unrefreshed
+	}
+	return text
 }
 
-// A Lock is an advisory lock on a file of a run. The kernel releases it when
-// its process dies, so it is never stale.
-type Lock struct{ file *os.File }
-
-// Acquire creates dir and takes the lock of that name in it. If another process
-// holds the lock, the error is an [*InUseError].
-func Acquire(ctx context.Context, dir, name string) (*Lock, error) {
+// Acquire creates dir and takes the lock of that name in it. If another process holds the
+// lock, the error is an [*InUseError], after a second or two. The lock of a machine that is
+// dead is taken over after up to ten seconds. say is told of that wait.
+func Acquire(ctx context.Context, dir, name string, say func(string)) (*Lock, error) {
 	if err := drillplan.CheckWrite(dir); err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(dir, 0o777); err != nil {
+	// The program may change its working directory while it holds the lock.
+	path, err := filepath.Abs(filepath.Join(dir, name))
+	if err == nil {
+		nfs.Revalidate(disk, path)
+		err = os.MkdirAll(dir, 0o777)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("cannot create the run's folder: %w", err)
 	}
-	file, err := os.OpenFile(filepath.Join(dir, name), os.O_RDWR|os.O_CREATE, 0o666)
+	lock, err := acquire(ctx, path, say)
 	if err != nil {
-		return nil, fmt.Errorf("cannot write to the run's folder: %w", err)
+		return nil, err
 	}
-	if err := wait(ctx, file); err != nil {
-		return nil, errors.Join(err, file.Close())
+	nfs.Announce(disk, dir)
+	if err := lock.refresh(); err != nil {
+		return nil, errors.Join(err, lock.Close())
 	}
-	host, _ := os.Hostname()
-	holder := Holder{filepath.Base(os.Args[0]), os.Getpid(), host, time.Now()}
-	// The lock works without its holder's name, so a full disk is no reason to fail.
-	_ = file.Truncate(0)
-	_, _ = file.Write(holder.Encode())
-	advertise(file, syscall.F_WRLCK)
-	return &Lock{file}, nil
+	return lock, nil
 }
 
-func wait(ctx context.Context, file *os.File) error {
-	for range lockTries {
-		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-		if err == nil {
-			return nil
-		}
-		if !errors.Is(err, syscall.EWOULDBLOCK) && !errors.Is(err, syscall.EINTR) {
-			return fmt.Errorf("cannot lock %s, and a run's file system must support flock: %w", file.Name(), err)
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(lockPause):
-		}
-	}
-	holder, _ := readHolder(file) // The lock is in use, whoever holds it.
-	return &InUseError{filepath.Dir(file.Name()), holder}
+// CheckFree returns the error that [Acquire] would for a lock that is held, but displaces no holder.
+func CheckFree(ctx context.Context, dir, name string, say func(string)) error {
+	lock, _, err := watch(ctx, filepath.Join(dir, name), say)
+	return errors.Join(err, lock.Close())
 }
 
-// Close releases the lock.
-func (l *Lock) Close() error {
-	advertise(l.file, syscall.F_UNLCK)
-	// Closing alone would leave the lock with a child that is between fork and exec.
-	return errors.Join(syscall.Flock(int(l.file.Fd()), syscall.LOCK_UN), l.file.Close())
+// Locks are several locks that are held together.
+type Locks []*Lock
+
+// AcquireAll takes all the locks or none. It waits for all at once, and tells say of one.
+func AcquireAll(ctx context.Context, dir string, names []string, say func(string)) (Locks, error) {
+	var once sync.Once
+	sayOnce := func(text string) { once.Do(func() { say(text) }) }
+	locks := make(Locks, len(names))
+	all, ctx := errgroup.WithContext(ctx)
+	for i, name := range names {
+		all.Go(func() (err error) {
+			locks[i], err = Acquire(ctx, dir, name, sayOnce)
+			return err
+		})
+	}
+	if err := all.Wait(); err != nil {
+		return nil, errors.Join(err, locks.Close())
+	}
+	return locks, nil
+}
+
+// Err fails once another process has taken any of the locks over.
+func (locks Locks) Err() error {
+	for _, lock := range locks {
+		if err := lock.Err(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close releases the locks.
+func (locks Locks) Close() (err error) {
+	for _, lock := range locks {
+		err = errors.Join(err, lock.Close())
+	}
+	return err
 }
 
 // Probe reports whether the lock of that name in dir is held, and who took it last: the
 // zero Holder if the file does not say. It takes no lock, so it cannot get in the
-// way of a job that is starting, and it needs no right to write.
+// way of a job that is starting, and it needs no right to write. It does not wait either,
+// so the lock of a dead machine may count as held.
 func Probe(dir, name string) (last Holder, held bool, err error) {
-	file, err := os.Open(filepath.Join(dir, name))
-	if err != nil {
-		return last, false, err
-	}
-	defer file.Close()
-	query := syscall.Flock_t{Type: syscall.F_WRLCK}
-	if err := syscall.FcntlFlock(file.Fd(), syscall.F_GETLK, &query); err != nil {
-		return last, false, fmt.Errorf("cannot tell whether %s is locked: %w", file.Name(), err)
-	}
-	last, err = readHolder(file)
-	return last, query.Type != syscall.F_UNLCK, err
+	path := filepath.Join(dir, name)
+	last, err = nfs.Read(disk, path, func() (Holder, error) {
+		file, err := os.Open(path)
+		if err != nil {
+			return Holder{}, err
+		}
+		defer file.Close()
+		query := syscall.Flock_t{Type: syscall.F_WRLCK}
+		if err := syscall.FcntlFlock(file.Fd(), syscall.F_GETLK, &query); err != nil {
+			return Holder{}, fmt.Errorf("cannot tell whether %s is locked: %w", path, err)
+		}
+		held = query.Type != syscall.F_UNLCK
+		holder, _, err := readHolder(file)
+		return holder, err
+	})
+	return last, held, err
+}
+
+// statLock returns the file that has the name of a lock now.
+func statLock(path string) (fs.FileInfo, error) {
+	return nfs.Read(disk, path, func() (fs.FileInfo, error) { return os.Stat(path) })
 }

@@ -17,7 +17,7 @@ func TestProbeSeesALockAndLeavesItAlone(t *testing.T) {
 	testutil.WantIs(t, err, fs.ErrNotExist)
 
 	before := time.Now().Truncate(time.Millisecond)
-	lock, err := Acquire(t.Context(), dir, "lock")
+	lock, err := Acquire(t.Context(), dir, "lock", testutil.Unheard)
 	testutil.Must(t, err)
 	testutil.Must(t, os.Chmod(filepath.Join(dir, "lock"), 0o444))
 	for range 2 { // Closing the file would drop a lock that belonged to the process.
@@ -40,10 +40,10 @@ func TestATakenLockNamesItsHolder(t *testing.T) {
 		t.Skip("waits a second for the lock")
 	}
 	dir := t.TempDir()
-	lock, err := Acquire(t.Context(), dir, JobLock(0))
+	lock, err := Acquire(t.Context(), dir, JobLock(0), testutil.Unheard)
 	testutil.Must(t, err)
 	defer lock.Close()
-	_, err = Acquire(t.Context(), dir, JobLock(0))
+	_, err = Acquire(t.Context(), dir, JobLock(0), testutil.Unheard)
 	inUse, ok := errors.AsType[*InUseError](err)
 	if !ok {
 		t.Fatalf("got %v, want an InUseError", err)

@@ -5,7 +5,6 @@ package rundir
 import (
 	"context"
 	"fmt"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/nfs"
 	"github.com/cairn/cairn/internal/ranks"
 	"github.com/cairn/cairn/storage"
 )
@@ -51,7 +51,7 @@ func JournalDir(dir string, rank int) string {
 
 // JournalRanks returns, in order, the ranks that have a journal in the run at dir.
 func JournalRanks(dir string) (found []int) {
-	entries, _ := os.ReadDir(JournalsDir(dir))
+	entries, _ := nfs.ReadDir(disk, JournalsDir(dir))
 	for _, e := range entries {
 		if rank, err := strconv.Atoi(strings.TrimPrefix(e.Name(), "rank-")); err == nil {
 			found = append(found, rank)
@@ -59,6 +59,20 @@ func JournalRanks(dir string) (found []int) {
 	}
 	slices.Sort(found)
 	return found
+}
+
+// JournalIsOpen reports whether another process holds pebble's lock of a rank's journal.
+func JournalIsOpen(dir string, rank int) bool {
+	files := JournalDir(dir, rank)
+	entries, _ := nfs.ReadDir(disk, files)
+	for _, e := range slices.Backward(entries) {
+		if strings.HasPrefix(e.Name(), "generation-") { // The journal has been taken over.
+			files = filepath.Join(files, e.Name())
+			break
+		}
+	}
+	_, open, _ := Probe(files, "LOCK")
+	return open
 }
 
 // IsRun reports whether a job or a supervisor has ever used the folder.
