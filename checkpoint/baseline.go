@@ -13,11 +13,10 @@ import (
 	"github.com/cairn/cairn/internal/ranks"
 )
 
-// A baseline is a state's tensors as they were before training. Each is named after
-// its item and a slash.
+// A baseline is a state's tensors as they were before training.
 type baseline struct {
-	sums map[string]uint64
-	nan  []string
+	sums map[tensorKey]uint64
+	nan  []string // each after its item and a slash
 }
 
 // Baseline notes the tensors of state as they are before training. Those that hold NaN
@@ -26,10 +25,12 @@ type baseline struct {
 func (s *Store) Baseline(ctx context.Context, state State) error {
 	return s.do(ctx, "reading the tensors before training", func() error {
 		snap, err := s.observe(ctx, availableTensors(state))
-		if err == nil {
-			s.baseline = &baseline{snap.tensorSums(), snap.withNaN()}
+		if err != nil {
+			return err
 		}
-		return err
+		s.baseline = &baseline{make(map[tensorKey]uint64), snap.withNaN()}
+		snap.eachSum(func(item string, t *namedTensor, sum uint64) { s.baseline.sums[keyOf(item, t)] = sum })
+		return nil
 	})
 }
 
@@ -61,14 +62,13 @@ func (s *Store) observe(ctx context.Context, state State) (*snapshot, error) {
 	return snap, err
 }
 
-func (s *snapshot) tensorSums() map[string]uint64 {
-	sums := make(map[string]uint64)
+// eachSum calls f with a digest of each tensor's data.
+func (s *snapshot) eachSum(f func(item string, t *namedTensor, sum uint64)) {
 	for _, p := range s.parts {
-		for name, sum := range p.tensors.sums() {
-			sums[p.entry.Name+"/"+name] = sum.Lo
+		for i, sum := range p.tensors.sums(func(*namedTensor) bool { return true }) {
+			f(p.entry.Name, p.tensors[i], sum.Lo)
 		}
 	}
-	return sums
 }
 
 // An UnchangedError says that training has changed no tensor.
@@ -129,27 +129,27 @@ func (s *Store) compare(ctx context.Context, state State) (c comparison, err err
 		return c, err
 	}
 	type candidate struct {
-		UnchangedError
-		data []byte
+		item string
+		*namedTensor
 	}
 	var all []candidate
 	for _, p := range snap.parts {
-		declared, _ := marksOf(state[p.entry.Name]).Item.(Tensors)
-		for _, name := range p.tensors.names() {
-			d, ok := declared[name]
-			if t := p.tensors[name]; !t.frozen && len(t.data) > 0 {
-				all = append(all, candidate{UnchangedError{p.entry.Name + "/" + name, ok && d.variable == nil && d.remote == nil}, t.data})
+		for _, t := range p.tensors {
+			if !t.traits().frozen && len(t.data) > 0 {
+				all = append(all, candidate{p.entry.Name, t})
 			}
 		}
 	}
 	// One change settles it, so the smallest are read first.
 	slices.SortStableFunc(all, func(a, b candidate) int { return cmp.Compare(len(a.data), len(b.data)) })
 	for _, t := range all {
-		if was, ok := s.baseline.sums[t.Tensor]; !ok || was != xxh3.Hash128(t.data).Lo {
+		if was, ok := s.baseline.sums[keyOf(t.item, t.namedTensor)]; !ok || was != xxh3.Hash128(t.data).Lo {
 			return comparison{Changed: true}, nil
 		}
-		if c.Example == nil || t.View {
-			c.Example = &t.UnchangedError
+		declared, _ := marksOf(state[t.item]).Item.(Tensors)
+		d, ok := declared[t.name]
+		if view := ok && d.traits().variable == nil && d.remote() == nil; c.Example == nil || view {
+			c.Example = &UnchangedError{t.item + "/" + t.name, view}
 		}
 	}
 	return c, nil
@@ -172,7 +172,8 @@ func (s *Store) Digests(ctx context.Context, state State) (sums map[string]uint6
 		if err != nil {
 			return err
 		}
-		sums = snap.tensorSums()
+		sums = make(map[string]uint64)
+		snap.eachSum(func(item string, t *namedTensor, sum uint64) { sums[item+"/"+t.name] = sum })
 		for _, p := range snap.parts {
 			if p.entry.Kind == catalog.Tensors {
 				continue

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"path"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -108,17 +109,22 @@ func TestAFutureFormatIsAnError(t *testing.T) {
 }
 
 func TestAnUnsoundManifestIsRefused(t *testing.T) {
-	tensor := func(m *catalog.Manifest) *catalog.Tensor {
-		item, _ := m.Item("model")
-		return &item.Tensors[0]
+	changeTensor := func(change func(*catalog.Tensor)) func(*catalog.Manifest) {
+		return func(m *catalog.Manifest) {
+			item := &m.Items[slices.IndexFunc(m.Items, func(it catalog.Item) bool { return it.Name == "model" })]
+			tensor := item.Tensors.At(0)
+			change(&tensor)
+			item.Tensors = catalog.Table{}
+			item.Tensors.Add(tensor)
+		}
 	}
 	for want, change := range map[string]func(*catalog.Manifest){
 		"leaves the folder":   func(m *catalog.Manifest) { m.Files[0].Name = "../x" },
 		"do not cover":        func(m *catalog.Manifest) { m.Files[0].Size = 1 << 60 },
 		"is not listed":       func(m *catalog.Manifest) { m.Files = m.Files[1:] },
 		"appears twice":       func(m *catalog.Manifest) { m.Items = append(m.Items, m.Items[0]) },
-		"does not lie within": func(m *catalog.Manifest) { tensor(m).Pieces[0].Start++ },
-		"its 0 pieces":        func(m *catalog.Manifest) { tensor(m).Pieces = nil },
+		"does not lie within": changeTensor(func(t *catalog.Tensor) { t.Pieces[0].Start++ }),
+		"its 0 pieces":        changeTensor(func(t *catalog.Tensor) { t.Pieces = nil }),
 		"renamed or copied":   func(m *catalog.Manifest) { m.Step++ },
 	} {
 		f := open(t, saved(t, 10, 20), 0)

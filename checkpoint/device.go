@@ -63,28 +63,28 @@ func (ms *mirrors) close() { ms.keepOnly(nil) }
 // A deviceTensor is a tensor of a snapshot that is on a device.
 type deviceTensor struct {
 	Mirror
-	part *part
-	name string
+	part   *part
+	tensor *namedTensor
 }
 
 func (m deviceTensor) wrap(err error) error {
-	return fmt.Errorf("item %q: tensor %q: %w", m.part.entry.Name, m.name, err)
+	return fmt.Errorf("item %q: tensor %q: %w", m.part.entry.Name, m.tensor.name, err)
 }
 
 // mirror gives each remote tensor a mirror, and releases those left over.
 func (s *snapshot) mirror(ms *mirrors) (err error) {
 	wanted := make(map[DeviceMemory]bool)
 	for _, p := range s.parts {
-		for _, name := range p.tensors.names() {
+		for _, t := range p.tensors {
 			// Rank 0's tensors are neither written nor compared by the others.
-			if t := p.tensors[name]; t.remote != nil && (p.scope != rankZero || t.global != nil || s.writes(p)) {
-				s.onDevice, wanted[t.remote] = append(s.onDevice, deviceTensor{part: p, name: name}), true
+			if t.remote() != nil && (p.scope != rankZero || t.isShard() || s.writes(p)) {
+				s.onDevice, wanted[t.remote()] = append(s.onDevice, deviceTensor{part: p, tensor: t}), true
 			}
 		}
 	}
 	ms.keepOnly(wanted)
 	for i, m := range s.onDevice {
-		if s.onDevice[i].Mirror, err = ms.get(m.part.tensors[m.name].remote); err != nil {
+		if s.onDevice[i].Mirror, err = ms.get(m.tensor.remote()); err != nil {
 			return m.wrap(err)
 		}
 	}
@@ -104,11 +104,9 @@ func (s *snapshot) pull() error {
 // awaitMirrors waits for the copies, and makes them the data of their tensors.
 func (s *snapshot) awaitMirrors(ctx context.Context) (err error) {
 	for _, m := range s.onDevice {
-		t := m.part.tensors[m.name]
-		if t.data, err = bytesOf(ctx, m, t); err != nil {
+		if m.tensor.data, err = bytesOf(ctx, m, m.tensor.Tensor); err != nil {
 			return m.wrap(err)
 		}
-		m.part.tensors[m.name] = t
 	}
 	return nil
 }
@@ -123,10 +121,10 @@ func bytesOf(ctx context.Context, m Mirror, t Tensor) ([]byte, error) {
 
 // destination returns the memory that a tensor is read into.
 func (r *restore) destination(ctx context.Context, t Tensor) ([]byte, error) {
-	if t.remote == nil {
+	if t.remote() == nil {
 		return t.current().data, nil
 	}
-	m, err := r.mirrors.get(t.remote)
+	m, err := r.mirrors.get(t.remote())
 	if err != nil {
 		return nil, err
 	}

@@ -1,8 +1,6 @@
 package checkpoint
 
 import (
-	"maps"
-
 	"github.com/zeebo/xxh3"
 
 	"github.com/cairn/cairn/internal/format/catalog"
@@ -11,10 +9,9 @@ import (
 // A history is what a rank knows of its earlier saves, so that it can have the
 // store clone the files of tensors that do not change.
 type history struct {
-	// sums holds the digest of each tensor that has never changed, and changed
-	// the rest, which are not looked at again. Both go by item and tensor.
-	sums    map[[2]string]xxh3.Uint128
-	changed map[[2]string]bool
+	// sums holds a digest of each tensor that has never changed, and 0 for the rest, which
+	// are not looked at again. It only decides which tensors share a file.
+	sums map[tensorKey]uint64
 	// last and beforeLast hold the frozen files of two checkpoints, by content.
 	last, beforeLast map[xxh3.Uint128]storedFile
 }
@@ -24,46 +21,39 @@ type storedFile struct {
 	file catalog.File
 }
 
-// A group is tensors that go into files of their own. It has their digests if
-// they are all frozen.
+// A group is tensors that go into files of their own.
 type group struct {
-	tensors Tensors
-	sums    map[string]xxh3.Uint128
+	tensors []*outgoing
+	frozen  bool
+}
+
+// hasChanged reports whether a tensor is known to change.
+func (h *history) hasChanged(item string, t *namedTensor) bool {
+	sum, seen := h.sums[keyOf(item, t)]
+	return seen && sum == 0
 }
 
 // divide sets an item's frozen tensors apart, if they are at least a quarter of
 // it. A few constants are not worth a second file.
-func (h *history) divide(item string, ts Tensors) []group {
+func (h *history) divide(item string, own []outgoing) []group {
 	if h.sums == nil {
-		h.sums, h.changed = make(map[[2]string]xxh3.Uint128), make(map[[2]string]bool)
+		h.sums = make(map[tensorKey]uint64, len(own))
 	}
-	frozen, live := maps.Clone(ts), maps.Clone(ts)
-	maps.DeleteFunc(frozen, func(name string, _ Tensor) bool { return h.changed[[2]string{item, name}] })
-	sums := frozen.sums()
-	for name, sum := range sums {
-		key := [2]string{item, name}
-		if was, seen := h.sums[key]; seen && was != sum {
-			h.changed[key] = true
-			delete(frozen, name)
+	frozen, live := make([]*outgoing, 0, len(own)), make([]*outgoing, 0, len(own))
+	var frozenSize, size int
+	for i := range own {
+		t, key := &own[i], keyOf(item, own[i].namedTensor)
+		size += len(t.data)
+		if was, seen := h.sums[key]; seen && (was == 0 || was != t.sum.Lo) {
+			h.sums[key], live = 0, append(live, t)
 			continue
 		}
-		h.sums[key] = sum
-		delete(live, name)
+		h.sums[key], frozen, frozenSize = t.sum.Lo, append(frozen, t), frozenSize+len(t.data)
 	}
-	switch {
-	case len(live) == 0:
-		return []group{{frozen, sums}}
-	case 4*frozen.size() < ts.size():
-		return []group{{tensors: ts}}
+	if 4*frozenSize < size {
+		return []group{{append(live, frozen...), false}}
 	}
-	return []group{{tensors: live}, {frozen, sums}}
-}
-
-func (ts Tensors) size() (n int) {
-	for _, t := range ts {
-		n += len(t.data)
-	}
-	return n
+	return []group{{live, false}, {frozen, true}}
 }
 
 // source returns a file with that content for the next checkpoint to clone.

@@ -44,7 +44,7 @@ func importTensors(ctx context.Context, b storage.Backend, name string, into Ten
 			for _, t := range tensors {
 				for _, wanted := range places[file][t.Name] {
 					piece := catalog.Piece{Box: catalog.Whole(t.Shape), File: file, Start: t.Start}
-					entry.Tensors = append(entry.Tensors, catalog.Tensor{Name: wanted, DType: t.DType, Shape: t.Shape, Pieces: []catalog.Piece{piece}})
+					entry.Tensors.Add(catalog.Tensor{Name: wanted, DType: t.DType, Shape: t.Shape, Pieces: []catalog.Piece{piece}})
 				}
 			}
 			return err

@@ -129,7 +129,14 @@ func (s *Store) load(ctx context.Context, state State, q query) (Info, error) {
 
 // readTogether has all ranks read, and returns the damage that any has found.
 func (s *Store) readTogether(ctx context.Context, id catalog.ID, state State, q query) (r *restore, damage *ranks.Fault, err error) {
-	if r, err = s.read(ctx, id, state, q); errors.Is(err, ErrDamaged) {
+	from, err := s.openTogether(ctx, id, state)
+	if errors.Is(err, ranks.ErrTimeout) {
+		return nil, nil, err // Another round would wait as long again.
+	}
+	if err == nil {
+		r, err = s.read(ctx, from, state, q)
+	}
+	if errors.Is(err, ErrDamaged) {
 		damage, err = ranks.FaultOf(err), nil
 	}
 	damage, err = ranks.Decide(ctx, s.group, "read", damage, err, func(all []*ranks.Fault, err error) (*ranks.Fault, error) {

@@ -33,28 +33,31 @@ func (s *Store) findNaN(snap *snapshot) nanReport {
 // withNaN returns those of the rank's own tensors that hold NaN, unless they are marked.
 func (s *snapshot) withNaN() []string {
 	type chunk struct {
-		name  string
-		dtype DType
-		data  []byte
+		part   *part
+		tensor *namedTensor
+		start  int
 	}
 	var chunks []chunk
 	for _, p := range s.parts {
-		for name, t := range s.own(p) {
-			if t.allowNaN || floatWidth(t.dtype) == 0 {
+		own := s.own(p)
+		chunks = slices.Grow(chunks, len(own))
+		for _, t := range own {
+			if t.traits().allowNaN || floatWidth(t.dtype()) == 0 {
 				continue
 			}
-			for data := range slices.Chunk(t.data, copyChunk) {
-				chunks = append(chunks, chunk{p.entry.Name + "/" + name, t.dtype, data})
+			for start := 0; start < len(t.data); start += copyChunk {
+				chunks = append(chunks, chunk{p, t, start})
 			}
 		}
 	}
 	var mu sync.Mutex
 	found := make(map[string]bool)
 	inParallel(len(chunks), func(i int) {
-		if c := chunks[i]; safetensors.HasNaN(string(c.dtype), c.data) {
+		c, t := chunks[i], chunks[i].tensor
+		if safetensors.HasNaN(string(t.dtype()), t.data[c.start:min(c.start+copyChunk, len(t.data))]) {
 			mu.Lock()
 			defer mu.Unlock()
-			found[c.name] = true
+			found[c.part.entry.Name+"/"+t.name] = true
 		}
 	})
 	return slices.Sorted(maps.Keys(found))
@@ -138,7 +141,7 @@ func (s *Store) checkFormatOne(ctx context.Context, lineage []catalog.ID, state 
 			return true
 		}
 		ts, _ := marksOf(availableTensors(State{item: state[item]})[item]).Item.(Tensors)
-		return ts[tensor].allowNaN
+		return ts[tensor].traits().allowNaN
 	})
 	if d == nil {
 		return err

@@ -126,15 +126,16 @@ func FuzzManifest(f *testing.F) {
 	testutil.Must(f, err)
 	f.Add(intact)
 	for _, change := range [][2]string{
-		{`"size": `, `"size": 9999999999999`},
-		{`"start": `, `"start": -`},
-		{`"block_size": 4194304`, `"block_size": 1`},
-		{`"name": "model.r0`, `"name": "../model.r0`},
-		{`"shape": [`, `"shape": [4611686018427387904,`},
-		{`"offset": [`, `"offset": [-1,`},
-		{`"compressed_ends": [`, `"compressed_ends": [99999999999,`},
-		{`"kind": "json"`, `"kind": "tensors"`},
+		{`"size":`, `"size":9999999999999`},
+		{`[1,0,`, `[1,0,-`},
+		{`"block_size":4194304`, `"block_size":1`},
+		{`"name":"model.r0`, `"name":"../model.r0`},
+		{`I64 [`, `I64 [4611686018427387904,`},
+		{`]"`, `,-1]"`},
+		{`"compressed_ends":[`, `"compressed_ends":[99999999999,`},
+		{`"kind":"json"`, `"kind":"tensors"`},
 	} {
+		testutil.WantText(f, string(intact), change[0])
 		f.Add(bytes.ReplaceAll(intact, []byte(change[0]), []byte(change[1])))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

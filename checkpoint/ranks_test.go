@@ -5,7 +5,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,7 +17,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/cairn/cairn/checkpoint"
+	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/meter"
 	"github.com/cairn/cairn/internal/testutil/simdisk"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/storage"
@@ -170,65 +171,16 @@ func TestFourRanksMakeOneCommit(t *testing.T) {
 	})
 }
 
-// A meter counts what is asked of a back end.
-type meter struct {
-	storage.Backend
-	requests, read atomic.Int64
-}
-
-func (m *meter) Put(ctx context.Context, name string, write func(io.Writer) error) error {
-	m.requests.Add(1)
-	return m.Backend.Put(ctx, name, write)
-}
-
-func (m *meter) Create(ctx context.Context, name string, write func(io.Writer) error) error {
-	m.requests.Add(1)
-	return m.Backend.Create(ctx, name, write)
-}
-
-func (m *meter) List(ctx context.Context, dir string) ([]storage.Entry, error) {
-	entries, err := m.Backend.List(ctx, dir)
-	m.requests.Add(1 + int64(len(entries))/1000) // pages
-	return entries, err
-}
-
-func (m *meter) Delete(ctx context.Context, name string) error {
-	m.requests.Add(1)
-	return m.Backend.Delete(ctx, name)
-}
-
-func (m *meter) DeleteAll(ctx context.Context, dir string) error {
-	entries, _ := m.Backend.List(ctx, dir)
-	m.requests.Add(1 + 2*(1+int64(len(entries))/1000)) // uploads, and a listing and a deletion for each page
-	return m.Backend.DeleteAll(ctx, dir)
-}
-
-func (m *meter) Open(ctx context.Context, name string) (storage.File, error) {
-	m.requests.Add(1)
-	f, err := m.Backend.Open(ctx, name)
-	return meteredFile{f, m}, err
-}
-
-type meteredFile struct {
-	storage.File
-	meter *meter
-}
-
-func (f meteredFile) ReadAt(p []byte, off int64) (int, error) {
-	f.meter.read.Add(int64(len(p)))
-	return f.File.ReadAt(p, off)
-}
-
 func TestARankReadsOnlyWhatItNeeds(t *testing.T) {
 	const n = 32 << 20
-	m := &meter{Backend: storage.FromAfero(afero.NewMemMapFs(), root)}
-	s, err := checkpoint.Open(t.Context(), m, checkpoint.Options{})
+	var m meter.Meter
+	s, err := checkpoint.Open(t.Context(), m.Wrap(storage.FromAfero(afero.NewMemMapFs(), root)), checkpoint.Options{})
 	testutil.Must(t, err)
 	testutil.Must(t, s.Save(t.Context(), 1, checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(make([]byte, n))}}))
 	eighth := checkpoint.TensorOf(make([]byte, n/8)).ShardOf([]int{n}, []int{n / 2})
 	_, err = s.Load(t.Context(), checkpoint.State{"model": checkpoint.Tensors{"w": eighth}})
 	testutil.Must(t, err)
-	if got := m.read.Load(); got > n/8+5<<20 {
+	if got := m.Take().Read; got > n/8+5<<20 {
 		t.Errorf("read %d bytes for a shard of %d", got, n/8)
 	}
 }
@@ -237,14 +189,13 @@ func TestRequestsAreLinearInTheRanks(t *testing.T) {
 	testutil.Slow(t)
 	for _, n := range []int{16, 128, 1024} {
 		synctest.Test(t, func(t *testing.T) {
-			m := &meter{Backend: onDisk(simdisk.New())}
+			var m meter.Meter
 			start := time.Now()
-			var before atomic.Int64
-			testutil.Must(t, errors.Join(onRanks(t.Context(), m, checkpoint.Options{World: n, Keep: 1}, func(s *checkpoint.Store, rank int) (err error) {
+			testutil.Must(t, errors.Join(onRanks(t.Context(), m.Wrap(onDisk(simdisk.New())), checkpoint.Options{World: n, Keep: 1}, func(s *checkpoint.Store, rank int) (err error) {
 				for step := range int64(2) { // The second is measured: it also prunes.
 					time.Sleep(time.Until(start.Add(time.Duration(step) * time.Hour)))
 					if step == 1 && rank == 0 {
-						before.Store(m.requests.Load())
+						m.Take()
 					}
 					time.Sleep(time.Second)
 					w := checkpoint.TensorOf([]int64{step}, 1).ShardOf([]int{n}, []int{rank})
@@ -252,7 +203,7 @@ func TestRequestsAreLinearInTheRanks(t *testing.T) {
 				}
 				return err
 			})...))
-			requests := m.requests.Load() - before.Load()
+			requests := m.Take().Requests
 			t.Logf("%d ranks: %d requests", n, requests)
 			if requests > int64(8*n) {
 				t.Errorf("a save on %d ranks took %d requests", n, requests)
@@ -374,8 +325,11 @@ func TestRanksFallBackTogether(t *testing.T) {
 	disk := simdisk.New()
 	savePieces(t, onDisk(disk), 3, 10, 20)
 	failing := disk.Clone()
-	testutil.Edit(t, disk, file(20, "model.r2-0.safetensors"), testutil.FlipBit)
-	wantPieces(t, onDisk(disk), 3, 10)
+	for _, name := range []string{"model.r2-0.safetensors", catalog.ManifestName} {
+		damaged := disk.Clone()
+		testutil.Edit(t, damaged, file(20, name), testutil.FlipBit)
+		wantPieces(t, onDisk(damaged), 3, 10)
+	}
 
 	// A read that fails on one rank is an error on all.
 	failing.Intercept(func(op simdisk.Op) error {
@@ -390,6 +344,54 @@ func TestRanksFallBackTogether(t *testing.T) {
 	}) {
 		testutil.WantIs(t, err, syscall.EIO)
 	}
+}
+
+func TestEachRankMayLoadOtherPartsOfACheckpoint(t *testing.T) {
+	b := onDisk(simdisk.New())
+	savePieces(t, b, 12, 10)
+	w, whole := pieceAt(-1, 1, 2), map[string]checkpoint.RawTensor{}
+	var rate int64
+	states := []checkpoint.State{
+		{"rate": checkpoint.JSON(&rate)},
+		{"model": checkpoint.Tensors{"w": w.state["model"].(checkpoint.Tensors)["w"]}},
+		{"model": checkpoint.TensorFuncs(func() (checkpoint.Tensors, error) { return nil, nil }, func(ts map[string]checkpoint.RawTensor) error { whole = ts; return nil })},
+	}
+	load := func(s *checkpoint.Store, rank int) error {
+		_, err := s.Load(t.Context(), states[rank], checkpoint.Partial())
+		return err
+	}
+	testutil.Must(t, errors.Join(onRanks(t.Context(), b, world(3), load)...))
+	testutil.Equal(t, rate, 10)
+	testutil.Equal(t, w.shard, pieceAt(10, 1, 2).shard)
+	testutil.Equal(t, []byte{whole["base"].Data[0], whole["base"].Data[4*59]}, []byte{0, 59})
+
+	states[1] = checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(make([]int32, 12))}}
+	for _, err := range onRanks(t.Context(), b, world(3), load) {
+		testutil.WantError(t, err, "rank 1", "I32 [2 6] in the checkpoint, but I32 [12]")
+	}
+}
+
+func TestAWaitingRankLogsWhoIsLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, logs := onDisk(simdisk.New()), make([]testutil.Buffer, 4)
+		var all sync.WaitGroup
+		for rank := range logs {
+			all.Go(func() {
+				s, err := checkpoint.Open(t.Context(), b, checkpoint.Options{Rank: rank, World: 4, Logger: logs[rank].Warnings()})
+				testutil.Must(t, err)
+				for step := range int64(2) {
+					if rank == 1 {
+						time.Sleep(10 * time.Second)
+					}
+					testutil.Must(t, s.Save(t.Context(), step, pieceAt(step, rank, 4).state))
+				}
+			})
+		}
+		all.Wait()
+		for _, rank := range []int{0, 3} {
+			testutil.WantText(t, logs[rank].String(), "waiting for rank 1 of 4 to join", "waiting for rank 1 of 4 to save")
+		}
+	})
 }
 
 func TestAPassingFaultOrAReaderDisturbsNoSave(t *testing.T) {

@@ -26,7 +26,7 @@ type receipt struct {
 // assemble makes the manifest of all ranks' receipts, and writes the merged
 // iterator states.
 func (s *Store) assemble(ctx context.Context, id catalog.ID, receipts []receipt) (*catalog.Manifest, error) {
-	m := &catalog.Manifest{StepID: id.StepID(), World: len(receipts), Files: []catalog.File{}}
+	m := &catalog.Manifest{StepID: id.StepID(), World: len(receipts)}
 	for rank, r := range receipts {
 		if err := r.agreesWith(receipts[0]); err != nil {
 			return nil, fmt.Errorf("ranks 0 and %d: %w", rank, err)
@@ -73,31 +73,47 @@ func (r receipt) agreesWith(first receipt) error {
 // mergeItems joins the pieces of each tensor. The receipts agree, so they list
 // the same tensors in the same order.
 func mergeItems(receipts []receipt) (items []catalog.Item, err error) {
-	shared := make(map[string]int) // into items
+	tables := make(map[string][]catalog.Table) // by label
 	for _, r := range receipts {
 		for _, item := range r.Items {
-			at, seen := shared[item.Label()]
-			if !seen {
-				shared[item.Label()], items = len(items), append(items, item)
-				continue
+			label := item.Label()
+			if tables[label] == nil {
+				items = append(items, item)
 			}
-			for i, t := range item.Tensors {
-				items[at].Tensors[i].Pieces = append(items[at].Tensors[i].Pieces, t.Pieces...)
-			}
+			tables[label] = append(tables[label], item.Tensors)
 		}
 	}
-	for _, item := range items {
-		for i := range item.Tensors {
-			t := &item.Tensors[i]
-			// Equal replicas of a shard count once. Any that differ are left to overlap.
-			slices.SortStableFunc(t.Pieces, func(a, b catalog.Piece) int { return slices.Compare(a.Offset, b.Offset) })
-			t.Pieces = slices.CompactFunc(t.Pieces, func(a, b catalog.Piece) bool { return a.Equal(b.Box) && a.Sum == b.Sum })
-			if err := t.CheckCover(); err != nil {
-				return nil, fmt.Errorf("item %q: tensor %q: %w", item.Name, t.Name, err)
-			}
+	for i, item := range items {
+		if items[i].Tensors, err = mergeTables(tables[item.Label()]); err != nil {
+			return nil, fmt.Errorf("item %q: %w", item.Name, err)
 		}
 	}
 	return items, nil
+}
+
+func mergeTables(tables []catalog.Table) (merged catalog.Table, _ error) {
+	for row := range tables[0].Len() {
+		t := tables[0].At(row)
+		for _, other := range tables[1:] {
+			t.Pieces = append(t.Pieces, other.At(row).Pieces...)
+		}
+		// Equal replicas of a shard count once. Any that differ are left to overlap.
+		slices.SortStableFunc(t.Pieces, func(a, b catalog.Piece) int { return slices.Compare(a.Offset, b.Offset) })
+		t.Pieces = slices.CompactFunc(t.Pieces, func(a, b catalog.Piece) bool { return a.Equal(b.Box) && a.Sum == b.Sum })
+		if err := t.CheckCover(); err != nil {
+			return merged, fmt.Errorf("tensor %q: %w", t.Name, err)
+		}
+		for i := range t.Pieces {
+			t.Pieces[i].Sum = 0 // It would keep the pieces from forming runs.
+		}
+		if len(tables) > 1 {
+			merged.Add(t)
+		}
+	}
+	if len(tables) == 1 {
+		return tables[0], nil // A copy would double the memory that it takes.
+	}
+	return merged, nil
 }
 
 func mergeIterators(name string, receipts []receipt) ([]byte, error) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/guard"
+	"github.com/cairn/cairn/internal/ranks"
 )
 
 // A restore moves one checkpoint into a program's state, in three phases.
@@ -36,12 +37,32 @@ func newRestore(from *catalog.Checkpoint, partial bool, m *mirrors) *restore {
 	}
 }
 
-// read runs the first two phases.
-func (s *Store) read(ctx context.Context, id catalog.ID, state State, q query) (*restore, error) {
-	from, err := catalog.Open(ctx, s.backend, id)
+// openTogether has rank 0 read the manifest, and gives each other rank its part of that.
+func (s *Store) openTogether(ctx context.Context, id catalog.ID, state State) (*catalog.Checkpoint, error) {
+	if s.place.World == 1 {
+		return catalog.Open(ctx, s.backend, id)
+	}
+	wants := make(map[string]catalog.Want)
+	for name, item := range state {
+		ts, known := marksOf(item).Item.(Tensors)
+		wants[name] = catalog.Want{Boxes: ts.boxes(), All: !known}
+	}
+	excerpt, err := ranks.Scatter(ctx, s.group, "find the pieces", wants, nil, func(all []map[string]catalog.Want) (func(int) *catalog.Manifest, error) {
+		whole, err := catalog.Open(ctx, s.backend, id)
+		if err != nil {
+			return nil, err
+		}
+		index := catalog.NewIndex(whole)
+		return func(rank int) *catalog.Manifest { return index.Excerpt(rank, all[rank]) }, nil
+	})
 	if err != nil {
 		return nil, err
 	}
+	return catalog.OpenExcerpt(s.backend, excerpt)
+}
+
+// read runs the first two phases.
+func (s *Store) read(ctx context.Context, from *catalog.Checkpoint, state State, q query) (*restore, error) {
 	entries := make(map[string]catalog.Item)
 	for _, entry := range from.Items {
 		unasked := state[entry.Name] == nil && (q.partial || strings.HasPrefix(entry.Name, catalog.OwnPrefix))

@@ -3,6 +3,7 @@ package checkpoint_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -198,4 +199,23 @@ func TestRetention(t *testing.T) {
 		testutil.Must(t, errors.Join(f.Unpin(t.Context(), 10), f.Prune(t.Context())))
 		f.wantFolders(want[1:]...)
 	}
+}
+
+func TestTheManifestOfManySmallTensorsIsSmall(t *testing.T) {
+	testutil.Slow(t)
+	const count = 100_000
+	values, tensors := make([]int32, 16*count), make(checkpoint.Tensors, count)
+	for i := range count {
+		values[16*i] = int32(i)
+		tensors[fmt.Sprintf("model.layers.%d.self_attn.q_proj.weight", i)] = checkpoint.TensorOf(values[16*i:][:16])
+	}
+	f, state, want := open(t, simdisk.New(), 0), checkpoint.State{"model": tensors}, slices.Clone(values)
+	testutil.Must(t, f.Save(t.Context(), 1, state))
+	size := f.disk.Files()[file(1, catalog.ManifestName)]
+	t.Logf("%d bytes", size)
+	testutil.Equal(t, size > 0 && size <= 10_000_000, true)
+	clear(values)
+	_, err := f.Load(t.Context(), state)
+	testutil.Must(t, err)
+	testutil.Equal(t, slices.Equal(values, want), true)
 }

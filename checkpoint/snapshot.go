@@ -4,13 +4,10 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"maps"
 	"os"
-	"runtime"
 	"slices"
 
 	"github.com/zeebo/xxh3"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/ranks"
@@ -31,7 +28,7 @@ type snapshot struct {
 type part struct {
 	entry   catalog.Item
 	scope   scope
-	tensors Tensors
+	tensors tensorList
 	data    []byte
 	merged  bool // data is an iterator state, which rank 0 merges and writes
 	stream  func(io.Writer) error
@@ -65,15 +62,13 @@ func capture(state State, place ranks.Place) (*snapshot, error) {
 func (s *snapshot) writes(p *part) bool { return p.scope == perRank || s.place.Leads() }
 
 // own returns the tensors of a part that the rank writes.
-func (s *snapshot) own(p *part) Tensors {
-	own := maps.Clone(p.tensors)
-	maps.DeleteFunc(own, func(_ string, t Tensor) bool {
-		if t.global != nil {
-			return len(t.data) == 0
+func (s *snapshot) own(p *part) tensorList {
+	return p.tensors.where(func(t *namedTensor) bool {
+		if t.isShard() {
+			return len(t.data) > 0
 		}
-		return !s.writes(p)
+		return s.writes(p)
 	})
-	return own
 }
 
 // sum digests what all ranks must agree on, before the program may change the tensors.
@@ -91,34 +86,11 @@ func (s *snapshot) sum() {
 		if p.scope == perRank {
 			continue
 		}
-		compared := maps.Clone(p.tensors)
-		maps.DeleteFunc(compared, func(_ string, t Tensor) bool { return p.scope != replicated || t.global != nil })
-		contents := compared.sums()
-		for name, t := range p.tensors {
-			s.sums[p.entry.Name+"/"+name] = catalog.Sum(xxh3.HashString(fmt.Sprint(t.dtype, t.globalShape(), t.global != nil, contents[name])))
+		contents := p.tensors.sums(func(t *namedTensor) bool { return p.scope == replicated && !t.isShard() })
+		for i, t := range p.tensors {
+			s.sums[p.entry.Name+"/"+t.name] = catalog.Sum(xxh3.HashString(fmt.Sprint(t.dtype(), t.globalShape(), t.isShard(), contents[i])))
 		}
 	}
-}
-
-// sums returns a digest of each tensor's data.
-func (ts Tensors) sums() map[string]xxh3.Uint128 {
-	names := ts.names()
-	list := make([]xxh3.Uint128, len(names))
-	inParallel(len(names), func(i int) { list[i] = xxh3.Hash128(ts[names[i]].data) })
-	sums := make(map[string]xxh3.Uint128, len(names))
-	for i, name := range names {
-		sums[name] = list[i]
-	}
-	return sums
-}
-
-func inParallel(n int, f func(i int)) {
-	var g errgroup.Group
-	g.SetLimit(runtime.GOMAXPROCS(0))
-	for i := range n {
-		g.Go(func() error { f(i); return nil })
-	}
-	_ = g.Wait()
 }
 
 // drainStreams has the user's functions write into memory now.
@@ -151,10 +123,8 @@ func (s *snapshot) rewind() {
 
 // inHostMemory returns those of the rank's own tensors that are the program's memory,
 // and not a mirror's.
-func (s *snapshot) inHostMemory(p *part) Tensors {
-	own := s.own(p)
-	maps.DeleteFunc(own, func(_ string, t Tensor) bool { return t.remote != nil })
-	return own
+func (s *snapshot) inHostMemory(p *part) tensorList {
+	return s.own(p).where(func(t *namedTensor) bool { return t.remote() == nil })
 }
 
 // tensorBytes is the size of the tensors that detach copies.
@@ -171,17 +141,20 @@ const copyChunk = 8 << 20
 // detach copies the tensors into memory, which must hold tensorBytes. From then
 // on the program may change them.
 func (s *snapshot) detach(memory []byte) {
-	var from, to [][]byte
+	type chunk struct{ from, to []byte }
+	var chunks []chunk
 	for _, p := range s.parts {
-		for name, t := range s.inHostMemory(p) {
+		tensors := s.inHostMemory(p)
+		chunks = slices.Grow(chunks, len(tensors))
+		for _, t := range tensors {
 			n := len(t.data)
-			from = slices.AppendSeq(from, slices.Chunk(t.data, copyChunk))
-			to = slices.AppendSeq(to, slices.Chunk(memory[:n], copyChunk))
+			for at := 0; at < n; at += copyChunk {
+				chunks = append(chunks, chunk{t.data[at:min(at+copyChunk, n)], memory[at:n]})
+			}
 			t.data, memory = memory[:n], memory[n:]
-			p.tensors[name] = t
 		}
 	}
-	inParallel(len(from), func(i int) { copy(to[i], from[i]) })
+	inParallel(len(chunks), func(i int) { copy(chunks[i].to, chunks[i].from) })
 }
 
 // touched returns n bytes whose pages the kernel has already provided. A copy

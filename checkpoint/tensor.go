@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"sync"
 	"unsafe"
 
 	"github.com/cairn/cairn/internal/format/catalog"
@@ -55,18 +56,57 @@ var dtypeOfKind = map[reflect.Kind]DType{
 // A Tensor is a typed, shaped view of a slice. It holds no copy: a save reads
 // the slice's memory and a load writes it.
 type Tensor struct {
-	dtype DType
 	shape []int64
 	// data is the memory, or while a remote one is saved or loaded, its mirror's.
 	data   []byte
+	shared *traits // nil in the zero Tensor
+}
+
+// The traits of a tensor never change, so most tensors of a type can share theirs. That halves
+// the memory of a state of many small tensors.
+type traits struct {
+	dtype  DType
 	remote DeviceMemory
-	// global and offset place a shard. They are nil in a whole tensor.
-	global, offset []int64
+	shard  *shard // nil in a whole tensor
 	// variable, if set, returns the memory that the program's variable has now.
 	variable func() []byte
 
 	optional, allowNaN, frozen bool
 }
+
+// plainTraits holds, by DType, the traits of a tensor that has no others.
+var plainTraits sync.Map
+
+func plain(dtype DType) *traits {
+	shared, ok := plainTraits.Load(dtype)
+	if !ok {
+		shared, _ = plainTraits.LoadOrStore(dtype, &traits{dtype: dtype})
+	}
+	return shared.(*traits)
+}
+
+func (t Tensor) traits() traits {
+	if t.shared == nil {
+		return traits{}
+	}
+	return *t.shared
+}
+
+// with returns the tensor with traits of its own, which change has set.
+func (t Tensor) with(change func(*traits)) Tensor {
+	t.shared = new(t.traits())
+	change(t.shared)
+	return t
+}
+
+func (t Tensor) dtype() DType { return t.traits().dtype }
+
+func (t Tensor) remote() DeviceMemory { return t.traits().remote }
+
+func (t Tensor) isShard() bool { return t.traits().shard != nil }
+
+// A shard is the place of a tensor within a larger one.
+type shard struct{ global, offset []int64 }
 
 // TensorVar returns a tensor that follows a variable: each save and load uses the
 // slice that *p is at the time, so the program may assign new ones of the same
@@ -77,21 +117,23 @@ func TensorVar[T Element](p *[]T, shape ...int) Tensor {
 
 // TensorVarAs is to [TensorVar] what [TensorAs] is to [TensorOf].
 func TensorVarAs[T Element](dtype DType, p *[]T, shape ...int) Tensor {
-	t := Tensor{dtype: dtype, variable: func() []byte {
+	variable := func() []byte {
 		if p == nil {
 			return nil
 		}
 		return asBytes(*p)
-	}}
-	return t.shaped(shape)
+	}
+	return Tensor{shared: &traits{dtype: dtype, variable: variable}}.shaped(shape)
 }
 
 // current returns the tensor with the memory that it has now, and keeps.
 func (t Tensor) current() Tensor {
-	if t.variable != nil {
-		t.data, t.variable = t.variable(), nil
+	variable := t.traits().variable
+	if variable == nil {
+		return t
 	}
-	return t
+	t.data = variable()
+	return t.with(func(own *traits) { own.variable = nil })
 }
 
 // TensorOf returns a view of data, in row-major order. Without a shape, one
@@ -105,7 +147,7 @@ func TensorOf[T Element](data []T, shape ...int) Tensor {
 // TensorAs is like [TensorOf], but takes the bytes of data as elements of
 // dtype: a []uint16 as [BF16], say, or a []byte as twice as many [F4].
 func TensorAs[T Element](dtype DType, data []T, shape ...int) Tensor {
-	return Tensor{dtype: dtype, data: asBytes(data)}.shaped(shape)
+	return Tensor{data: asBytes(data), shared: plain(dtype)}.shaped(shape)
 }
 
 func asBytes[T Element](data []T) []byte {
@@ -114,7 +156,7 @@ func asBytes[T Element](data []T) []byte {
 
 // TensorIn is like [TensorAs] for memory that the host cannot address.
 func TensorIn(dtype DType, memory DeviceMemory, shape ...int) Tensor {
-	return Tensor{dtype: dtype, remote: memory}.shaped(shape)
+	return Tensor{shared: &traits{dtype: dtype, remote: memory}}.shaped(shape)
 }
 
 // DTypeOf returns the element type that T is.
@@ -123,7 +165,7 @@ func DTypeOf[T Element]() DType { return dtypeOfKind[reflect.TypeFor[T]().Kind()
 func (t Tensor) shaped(shape []int) Tensor {
 	t.shape = widen(shape)
 	_, size := t.extent()
-	if bits := safetensors.Bits(string(t.dtype)); len(shape) == 0 && bits > 0 && int64(size)*8 != bits {
+	if bits := safetensors.Bits(string(t.dtype())); len(shape) == 0 && bits > 0 && int64(size)*8 != bits {
 		t.shape = []int64{int64(size) * 8 / bits}
 	}
 	return t
@@ -141,69 +183,65 @@ func widen(numbers []int) []int64 {
 // starting at an offset in each dimension. Together the ranks' shards must cover
 // it; some may be empty, and some equal replicas. A load may cut it any other way.
 func (t Tensor) ShardOf(global, offset []int) Tensor {
-	t.global, t.offset = widen(global), widen(offset)
 	if len(t.shape) == 0 && len(global) == 1 {
 		t.shape = []int64{1} // one element of a vector, given without a shape
 	}
-	return t
+	return t.with(func(own *traits) { own.shard = &shard{widen(global), widen(offset)} })
 }
 
 // Optional marks a tensor that a load leaves as it is if the checkpoint lacks
 // it, such as a new layer's.
 func (t Tensor) Optional() Tensor {
-	t.optional = true
-	return t
+	return t.with(func(own *traits) { own.optional = true })
 }
 
 // AllowNaN marks a tensor that may come to hold NaN. Without the mark, a save is
 // refused with [ErrNaN] if a tensor holds NaN that had none in the checkpoint before,
 // or at the start of a run. Infinities are always allowed.
 func (t Tensor) AllowNaN() Tensor {
-	t.allowNaN = true
-	return t
+	return t.with(func(own *traits) { own.allowNaN = true })
 }
 
 // Frozen marks a tensor that is not expected to change. A run in which no unmarked
 // tensor changes is taken for a mistake; see [Store.CheckChanged].
 func (t Tensor) Frozen() Tensor {
-	t.frozen = true
-	return t
+	return t.with(func(own *traits) { own.frozen = true })
 }
 
 func (t Tensor) globalShape() []int64 {
-	if t.global == nil {
+	if !t.isShard() {
 		return t.shape
 	}
-	return t.global
+	return t.shared.shard.global
 }
 
 func (t Tensor) box() catalog.Box {
-	if t.global == nil {
+	if !t.isShard() {
 		return catalog.Whole(t.shape)
 	}
-	return catalog.Box{Offset: t.offset, Shape: t.shape}
+	return catalog.Box{Offset: t.shared.shard.offset, Shape: t.shape}
 }
 
 func (t Tensor) check() error {
 	if binary.NativeEndian.Uint16([]byte{1, 0}) != 1 {
 		return errors.New("tensors need a little-endian machine")
 	}
-	if t.remote != nil && !reflect.ValueOf(t.remote).Comparable() {
-		return fmt.Errorf("its memory is a %T, which cannot be compared: pass a pointer", t.remote)
+	if t.remote() != nil && !reflect.ValueOf(t.remote()).Comparable() {
+		return fmt.Errorf("its memory is a %T, which cannot be compared: pass a pointer", t.remote())
 	}
-	size, err := safetensors.Size(string(t.dtype), t.shape)
+	size, err := safetensors.Size(string(t.dtype()), t.shape)
 	if _, has := t.extent(); err == nil && size != int64(has) {
-		return fmt.Errorf("%s %v takes %d bytes, but its slice has %d", t.dtype, t.shape, size, has)
+		return fmt.Errorf("%s %v takes %d bytes, but its slice has %d", t.dtype(), t.shape, size, has)
 	}
 	if err == nil && !t.box().Within(t.globalShape()) {
-		return fmt.Errorf("the shard %v does not lie within %v", t.box(), t.global)
+		return fmt.Errorf("the shard %v does not lie within %v", t.box(), t.globalShape())
 	}
 	return err
 }
 
 func (t Tensor) extent() (address uintptr, size int) {
-	if t.remote != nil {
-		return t.remote.Extent()
+	if t.remote() != nil {
+		return t.remote().Extent()
 	}
 	data := t.current().data
 	return uintptr(unsafe.Pointer(unsafe.SliceData(data))), len(data)

@@ -62,7 +62,7 @@ func (f tensorFuncs) capture(p *part) error {
 
 func (f tensorFuncs) prepare(ctx context.Context, r *restore, entry catalog.Item) error {
 	loaded, views := make(map[string]RawTensor), make(Tensors)
-	for _, t := range entry.Tensors {
+	for t := range entry.Tensors.All() {
 		size, err := safetensors.Size(t.DType, t.Shape)
 		if err != nil {
 			return fmt.Errorf("tensor %q: %w", t.Name, err)

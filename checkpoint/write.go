@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
+	"iter"
 	"slices"
 	"strings"
 	"sync"
@@ -26,6 +26,8 @@ const (
 	// maxFileSize is where an item's tensors go on in another file, so that
 	// large items are written in parallel. No tensor is split.
 	maxFileSize = 512 << 20
+	// maxFileTensors does the same for many small tensors, whose header is made in memory.
+	maxFileTensors = 4096
 )
 
 // A writer stores one rank's files of one checkpoint.
@@ -123,52 +125,83 @@ func (w *writer) add(file catalog.File, content *xxh3.Uint128) {
 	}
 }
 
+// An outgoing tensor is one that the rank writes.
+type outgoing struct {
+	*namedTensor
+	// sum is that of its data, if it may be frozen or a replica.
+	sum xxh3.Uint128
+	// file and start are set once it has been given a place.
+	file  string
+	start int64
+}
+
 // writeTensors stores the rank's own among an item's tensors, and describes all.
-func (w *writer) writeTensors(item string, all, own Tensors) (entries []catalog.Tensor, err error) {
-	pieces := make(map[string][]catalog.Piece)
-	shards := maps.Clone(own)
-	maps.DeleteFunc(shards, func(_ string, t Tensor) bool { return t.global == nil || w.place.World == 1 })
-	shardSums := shards.sums()
+func (w *writer) writeTensors(item string, all, list tensorList) (table catalog.Table, _ error) {
+	mayBeReplica := func(t *namedTensor) bool { return t.isShard() && w.place.World > 1 }
+	own := make([]outgoing, len(list))
+	for i, sum := range list.sums(func(t *namedTensor) bool { return mayBeReplica(t) || !w.history.hasChanged(item, t) }) {
+		own[i] = outgoing{namedTensor: list[i], sum: sum}
+	}
 	n := 0
 	for _, g := range w.history.divide(item, own) {
-		for _, tensors := range g.tensors.files() {
-			header, err := safetensors.Header(tensors)
-			if err != nil {
-				return nil, err
+		for tensors := range g.files() {
+			if err := w.writeTensorFile(w.draft(item, fmt.Sprintf("-%d.safetensors", n), nil, true), tensors, g.frozen); err != nil {
+				return table, err
 			}
-			d := w.draft(item, fmt.Sprintf("-%d.safetensors", n), nil, true)
 			n++
-			parts, content := [][]byte{header}, xxh3.New()
-			d.Layout = []floatcodec.Run{{Len: len(header)}}
-			_, _ = content.Write(header)
-			for _, t := range tensors {
-				parts = append(parts, own[t.Name].data)
-				d.Layout = append(d.Layout, floatcodec.Run{Len: int(t.Size), Width: floatWidth(DType(t.DType))})
-				pieces[t.Name] = []catalog.Piece{{Box: own[t.Name].box(), File: d.Name, Start: t.Start, Sum: catalog.Sum(shardSums[t.Name].Lo)}}
-				fmt.Fprint(content, g.sums[t.Name])
-			}
-			if w.dry {
-				continue
-			}
-			w.sending.Add(1)
-			sent := sync.OnceFunc(w.sending.Done)
-			d.Write = func(to io.Writer) error {
-				defer sent()
-				return writeParts(parts...)(to)
-			}
-			w.files.Go(func() error {
-				defer sent()
-				if g.sums == nil {
-					return w.store(d)
-				}
-				return w.storeFrozen(d, content.Sum128())
-			})
 		}
 	}
-	for _, name := range all.names() {
-		entries = append(entries, catalog.Tensor{Name: name, DType: string(all[name].dtype), Shape: all[name].globalShape(), Pieces: pieces[name]})
+	table.Rows = make([]string, 0, len(all))
+	for _, t := range all {
+		entry := catalog.Tensor{Name: t.name, DType: string(t.dtype()), Shape: t.globalShape()}
+		if len(own) > 0 && own[0].namedTensor == t {
+			piece := catalog.Piece{Box: t.box(), File: own[0].file, Start: own[0].start}
+			if mayBeReplica(t) {
+				piece.Sum = catalog.Sum(own[0].sum.Lo)
+			}
+			entry.Pieces, own = []catalog.Piece{piece}, own[1:]
+		}
+		table.Add(entry)
 	}
-	return entries, nil
+	return table, nil
+}
+
+// writeTensorFile gives the tensors their places in a file, and begins to store that.
+func (w *writer) writeTensorFile(d catalog.Draft, tensors []*outgoing, frozen bool) error {
+	entries := make([]safetensors.Tensor, len(tensors))
+	for i, t := range tensors {
+		entries[i] = safetensors.Tensor{Name: t.name, DType: string(t.dtype()), Shape: t.shape, Size: int64(len(t.data))}
+	}
+	header, err := safetensors.Header(entries)
+	if err != nil {
+		return err
+	}
+	parts, content := slices.Grow([][]byte{header}, len(tensors)), xxh3.New()
+	d.Layout = slices.Grow([]floatcodec.Run{{Len: len(header)}}, len(tensors))
+	_, _ = content.Write(header)
+	for i, t := range tensors {
+		t.file, t.start = d.Name, entries[i].Start
+		parts, d.Layout = append(parts, t.data), append(d.Layout, floatcodec.Run{Len: len(t.data), Width: floatWidth(t.dtype())})
+		sum := t.sum.Bytes()
+		_, _ = content.Write(sum[:])
+	}
+	if w.dry {
+		return nil
+	}
+	w.sending.Add(1)
+	sent := sync.OnceFunc(w.sending.Done)
+	d.Write = func(to io.Writer) error {
+		defer sent()
+		return writeParts(parts...)(to)
+	}
+	w.files.Go(func() error {
+		defer sent()
+		if !frozen {
+			return w.store(d)
+		}
+		return w.storeFrozen(d, content.Sum128())
+	})
+	return nil
 }
 
 // storeFrozen clones an earlier file with the same content, if that works.
@@ -201,13 +234,22 @@ func floatWidth(t DType) int {
 
 // files shares the tensors out among files. Wide types come first, which keeps
 // every tensor aligned for readers that map the file.
-func (ts Tensors) files() [][]safetensors.Tensor {
-	var all []safetensors.Tensor
-	for name, t := range ts {
-		all = append(all, safetensors.Tensor{Name: name, DType: string(t.dtype), Shape: t.shape, Size: int64(len(t.data))})
+func (g group) files() iter.Seq[[]*outgoing] {
+	slices.SortFunc(g.tensors, func(a, b *outgoing) int {
+		return safetensors.ByAlignment(safetensors.Tensor{Name: a.name, DType: string(a.dtype())}, safetensors.Tensor{Name: b.name, DType: string(b.dtype())})
+	})
+	return func(yield func([]*outgoing) bool) {
+		for rest := g.tensors; len(rest) > 0; {
+			n, size := 1, len(rest[0].data)
+			for ; n < min(len(rest), maxFileTensors) && size+len(rest[n].data) <= maxFileSize; n++ {
+				size += len(rest[n].data)
+			}
+			if !yield(rest[:n]) {
+				return
+			}
+			rest = rest[n:]
+		}
 	}
-	slices.SortFunc(all, safetensors.ByAlignment)
-	return safetensors.Divide(all, maxFileSize)
 }
 
 func writeParts(parts ...[]byte) func(io.Writer) error {

@@ -12,7 +12,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testutil.Main(m, map[string]func([]string) error{"job": func(args []string) error {
+	testutil.Main(m, map[string]func([]string) error{"tensors": smallTensorsMain, "job": func(args []string) error {
 		var j job
 		if err := json.Unmarshal([]byte(args[0]), &j); err != nil {
 			return err
@@ -23,13 +23,15 @@ func TestMain(m *testing.M) {
 }
 
 // launch runs a job in a new process, whose memory is all the job's own.
-func launch(b *testing.B, j job) (o outcome) {
+func launch(b *testing.B, j job) outcome { return launchChild(b, "job", j) }
+
+func launchChild[T job | smallTensors](b *testing.B, name string, j T) (o outcome) {
 	if _, err := peakMemory(); err != nil {
 		b.Skip(err)
 	}
 	arg, err := json.Marshal(j)
 	testutil.Must(b, err)
-	cmd := testutil.Child(b, "job", string(arg))
+	cmd := testutil.Child(b, name, string(arg))
 	cmd.Stderr = os.Stderr
 	out, err := cmd.Output()
 	testutil.Must(b, errors.Join(err, json.Unmarshal(out, &o)))

@@ -52,7 +52,7 @@ func Write(ctx context.Context, c *catalog.Checkpoint, out storage.Backend, opts
 	stored := make(map[string]catalog.Tensor)
 	var all []safetensors.Tensor
 	index := safetensors.Index{WeightMap: make(map[string]string)}
-	for _, t := range entry.Tensors {
+	for t := range entry.Tensors.All() {
 		size, _ := safetensors.Size(t.DType, t.Shape) // checked with the manifest
 		stored[t.Name], all = t, append(all, safetensors.Tensor{Name: t.Name, DType: t.DType, Shape: t.Shape, Size: size})
 		index.Metadata.TotalSize += size
@@ -92,7 +92,7 @@ func Write(ctx context.Context, c *catalog.Checkpoint, out storage.Backend, opts
 func choose(c *catalog.Checkpoint, name string) (catalog.Item, error) {
 	var names []string
 	for _, item := range c.Items {
-		if len(item.Tensors) > 0 && item.Rank == nil {
+		if item.Tensors.Len() > 0 && item.Rank == nil {
 			names = append(names, item.Name)
 		}
 	}

@@ -221,7 +221,7 @@ func readIterator(ctx context.Context, c *catalog.Checkpoint, file string) (*Ite
 
 func describe(ctx context.Context, c *catalog.Checkpoint, entry catalog.Item) (item Item, err error) {
 	item = Item{Name: entry.Name, Kind: entry.Kind, Rank: entry.Rank, Bytes: c.FileSize(entry.File)}
-	for _, t := range entry.Tensors {
+	for t := range entry.Tensors.All() {
 		tensor := Tensor{Name: t.Name, DType: t.DType, Shape: t.Shape, Pieces: len(t.Pieces)}
 		for _, p := range t.Pieces {
 			size, _ := safetensors.Size(t.DType, p.Shape) // checked with the manifest

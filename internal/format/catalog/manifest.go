@@ -35,8 +35,8 @@ type Manifest struct {
 	Score   *float64  `json:"score,omitempty"`
 	// NaN names the tensors that have held NaN on purpose, each as "item/tensor".
 	NaN   []string `json:"nan,omitempty"`
-	Items []Item   `json:"items"`
-	Files []File   `json:"files"`
+	Items []Item   `json:"items,omitempty"`
+	Files []File   `json:"files,omitempty"`
 }
 
 // A Kind says how an item is stored.
@@ -55,9 +55,9 @@ type Item struct {
 	Name string `json:"name"`
 	Kind Kind   `json:"kind"`
 	// Rank is set for an item of which each rank has its own.
-	Rank    *int     `json:"rank,omitempty"`
-	File    string   `json:"file,omitempty"`
-	Tensors []Tensor `json:"tensors,omitempty"`
+	Rank    *int   `json:"rank,omitempty"`
+	File    string `json:"file,omitempty"`
+	Tensors Table  `json:"tensors,omitzero"`
 }
 
 // Label is the item's name, and its rank if it has one.
@@ -68,7 +68,7 @@ func (it Item) Label() string {
 	return fmt.Sprintf("%s (rank %d)", it.Name, *it.Rank)
 }
 
-// A Tensor is a global shape and the pieces that hold its data.
+// A Tensor is a global shape and the pieces that hold its data. Its tags are those of format 1.
 type Tensor struct {
 	Name   string  `json:"name"`
 	DType  string  `json:"dtype"`
@@ -81,7 +81,7 @@ type Piece struct {
 	Box
 	File  string `json:"file"`
 	Start int64  `json:"start"`
-	// Sum is a digest of a shard's data, by which replicas of it are recognised.
+	// Sum is a digest of a shard's data, by which a save recognises replicas of it.
 	Sum Sum `json:"xxh3,omitempty"`
 }
 
@@ -107,7 +107,42 @@ func (m *Manifest) Item(name string) (Item, bool) {
 
 // Commit publishes the manifest. Its files must already be durable.
 func (m *Manifest) Commit(ctx context.Context, b storage.Backend) error {
-	return b.Create(ctx, m.ID().Path(ManifestName), checkedjson.Write(m))
+	return b.Create(ctx, m.ID().Path(ManifestName), checkedjson.Stream(m.encode))
+}
+
+// encode writes what package json would, but without a copy of it all in memory, and with a
+// line for each item, tensor and file.
+func (m *Manifest) encode(e *checkedjson.Encoder) {
+	head := *m
+	head.Items, head.Files = nil, nil
+	checkedjson.Fields(e, head)
+	encodeList(e, "items", "\n  ", m.Items, func(e *checkedjson.Encoder, it Item) {
+		table := it.Tensors
+		it.Tensors = Table{}
+		e.Text("{")
+		checkedjson.Fields(e, it)
+		if table.Len() > 0 {
+			e.Text(`,"tensors":{"files":`)
+			checkedjson.Value(e, table.Files)
+			encodeList(e, "rows", "\n    ", table.Rows, checkedjson.Value)
+			e.Text("}")
+		}
+		e.Text("}")
+	})
+	encodeList(e, "files", "\n  ", m.Files, checkedjson.Value)
+}
+
+// encodeList writes a further field of an object. newLine ends with the field's indentation.
+func encodeList[T any](e *checkedjson.Encoder, key, newLine string, list []T, encode func(*checkedjson.Encoder, T)) {
+	e.Text(fmt.Sprintf(",%s%q: [", newLine, key))
+	for i, element := range list {
+		if i > 0 {
+			e.Text(",")
+		}
+		e.Text(newLine + "  ")
+		encode(e, element)
+	}
+	e.Text("]")
 }
 
 // Recommit makes a visible commit durable by storing its manifest again. Its
@@ -130,6 +165,8 @@ type Checkpoint struct {
 	backend storage.Backend
 	dir     string // within the backend; empty for its top
 	files   map[string]File
+	// excerpt is set if pieces may be left out.
+	excerpt bool
 }
 
 // Open reads and checks the manifest of a checkpoint in a store.
@@ -183,7 +220,7 @@ func open(ctx context.Context, b storage.Backend, dir string, read manifestReade
 	if err != nil {
 		return nil, err
 	}
-	c := &Checkpoint{m, b, dir, make(map[string]File)}
+	c := &Checkpoint{Manifest: m, backend: b, dir: dir}
 	if err := c.index(); err != nil {
 		return nil, fmt.Errorf("%s/%s is invalid: %w", b, name, err)
 	}
@@ -196,6 +233,7 @@ func (c *Checkpoint) FileSize(name string) int64 { return c.files[name].Size }
 // index fills c.files and checks all that readers rely on. A checksum shows
 // that a manifest is unchanged, not that its writer was sound.
 func (c *Checkpoint) index() error {
+	c.files = make(map[string]File, len(c.Files))
 	for _, f := range c.Files {
 		if _, twice := c.files[f.Name]; twice || !PlainName(f.Name) {
 			return fmt.Errorf("the file name %q is repeated or leaves the folder", f.Name)
@@ -227,8 +265,8 @@ func (c *Checkpoint) checkItem(it Item) error {
 	if _, listed := c.files[it.File]; !listed && it.Kind != Tensors {
 		return fmt.Errorf("its file %q is not listed", it.File)
 	}
-	names := make(map[string]bool)
-	for _, t := range it.Tensors {
+	names := make(map[string]bool, it.Tensors.Len())
+	for t := range it.Tensors.All() {
 		if names[t.Name] {
 			return fmt.Errorf("tensor %q appears twice", t.Name)
 		}
@@ -241,7 +279,11 @@ func (c *Checkpoint) checkItem(it Item) error {
 }
 
 func (c *Checkpoint) checkTensor(t Tensor) error {
-	if err := t.CheckCover(); err != nil {
+	check := t.CheckCover
+	if c.excerpt {
+		check = t.checkDisjoint
+	}
+	if err := check(); err != nil {
 		return err
 	}
 	for _, p := range t.Pieces {

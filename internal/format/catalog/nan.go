@@ -16,13 +16,14 @@ import (
 func (c *Checkpoint) HasNaN(ctx context.Context, path string) (holds, nan bool, err error) {
 	itemName, name, _ := strings.Cut(path, "/")
 	for _, item := range c.Items {
-		at := slices.IndexFunc(item.Tensors, func(t Tensor) bool { return t.Name == name })
-		if item.Name != itemName || at < 0 {
-			continue
-		}
-		holds = true
-		if nan, err := c.tensorHasNaN(ctx, item.Tensors[at]); nan || err != nil {
-			return true, nan, err
+		for row := 0; item.Name == itemName && row < item.Tensors.Len(); row++ {
+			if item.Tensors.Name(row) != name {
+				continue
+			}
+			holds = true
+			if nan, err := c.tensorHasNaN(ctx, item.Tensors.At(row)); nan || err != nil {
+				return true, nan, err
+			}
 		}
 	}
 	return holds, false, nil
@@ -82,7 +83,7 @@ func findDivergence(ctx context.Context, b storage.Backend, lineage []ID, excuse
 		return nil, err
 	}
 	for _, item := range head.Items {
-		for _, t := range item.Tensors {
+		for t := range item.Tensors.All() {
 			nan, err := head.tensorHasNaN(ctx, t)
 			if err != nil {
 				return nil, err

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -45,15 +44,30 @@ func volume(shape []int64) int64 {
 	return n
 }
 
-func (b Box) intersect(other Box) (common Box, ok bool) {
+func (b Box) meets(other Box) bool {
+	for d := range b.Shape {
+		if min(b.Offset[d]+b.Shape[d], other.Offset[d]+other.Shape[d]) <= max(b.Offset[d], other.Offset[d]) {
+			return false
+		}
+	}
+	return true
+}
+
+// extend grows the box, in place, until it holds the other.
+func (b Box) extend(other Box) {
+	for d := range b.Shape {
+		lo, hi := min(b.Offset[d], other.Offset[d]), max(b.Offset[d]+b.Shape[d], other.Offset[d]+other.Shape[d])
+		b.Offset[d], b.Shape[d] = lo, hi-lo
+	}
+}
+
+// intersect is for boxes that meet.
+func (b Box) intersect(other Box) (common Box) {
 	for d := range b.Shape {
 		lo, hi := max(b.Offset[d], other.Offset[d]), min(b.Offset[d]+b.Shape[d], other.Offset[d]+other.Shape[d])
-		if hi <= lo {
-			return common, false
-		}
 		common.Offset, common.Shape = append(common.Offset, lo), append(common.Shape, hi-lo)
 	}
-	return common, true
+	return common
 }
 
 // index returns the row-major place in the box of a point of the tensor.
@@ -66,18 +80,12 @@ func (b Box) index(point []int64) (i int64) {
 
 // CheckCover fails unless the pieces hold each element of the tensor once.
 func (t Tensor) CheckCover() error {
-	if _, err := safetensors.Size(t.DType, t.Shape); err != nil {
+	if err := t.checkDisjoint(); err != nil {
 		return err
 	}
 	left := volume(t.Shape)
 	for _, p := range t.Pieces {
-		if !p.Within(t.Shape) {
-			return fmt.Errorf("the piece %v does not lie within the shape %v", p.Box, t.Shape)
-		}
-		left = max(left-volume(p.Shape), -1)
-	}
-	if a, b, found := t.overlap(); found {
-		return fmt.Errorf("the pieces %v and %v overlap", a, b)
+		left -= volume(p.Shape)
 	}
 	if left != 0 {
 		return fmt.Errorf("its %d pieces do not cover the shape %v exactly", len(t.Pieces), t.Shape)
@@ -85,48 +93,38 @@ func (t Tensor) CheckCover() error {
 	return nil
 }
 
-// overlap sweeps along the dimension that is cut most finely, so that each piece
-// meets few others.
-func (t Tensor) overlap() (a, b Box, found bool) {
-	if len(t.Shape) == 0 || len(t.Pieces) < 2 {
-		return a, b, false
+// checkDisjoint fails unless the pieces lie within the tensor, and apart.
+func (t Tensor) checkDisjoint() error {
+	if _, err := safetensors.Size(t.DType, t.Shape); err != nil {
+		return err
 	}
-	along, most := 0, 0
-	for d := range t.Shape {
-		offsets := make(map[int64]bool)
-		for _, p := range t.Pieces {
-			offsets[p.Offset[d]] = true
-		}
-		if len(offsets) > most {
-			along, most = d, len(offsets)
+	for _, p := range t.Pieces {
+		if !p.Within(t.Shape) {
+			return fmt.Errorf("the piece %v does not lie within the shape %v", p.Box, t.Shape)
 		}
 	}
-	pieces := slices.DeleteFunc(slices.Clone(t.Pieces), func(p Piece) bool { return volume(p.Shape) == 0 })
-	slices.SortFunc(pieces, func(x, y Piece) int { return cmp.Compare(x.Offset[along], y.Offset[along]) })
-	for i, p := range pieces {
-		for _, q := range pieces[i+1:] {
-			if q.Offset[along] >= p.Offset[along]+p.Shape[along] {
-				break
-			}
-			if _, found := p.intersect(q.Box); found {
-				return p.Box, q.Box, true
-			}
-		}
+	if len(t.Pieces) < 2 {
+		return nil
 	}
-	return a, b, false
+	tree := newBoxTree(t.Pieces)
+	if a, b, found := tree.overlap(); found {
+		return fmt.Errorf("the pieces %v and %v overlap", a, b)
+	}
+	return nil
 }
 
 // Spans says, by file, where the parts of some memory are to be read from.
 type Spans map[string][]Span
 
-// Add adds the spans that fill data with a box of the tensor.
+// Add adds the spans that fill data with a box of the tensor. It fails unless they fill all of it.
 func (s Spans) Add(t Tensor, want Box, data []byte) error {
-	bits := safetensors.Bits(t.DType)
+	bits, left := safetensors.Bits(t.DType), volume(want.Shape)
 	for _, p := range t.Pieces {
-		common, ok := p.intersect(want)
-		if !ok {
+		if !p.meets(want) {
 			continue
 		}
+		common := p.intersect(want)
+		left -= volume(common.Shape)
 		// A run takes in each further dimension that both sides hold whole.
 		outer := len(common.Shape)
 		for outer > 0 {
@@ -145,6 +143,9 @@ func (s Spans) Add(t Tensor, want Box, data []byte) error {
 				break
 			}
 		}
+	}
+	if left != 0 {
+		return fmt.Errorf("its %d pieces do not cover the shard %v exactly", len(t.Pieces), want)
 	}
 	return nil
 }

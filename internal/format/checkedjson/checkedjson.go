@@ -11,7 +11,6 @@
 package checkedjson
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"encoding/json"
@@ -107,31 +106,6 @@ func Write[T any](record T) func(io.Writer) error {
 			_, err = w.Write(data)
 		}
 		return err
-	}
-}
-
-// WriteCompact is like Write, but puts all fields on one line. It is for records that are
-// large or many, and refuses one that is too long to be read again.
-func WriteCompact[T any](record T) func(io.Writer) error {
-	return func(w io.Writer) error {
-		object, err := json.Marshal(record)
-		if err != nil {
-			return err
-		}
-		if !bytes.HasPrefix(object, []byte(`{"`)) {
-			return fmt.Errorf("a %T without a field cannot be a record", record)
-		}
-		head, fields, end := fmt.Appendf(nil, "%s%d,\n  ", opening, Format), object[len("{"):len(object)-len("}")], []byte(",\n")
-		if size := len(head) + len(fields) + len(end) + len(trailer(0)); size > maxSize {
-			return fmt.Errorf("a record of %d bytes is longer than the %d that can be read", size, maxSize)
-		}
-		hash, buffered := xxh3.New(), bufio.NewWriter(w) // A small record is one write, and a large one is not copied.
-		for _, part := range [][]byte{head, fields, end} {
-			_, _ = hash.Write(part)
-			_, _ = buffered.Write(part) // Flush returns the error.
-		}
-		_, _ = buffered.Write(trailer(hash.Sum64()))
-		return buffered.Flush()
 	}
 }
 

@@ -3,8 +3,10 @@ package checkedjson
 import (
 	"bytes"
 	"errors"
+	"io"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/cairn/cairn/internal/testutil"
@@ -17,6 +19,14 @@ type record struct {
 func TestEveryFlippedBitAndCutIsDamage(t *testing.T) {
 	data, err := Marshal(record{7})
 	testutil.Must(t, err)
+	var compact bytes.Buffer
+	testutil.Must(t, WriteCompact(record{7})(&compact))
+	wantEveryChangeFound(t, data)
+	wantEveryChangeFound(t, compact.Bytes())
+}
+
+func wantEveryChangeFound(t *testing.T, data []byte) {
+	t.Helper()
 	got, err := Unmarshal[record](data)
 	testutil.Must(t, err)
 	testutil.Equal(t, got, record{7})
@@ -41,4 +51,12 @@ func TestAFutureVersionIsNotDamage(t *testing.T) {
 		testutil.WantError(t, err, "format version "+version, "upgrade")
 		testutil.Equal(t, errors.Is(err, ErrDamaged), false)
 	}
+}
+
+func TestARecordThatCouldNotBeReadIsNotWritten(t *testing.T) {
+	err := Stream(func(e *Encoder) {
+		e.size += maxSize - 100
+		Value(e, strings.Repeat("a", 100))
+	})(io.Discard)
+	testutil.WantError(t, err, "longer than")
 }

@@ -12,6 +12,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strconv"
 )
 
 // MetadataKey is the one name that a tensor cannot have.
@@ -43,19 +44,20 @@ type entry struct {
 // Header returns the bytes that go before the data of tensors, which follow in
 // the order given. It sets the Start of each from the Sizes.
 func Header(tensors []Tensor) ([]byte, error) {
-	header := make([]byte, prefixSize)
+	header := make([]byte, prefixSize, 100*(1+len(tensors)))
 	// Hugging Face's loaders refuse a file that does not name a framework.
 	header = fmt.Appendf(header, `{%q:{"format":"pt"}`, MetadataKey)
 	var end int64
-	for i, t := range tensors {
-		member, err := json.Marshal(map[string]entry{
-			t.Name: {t.DType, append([]int64{}, t.Shape...), []int64{end, end + t.Size}},
-		})
+	for i := range tensors {
+		t := &tensors[i]
+		name, err := json.Marshal(&t.Name)
 		if err != nil {
 			return nil, err
 		}
-		header = append(append(header, ','), member[1:len(member)-1]...)
-		tensors[i].Start = end
+		header = append(append(append(header, ','), name...), `:{"dtype":`...)
+		header = appendList(append(strconv.AppendQuote(header, t.DType), `,"shape":`...), t.Shape...)
+		header = append(appendList(append(header, `,"data_offsets":`...), end, end+t.Size), '}')
+		t.Start = end
 		end += t.Size
 	}
 	header = append(header, '}')
@@ -71,6 +73,17 @@ func Header(tensors []Tensor) ([]byte, error) {
 		tensors[i].Start += int64(len(header))
 	}
 	return header, nil
+}
+
+func appendList(b []byte, numbers ...int64) []byte {
+	b = append(b, '[')
+	for i, n := range numbers {
+		if i > 0 {
+			b = append(b, ',')
+		}
+		b = strconv.AppendInt(b, n, 10)
+	}
+	return append(b, ']')
 }
 
 // Read parses and checks the header of a file of the given size. It returns
