@@ -28,7 +28,7 @@ import (
 type faultyJob struct {
 	dir, store, fault, once, silence string
 	at, fullAt                       int64
-	rank                             int
+	rank, batch                      int
 	pause                            time.Duration
 	allReduce, timed                 bool
 	opts                             cairn.Options
@@ -38,10 +38,12 @@ func faultyMain() {
 	var j faultyJob
 	flags := flag.NewFlagSet("faulty", flag.ExitOnError)
 	flags.StringVar(&j.dir, "dir", "", "the run")
+	flags.StringVar(&j.dir, "out", "", "the run, as deploy/ names it")
 	flags.StringVar(&j.store, "store", "", "a folder or URL for the checkpoints")
 	flags.Int64Var(&j.opts.MaxSteps, "steps", 0, "the last step")
 	flags.Int64Var(&j.opts.SaveEvery, "save-every", 0, "steps between checkpoints")
 	flags.DurationVar(&j.pause, "pause", 5*time.Millisecond, "how long a step takes")
+	flags.IntVar(&j.batch, "batch", 4, "the samples of a step")
 	flags.StringVar(&j.fault, "fault", "", "what goes wrong")
 	flags.Int64Var(&j.at, "at", 0, "the first step at which it does")
 	flags.IntVar(&j.rank, "rank", 0, "the rank on which it does")
@@ -49,7 +51,7 @@ func faultyMain() {
 	flags.Int64Var(&j.fullAt, "full-at", 0, "the step from which no file can be written for a second")
 	flags.StringVar(&j.silence, "silence", "", "a file that, while it exists, keeps the store from answering")
 	flags.BoolVar(&j.allReduce, "all-reduce", false, "have the ranks wait for each other in each step, through MASTER_ADDR")
-	flags.BoolVar(&j.timed, "timed", false, "print the time of the resume, of the first step and of a crash")
+	flags.BoolVar(&j.timed, "timed", false, "print the time of a crash, and of the first step")
 	_ = flags.Parse(os.Args[1:])
 
 	if err := j.train(context.Background()); errors.Is(err, cairn.ErrPreempted) {
@@ -108,7 +110,7 @@ func (j *faultyJob) train(ctx context.Context) (err error) {
 	}, func(io.Reader) error { return nil }))
 
 	samples := loader.Map(loader.FromSlice(make([]int, 1000)).Repeat(loader.Forever), func(s loader.Sample, n int) (int, error) {
-		if j.strikes("unreadable", run, s.ID/4+1) {
+		if j.strikes("unreadable", run, s.ID/int64(j.batch)+1) {
 			return 0, errors.New("an unreadable sample")
 		}
 		if j.strikes("slow-data", run, 0) {
@@ -116,7 +118,7 @@ func (j *faultyJob) train(ctx context.Context) (err error) {
 		}
 		return n, nil
 	})
-	data, err := loader.New(samples, loader.Options{Batch: 4})
+	data, err := loader.New(samples, loader.Options{Batch: j.batch})
 	if err != nil {
 		return err
 	}

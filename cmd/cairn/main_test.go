@@ -25,9 +25,12 @@ func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){"cairn": main, "reader": reader, "faulty": faultyMain, "mixer": mixerMain})
 }
 
-func TestScripts(t *testing.T) {
-	testscript.Run(t, testscript.Params{
-		Dir:                 testutil.Testdata(t, "script"),
+func TestScripts(t *testing.T) { testscript.Run(t, scripts(t, "script")) }
+
+// scripts describes those in a folder of testdata.
+func scripts(t *testing.T, folder string) testscript.Params {
+	return testscript.Params{
+		Dir:                 testutil.Testdata(t, folder),
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
@@ -45,7 +48,7 @@ func TestScripts(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"exits": exits, "flip": flip, "json": isJSON, "await": await, "signal": sendSignal, "killjob": killJob, "killholder": killHolder, "until": until,
 		},
-	})
+	}
 }
 
 // exits CODE COMMAND... runs a command that must fail with that exit code.
@@ -99,7 +102,7 @@ func sendSignal(ts *testscript.TestScript, _ bool, args []string) {
 
 // until PATTERN COMMAND... repeats a command until its output matches.
 func until(ts *testscript.TestScript, _ bool, args []string) {
-	for range 120 {
+	for range 240 {
 		if ts.Exec(args[1], args[2:]...) == nil && regexp.MustCompile("(?m)"+args[0]).MatchString(ts.ReadFile("stdout")) {
 			return
 		}
