@@ -11,7 +11,7 @@ CUDA_PACKAGES := ./internal/cuda/... ./device/cuda ./cmd/cairn-gpu-check
 # Runs a command in each module.
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: build gpu-check test race lint lint-python integration integration-cuda integration-mpi integration-slurm soak compat stored-runs bench bench-peers clean
+.PHONY: build gpu-check test race lint lint-python integration integration-cuda integration-mpi integration-clusters soak compat stored-runs bench bench-restart bench-peers clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -o bin/cairn ./cmd/cairn
@@ -62,9 +62,9 @@ $(LINT):
 	GOBIN=$(CURDIR)/bin $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	mv bin/golangci-lint $@
 
-# Needs weed (SeaweedFS 4.18), mpirun, unshare, ip, and a python3 with numpy, safetensors and pyarrow.
-integration: integration-cuda integration-mpi
-	$(GO) test -p 1 -count 1 -tags integration -timeout 30m -run 'Integration' ./tests/e2e ./cmd/cairn
+# Needs weed (SeaweedFS 4.18), Open MPI, MPICH, unshare, ip, and a python3 with numpy, safetensors and pyarrow.
+integration: integration-cuda integration-mpi integration-clusters
+	$(GO) test -p 1 -count 1 -tags integration -timeout 30m -run Integration -skip '$(CLUSTERS)' ./tests/e2e ./cmd/cairn
 	$(GO) test -count 1 -tags integration -timeout 30m ./storage/s3
 	$(GO) test -count 1 -tags integration -run Integration ./dataset/...
 
@@ -76,9 +76,10 @@ integration-mpi:
 integration-cuda: gpu-check
 	CGO_ENABLED=0 $(GO) test -count 1 -tags integration $(CUDA_PACKAGES)
 
-# Needs root, unshare, ip and Debian's slurm-wlm. It waits for a real time limit, so CI leaves it out.
-integration-slurm:
-	$(GO) test -count 1 -tags integration -run Slurm ./cmd/cairn
+# Needs root, unshare, ip, Slurm and munge, and etcd, kubectl and the servers of Kubernetes.
+CLUSTERS := Slurm|Kubernetes
+integration-clusters:
+	$(GO) test -count 1 -tags integration -timeout 30m -run '$(CLUSTERS)' ./cmd/cairn
 
 # Kills jobs at random until KILLS kills have hit a live process. SEED chooses other plans.
 KILLS ?= 10000
@@ -95,6 +96,10 @@ contests = $(GO) test -v -timeout 0 -run '^$$' -bench '$(BENCH)' -benchtime $(RO
 bench:
 	$(contests)
 	$(GO) test -p 1 -timeout 0 -run '^$$' -bench '$(BENCH)' -benchtime 5s $$($(GO) list ./... | grep -v /tests/bench)
+
+# Needs what integration-clusters needs for Slurm.
+bench-restart:
+	$(GO) test -tags integration -run '^$$' -bench CrashToNextStep -benchtime $(ROUNDS)x ./cmd/cairn
 
 # Needs Linux, micromamba, and 16 GiB of memory.
 bench-peers: $(PEERS)/torchdata $(PEERS)/dcp $(PEERS)/orbax

@@ -85,8 +85,8 @@ func (r *Run) Pin() { r.attempt.Pin() }
 func (r *Run) Fence(ctx context.Context) error { return r.attempt.Fence(ctx) }
 
 // Heartbeat tells a supervisor that the job is alive. Steps, saves and [Evaluate]
-// do so themselves: call it during other work that takes longer than the
-// supervisor's limit for a hang.
+// do so themselves: call it during other work that may take minutes, or
+// `cairn run` takes the job for hung.
 func (r *Run) Heartbeat() { r.attempt.Heartbeat() }
 
 // Stop ends the run at the next step boundary, with a save. A further attempt then

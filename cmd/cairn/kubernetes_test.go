@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
-	"slices"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -80,8 +80,6 @@ func TestIntegrationKubernetes(t *testing.T) {
 		testutil.Equal(t, len(k.history(everyPod)), 8)
 		status, err := combined(t, "cairn", "status", k.runDir())
 		testutil.Must(t, err)
-		testutil.Equal(t, len(slices.DeleteFunc(strings.Split(status, "\n"), func(line string) bool {
-			return !strings.HasSuffix(strings.Join(strings.Fields(line), " "), " 0 preempted")
-		})), 4)
+		testutil.Equal(t, len(regexp.MustCompile(` 0 +preempted and saved`).FindAllString(status, -1)), 4) // No step was lost.
 	})
 }
