@@ -185,7 +185,9 @@ func (r *resumer) load(ctx context.Context) error {
 	r.saved = emptyItems()
 	state := r.saved.with(r.tracked)
 	if !r.Leads() {
-		delete(state, rundir.OutputItem) // It grows with the world size. Rank 0 hands out its parts.
+		// These grow with the world size. Rank 0 hands out their parts.
+		delete(state, rundir.OutputItem)
+		delete(state, rundir.DataItem)
 	}
 	info, failure := r.store.Load(ctx, state)
 	switch {
@@ -212,10 +214,14 @@ func (r *resumer) load(ctx context.Context) error {
 	if !r.loaded() {
 		return nil
 	}
-	if err := r.data.findChanges(ctx, &r.saved.data, *r.saved.digest); err != nil {
+	place, err := r.ownPlace(ctx, records.Place)
+	if err != nil {
+		return fmt.Errorf("cairn: %w", err)
+	}
+	if err := r.data.findChanges(ctx, &place, *r.saved.digest); err != nil {
 		return err
 	}
-	if failure = r.data.restore(r.saved.data, r.base.Attempt); failure != nil {
+	if failure = r.data.restore(place, r.base.Attempt); failure != nil {
 		failure = fmt.Errorf("cairn: resuming from step %d: %w", r.base.Step, failure)
 	}
 	return ranks.Agree(ctx, r.peers.group, "restore the loader", failure)
@@ -272,6 +278,8 @@ type records struct {
 	Stop    *rundir.Stop   `json:"stop"`
 	Repairs rundir.Repairs `json:"repairs"`
 	Folder  rundir.Folder  `json:"folder"` // rank 0's
+	// Place is from [resumer.commonPlace].
+	Place []byte `json:"place"`
 }
 
 // readRecords is rank 0's part of load.
@@ -280,6 +288,9 @@ func (r *resumer) readRecords(ctx context.Context) (found records, err error) {
 		return found, err
 	}
 	if found.Stop, err = r.readStop(ctx); err != nil {
+		return found, err
+	}
+	if found.Place, err = r.commonPlace(); err != nil {
 		return found, err
 	}
 	found.Folder = r.folder.location()

@@ -1,10 +1,12 @@
 package e2e_test
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -36,6 +38,8 @@ type scaledJob struct {
 	shrinks bool
 	// perRank adds an item of which each rank has its own.
 	perRank bool
+	// streams has the job read a stream with three lanes for each rank, and have no shards to hide its cost.
+	streams bool
 }
 
 // shardsPerRank is the number of sharded tensors, of which each rank has 64 bytes.
@@ -124,11 +128,14 @@ func (r *scaledRun) track(run *cairn.Run) func(step int64) error {
 			return err
 		}
 	}
-	rows := 8 * r.world
+	rows, shards := 8*r.world, shardsPerRank
+	if r.streams {
+		shards = 0
+	}
 	from, to := rows*run.Rank()/run.World(), rows*(run.Rank()+1)/run.World()
 	tensors, total := checkpoint.Tensors{}, make([]int64, 8)
-	values := make([]int64, shardsPerRank*(to-from))
-	for i := range shardsPerRank {
+	values := make([]int64, shards*(to-from))
+	for i := range shards {
 		shard := values[i*(to-from):][:to-from]
 		tensors[fmt.Sprintf("layers.%d.weight", i)] = checkpoint.TensorOf(shard, to-from, 1).ShardOf([]int{rows, 1}, []int{from, 0})
 	}
@@ -180,7 +187,11 @@ func (r *scaledRun) rank(ctx context.Context, opts cairn.Options, inStep func(co
 	}
 	defer run.Close()
 	train := r.track(run)
-	data, err := loader.New(loader.From(numbers(1<<40)), loader.Options{Batch: 3 * r.world})
+	source, how := loader.From(numbers(1<<40)), loader.Options{Batch: 3 * r.world}
+	if r.streams {
+		source, how.Lanes = loader.FromSeq(countByLane, loader.StreamOptions{Fingerprint: "numbers", Sharing: loader.ByLane, Endless: true}), 3*r.world
+	}
+	data, err := loader.New(source, how)
 	if err != nil {
 		return err
 	}
@@ -188,7 +199,7 @@ func (r *scaledRun) rank(ctx context.Context, opts cairn.Options, inStep func(co
 	nth := 0
 	for b, err := range cairn.Batches(ctx, run, data) {
 		if err == nil {
-			err = train(b.Step)
+			err = cmp.Or(train(b.Step), r.checkSamples(run, b))
 		}
 		if err != nil {
 			return err
@@ -198,6 +209,26 @@ func (r *scaledRun) rank(ctx context.Context, opts cairn.Options, inStep func(co
 		}
 	}
 	return run.Close()
+}
+
+// countByLane yields each position as its sample.
+func countByLane(_ context.Context, share loader.Share) iter.Seq2[int64, error] {
+	return func(yield func(int64, error) bool) {
+		for n := int64(share.Index); yield(n, nil); {
+			n += int64(share.Count)
+		}
+	}
+}
+
+// checkSamples fails unless a stream's batch is the rank's share of its step.
+func (r *scaledRun) checkSamples(run *cairn.Run, b loader.Batch[[]int64]) error {
+	for i, sample := range b.Data {
+		want := (b.Step-1)*int64(3*r.world) + int64(run.Rank()+i*run.World())
+		if r.streams && sample != want {
+			return fmt.Errorf("rank %d has sample %d in step %d, not %d", run.Rank(), sample, b.Step, want)
+		}
+	}
+	return nil
 }
 
 // straggle holds up the last rank for long enough that the others log whom they wait for.
@@ -248,6 +279,7 @@ func TestCostIsLinearInTheRanks(t *testing.T) {
 	for _, j := range []scaledJob{
 		{name: "same world size", perRank: true},
 		{name: "resharded", shrinks: true},
+		{name: "stream", streams: true, shrinks: true},
 		{name: "cursors", resume: cairn.FromCursor},
 		{name: "cursors on fewer ranks", resume: cairn.FromCursor, shrinks: true},
 	} {
