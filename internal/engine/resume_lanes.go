@@ -30,7 +30,7 @@ func (r *resumer) ownPlace(ctx context.Context, common []byte) (place iterstate.
 	}
 	groups := fingerprint.Groups(place.LaneCount, r.World)
 	if a := r.data.Accept; a != nil && a.Step == r.base.Step {
-		groups = 1 // A change of a mix looks at the draws of all lanes.
+		groups = 1 // Changed data is fitted to the merged state, so that all ranks fit it alike.
 	}
 	encoded, err := ranks.Scatter(ctx, r.peers.group, "hear of the lanes", struct{}{}, nil, func([]struct{}) (func(int) []byte, error) {
 		byGroup, err := encodeLanes(r.saved.data, groups)

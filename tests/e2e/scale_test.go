@@ -9,6 +9,7 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -24,6 +25,7 @@ import (
 	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/internal/testutil/meter"
 	"github.com/cairn/cairn/internal/testutil/simdisk"
+	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
 )
@@ -339,4 +341,44 @@ func TestOnlyRankZeroWritesTheIdentityOfASharedFolder(t *testing.T) {
 	identity, err := rundir.Read[rundir.Identity](t.Context(), folder, rundir.IdentityName)
 	testutil.Must(t, err)
 	testutil.Equal(t, identity.Folder.Path, filepath.Join(links, "0"))
+}
+
+func TestRanksThatHearOnlyOfTheirLanesGoOnAsOneRankDoes(t *testing.T) {
+	mixed := func(weight float64) loader.Source[int64] {
+		stream := loader.FromSeq(countByLane, loader.StreamOptions{Fingerprint: "numbers", Sharing: loader.ByLane, Endless: true})
+		negative := loader.Map(stream, func(_ loader.Sample, n int64) (int64, error) { return -n - 1, nil })
+		mix := loader.Mix(1, loader.Part[int64]{Name: "a", Weight: 1, Source: stream}, loader.Part[int64]{Name: "b", Weight: weight, Source: negative})
+		return loader.Map(mix, func(_ loader.Sample, n int64) (int64, error) {
+			if n%11 == 0 {
+				return 0, loader.ErrBadSample
+			}
+			return n, nil
+		})
+	}
+	train := func(worlds ...int) (samples []int64, leftOut int64) {
+		m := newTeam(t, cairn.Options{})
+		m.src, m.load.MaxBad = mixed(1), 100
+		for i, world := range worlds {
+			if i == 2 {
+				m.src = mixed(3)
+				testutil.Must(t, m.accept(false))
+			}
+			m.opts.MaxSteps += 3
+			got, _ := m.want(world, nil)
+			samples = append(samples, slices.Sorted(slices.Values(got))...)
+		}
+		dir, err := storage.Dir(m.dir)
+		testutil.Must(t, err)
+		store, err := checkpoint.Open(t.Context(), dir, checkpoint.Options{})
+		testutil.Must(t, err)
+		var last iterstate.State
+		_, err = store.Load(t.Context(), checkpoint.State{rundir.DataItem: checkpoint.Iterator(&last)}, checkpoint.Partial())
+		testutil.Must(t, err)
+		return samples, last.LeftOut
+	}
+	want, wantLeftOut := train(1, 1, 1, 1, 1)
+	got, leftOut := train(2, 4, 2, 6, 3)
+	testutil.Equal(t, got, want)
+	testutil.Equal(t, leftOut, wantLeftOut)
+	testutil.Equal(t, leftOut, int64(15*12-len(want)))
 }
