@@ -3,8 +3,10 @@ package catalog
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -108,7 +110,7 @@ func gridOf(rows, columns, tensors int) (*Manifest, []Box) {
 func wantsOf(m *Manifest, box Box) map[string]Want {
 	var want Want
 	for row := range m.Items[0].Tensors.Len() {
-		want.Boxes.Add(Tensor{Name: m.Items[0].Tensors.Name(row), DType: "F32", Shape: []int64{50_257, 14_336}, Pieces: []Piece{{Box: box}}})
+		want.Boxes.Add(Tensor{Name: fmt.Sprintf("layers.%d.weight", row), DType: "F32", Shape: []int64{50_257, 14_336}, Pieces: []Piece{{Box: box}}})
 	}
 	return map[string]Want{"model": want}
 }
@@ -132,4 +134,33 @@ func TestTheManifestOf16384RanksIsFarFromItsLimit(t *testing.T) {
 	testutil.Must(t, checkedjson.Stream(m.encode)(&stored))
 	t.Logf("%d bytes describe %d", stored.Len(), m.Size())
 	testutil.Equal(t, stored.Len() < 64<<20, true)
+}
+
+// BenchmarkExcerpts measures rank 0's work for a resume on one core, and the heap that it holds.
+func BenchmarkExcerpts(b *testing.B) {
+	for _, world := range []int{1024, 16_384} {
+		b.Run(fmt.Sprint(world), func(b *testing.B) {
+			m, boxes := gridOf(world/8, 8, 300)
+			var stored bytes.Buffer
+			testutil.Must(b, checkedjson.Stream(m.encode)(&stored))
+			wants := make([]map[string]Want, world)
+			for rank, box := range boxes {
+				wants[rank] = wantsOf(m, box)
+			}
+			var heap runtime.MemStats
+			for b.Loop() {
+				read, err := checkedjson.Unmarshal[Manifest](stored.Bytes())
+				whole := &Checkpoint{Manifest: read}
+				testutil.Must(b, errors.Join(err, whole.index()))
+				index := NewIndex(whole)
+				runtime.GC()
+				runtime.ReadMemStats(&heap)
+				for rank := range world {
+					index.Excerpt(rank, wants[rank])
+				}
+			}
+			b.ReportMetric(float64(stored.Len())/1e6, "MB-manifest")
+			b.ReportMetric(float64(heap.HeapAlloc)/1e6, "MB-heap")
+		})
+	}
 }
