@@ -18,6 +18,7 @@ import (
 
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/internal/testutil/meter"
 	"github.com/cairn/cairn/internal/testutil/simdisk"
@@ -368,6 +369,7 @@ func TestEachRankMayLoadOtherPartsOfACheckpoint(t *testing.T) {
 	states[1] = checkpoint.State{"model": checkpoint.Tensors{"w": checkpoint.TensorOf(make([]int32, 12))}}
 	for _, err := range onRanks(t.Context(), b, world(3), load) {
 		testutil.WantError(t, err, "rank 1", "I32 [2 6] in the checkpoint, but I32 [12]")
+		testutil.WantIs(t, err, guard.ErrRefused)
 	}
 }
 
