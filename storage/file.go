@@ -19,7 +19,7 @@ import (
 const smallSize = 64 << 10
 
 func (f *folder) open(path string) (File, error) {
-	handle, err := f.fs.Open(path)
+	handle, err := nfs.Open(f.fs, path)
 	if err != nil {
 		return nil, err
 	}

@@ -17,11 +17,7 @@ const longestTick = 2 * time.Second
 // until the folder changed again. So there Announce touches the folder until its ctime has
 // moved on. If it cannot, the change is made all the same.
 func Announce(fsys afero.Fs, dir string) {
-	if _, ok := fsys.(*afero.OsFs); !ok {
-		return
-	}
-	var stat unix.Stat_t
-	if unix.Stat(dir, &stat) != nil || !isVersion3(&stat) {
+	if _, ok := fsys.(*afero.OsFs); !ok || fileSystem(dir) != "nfs" {
 		return
 	}
 	awaitTick(func() (int64, error) {
@@ -29,6 +25,7 @@ func Announce(fsys afero.Fs, dir string) {
 		if err := unix.Utimes(dir, nil); err != nil {
 			return 0, err
 		}
+		var stat unix.Stat_t
 		err := unix.Stat(dir, &stat)
 		return stat.Ctim.Nano(), err
 	})

@@ -9,20 +9,27 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// version3 holds the answers of isVersion3, by device number.
-var version3 sync.Map
+const direct = unix.O_DIRECT
 
-// isVersion3 reports whether a file is on NFSv3. statfs does not tell the versions apart.
-func isVersion3(file *unix.Stat_t) bool {
-	if known, ok := version3.Load(file.Dev); ok {
-		return known.(bool)
+// types holds the answers of fileSystem, by device number.
+var types sync.Map
+
+// fileSystem returns the type of a folder's mount, or "" if it cannot be told. statfs does not
+// tell the versions of NFS apart.
+func fileSystem(dir string) string {
+	var stat unix.Stat_t
+	if unix.Stat(dir, &stat) != nil {
+		return ""
+	}
+	if known, ok := types.Load(stat.Dev); ok {
+		return known.(string)
 	}
 	mounts, err := os.ReadFile("/proc/self/mountinfo")
-	is := mountType(string(mounts), fmt.Sprintf("%d:%d", unix.Major(file.Dev), unix.Minor(file.Dev))) == "nfs"
+	kind := mountType(string(mounts), fmt.Sprintf("%d:%d", unix.Major(stat.Dev), unix.Minor(stat.Dev)))
 	if err == nil {
-		version3.Store(file.Dev, is)
+		types.Store(stat.Dev, kind)
 	}
-	return is
+	return kind
 }
 
 // mountType returns the type of a device's file system. proc(5) describes mountinfo.

@@ -2,7 +2,7 @@
 
 package nfs
 
-import "golang.org/x/sys/unix"
+const direct = 0
 
-// isVersion3 knows only Linux's client.
-func isVersion3(*unix.Stat_t) bool { return false }
+// fileSystem knows only Linux's mounts.
+func fileSystem(string) string { return "" }

@@ -157,7 +157,7 @@ func Verify(path string, want rundir.Extent) error {
 func read(disk afero.Fs, path string, want rundir.Extent, w io.Writer) (rundir.Extent, error) {
 	got := newChecksummer()
 	nfs.Revalidate(disk, path)
-	file, err := disk.Open(path)
+	file, err := nfs.Open(disk, path)
 	if err == nil {
 		defer file.Close()
 		_, err = io.CopyBuffer(io.MultiWriter(w, got), io.LimitReader(file, want.Size), make([]byte, min(want.Size+1, 1<<20)))

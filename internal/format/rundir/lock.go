@@ -164,7 +164,7 @@ func (locks Locks) Close() (err error) {
 func Probe(dir, name string) (last Holder, held bool, err error) {
 	path := filepath.Join(dir, name)
 	last, err = nfs.Read(disk, path, func() (Holder, error) {
-		file, err := os.Open(path)
+		file, err := nfs.OpenFile(path, os.O_RDONLY, 0)
 		if err != nil {
 			return Holder{}, err
 		}

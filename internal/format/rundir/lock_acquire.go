@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/nfs"
 )
 
@@ -79,7 +80,11 @@ func watch(ctx context.Context, path string, say func(string)) (*Lock, sighting,
 		refreshed, said bool
 	)
 	for {
+		stop := guard.Remind(func(waited time.Duration) {
+			say(fmt.Sprintf("waiting for the file system, which has not answered about %s in %v", path, waited))
+		})
 		lock, now, err := try(path)
+		stop()
 		if lock != nil || err != nil {
 			return lock, now, err
 		}
@@ -111,7 +116,7 @@ func watch(ctx context.Context, path string, say func(string)) (*Lock, sighting,
 // try takes a lock if it is free and no other machine has a claim to it.
 func try(path string) (lock *Lock, seen sighting, err error) {
 	lock, err = nfs.Read(disk, path, func() (*Lock, error) {
-		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
+		file, err := nfs.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
 		if err != nil {
 			return nil, fmt.Errorf("cannot write to the run's folder: %w", err)
 		}
