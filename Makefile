@@ -11,7 +11,7 @@ CUDA_PACKAGES := ./internal/cuda/... ./device/cuda ./cmd/cairn-gpu-check
 # Runs a command in each module.
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: build gpu-check test race lint lint-python integration integration-cuda integration-mpi integration-clusters soak compat stored-runs bench bench-restart bench-peers clean
+.PHONY: build gpu-check test race lint lint-python integration integration-cuda integration-nfs integration-mpi integration-clusters soak compat stored-runs bench bench-restart bench-peers clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -o bin/cairn ./cmd/cairn
@@ -45,7 +45,7 @@ race:
 	$(call each,$(GO) test -race -timeout 30m ./...)
 
 lint: $(LINT)
-	$(call each,$(GO) vet -tags integration ./...)
+	$(call each,$(GO) vet -tags integration,nfs ./...)
 	$(call each,CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) vet ./...)
 	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) build -o /dev/null ./cmd/cairn-gpu-check
 	$(call each,$(GO) mod tidy -diff)
@@ -80,6 +80,11 @@ integration-cuda: gpu-check
 CLUSTERS := Slurm|Kubernetes
 integration-clusters:
 	$(GO) test -count 1 -tags integration -timeout 30m -run '$(CLUSTERS)' ./cmd/cairn
+
+# Needs apt-get, cpio and qemu-system-x86_64, in which it boots Debian's kernel. That takes minutes, so CI leaves it out.
+integration-nfs:
+	CGO_ENABLED=0 GOOS=linux GOARCH=amd64 $(GO) test -c -tags nfs -o bin/nfs/e2e.test ./tests/e2e
+	cd bin/nfs && $(CURDIR)/testdata/rigs/nfs.sh e2e.test -test.v -test.timeout 25m -test.run 'KernelNFS$(NFS_TESTS)'
 
 # Kills jobs at random until KILLS kills have hit a live process. SEED chooses other plans.
 KILLS ?= 10000
