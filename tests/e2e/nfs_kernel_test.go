@@ -217,7 +217,8 @@ func TestKernelNFSTakesOverFromAMachineThatIsCutOff(t *testing.T) {
 		stdout, err := old.StdoutPipe()
 		testutil.Must(t, err)
 		testutil.Must(t, old.Start())
-		for lines := bufio.NewScanner(stdout); lines.Scan() && lines.Text() != "10"; {
+		for lines := bufio.NewScanner(stdout); lines.Text() != "10"; {
+			testutil.Equal(t, lines.Scan(), true)
 		}
 
 		successor := rowJob(on("a"), "FromCursor").writing()
