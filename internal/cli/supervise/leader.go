@@ -30,6 +30,8 @@ type leader struct {
 	// members names the supervisor of each node, as of the last gathering. Once a member is
 	// lost or replaced, the leader waits for it no longer.
 	members []string
+	// signalled is set once a supervisor has been seen with a signal. It may have been killed since.
+	signalled bool
 }
 
 func newLeader(s *supervisor) *leader {
@@ -44,7 +46,7 @@ func (l *leader) lead(ctx context.Context) {
 		v.Error = err.Error()
 	}
 	// A node that got a signal while the job came to its end need not come back.
-	v.Signalled = (v.Preempted || err != nil) && l.signal(l.board.view()) != 0
+	v.Signalled = (v.Preempted || err != nil) && (l.signalled || l.signal(l.board.view()) != 0)
 	l.noteMembers(l.board.view())
 	l.instruct(instruction{Do: doExit, Exit: v})
 	l.awaitDone(ctx)

@@ -26,6 +26,7 @@ func (o *outcome) run(ctx context.Context, in instruction) {
 	})
 	switch {
 	case o.preempting(v):
+		o.signalled = o.signal(v) != 0
 		o.instruct(instruction{Do: doSave, Signal: cmp.Or(o.signal(v), o.passed())})
 		o.await(ctx, 0, func(v view) bool {
 			o.takeReports(ctx, v)
