@@ -110,6 +110,16 @@ func TestLocksSayWhoIsAlive(t *testing.T) {
 	f.want(Dead, "attempt 2 did not record")
 }
 
+func TestTheWaitForALostNodeIsDownTime(t *testing.T) {
+	f := forge(t, 1000, "FromCheckpoint")
+	put(f, rundir.StartName(1), rundir.Start{Number: 1, Attempt: 1, Started: f.at(0), Ended: f.at(30), Cause: rundir.LostNode})
+	f.attempt(1, 0)
+	f.train(1, 0, 10, 0, 10)
+	f.attempt(2, 40)
+	f.train(2, 0, 10, 40, 50)
+	testutil.Equal(t, f.want(Dead, "attempt 2").Times, Times{Repeated: 20, Down: 30})
+}
+
 func TestAStartIsReportedAsItEnded(t *testing.T) {
 	for reason, c := range map[string]struct {
 		start rundir.Start

@@ -136,7 +136,7 @@ func (h *history) outline(recs *attemptRecords, found rundir.LastStep) Attempt {
 		a.Outcome, a.Ended = "running", latest(a.Ended, h.now)
 	case recs.endedCleanly():
 		a.Ended = end.Time
-	case start != nil:
+	case start != nil && start.Cause != rundir.LostNode: // A loss is noticed long after the job has stopped.
 		a.Ended = latest(a.Ended, cursor.Beat, start.Ended)
 	default:
 		a.Ended = latest(a.Ended, cursor.Beat)
