@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -67,6 +68,14 @@ func (p *policyFlags) parse() error {
 			errs = append(errs, fmt.Errorf("--log-size is %q: it must be a size of at least %s, such as 1GiB", p.logSize, sizeText(minLogSize)))
 		}
 		p.LogBytes = int64(min(size, math.MaxInt64/2))
+	}
+	switch {
+	case p.MeetAt == "", strings.HasPrefix(p.MeetAt, "s3://"):
+	case strings.Contains(p.MeetAt, "://"):
+		errs = append(errs, fmt.Errorf("--meet-at is %q: it must be a folder or an s3:// URL", p.MeetAt))
+	default:
+		folder, err := filepath.Abs(p.MeetAt) // A resume may start in another folder.
+		p.MeetAt, errs = folder, append(errs, err)
 	}
 	p.IgnoreHangs = p.changed("hang-timeout") && p.HangTimeout == 0
 	return errors.Join(errs...)

@@ -38,7 +38,10 @@ func (p Place) resolve(recorded int, getenv func(string) string) (Place, error) 
 			}
 			return getenv(name)
 		})
+		_, _, unassumedErr := ranks.FromEnvironment(getenv)
 		switch {
+		case err != nil && unassumedErr == nil:
+			return p, fmt.Errorf("cannot tell which of the %d nodes this is: give --node-rank, or --nodes 1 to run on this machine alone", assumed)
 		case err != nil:
 			return p, fmt.Errorf("cannot tell which node of how many this is: give --nodes and --node-rank (%w)", err)
 		case p.Nodes != Unset && p.Nodes != nodes:

@@ -28,7 +28,7 @@ func TestASupervisorFindsItsPlace(t *testing.T) {
 		"resumed in a pod":           {flags: open, recorded: 4, env: pod, want: Place{1, 4}},
 		"by flags":                   {flags: Place{0, 2}, env: srun, want: Place{0, 2}},
 		"resumed by flags":           {flags: Place{1, Unset}, recorded: 2, want: Place{1, 2}},
-		"resumed without a number":   {flags: open, recorded: 2, refusal: "give --nodes and --node-rank"},
+		"resumed without a number":   {flags: open, recorded: 2, refusal: "which of the 2 nodes this is: give --node-rank"},
 		"beyond the last node":       {flags: Place{2, Unset}, recorded: 2, refusal: "less than --nodes, which is 2"},
 	} {
 		t.Run(name, func(t *testing.T) {
