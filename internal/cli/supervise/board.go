@@ -25,15 +25,18 @@ type notice struct {
 	Generation int    `json:"generation"`
 	Supervisor string `json:"supervisor"`
 	// Count changes with each write, and so shows that the supervisor is alive.
-	Count       int64       `json:"count"`
-	Report      report      `json:"report"`
-	Instruction instruction `json:"instruction,omitzero"` // of node 0
+	Count int64 `json:"count"`
+	// LostAfter is ten of its periods or more. A reader with other flags must not expect it sooner.
+	LostAfter   time.Duration `json:"lost_after_ns"`
+	Report      report        `json:"report"`
+	Instruction instruction   `json:"instruction,omitzero"` // of node 0
 }
 
 // A peer is a node's latest notice, and how long that has stood still.
 //
 // Only time in which this supervisor could use the store counts. So no two clocks are
 // compared, and neither an outage of the store nor a suspended machine makes a node lost.
+// After a signal all time counts, or the supervisor could not end until the store is back.
 type peer struct {
 	notice
 	still    time.Duration
@@ -74,6 +77,7 @@ func (s *supervisor) openBoard(ctx context.Context) (_ *board, err error) {
 		slowest:   max(200*time.Millisecond, nodes*4*time.Millisecond),
 	}
 	b.lostAfter = max(10*b.heartbeat, 2*time.Second)
+	b.own.LostAfter = b.lostAfter
 	if hang := s.policy.HangTimeout; hang > 0 {
 		b.heartbeat = min(b.heartbeat, max(hang/10, b.slowest))
 	}
@@ -120,7 +124,9 @@ type view struct {
 	changed <-chan struct{}
 }
 
-func (v view) lost(node int) bool { return v.peers[node].still >= v.lostAfter }
+func (v view) lost(node int) bool {
+	return v.peers[node].still >= max(v.lostAfter, v.peers[node].LostAfter)
+}
 
 func (b *board) view() view {
 	lockLost := b.lock.Err() != nil
@@ -165,16 +171,15 @@ func (b *board) keepWriting(ctx context.Context) {
 		case <-b.toWrite:
 			b.write(ctx)
 		case <-tick:
-			if b.write(ctx) {
-				b.update(b.agePeers)
-			}
+			wrote := b.write(ctx)
+			b.update(func() { b.agePeers(wrote) })
 		}
 	}
 }
 
-func (b *board) agePeers() {
+func (b *board) agePeers(wrote bool) {
 	for i := range b.peers {
-		if b.peers[i].readable {
+		if wrote && b.peers[i].readable || b.own.Report.Signal != 0 {
 			b.peers[i].still += b.heartbeat
 		}
 	}
