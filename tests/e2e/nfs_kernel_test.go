@@ -193,19 +193,26 @@ func TestKernelNFSDeletesAFolderWhoseFileIsOpen(t *testing.T) {
 
 // Whoever changed a file that is delegated to a dead machine would wait for its lease.
 func TestKernelNFSDelegatesNoFileThatIsRead(t *testing.T) {
-	writer, reader := storeAt(t, "/v4/a/delegations"), storeAt(t, "/v4/b/delegations")
-	delegated := func(name string, read func()) bool {
+	const onServer, onClient = "/export/delegations", "/v4/b/delegations"
+	writer, reader := storeAt(t, onServer), storeAt(t, onClient)
+	for _, name := range []string{"plain", "message", "lock"} {
 		testutil.Must(t, putNumber(t.Context(), writer, name, 1))
-		read()
-		var file syscall.Stat_t
-		testutil.Must(t, syscall.Stat(filepath.Join("/export/delegations", name), &file))
-		leases, err := os.ReadFile("/proc/locks")
-		testutil.Must(t, err)
-		return regexp.MustCompile(fmt.Sprintf(`DELEG .*:%d `, file.Ino)).Match(leases)
 	}
-	testutil.Equal(t, delegated("plain", func() { _, _ = os.ReadFile("/v4/b/delegations/plain") }), true)
-	testutil.Equal(t, delegated("message", func() { readNumber(t, reader, "message") }), false)
-	testutil.Equal(t, delegated("lock", func() { _, _, _ = rundir.Probe("/v4/b/delegations", "lock") }), false)
+	testutil.Equal(t, readNumber(t, reader, "message"), 1)
+	_, _, err := rundir.Probe(onClient, "lock")
+	testutil.Must(t, err)
+	_, err = os.ReadFile(filepath.Join(onClient, "plain"))
+	testutil.Must(t, err)
+
+	leases, err := os.ReadFile("/proc/locks")
+	testutil.Must(t, err)
+	for name, want := range map[string]bool{"plain": true, "message": false, "lock": false} {
+		var file syscall.Stat_t
+		testutil.Must(t, syscall.Stat(filepath.Join(onServer, name), &file))
+		if got := regexp.MustCompile(fmt.Sprintf(`DELEG .*:%d `, file.Ino)).Match(leases); got != want {
+			t.Errorf("%s (inode %d) is delegated: %v, want %v\n%s", name, file.Ino, got, want, leases)
+		}
+	}
 }
 
 func TestKernelNFSTakesOverFromAMachineThatIsCutOff(t *testing.T) {
