@@ -40,6 +40,10 @@ const (
 	idleConnections = 64
 )
 
+func init() {
+	storage.Register("s3", func(ctx context.Context, url string) (storage.Backend, error) { return Open(ctx, url, Options{}) })
+}
+
 // Open returns the Backend for a URL of the form s3://bucket/prefix, configured
 // by the standard AWS environment variables and files. The prefix is optional
 // and is not percent-decoded. A custom endpoint, such as AWS_ENDPOINT_URL, is
