@@ -15,6 +15,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/cairn/cairn/storage/internal/remote"
 )
 
 // maxBatch is the limit of S3 on the keys that one request deletes.
@@ -81,7 +83,7 @@ func (b *backend) deleteKeys(ctx context.Context, keys []string) error {
 		}
 	}
 	for batch := range slices.Chunk(objects, maxBatch) {
-		if err := b.retry.do(ctx, func(ctx context.Context) error { return b.deleteBatch(ctx, batch) }); err != nil {
+		if err := b.retry.Do(ctx, func(ctx context.Context) error { return b.deleteBatch(ctx, batch) }); err != nil {
 			return err
 		}
 	}
@@ -99,7 +101,7 @@ func (b *backend) deleteBatch(ctx context.Context, batch []types.ObjectIdentifie
 	for _, failure := range out.Errors {
 		if code := aws.ToString(failure.Code); code != "NoSuchKey" {
 			text := fmt.Sprintf("%s: %s: %s", aws.ToString(failure.Key), code, aws.ToString(failure.Message))
-			return &requestError{text: text, code: code, transient: transientCode(code)}
+			return &remote.Error{Text: text, Code: code, Transient: transientCode(code)}
 		}
 	}
 	return nil

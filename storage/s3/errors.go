@@ -11,74 +11,32 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/cairn/cairn/storage"
+	"github.com/cairn/cairn/storage/internal/remote"
 )
 
-// A requestError is a failed request. It keeps only the text of its cause, which
-// may wrap io.EOF for a dropped connection or fs.ErrNotExist for a missing
-// credentials file. Callers would take those for a short or an absent object.
-type requestError struct {
-	text      string
-	status    int    // 0 without an answer
-	code      string // the service's name for the error
-	transient bool   // the same request may yet succeed
-}
-
-func (e *requestError) Error() string {
-	switch e.code {
-	case "NoSuchBucket":
-		return "the bucket does not exist: " + e.text
-	case "PermanentRedirect":
-		return "the bucket is in another region, which AWS_REGION must name: " + e.text
-	}
-	return e.text
-}
-
-func (e *requestError) Is(target error) bool {
-	switch target {
-	case fs.ErrNotExist:
-		// Any other 404 is about the bucket or an upload, or is not from S3.
-		return e.code == "NoSuchKey"
-	case fs.ErrPermission:
-		return e.status == http.StatusForbidden && !e.full()
-	case storage.ErrFull:
-		return e.full()
-	}
-	return false
-}
-
-// Permanent reports whether the service has answered, and would answer the same again.
-func (e *requestError) Permanent() bool { return e.status != 0 && !e.transient }
-
-// full recognises the answers of compatible services, since S3 itself has no quotas.
-func (e *requestError) full() bool {
-	return e.status == http.StatusInsufficientStorage ||
-		strings.HasSuffix(e.code, "QuotaExceeded") || strings.HasSuffix(e.code, "StorageFull")
-}
-
-func describe(err error) *requestError {
-	if e, ok := errors.AsType[*requestError](err); ok {
-		return e
-	}
-	e := &requestError{text: err.Error()}
+func describe(err error) *remote.Error {
+	e := &remote.Error{Text: err.Error()}
 	if answer, ok := errors.AsType[*smithyhttp.ResponseError](err); ok {
-		e.status = answer.HTTPStatusCode()
+		e = remote.Answer(answer.HTTPStatusCode(), e.Text)
 	}
 	if api, ok := errors.AsType[smithy.APIError](err); ok {
-		e.code = api.ErrorCode()
+		e.Code = api.ErrorCode()
+	}
+	switch {
+	case e.Code == "NoSuchKey": // Any other 404 is about the bucket or an upload, or is not from S3.
+		e.Kind = fs.ErrNotExist
+	case e.Code == "NoSuchBucket":
+		e.Text = "the bucket does not exist: " + e.Text
+	case e.Code == "PermanentRedirect":
+		e.Text = "the bucket is in another region, which AWS_REGION must name: " + e.Text
+	case strings.HasSuffix(e.Code, "QuotaExceeded"), strings.HasSuffix(e.Code, "StorageFull"):
+		e.Kind = storage.ErrFull // S3 itself has no quotas.
 	}
 	_, garbled := errors.AsType[*smithy.DeserializationError](err)
-	e.transient = !e.full() && (transientStatus(e.status) || transientCode(e.code) ||
-		garbled && e.status < http.StatusMultipleChoices ||
+	e.Transient = !e.Is(storage.ErrFull) && (e.Transient || transientCode(e.Code) ||
+		garbled && e.Status < http.StatusMultipleChoices ||
 		retry.IsErrorRetryables(retry.DefaultRetryables).IsErrorRetryable(err).Bool())
 	return e
-}
-
-func transientStatus(status int) bool {
-	switch status {
-	case http.StatusRequestTimeout, http.StatusConflict, http.StatusTooManyRequests:
-		return true
-	}
-	return status >= http.StatusInternalServerError && status != http.StatusNotImplemented
 }
 
 func transientCode(code string) bool {
@@ -89,8 +47,8 @@ func transientCode(code string) bool {
 	return false
 }
 
-// answered reports whether err is an answer from the service with the given HTTP status.
-func answered(err error, status int) bool {
-	e, ok := errors.AsType[*requestError](err)
-	return ok && e.status == status
+// hasCode reports whether err is an answer with the given name.
+func hasCode(err error, code string) bool {
+	e := remote.As(err)
+	return e != nil && e.Code == code
 }

@@ -4,10 +4,11 @@ import (
 	"time"
 
 	"github.com/cairn/cairn/storage"
+	"github.com/cairn/cairn/storage/internal/remote"
 )
 
 const (
-	HeadSize    = headSize
+	HeadSize    = remote.HeadSize
 	MinPartSize = minPartSize
 	MaxPartSize = maxPartSize
 	MaxParts    = maxParts
@@ -18,7 +19,7 @@ var PartSize = partSize
 // Hurry shortens the pauses between attempts, and the silence that ends one.
 func Hurry(b storage.Backend, stall time.Duration) {
 	retry := &b.(*backend).retry
-	retry.firstPause, retry.maxPause, retry.stall = time.Millisecond, time.Millisecond, stall
+	retry.FirstPause, retry.MaxPause, retry.Stall = time.Millisecond, time.Millisecond, stall
 }
 
 // SetCopySize makes Clone copy in parts without a file of over 5 GiB.

@@ -86,7 +86,7 @@ func (u *upload) complete(ctx context.Context) error {
 	for _, part := range u.parts {
 		list.Parts = append(list.Parts, *part)
 	}
-	err := b.publish(ctx, u.target, b.retry.longRunning(), func(ctx context.Context) error {
+	err := b.publish(ctx, u.target, b.retry.LongRunning(), func(ctx context.Context) error {
 		_, err := b.client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
 			Bucket: &b.bucket, Key: &u.target.key, UploadId: u.id, MultipartUpload: list, IfNoneMatch: u.target.ifNoneMatch(),
 		})
@@ -109,7 +109,7 @@ func (u *upload) close(ctx context.Context) {
 
 func (b *backend) abort(ctx context.Context, key, id *string) error {
 	_, err := send(ctx, b.retry, b.client.AbortMultipartUpload, &s3.AbortMultipartUploadInput{Bucket: &b.bucket, Key: key, UploadId: id})
-	if err != nil && describe(err).code == "NoSuchUpload" {
+	if hasCode(err, "NoSuchUpload") {
 		return nil
 	}
 	return err

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
+
+	"github.com/cairn/cairn/storage/internal/remote"
 )
 
 // nonceKey is the metadata entry by which a writer recognises its own object. The content would not do,
@@ -36,9 +38,9 @@ func (t target) ifNoneMatch() *string {
 // publish sends the request that makes an object visible. If the answer to a success is lost, the retry
 // fails, since the key is taken or the upload is gone. So after a failure that may follow a success,
 // publish checks the object's nonce.
-func (b *backend) publish(ctx context.Context, t target, retry retryPolicy, request func(context.Context) error) error {
+func (b *backend) publish(ctx context.Context, t target, retry remote.Policy, request func(context.Context) error) error {
 	attempts := 0
-	err := retry.do(ctx, func(ctx context.Context) error {
+	err := retry.Do(ctx, func(ctx context.Context) error {
 		attempts++
 		return request(ctx)
 	})
@@ -46,15 +48,15 @@ func (b *backend) publish(ctx context.Context, t target, retry retryPolicy, requ
 		return err
 	}
 	// A proxy may have repeated the request, so even a first answer is in doubt.
-	taken := t.exclusive && answered(err, http.StatusPreconditionFailed)
-	if attempts == 1 && !taken && !answered(err, http.StatusNotFound) {
+	taken := t.exclusive && remote.Answered(err, http.StatusPreconditionFailed)
+	if attempts == 1 && !taken && !remote.Answered(err, http.StatusNotFound) {
 		return err
 	}
 	found, statErr := b.stat(ctx, t.key)
 	switch {
 	case statErr != nil && !errors.Is(statErr, fs.ErrNotExist):
 		return fmt.Errorf("%w; whether the file was written is unknown: %w", err, statErr)
-	case statErr == nil && found.nonce == t.nonce:
+	case statErr == nil && found.Nonce == t.nonce:
 		return nil
 	case taken || t.exclusive && statErr == nil:
 		return fs.ErrExist

@@ -2,159 +2,56 @@ package s3
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io"
-	"io/fs"
-	"net/http"
-	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/cairn/cairn/storage"
+	"github.com/cairn/cairn/storage/internal/remote"
 )
-
-// headSize is how much Open fetches. Records that fit cost one request, and
-// are read whole however often they are replaced.
-const headSize = 256 << 10
-
-var errReplaced = &requestError{text: "the file was replaced after it was opened"}
-
-// A version is an object as one request saw it.
-type version struct {
-	size  int64
-	etag  string
-	nonce string
-	head  []byte
-}
 
 func (b *backend) Open(ctx context.Context, name string) (storage.File, error) {
 	key, err := b.key("open", name)
 	if err != nil {
 		return nil, err
 	}
-	v, err := b.peek(ctx, key, headSize)
+	f, err := remote.Open(ctx, b.retry, b.url(key), b.getter(key))
 	if err != nil {
-		return nil, b.failed("opening", key, err)
+		return nil, err
 	}
-	return &file{ctx: ctx, backend: b, key: key, version: v}, nil
+	return f, nil
 }
 
-// stat is not a HEAD request, whose 404 is the same for a missing bucket.
-func (b *backend) stat(ctx context.Context, key string) (version, error) {
-	return b.peek(ctx, key, 1)
+func (b *backend) stat(ctx context.Context, key string) (remote.Object, error) {
+	return remote.Stat(ctx, b.retry, b.getter(key))
 }
 
-// peek returns the current version of an object with up to n of its bytes.
-func (b *backend) peek(ctx context.Context, key string, n int64) (v version, err error) {
-	in := &s3.GetObjectInput{Bucket: &b.bucket, Key: &key, Range: byteRange(0, n)}
-	get := func(ctx context.Context) error {
-		out, err := b.client.GetObject(ctx, in)
+func (b *backend) getter(key string) remote.Get {
+	return func(ctx context.Context, r remote.Range, version string) (remote.Reply, error) {
+		out, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.bucket, Key: &key, Range: optional(r.Header()), IfMatch: optional(version)})
 		if err != nil {
-			return err
+			return remote.Reply{}, err
 		}
-		defer out.Body.Close()
-		size, err := objectSize(out, 0)
-		if err != nil {
-			return err
+		reply := remote.Reply{Body: out.Body, ContentRange: aws.ToString(out.ContentRange), ContentLength: -1, Version: aws.ToString(out.ETag), Nonce: out.Metadata[nonceKey]}
+		if out.ContentLength != nil {
+			reply.ContentLength = *out.ContentLength
 		}
-		v = version{size: size, etag: aws.ToString(out.ETag), nonce: out.Metadata[nonceKey], head: make([]byte, min(n, size))}
-		_, err = readBody(out.Body, v.head)
+		return reply, nil
+	}
+}
+
+func optional(s string) *string {
+	if s == "" {
+		return nil
+	}
+	return &s
+}
+
+// send is Policy.Do for a method of the client that has no body to rewind or to read.
+func send[In, Out any](ctx context.Context, p remote.Policy, method func(context.Context, In, ...func(*s3.Options)) (Out, error), in In) (out Out, err error) {
+	err = p.Do(ctx, func(ctx context.Context) error {
+		out, err = method(ctx, in)
 		return err
-	}
-	if err = b.retry.do(ctx, get); answered(err, http.StatusRequestedRangeNotSatisfiable) {
-		in.Range = nil // An empty object has no range.
-		err = b.retry.do(ctx, get)
-	}
-	return v, err
-}
-
-type file struct {
-	ctx     context.Context // ReadAt takes none
-	backend *backend
-	key     string
-	version
-}
-
-func (f *file) Size() int64 { return f.size }
-
-func (f *file) Version() string { return f.etag }
-
-func (f *file) Close() error { return nil }
-
-func (f *file) ReadAt(p []byte, off int64) (n int, err error) {
-	if off < 0 {
-		return 0, f.backend.failed("reading", f.key, fmt.Errorf("offset %d: %w", off, fs.ErrInvalid))
-	}
-	want := int(min(int64(len(p)), max(f.size-off, 0)))
-	if off < int64(len(f.head)) {
-		n = copy(p, f.head[off:])
-	}
-	for n < want {
-		err := f.backend.retry.do(f.ctx, func(ctx context.Context) error {
-			got, err := f.fetch(ctx, p[n:want], off+int64(n))
-			n += got
-			if got > 0 {
-				return nil // A body that made progress uses up no attempt.
-			}
-			return err
-		})
-		if answered(err, http.StatusPreconditionFailed) || answered(err, http.StatusRequestedRangeNotSatisfiable) {
-			err = errReplaced
-		}
-		if err != nil {
-			return n, f.backend.failed("reading", f.key, err)
-		}
-	}
-	if n < len(p) {
-		return n, io.EOF
-	}
-	return n, nil
-}
-
-// fetch reads into p with one request.
-func (f *file) fetch(ctx context.Context, p []byte, off int64) (int, error) {
-	if f.etag == "" {
-		return 0, errors.New("the service sends no ETag, so its versions of a file cannot be told apart")
-	}
-	out, err := f.backend.client.GetObject(ctx, &s3.GetObjectInput{
-		Bucket: &f.backend.bucket, Key: &f.key, Range: byteRange(off, int64(len(p))), IfMatch: &f.etag,
 	})
-	if err != nil {
-		return 0, err
-	}
-	defer out.Body.Close()
-	size, err := objectSize(out, off)
-	if err != nil {
-		return 0, err
-	}
-	// The service may have ignored If-Match.
-	if size != f.size || strings.Trim(aws.ToString(out.ETag), `"`) != strings.Trim(f.etag, `"`) {
-		return 0, errReplaced
-	}
-	return readBody(out.Body, p)
-}
-
-func byteRange(off, n int64) *string { return new(fmt.Sprintf("bytes=%d-%d", off, off+n-1)) }
-
-// objectSize returns the whole object's size, given that the body starts at off.
-func objectSize(out *s3.GetObjectOutput, off int64) (int64, error) {
-	span := aws.ToString(out.ContentRange)
-	if span == "" && off == 0 && out.ContentLength != nil && *out.ContentLength >= 0 {
-		return *out.ContentLength, nil
-	}
-	var first, last, size int64
-	if _, err := fmt.Sscanf(span, "bytes %d-%d/%d", &first, &last, &size); err != nil || first != off || size < 0 {
-		return 0, fmt.Errorf("asked for the bytes from %d, but the service sent the range %q", off, span)
-	}
-	return size, nil
-}
-
-func readBody(body io.Reader, p []byte) (int, error) {
-	n, err := io.ReadFull(body, p)
-	if err != nil {
-		return n, &requestError{text: "the answer broke off: " + err.Error(), transient: true}
-	}
-	return n, nil
+	return out, err
 }

@@ -30,14 +30,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/cairn/cairn/storage"
+	"github.com/cairn/cairn/storage/internal/remote"
 )
 
 const (
 	scheme        = "s3://"
 	defaultRegion = "us-east-1"
-	// idleConnections covers parallel parts and reads, which the SDK's default
-	// of ten would make reconnect all the time.
-	idleConnections = 64
 )
 
 func init() {
@@ -63,7 +61,7 @@ func Open(ctx context.Context, url string, opts Options) (storage.Backend, error
 	return New(s3.NewFromConfig(cfg, func(o *s3.Options) {
 		o.UsePathStyle = o.BaseEndpoint != nil
 		if client, ok := o.HTTPClient.(*awshttp.BuildableClient); ok {
-			o.HTTPClient = client.WithTransportOptions(func(t *http.Transport) { t.MaxIdleConnsPerHost = idleConnections })
+			o.HTTPClient = client.WithTransportOptions(func(t *http.Transport) { t.MaxIdleConnsPerHost = remote.IdleConnections })
 		}
 	}), bucket, prefix, opts)
 }
@@ -95,7 +93,7 @@ func New(client *s3.Client, bucket, prefix string, opts Options) (storage.Backen
 		bucket:   bucket,
 		prefix:   prefix,
 		parts:    newPartPool(opts),
-		retry:    defaultRetry,
+		retry:    remote.NewPolicy(describe),
 		copySize: maxPartSize,
 	}, nil
 }
@@ -107,7 +105,7 @@ func adapt(o *s3.Options) {
 	// Many services refuse the SDK's trailing checksums. All know Content-MD5.
 	o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 	o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
-	o.HTTPClient = watchedClient{o.HTTPClient}
+	o.HTTPClient = remote.Transport(o.HTTPClient.Do)
 }
 
 type backend struct {
@@ -115,7 +113,7 @@ type backend struct {
 	bucket   string
 	prefix   string // empty, or ends in a slash
 	parts    *partPool
-	retry    retryPolicy
+	retry    remote.Policy
 	copySize int64 // the most that one request copies
 }
 

@@ -84,7 +84,7 @@ func (w *writer) flush() (err error) {
 	err = u.add(w.limit, func(ctx context.Context, number int32) (etag *string, err error) {
 		defer b.parts.put(data)
 		sum := contentMD5(data)
-		err = b.retry.do(ctx, func(ctx context.Context) error {
+		err = b.retry.Do(ctx, func(ctx context.Context) error {
 			out, err := b.client.UploadPart(ctx, &s3.UploadPartInput{
 				Bucket: &b.bucket, Key: &u.target.key, UploadId: u.id, PartNumber: &number,
 				Body: bytes.NewReader(data), ContentMD5: sum,
