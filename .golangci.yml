@@ -99,6 +99,7 @@ linters:
           files: [$all, "!$test", "!**/internal/testutil/**", "!**/internal/cuda/fakedriver/**"]
           deny:
             - {pkg: github.com/cairn/cairn/internal/testutil$, desc: "it is for tests"}
+            - {pkg: github.com/cairn/cairn/internal/testutil/proxy, desc: "it is for tests"}
             - {pkg: github.com/cairn/cairn/internal/testutil/s3test, desc: "it is for tests"}
             - {pkg: github.com/cairn/cairn/internal/testutil/simdisk, desc: "it is for tests"}
             - {pkg: github.com/cairn/cairn/internal/testutil/simnfs, desc: "it is for tests"}
