@@ -29,7 +29,7 @@ import (
 func TestMain(m *testing.M) {
 	// No test is to leave an index in the user's own cache.
 	_ = os.Setenv("CAIRN_CACHE_DIR", os.DevNull)
-	testutil.Main(m, map[string]func([]string) error{"shards": readManyShards})
+	testutil.Main(m, map[string]func([]string) error{"shards": readManyShards, "rank": readAsRank})
 }
 
 // files holds the content of files by their paths.

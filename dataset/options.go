@@ -27,10 +27,11 @@ type Options struct {
 	// be decompressed whole. The default is 256 MiB.
 	MaxRecord int64
 
-	// CacheDir holds indexes, and blocks of remote files. The default is
-	// $CAIRN_CACHE_DIR, or else cairn in [os.UserCacheDir].
+	// CacheDir holds indexes, and blocks of remote files, for all processes of the user.
+	// The default is $CAIRN_CACHE_DIR, or else cairn in [os.UserCacheDir].
 	CacheDir string
-	// CacheBytes bounds the cached blocks of remote files. The default is 1 GiB.
+	// CacheBytes bounds all that the user has in CacheDir, also from other data sets. The default is
+	// $CAIRN_CACHE_SIZE, or else 16 GiB or a quarter of the disk's free space, whichever is less.
 	CacheBytes int64
 	// MemoryBytes bounds the decoded shards or row groups that are kept for
 	// random access to MDS, Parquet and Arrow, 256 MiB by default.

@@ -59,7 +59,7 @@ func TestAnIndexIsBuiltOnceAndNeverTrustedWhenStale(t *testing.T) {
 	want(1_000, 0)
 	testutil.Equal(t, len(testutil.Tree(t, dir)), 1)
 
-	entries, err := filepath.Glob(cache + "/indexes/*")
+	entries, err := filepath.Glob(cache + "/*/indexes/*")
 	testutil.Must(t, err)
 	testutil.Equal(t, len(entries), 1)
 	testutil.Edit(t, afero.NewOsFs(), entries[0], testutil.FlipBit)
@@ -117,7 +117,7 @@ func TestIndexingNeedsNoCacheAndCanBeCancelled(t *testing.T) {
 	testutil.Must(t, err)
 	testutil.Equal(t, s.Len(), 1<<20)
 	testutil.Must(t, s.Close())
-	testutil.WantText(t, log.String(), "cannot cache an index", "set CacheDir")
+	testutil.WantText(t, log.String(), "cannot cache indexes", "set CacheDir")
 	_, err = s.Get(t.Context(), 0)
 	testutil.WantError(t, err, "closed")
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -55,7 +56,7 @@ func (o object) ReadAt(p []byte, offset int64) (int, error) {
 func TestEveryFormatIsReadThroughAnyCache(t *testing.T) {
 	shards, all := inShards(40, 3, 25)
 	for _, f := range everyFormat() {
-		for _, opts := range []dataset.Options{{CacheDir: t.TempDir()}, {CacheDir: t.TempDir(), CacheBytes: 300}, {CacheDir: os.DevNull}} {
+		for _, opts := range []dataset.Options{{CacheDir: t.TempDir()}, {CacheDir: t.TempDir(), CacheBytes: 300}, {CacheDir: t.TempDir(), CacheBytes: 40 << 10}, {CacheDir: os.DevNull}} {
 			opts.Storage, opts.Logger = newBucket(t, f.write(shards...)), testutil.Quiet
 			got, err := f.read(t.Context(), "d", opts)
 			testutil.Must(t, err)
@@ -65,7 +66,7 @@ func TestEveryFormatIsReadThroughAnyCache(t *testing.T) {
 }
 
 func TestRemoteReadsFetchLittle(t *testing.T) {
-	const size, seqLen = 1 << 20, 256
+	const size, seqLen = 8 << 20, 2048
 	for _, c := range []struct {
 		name            string
 		cache           int64
@@ -77,6 +78,7 @@ func TestRemoteReadsFetchLittle(t *testing.T) {
 		{"shuffled reads of far more take their ranges", size / 8, true, 2 * size / seqLen, 2 * size * 2},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			testutil.Slow(t)
 			b, dir := newBucket(t, files{"a.txt": strings.Repeat("x", size)}), t.TempDir()
 			s, err := dataset.Tokens("a.txt", dataset.TokenOptions{SeqLen: seqLen, NoTarget: true, Options: dataset.Options{Storage: b, CacheDir: dir, CacheBytes: c.cache}})
 			testutil.Must(t, err)
@@ -92,7 +94,11 @@ func TestRemoteReadsFetchLittle(t *testing.T) {
 			if b.requests.Load() > c.requests || b.bytes.Load() > c.bytes {
 				t.Errorf("%d requests for %d bytes", b.requests.Load(), b.bytes.Load())
 			}
-			testutil.Equal(t, testutil.Tree(t, dir), nil)
+			// Files without versions leave no blocks behind.
+			testutil.Must(t, s.Close())
+			left, err := filepath.Glob(dir + "/*/blocks/*")
+			testutil.Must(t, err)
+			testutil.Equal(t, left, nil)
 		})
 	}
 }

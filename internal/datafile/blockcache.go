@@ -2,132 +2,189 @@ package datafile
 
 import (
 	"context"
-	"errors"
-	"log/slog"
-	"os"
+	"crypto/rand"
+	"fmt"
+	"math/bits"
+	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/cairn/cairn/internal/datafile/diskcache"
 )
 
-// blockSize is the unit in which remote files are fetched and cached.
-const blockSize = 4 << 20
+const (
+	// Remote files are fetched and cached in blocks of maxBlockSize, unless the cache is small.
+	minBlockSize, maxBlockSize = 16 << 10, 4 << 20
+	// startSize is how much of a file's start is read from the store without a look at the cache. Stores
+	// fetch it as they open the file.
+	startSize = 64 << 10
+	// fetchPatience is how long a process waits for a block that another is fetching.
+	fetchPatience = 2 * time.Minute
+)
 
-// A blockCache keeps blocks of remote files in a local file that has no name. So
-// it is never stale, and a kill leaves nothing behind.
+// A blockCache reads a group's remote files through the machine's cache.
 //
-// The blocks of all files are numbered consecutively, and block n has slot n modulo the number of slots.
-// If the data fits, each block is fetched once. If not, a block is fetched only when it misses twice in
-// a row, as in a sequential pass. Shuffled reads then fetch only the bytes that they need.
+// If the data fits, a miss fetches the whole block, so each block is fetched once. If not, a block is
+// fetched only for a sequential reader, or when it misses twice in a short while. Shuffled reads then
+// fetch only the bytes that they need.
 type blockCache struct {
-	log    *slog.Logger
-	size   int64 // of a block
-	slots  []slot
-	blocks atomic.Int64 // reserved so far
+	disk *diskcache.Cache
+	room int64
+	size int64 // of a block
+	// nonce stands for the version of files that have none, whose blocks no other group may use.
+	nonce string
 
-	dir    string
-	create sync.Once
-	file   *os.File
-	broken atomic.Bool
+	// blocks and cost are those of the group's files. The blocks of all files are numbered consecutively.
+	blocks, cost atomic.Int64
+	// allCost is the cost of all open groups in this process that use the same folder.
+	allCost *atomic.Int64
+	fetched atomic.Int64 // the cost of all that was fetched for the cache
+	// missed holds recent misses, each at its number modulo the length.
+	missed [64]atomic.Int64
 }
 
-type slot struct {
-	mu sync.RWMutex
-	// block is the block in the slot, and missed the last one that was not found there. Both count from
-	// 1.
-	block, missed int64
+var costByFolder sync.Map // of *atomic.Int64
+
+func newBlockCache(disk *diskcache.Cache) *blockCache {
+	allCost, _ := costByFolder.LoadOrStore(disk.Dir(), new(atomic.Int64))
+	room := disk.Room()
+	// A power of two makes processes agree on it although the room varies.
+	size := min(max(int64(1)<<bits.Len64(uint64(room/64)), minBlockSize), maxBlockSize)
+	return &blockCache{disk: disk, room: room, size: size, nonce: rand.Text(), allCost: allCost.(*atomic.Int64)}
 }
 
-func newBlockCache(opts Options) *blockCache {
-	// Small caches have small blocks, and huge ones stay within 2^20 slots.
-	size := max(min(blockSize, opts.CacheBytes/64), opts.CacheBytes>>20, 1)
-	return &blockCache{log: opts.Logger, size: size, slots: make([]slot, opts.CacheBytes/size), dir: opts.CacheDir}
+// A cachedFile is what the blockCache knows of a file.
+type cachedFile struct {
+	// key starts the names of the file's entries, and changes with its content.
+	key        string
+	firstBlock int64
+	// unversioned is set if the entries are useless once the group is closed, and stored if there are any.
+	unversioned bool
+	stored      atomic.Bool
 }
 
-// reserve returns the number of the first block of a file.
-func (c *blockCache) reserve(size int64) int64 {
-	n := (size + c.size - 1) / c.size
-	return c.blocks.Add(n) - n + 1
+// admit is called once for each file, when its stamp is known.
+func (c *blockCache) admit(f *File, s stamp) {
+	n := (f.Size + c.size - 1) / c.size
+	cost := f.Size/c.size*diskcache.Cost(c.size) + diskcache.Cost(f.Size%c.size)
+	c.cost.Add(cost)
+	c.allCost.Add(cost)
+	f.cached.firstBlock, f.cached.unversioned = c.blocks.Add(n)-n+1, s.version == ""
+	if f.cached.unversioned {
+		s.version = c.nonce
+	}
+	f.cached.key = fmt.Sprintf("%q %d %q ", f.group.location(f.Path), f.Size, s.version)
 }
 
-func (c *blockCache) fill(ctx context.Context, f *File, p []byte, offset int64) error {
-	c.create.Do(func() { c.check(c.createFile()) })
+// bindToStart adds the first bytes of a file to its key. They cost no request, and tell apart the files
+// of stores whose names and versions are less unique than they should be.
+func (c *blockCache) bindToStart(ctx context.Context, f *File) error {
+	if f.cached.unversioned {
+		return nil
+	}
+	start, err := f.Peek(ctx, 0, 4<<10)
+	f.cached.key += fmt.Sprintf("%x ", xxh3.Hash(start))
+	return err
+}
+
+// fits reports whether blocks are likely to stay until they are used again. Other jobs may take the
+// room, which shows in blocks that have to be fetched again.
+func (c *blockCache) fits() bool {
+	return c.allCost.Load() <= c.room && c.fetched.Load() < 3*c.cost.Load()
+}
+
+// A span is the part of a read that lies in one block.
+type span struct {
+	p []byte
+	// start and size are those of the block, and within is the offset of p in it.
+	start, size, within int64
+}
+
+// eachSpan cuts a read at the ends of blocks, and stops when use reports false.
+func (c *blockCache) eachSpan(f *File, p []byte, offset int64, use func(span) bool) bool {
 	for len(p) > 0 {
-		if c.broken.Load() {
-			return f.readUncached(ctx, p, offset)
-		}
-		n := min(int64(len(p)), c.size-offset%c.size)
-		if err := c.fillFromBlock(ctx, f, p[:n], offset); err != nil {
-			return err
+		within := offset % c.size
+		n := min(int64(len(p)), c.size-within)
+		if !use(span{p[:n], offset - within, min(c.size, f.Size-offset+within), within}) {
+			return false
 		}
 		p, offset = p[n:], offset+n
 	}
-	return nil
+	return true
 }
 
-func (c *blockCache) fillFromBlock(ctx context.Context, f *File, p []byte, offset int64) error {
-	block, within := f.firstBlock+offset/c.size, offset%c.size
-	i := (block - 1) % int64(len(c.slots))
-	s := &c.slots[i]
-	cached := func() bool {
-		if s.block != block {
-			return false
-		}
-		_, err := c.file.ReadAt(p, i*c.size+within)
-		return c.check(err)
-	}
-	s.mu.RLock()
-	done := cached()
-	s.mu.RUnlock()
-	if done {
-		return nil
-	}
+func (c *blockCache) extent(f *File, start, size int64) *diskcache.Entry {
+	return c.disk.Entry(diskcache.Blocks, f.cached.key+strconv.FormatInt(start, 10)+"+"+strconv.FormatInt(size, 10), 0)
+}
 
-	s.mu.Lock()
-	if s.block != block && s.missed != block && c.blocks.Load() > int64(len(c.slots)) {
-		s.missed = block
-		s.mu.Unlock()
-		return f.readUncached(ctx, p, offset)
+// fill reads through the cache. A sequential reader will want the rest of each block too.
+func (c *blockCache) fill(ctx context.Context, f *File, p []byte, offset int64, sequential bool) (err error) {
+	if err := ctx.Err(); err != nil {
+		return err
 	}
-	defer s.mu.Unlock()
-	if cached() {
+	c.eachSpan(f, p, offset, func(s span) bool {
+		entry := c.extent(f, s.start, s.size)
+		if entry.ReadAt(s.p, s.within, s.size) {
+			return true
+		}
+		block := f.cached.firstBlock + s.start/c.size
+		missedTwice := c.missed[block%int64(len(c.missed))].Swap(block) == block
+		if sequential || missedTwice || int64(len(s.p)) == s.size || c.fits() {
+			err = c.fetch(ctx, f, entry, s)
+		} else {
+			err = f.readUncached(ctx, s.p, s.start+s.within)
+		}
+		return err == nil
+	})
+	return err
+}
+
+// fetch reads a span that the entry lacks, and fills the entry unless another process does so first.
+func (c *blockCache) fetch(ctx context.Context, f *File, entry *diskcache.Entry, s span) error {
+	var claim diskcache.Claim
+	if diskcache.Cost(s.size) <= c.room {
+		claim = entry.Claim(ctx, fetchPatience)
+	}
+	defer claim.Release()
+	if !claim.Stores() {
+		return f.readUncached(ctx, s.p, s.start+s.within)
+	}
+	if entry.ReadAt(s.p, s.within, s.size) {
 		return nil
 	}
-	data, err := f.Peek(ctx, offset-within, int(c.size))
+	f.cached.stored.Store(true)
+	content, err := f.download(ctx, s.start, s.size)
 	if err != nil {
 		return err
 	}
-	copy(p, data[within:])
-	s.block = 0
-	if _, err := c.file.WriteAt(data, i*c.size); c.check(err) {
-		s.block = block
-	}
+	c.fetched.Add(diskcache.Cost(s.size))
+	copy(s.p, content[s.within:])
+	claim.Store(ctx, content)
 	return nil
 }
 
-func (c *blockCache) createFile() (err error) {
-	if c.dir != "" {
-		if err := os.MkdirAll(c.dir, 0o777); err != nil {
-			return err
+// peek reads metadata, such as a footer, which gets an entry of its own in place of its whole block.
+func (c *blockCache) peek(ctx context.Context, f *File, p []byte, offset int64) error {
+	size := int64(len(p))
+	if offset+size <= startSize || size == 0 || f.cached.unversioned {
+		return f.readUncached(ctx, p, offset)
+	}
+	entry := c.extent(f, offset, size)
+	if entry.ReadAt(p, 0, size) || c.eachSpan(f, p, offset, func(s span) bool { return c.extent(f, s.start, s.size).ReadAt(s.p, s.within, s.size) }) {
+		return nil
+	}
+	return c.fetch(ctx, f, entry, span{p, offset, size, 0})
+}
+
+// close removes the blocks that nobody else can use.
+func (c *blockCache) close(files []*File) {
+	c.allCost.Add(-c.cost.Swap(0))
+	for _, f := range files {
+		for start := int64(0); f.cached.unversioned && f.cached.stored.Load() && start < f.Size; start += c.size {
+			c.extent(f, start, min(c.size, f.Size-start)).Remove()
 		}
-	}
-	if c.file, err = os.CreateTemp(c.dir, ".blocks-"); err != nil {
-		return err
-	}
-	return os.Remove(c.file.Name())
-}
-
-// check reports whether err is nil. A fault of the local disk turns the cache off.
-func (c *blockCache) check(err error) (ok bool) {
-	if err != nil && !c.broken.Swap(true) && !errors.Is(err, os.ErrClosed) {
-		c.log.Warn("cannot cache remote data, so each read is a request: set CacheDir", "error", err)
-	}
-	return err == nil
-}
-
-func (c *blockCache) close() {
-	c.broken.Store(true)
-	c.create.Do(func() {})
-	if c.file != nil {
-		_ = c.file.Close()
 	}
 }

@@ -83,7 +83,7 @@ func (f *File) Head(ctx context.Context, c Compression, n int) ([]byte, error) {
 	if c == "" {
 		return f.Peek(ctx, 0, n)
 	}
-	r, err := f.decompress(io.NewSectionReader(contextReader{ctx, f, f.readUncached}, 0, f.Size), c)
+	r, err := f.decompress(io.NewSectionReader(contextReader{ctx, f, f.peek}, 0, f.Size), c)
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +109,7 @@ func (f *File) CheckExpansion(ctx context.Context, c Compression) error {
 	if c == "" {
 		return nil
 	}
-	d, err := f.decompress(f.Reader(ctx, 0), c)
+	d, err := f.decompress(io.NewSectionReader(f.ReaderAt(ctx), 0, f.Size), c)
 	if err != nil {
 		return err
 	}

@@ -3,10 +3,12 @@ package datafile
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/cairn/cairn/internal/datafile/diskcache"
 	"github.com/cairn/cairn/internal/format/wire"
 	"github.com/cairn/cairn/internal/stablehash"
 )
@@ -14,24 +16,50 @@ import (
 // takeDigest hashes the file's size and evenly spread pieces of its content, including the first and
 // last bytes. A set's only file is read whole if it has at most 8 MiB. The rule is part of the stored
 // format.
-func (f *File) takeDigest(ctx context.Context, among int) error {
+func (f *File) takeDigest(ctx context.Context, among int) (err error) {
 	probes, size := int64(max(128/among, 3)), min(int64(max(64<<10/among, 4<<10)), f.Size)
+	switch {
+	case f.group.cache == nil || f.cached.unversioned || f.Size <= startSize:
+		f.Digest, err = f.probe(ctx, probes, size, f.readUncached)
+		return err
+	case probes*size >= f.Size/2:
+		f.Digest, err = f.probe(ctx, probes, size, f.fillInOrder)
+		return err
+	}
+	// One process of the machine makes the requests.
+	entry := f.group.disk.Entry(diskcache.Indexes, fmt.Sprint(f.cached.key, "digest ", probes, size), 0)
+	digest := make([]byte, 8)
+	if !entry.ReadAt(digest, 0, 8) {
+		claim := entry.Claim(ctx, fetchPatience)
+		defer claim.Release()
+		if !entry.ReadAt(digest, 0, 8) {
+			if f.Digest, err = f.probe(ctx, probes, size, f.readUncached); err != nil {
+				return err
+			}
+			binary.LittleEndian.PutUint64(digest, f.Digest)
+			claim.Store(ctx, digest)
+		}
+	}
+	f.Digest = binary.LittleEndian.Uint64(digest)
+	return nil
+}
+
+func (f *File) probe(ctx context.Context, probes, size int64, read func(ctx context.Context, p []byte, offset int64) error) (uint64, error) {
 	hash := xxh3.New()
 	_, _ = hash.Write(wire.AppendInt(nil, f.Size))
 	last := f.Size - size
 	stride := max(size, (last+probes-2)/(probes-1), 1)
 	probe := make([]byte, size)
 	for offset := int64(0); offset < last+stride; offset += stride {
-		if err := f.readUncached(ctx, probe, min(offset, last)); err != nil {
-			return err
+		if err := read(ctx, probe, min(offset, last)); err != nil {
+			return 0, err
 		}
 		if err := f.checkNotLFSPointer(probe); err != nil {
-			return err
+			return 0, err
 		}
 		_, _ = hash.Write(probe)
 	}
-	f.Digest = hash.Sum64()
-	return nil
+	return hash.Sum64(), nil
 }
 
 // checkNotLFSPointer refuses the small text file that Git LFS leaves in place of a large one.

@@ -24,8 +24,8 @@ type File struct {
 	// Compression is set by the format, if the file is compressed as a whole.
 	Compression Compression
 
-	group      *Group
-	firstBlock int64 // in the group's blockCache
+	group  *Group
+	cached cachedFile // if the file is remote
 
 	// mu is read-locked while the handle is in use.
 	mu     sync.RWMutex
@@ -52,17 +52,26 @@ func (f *File) stamp() stamp {
 func (f *File) setStamp(s stamp) {
 	f.Size, f.opened = s.size, &s
 	if c := f.group.cache; c != nil {
-		f.firstBlock = c.reserve(f.Size)
+		c.admit(f, s)
 	}
 }
 
 // Fill reads len(p) bytes, which must lie within the file.
 func (f *File) Fill(ctx context.Context, p []byte, offset int64) error {
+	return f.fill(ctx, p, offset, false)
+}
+
+// fillInOrder is Fill for a reader that will want the bytes that follow too.
+func (f *File) fillInOrder(ctx context.Context, p []byte, offset int64) error {
+	return f.fill(ctx, p, offset, true)
+}
+
+func (f *File) fill(ctx context.Context, p []byte, offset int64, sequential bool) error {
 	if offset < 0 || int64(len(p)) > f.Size-offset {
 		return fmt.Errorf("%s is cut off: it has %d bytes, but %d are needed at offset %d", f.Name, f.Size, len(p), offset)
 	}
 	if c := f.group.cache; c != nil {
-		return c.fill(ctx, f, p, offset)
+		return c.fill(ctx, f, p, offset, sequential)
 	}
 	return f.readUncached(ctx, p, offset)
 }
@@ -110,10 +119,17 @@ func (f *File) markUsed() {
 }
 
 // Peek returns up to n bytes from an offset. It is for headers, which are not
-// worth a place in the cache.
+// worth fetching a whole block.
 func (f *File) Peek(ctx context.Context, offset int64, n int) ([]byte, error) {
 	p := make([]byte, max(min(int64(n), f.Size-offset), 0))
-	return p, f.readUncached(ctx, p, offset)
+	return p, f.peek(ctx, p, offset)
+}
+
+func (f *File) peek(ctx context.Context, p []byte, offset int64) error {
+	if c := f.group.cache; c != nil {
+		return c.peek(ctx, f, p, offset)
+	}
+	return f.readUncached(ctx, p, offset)
 }
 
 // readUncached bypasses the cache of remote blocks.
@@ -124,12 +140,18 @@ func (f *File) readUncached(ctx context.Context, p []byte, offset int64) error {
 	if f.group.cache == nil {
 		return f.read(p, offset)
 	}
-	own := make([]byte, len(p))
-	if err := f.group.interruptibly(ctx, func() error { return f.read(own, offset) }); err != nil {
-		return err
-	}
+	own, err := f.download(ctx, offset, int64(len(p)))
 	copy(p, own)
-	return nil
+	return err
+}
+
+// download reads into memory of its own, since the read may go on after ctx has ended.
+func (f *File) download(ctx context.Context, offset, size int64) ([]byte, error) {
+	own := make([]byte, size)
+	if err := f.group.interruptibly(ctx, func() error { return f.read(own, offset) }); err != nil {
+		return nil, err
+	}
+	return own, nil
 }
 
 func (f *File) read(p []byte, offset int64) error {
@@ -216,7 +238,7 @@ func (f *File) ReaderAt(ctx context.Context) io.ReaderAt { return contextReader{
 
 // Reader returns the file from an offset on. It is not buffered.
 func (f *File) Reader(ctx context.Context, offset int64) *io.SectionReader {
-	return io.NewSectionReader(f.ReaderAt(ctx), offset, f.Size-offset)
+	return io.NewSectionReader(contextReader{ctx, f, f.fillInOrder}, offset, f.Size-offset)
 }
 
 type contextReader struct {

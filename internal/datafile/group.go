@@ -13,8 +13,10 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/afero"
 
+	"github.com/cairn/cairn/internal/datafile/diskcache"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -38,10 +40,11 @@ var ErrClosed = errors.New("the data set is closed")
 
 // A Group is the files of one data set. It is safe for concurrent use.
 type Group struct {
-	// Options has its defaults filled in. CacheDir is empty if there is none.
+	// Options has its defaults filled in. CacheBytes stays 0 if the cap is not set there.
 	Options
 	store   store
 	handles *handles
+	disk    *diskcache.Cache
 	cache   *blockCache // nil unless the files are remote
 
 	// ctx ends with Close, which then waits for the reads that their callers have abandoned.
@@ -51,8 +54,7 @@ type Group struct {
 
 	// included are the files that the data set's identity covers. The list is fixed once the set is
 	// open.
-	included     []*File
-	cacheWarning sync.Once
+	included []*File
 
 	mu    sync.Mutex
 	files []*File
@@ -68,13 +70,18 @@ func NewGroup(opts Options) (*Group, error) {
 	}
 	opts.Split = splitName(opts.Split)
 	opts.MaxRecord = min(cmp.Or(opts.MaxRecord, 256<<20), 1<<50)
-	opts.CacheBytes, opts.MemoryBytes = cmp.Or(opts.CacheBytes, 1<<30), cmp.Or(opts.MemoryBytes, 256<<20)
+	opts.MemoryBytes = cmp.Or(opts.MemoryBytes, 256<<20)
 	opts.CacheDir, opts.Logger = cmp.Or(opts.CacheDir, defaultCacheDir()), cmp.Or(opts.Logger, slog.Default())
+	limit, err := cacheLimit(opts.CacheBytes)
+	if err != nil {
+		return nil, err
+	}
 
 	g := &Group{Options: opts, store: fileSystem{cmp.Or(opts.FS, afero.NewOsFs())}, handles: localHandles()}
+	g.disk = diskcache.New(opts.CacheDir, limit, opts.Logger)
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	if opts.Storage != nil {
-		g.store, g.handles, g.cache = opts.Storage, remoteHandles(), newBlockCache(opts)
+		g.store, g.handles, g.cache = opts.Storage, remoteHandles(), newBlockCache(g.disk)
 	}
 	return g, nil
 }
@@ -86,7 +93,20 @@ func defaultCacheDir() string {
 	if dir, err := os.UserCacheDir(); err == nil {
 		return filepath.Join(dir, "cairn")
 	}
-	return ""
+	return filepath.Join(os.TempDir(), fmt.Sprint("cairn-", os.Geteuid()))
+}
+
+// cacheLimit returns 0 if the user has set no cap.
+func cacheLimit(option int64) (int64, error) {
+	text := os.Getenv("CAIRN_CACHE_SIZE")
+	if option != 0 || text == "" {
+		return option, nil
+	}
+	limit, err := humanize.ParseBytes(text)
+	if err != nil || limit == 0 {
+		return 0, fmt.Errorf("CAIRN_CACHE_SIZE is %q: it must be a size above zero, such as 100GiB", text)
+	}
+	return int64(min(limit, 1<<60)), nil
 }
 
 // parallelOpens hides the latency of remote files.
@@ -133,6 +153,11 @@ func (g *Group) Open(ctx context.Context, path string, among int) (*File, error)
 	if err := f.readUncached(ctx, nil, 0); err != nil {
 		return nil, err
 	}
+	if g.cache != nil {
+		if err := g.cache.bindToStart(ctx, f); err != nil {
+			return nil, err
+		}
+	}
 	return f, f.takeDigest(ctx, among)
 }
 
@@ -173,7 +198,7 @@ func (g *Group) Close() (err error) {
 	}
 	g.handles.forget(g)
 	if g.cache != nil {
-		g.cache.close()
+		g.cache.close(files)
 	}
 	return err
 }

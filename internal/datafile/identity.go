@@ -1,6 +1,7 @@
 package datafile
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -51,9 +52,9 @@ func (g *Group) Unhashed() (bytes int64, remote bool) {
 }
 
 // unhashed returns the files without a sum. Unless all is set, it leaves out files with an ETag if the
-// remote data is too large for the block cache: hashing would double what a job fetches.
+// remote data is large: hashing could double what a job fetches.
 func (g *Group) unhashed(all bool) []*File {
-	etagSuffices := !all && g.cache != nil && g.cache.blocks.Load() > int64(len(g.cache.slots))
+	etagSuffices := !all && g.cache != nil && g.cache.cost.Load() > cmp.Or(g.CacheBytes, 1<<30)
 	return slices.DeleteFunc(slices.Clone(g.included), func(f *File) bool { return f.sum.Load() != 0 || etagSuffices && f.opened.version != "" })
 }
 

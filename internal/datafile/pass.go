@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/cairn/cairn/internal/datafile/diskcache"
 )
 
 // A Pass reads some files in full to compute a result for each, such as an index or a hash. Results are
@@ -38,8 +40,8 @@ func (g *Group) Run(ctx context.Context, p Pass) error {
 	r := &runningPass{Pass: p, group: g, finished: make([]bool, len(p.Files)), logged: time.Now()}
 	for _, step := range []func(context.Context, int) ([]byte, error){
 		r.fromCache,
-		func(ctx context.Context, i int) ([]byte, error) { return r.read(ctx, i, 0) },
-		func(ctx context.Context, i int) ([]byte, error) { return r.read(ctx, i, maxLockWait) },
+		func(ctx context.Context, i int) ([]byte, error) { return r.read(ctx, i, false) },
+		func(ctx context.Context, i int) ([]byte, error) { return r.read(ctx, i, true) },
 	} {
 		if err := r.each(ctx, step); err != nil {
 			return err
@@ -84,10 +86,17 @@ func (r *runningPass) each(ctx context.Context, step func(context.Context, int) 
 	return ctx.Err()
 }
 
-func (r *runningPass) entry(i int) *cacheEntry { return r.Files[i].entry(r.Key(i)) }
+func (r *runningPass) entry(i int) *diskcache.Entry { return r.Files[i].entry(r.Key(i)) }
+
+func (r *runningPass) load(i int) []byte {
+	if entry := r.entry(i); entry != nil {
+		return entry.Load()
+	}
+	return nil
+}
 
 func (r *runningPass) fromCache(_ context.Context, i int) ([]byte, error) {
-	result := r.entry(i).load()
+	result := r.load(i)
 	if result == nil {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -96,14 +105,20 @@ func (r *runningPass) fromCache(_ context.Context, i int) ([]byte, error) {
 	return result, nil
 }
 
-// read returns nil if maxWait is 0 and another process has locked the file's cache entry.
-func (r *runningPass) read(ctx context.Context, i int, maxWait time.Duration) (result []byte, err error) {
+// read returns nil if wait is not set and another process has claimed the file's cache entry.
+func (r *runningPass) read(ctx context.Context, i int, wait bool) (result []byte, err error) {
 	f, entry := r.Files[i], r.entry(i)
-	unlock, locked := entry.lock(ctx, maxWait)
-	defer unlock()
-	if !locked && maxWait == 0 {
-		return nil, nil
+	var claim diskcache.Claim
+	switch {
+	case entry != nil && wait:
+		claim = entry.Claim(ctx, maxLockWait)
+	case entry != nil:
+		var free bool
+		if claim, free = entry.TryClaim(ctx); !free {
+			return nil, nil
+		}
 	}
+	defer claim.Release()
 	left := f.Size
 	count := func(n int64) {
 		r.mu.Lock()
@@ -112,7 +127,7 @@ func (r *runningPass) read(ctx context.Context, i int, maxWait time.Duration) (r
 		left -= n
 		r.advance(n)
 	}
-	result = entry.load()
+	result = r.load(i)
 	if result == nil {
 		f.waitForNextTick()
 		if result, err = r.Read(ctx, i, count); err != nil {
@@ -121,7 +136,7 @@ func (r *runningPass) read(ctx context.Context, i int, maxWait time.Duration) (r
 		if result == nil {
 			result = []byte{}
 		}
-		entry.store(result)
+		claim.Store(ctx, result)
 	}
 	count(f.Size)
 	return result, nil
