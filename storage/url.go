@@ -18,7 +18,9 @@ var openers sync.Map // of Opener, by scheme
 func Register(scheme string, open Opener) { openers.Store(strings.ToLower(scheme), open) }
 
 // packages names the back end of each scheme that cairn has.
-var packages = map[string]string{"s3": "s3"}
+var packages = map[string]string{
+	"s3": "s3", "s3+gcs": "s3", "s3+oss": "s3", "s3+virtual": "s3",
+}
 
 var schemeSyntax = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]*)://`)
 

@@ -2,82 +2,64 @@ package s3
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
-	"net/http"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go/encoding/httpbinding"
 
+	"github.com/cairn/cairn/storage/internal/bucket"
 	"github.com/cairn/cairn/storage/internal/remote"
 )
 
 func (b *backend) Clone(ctx context.Context, from, to string) error {
-	source, err := b.key("clone", from)
-	if err != nil {
-		return err
-	}
-	key, err := b.key("clone", to)
-	if err != nil {
-		return err
-	}
-	err = b.clone(ctx, source, newTarget(key, true))
-	if remote.Answered(err, http.StatusNotImplemented) {
-		err = fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
-	}
-	return b.failed("cloning "+b.url(source)+" to", key, err)
+	return b.CloneBy(ctx, from, to, func(ctx context.Context, source string, o bucket.Object, t bucket.Target) error {
+		// Google copies an object of any size, and no parts.
+		if o.Size > b.copySize && !b.dialect.google {
+			return b.copyInParts(ctx, source, o, t)
+		}
+		return b.copyWhole(ctx, source, t)
+	})
 }
 
-func (b *backend) clone(ctx context.Context, source string, t target) error {
-	v, err := b.stat(ctx, source)
-	if err != nil {
-		return err
-	}
-	// Fewer services honour If-None-Match on a copy than on an upload.
-	if _, err := b.stat(ctx, t.key); err == nil {
-		return fs.ErrExist
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	source = httpbinding.EscapePath(b.bucket+"/"+source, false)
-	if v.Size > b.copySize {
-		return b.cloneInParts(ctx, source, v, t)
-	}
-	return b.publish(ctx, t, b.retry.LongRunning(), func(ctx context.Context) error {
+func (b *backend) copySource(key string) *string {
+	return new(httpbinding.EscapePath(*b.bucket+"/"+key, false))
+}
+
+func (b *backend) copyWhole(ctx context.Context, source string, t bucket.Target) error {
+	return b.Publish(ctx, t, func(ctx context.Context) error {
 		_, err := b.client.CopyObject(ctx, &s3.CopyObjectInput{
-			Bucket: &b.bucket, Key: &t.key, CopySource: &source, IfNoneMatch: t.ifNoneMatch(),
-			Metadata: t.metadata(), MetadataDirective: types.MetadataDirectiveReplace,
-		})
+			Bucket: b.bucket, Key: &t.Key, CopySource: b.copySource(source), Metadata: metadata(t), MetadataDirective: types.MetadataDirectiveReplace,
+		}, b.dialect.condition(t))
 		return err
 	})
 }
 
-func (b *backend) cloneInParts(ctx context.Context, source string, v remote.Object, t target) error {
-	u, err := b.startUpload(ctx, t)
+func (b *backend) copyInParts(ctx context.Context, source string, o bucket.Object, t bucket.Target) error {
+	var u *upload
+	err := b.Policy().Do(ctx, func(ctx context.Context) (err error) {
+		u, err = b.startUpload(ctx, t)
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	defer u.close(ctx)
-	for off := int64(0); off < v.Size; off += b.copySize {
-		// A copy takes no memory here, but waits its turn like any other part.
-		err := u.add(b.parts.size, func(ctx context.Context, number int32) (etag *string, err error) {
-			out, err := send(ctx, b.retry.LongRunning(), b.client.UploadPartCopy, &s3.UploadPartCopyInput{
-				Bucket: &b.bucket, Key: &t.key, UploadId: u.id, PartNumber: &number,
-				CopySource: &source, CopySourceIfMatch: &v.Version, CopySourceRange: new(remote.Range{Start: off, Length: min(b.copySize, v.Size-off)}.Header()),
-			})
-			if err != nil {
-				return nil, err
-			}
-			if out.CopyPartResult == nil {
-				return nil, &remote.Error{Text: "the service did not confirm the copy"}
-			}
-			return out.CopyPartResult.ETag, nil
+	return b.Assemble(ctx, u, int((o.Size+b.copySize-1)/b.copySize), func(ctx context.Context, number int) error {
+		start := int64(number-1) * b.copySize
+		out, err := send(ctx, b.Policy().LongRunning(), b.client.UploadPartCopy, &s3.UploadPartCopyInput{
+			Bucket: b.bucket, Key: &t.Key, UploadId: u.id, PartNumber: new(int32(number)), CopySource: b.copySource(source),
+			CopySourceIfMatch: &o.Version, CopySourceRange: new(remote.Range{Start: start, Length: min(b.copySize, o.Size-start)}.Header()),
 		})
 		if err != nil {
 			return err
 		}
-	}
-	return u.complete(ctx)
+		if out.CopyPartResult == nil {
+			return &remote.Error{Text: "the service did not confirm the copy"}
+		}
+		var crc32 *string
+		if b.dialect.express {
+			crc32 = out.CopyPartResult.ChecksumCRC32
+		}
+		u.note(number, out.CopyPartResult.ETag, crc32)
+		return nil
+	})
 }

@@ -29,6 +29,8 @@ func describe(err error) *remote.Error {
 		e.Text = "the bucket does not exist: " + e.Text
 	case e.Code == "PermanentRedirect":
 		e.Text = "the bucket is in another region, which AWS_REGION must name: " + e.Text
+	case e.Code == "FileAlreadyExists": // from Alibaba, with the status 409
+		e.Status, e.Transient = http.StatusPreconditionFailed, false
 	case strings.HasSuffix(e.Code, "QuotaExceeded"), strings.HasSuffix(e.Code, "StorageFull"):
 		e.Kind = storage.ErrFull // S3 itself has no quotas.
 	}

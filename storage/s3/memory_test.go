@@ -22,7 +22,7 @@ func TestSlowServiceHoldsWritersBack(t *testing.T) {
 	f, b := newFake(t)
 	release, arrived := make(chan struct{}), make(chan struct{}, writers*parts)
 	for range writers * parts {
-		f.inject("PUT uploadId", func(w http.ResponseWriter, _ *http.Request, serve func(http.ResponseWriter)) {
+		f.Inject("PUT uploadId", func(w http.ResponseWriter, _ *http.Request, serve func(http.ResponseWriter)) {
 			arrived <- struct{}{}
 			<-release
 			serve(w)

@@ -3,14 +3,12 @@ package s3
 import (
 	"cmp"
 	"fmt"
+
+	"github.com/cairn/cairn/storage/internal/bucket"
 )
 
-// The limits of S3 on a multipart upload.
-const (
-	minPartSize = 5 << 20
-	maxPartSize = 5 << 30
-	maxParts    = 10_000
-)
+// minPartSize is the limit of S3.
+const minPartSize = 5 << 20
 
 // Options tune uploads. The zero value is ready to use.
 //
@@ -29,14 +27,13 @@ type Options struct {
 	ParallelParts int
 }
 
-func (o Options) resolve() (Options, error) {
-	o.PartSize = cmp.Or(o.PartSize, 8<<20)
-	o.ParallelParts = cmp.Or(o.ParallelParts, 8)
-	if o.PartSize < minPartSize || o.PartSize > maxPartSize {
-		return o, fmt.Errorf("s3: PartSize is %d bytes, but must be from 5 MiB to 5 GiB", o.PartSize)
+func (o Options) resolve() (bucket.Parts, error) {
+	p := bucket.Parts{Size: cmp.Or(o.PartSize, bucket.DefaultParts.Size), Parallel: cmp.Or(o.ParallelParts, bucket.DefaultParts.Parallel)}
+	if p.Size < minPartSize || p.Size > bucket.MaxPartSize {
+		return p, fmt.Errorf("s3: PartSize is %d bytes, but must be from 5 MiB to 5 GiB", p.Size)
 	}
-	if o.ParallelParts < 1 || o.ParallelParts > maxParts {
-		return o, fmt.Errorf("s3: ParallelParts is %d, but must be from 1 to %d", o.ParallelParts, maxParts)
+	if p.Parallel < 1 || p.Parallel > bucket.MaxParts {
+		return p, fmt.Errorf("s3: ParallelParts is %d, but must be from 1 to %d", p.Parallel, bucket.MaxParts)
 	}
-	return o, nil
+	return p, nil
 }

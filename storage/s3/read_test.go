@@ -10,6 +10,8 @@ import (
 
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/proxy"
+	"github.com/cairn/cairn/internal/testutil/s3test"
 	"github.com/cairn/cairn/storage/s3"
 )
 
@@ -17,20 +19,20 @@ func TestSmallFileTakesOneRequest(t *testing.T) {
 	f, b := newFake(t)
 	put(t, b, "f", noise(s3.HeadSize))
 	wantFile(t, b, "f", noise(s3.HeadSize))
-	testutil.Equal(t, []int{f.count("PUT"), f.count("GET")}, []int{1, 1})
+	testutil.Equal(t, []int{f.Count("PUT"), f.Count("GET")}, []int{1, 1})
 }
 
 func TestReadsOutlastFaults(t *testing.T) {
 	data := noise(2 * s3.HeadSize)
-	for name, fault := range map[string]fault{
-		"503": refuse(http.StatusServiceUnavailable, "SlowDown"), "lost answer": loseAnswer,
-		"broken body": breakOff(1000), "silence": stall, "silence in the body": stallInBody,
+	for name, fault := range map[string]proxy.Fault{
+		"503": s3test.Refuse(http.StatusServiceUnavailable, "SlowDown"), "lost answer": proxy.LoseAnswer,
+		"broken body": proxy.BreakOff(1000), "silence": proxy.Stall, "silence in the body": proxy.StallInBody,
 	} {
 		t.Run(name, func(t *testing.T) {
 			f, b := newFake(t)
 			put(t, b, "f", data)
 			s3.Hurry(b, 200*time.Millisecond)
-			f.inject("GET", fault, pass, fault)
+			f.Inject("GET", fault, proxy.Pass, fault)
 			wantFile(t, b, "f", data)
 		})
 	}
@@ -52,10 +54,10 @@ func TestA503AtAnyReadOfALoadIsNoReasonToFallBack(t *testing.T) {
 		testutil.Must(t, err)
 		testutil.Equal(t, value, step)
 	}
-	before := f.count("GET")
+	before := f.Count("GET")
 	wantLoad(20)
-	for read := range f.count("GET") - before {
-		f.inject("GET", append(slices.Repeat([]fault{pass}, read), refuse(http.StatusServiceUnavailable, "SlowDown"))...)
+	for read := range f.Count("GET") - before {
+		f.Inject("GET", append(slices.Repeat([]proxy.Fault{proxy.Pass}, read), s3test.Refuse(http.StatusServiceUnavailable, "SlowDown"))...)
 		wantLoad(20)
 	}
 	wantLoad(10, checkpoint.AtStep(10))
@@ -65,14 +67,14 @@ func TestOutageIsNoEOFAndLeavesRetriesWorking(t *testing.T) {
 	f, b := newFake(t)
 	put(t, b, "f", noise(10))
 	for range 12 {
-		f.inject("GET", outage(breakOff(0))...)
+		f.Inject("GET", outage(proxy.BreakOff(0))...)
 		_, err := b.Open(t.Context(), "f")
 		testutil.WantError(t, err, "gave up after 10 attempts")
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Fatalf("%v passes for a short file", err)
 		}
 	}
-	f.inject("GET", breakOff(0))
+	f.Inject("GET", proxy.BreakOff(0))
 	wantFile(t, b, "f", noise(10))
 }
 
@@ -84,13 +86,13 @@ func TestReadsNeverReturnOtherBytes(t *testing.T) {
 	testutil.Must(t, err)
 	defer file.Close()
 
-	f.inject("GET", ignore("Range"))
+	f.Inject("GET", proxy.Ignore("Range"))
 	_, err = readAll(file)
 	testutil.WantError(t, err, "range")
 
 	put(t, b, "f", make([]byte, len(data)))
-	for _, fault := range []fault{pass, ignore("If-Match")} {
-		f.inject("GET", fault)
+	for _, fault := range []proxy.Fault{proxy.Pass, proxy.Ignore("If-Match")} {
+		f.Inject("GET", fault)
 		_, err = readAll(file)
 		testutil.WantError(t, err, "s3://bucket/run/f", "replaced")
 	}

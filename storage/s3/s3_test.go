@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/proxy"
 	"github.com/cairn/cairn/internal/testutil/s3test"
 	"github.com/cairn/cairn/storage"
 	"github.com/cairn/cairn/storage/s3"
@@ -62,7 +63,7 @@ func TestMissingBucketIsNotAMissingFile(t *testing.T) {
 
 func TestRefusalsAreNotAbsence(t *testing.T) {
 	f, b := newFake(t)
-	f.inject("GET", refuse(http.StatusForbidden, "AccessDenied"), refuse(http.StatusNotFound, ""))
+	f.Inject("GET", s3test.Refuse(http.StatusForbidden, "AccessDenied"), s3test.Refuse(http.StatusNotFound, ""))
 	_, err := b.Open(t.Context(), "f")
 	wantNoAbsence(t, err, "AccessDenied")
 	testutil.WantIs(t, err, fs.ErrPermission)
@@ -70,7 +71,7 @@ func TestRefusalsAreNotAbsence(t *testing.T) {
 	wantNoAbsence(t, err, "404")
 
 	for page, want := range map[string]string{"<html></html>": "not an S3 listing", "<R><IsTruncated>true</IsTruncated></R>": "cut a listing short"} {
-		f.inject("GET list-type", reply(page))
+		f.Inject("GET list-type", reply(page))
 		_, err = b.List(t.Context(), ".")
 		wantNoAbsence(t, err, want)
 	}
@@ -89,10 +90,10 @@ func TestListingIsPagedAndSortedByName(t *testing.T) {
 func TestDeleteAllChecksEachKey(t *testing.T) {
 	f, b := newFake(t)
 	put(t, b, "d/f", nil)
-	failKey := func(code string) fault {
+	failKey := func(code string) proxy.Fault {
 		return reply("<R><Error><Key>run/d/f</Key><Code>" + code + "</Code></Error></R>")
 	}
-	f.inject("POST delete", failKey("AccessDenied"), failKey("InternalError"))
+	f.Inject("POST delete", failKey("AccessDenied"), failKey("InternalError"))
 	testutil.WantError(t, b.DeleteAll(t.Context(), "d"), "run/d/f", "AccessDenied")
 	testutil.Must(t, b.DeleteAll(t.Context(), "d"))
 	wantList(t, b, ".")

@@ -11,7 +11,9 @@ import (
 
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/proxy"
 	"github.com/cairn/cairn/internal/testutil/s3test"
 	"github.com/cairn/cairn/storage"
 	"github.com/cairn/cairn/storage/s3"
@@ -25,19 +27,8 @@ func TestPartBoundaries(t *testing.T) {
 			return errors.Join(content(data[:7])(w), content(data[7:])(w))
 		}))
 		wantFile(t, b, "f", data)
-		testutil.Equal(t, f.count("PUT uploadId"), parts)
+		testutil.Equal(t, f.Count("PUT uploadId"), parts)
 	}
-}
-
-func TestPartsGrowToHoldTerabytes(t *testing.T) {
-	var total int64
-	for sent := range s3.MaxParts {
-		total += s3.PartSize(s3.MinPartSize, sent)
-	}
-	if total < 4<<40 {
-		t.Errorf("an upload holds only %d bytes", total)
-	}
-	testutil.Equal(t, s3.PartSize(s3.MaxPartSize, s3.MaxParts-1), s3.MaxPartSize)
 }
 
 func TestSmallFileTakesNoPartBuffer(t *testing.T) {
@@ -55,28 +46,44 @@ func TestCreateKnowsItsOwnWrite(t *testing.T) {
 	for op, data := range map[string][]byte{"PUT": noise(10), "POST uploadId": noise(s3.MinPartSize + 1)} {
 		t.Run(op, func(t *testing.T) {
 			f, b := newFake(t)
-			f.inject(op, refuse(http.StatusConflict, "ConditionalRequestConflict"), loseAnswer)
+			f.Inject(op, s3test.Refuse(http.StatusServiceUnavailable, "SlowDown"), proxy.LoseAnswer)
 			testutil.Must(t, b.Create(t.Context(), "f", content(data)))
 			wantFile(t, b, "f", data)
 
-			f.inject(op, refuse(http.StatusInternalServerError, "InternalError"), loseAnswer)
+			f.Inject(op, s3test.Refuse(http.StatusInternalServerError, "InternalError"), proxy.LoseAnswer)
 			testutil.WantIs(t, b.Create(t.Context(), "f", content(data)), fs.ErrExist)
-			testutil.Equal(t, f.unfinished(), 0)
+			testutil.Equal(t, f.Unfinished(), 0)
 
-			f.inject(op, loseAnswer)
-			f.inject("GET", outage(refuse(http.StatusServiceUnavailable, ""))...)
+			f.Inject(op, proxy.LoseAnswer)
+			f.Inject("GET", outage(s3test.Refuse(http.StatusServiceUnavailable, ""))...)
 			testutil.WantError(t, b.Create(t.Context(), "g", content(data)), "unknown")
 		})
 	}
 }
 
+func TestConflictRepeatsAPutButStartsAnUploadAgain(t *testing.T) {
+	f, b := newFake(t)
+	conflict, data := s3test.Refuse(http.StatusConflict, "ConditionalRequestConflict"), noise(s3.MinPartSize+1)
+	f.Inject("PUT", conflict)
+	testutil.Must(t, b.Create(t.Context(), "small", content(nil)))
+
+	f.Inject("POST uploadId", conflict)
+	watched := guard.Watch(b, testutil.Quiet)
+	testutil.WantIs(t, watched.Create(t.Context(), "large", content(data)), storage.ErrUnavailable)
+	testutil.Equal(t, []int{f.Count("POST uploadId"), f.Unfinished()}, []int{1, 0})
+	testutil.Must(t, b.Create(t.Context(), "large", content(data)))
+
+	f.Inject("POST uploadId", conflict)
+	testutil.WantIs(t, b.Create(t.Context(), "large", content(data)), fs.ErrExist)
+}
+
 func TestFailedUploadIsAborted(t *testing.T) {
 	data, broken := noise(2*s3.MinPartSize+1), errors.New("broken")
-	for want, end := range map[error]func(*fake, context.CancelFunc) error{
-		broken:           func(*fake, context.CancelFunc) error { return broken },
-		context.Canceled: func(_ *fake, cancel context.CancelFunc) error { cancel(); return nil },
-		storage.ErrFull: func(f *fake, _ context.CancelFunc) error {
-			f.inject("PUT uploadId", refuse(http.StatusForbidden, "QuotaExceeded"))
+	for want, end := range map[error]func(*s3test.Fake, context.CancelFunc) error{
+		broken:           func(*s3test.Fake, context.CancelFunc) error { return broken },
+		context.Canceled: func(_ *s3test.Fake, cancel context.CancelFunc) error { cancel(); return nil },
+		storage.ErrFull: func(f *s3test.Fake, _ context.CancelFunc) error {
+			f.Inject("PUT uploadId", s3test.Refuse(http.StatusForbidden, "QuotaExceeded"))
 			return nil
 		},
 	} {
@@ -89,7 +96,7 @@ func TestFailedUploadIsAborted(t *testing.T) {
 			return end(f, cancel)
 		}), want)
 		cancel()
-		testutil.Equal(t, []int{calls, f.count("POST uploads"), f.unfinished()}, []int{1, 1, 0})
+		testutil.Equal(t, []int{calls, f.Count("POST uploads"), f.Unfinished()}, []int{1, 1, 0})
 		wantList(t, b, ".")
 	}
 }
@@ -98,7 +105,7 @@ func TestPanicAbortsUpload(t *testing.T) {
 	f, b := newFake(t)
 	defer func() {
 		testutil.Equal(t, recover(), any("broken"))
-		testutil.Equal(t, []int{f.count("POST uploads"), f.unfinished()}, []int{1, 0})
+		testutil.Equal(t, []int{f.Count("POST uploads"), f.Unfinished()}, []int{1, 0})
 	}()
 	_ = b.Put(t.Context(), "f", func(w io.Writer) error {
 		_, _ = w.Write(noise(s3.MinPartSize + 1))
@@ -111,13 +118,13 @@ func TestCloneInParts(t *testing.T) {
 	cloner, data := b.(storage.Cloner), noise(2500)
 	s3.SetCopySize(b, 1000)
 	put(t, b, "a", data)
-	f.inject("PUT uploadId", loseAnswer)
+	f.Inject("PUT uploadId", proxy.LoseAnswer)
 	testutil.Must(t, cloner.Clone(t.Context(), "a", "b"))
 	wantFile(t, b, "b", data)
-	testutil.Equal(t, f.count("PUT uploadId"), 4)
+	testutil.Equal(t, f.Count("PUT uploadId"), 4)
 	testutil.WantIs(t, cloner.Clone(t.Context(), "a", "b"), fs.ErrExist)
 
-	f.inject("POST uploads", func(w http.ResponseWriter, r *http.Request, serve func(http.ResponseWriter)) {
+	f.Inject("POST uploads", func(w http.ResponseWriter, r *http.Request, serve func(http.ResponseWriter)) {
 		if err := b.Put(r.Context(), "a", content(noise(2501))); err != nil {
 			t.Error(err)
 		}
@@ -136,8 +143,8 @@ func TestSweepStaysInItsFolder(t *testing.T) {
 		testutil.Must(t, err)
 	}
 	testutil.Must(t, b.(storage.Sweeper).Sweep(t.Context(), "a"))
-	testutil.Equal(t, f.unfinished(), 2)
+	testutil.Equal(t, f.Unfinished(), 2)
 	wantFile(t, b, "a/done", noise(1))
 	testutil.Must(t, b.DeleteAll(t.Context(), "ab"))
-	testutil.Equal(t, f.unfinished(), 1)
+	testutil.Equal(t, f.Unfinished(), 1)
 }

@@ -40,8 +40,8 @@ type Reply struct {
 	Nonce         string // by which a writer knows its own object
 }
 
-// objectSize returns the whole object's size, given that the body starts at off.
-func (r Reply) objectSize(off int64) (int64, error) {
+// ObjectSize returns the whole object's size, given that the body starts at off.
+func (r Reply) ObjectSize(off int64) (int64, error) {
 	if r.ContentRange == "" && off == 0 && r.ContentLength >= 0 {
 		return r.ContentLength, nil
 	}
@@ -72,7 +72,7 @@ func peek(ctx context.Context, p Policy, get Get, n int64) (o Object, err error)
 			return err
 		}
 		defer reply.Body.Close()
-		size, err := reply.objectSize(0)
+		size, err := reply.ObjectSize(0)
 		if err != nil {
 			return err
 		}
@@ -158,7 +158,7 @@ func (f *File) fetch(ctx context.Context, p []byte, off int64) (int, error) {
 		return 0, err
 	}
 	defer reply.Body.Close()
-	size, err := reply.objectSize(off)
+	size, err := reply.ObjectSize(off)
 	if err != nil {
 		return 0, err
 	}

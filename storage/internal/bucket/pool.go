@@ -1,4 +1,4 @@
-package s3
+package bucket
 
 import (
 	"context"
@@ -21,9 +21,9 @@ type partPool struct {
 	free    [][]byte
 }
 
-func newPartPool(opts Options) *partPool {
-	budget := opts.PartSize * int64(opts.ParallelParts)
-	return &partPool{size: opts.PartSize, budget: budget, sending: semaphore.NewWeighted(budget)}
+func newPartPool(parts Parts) *partPool {
+	budget := parts.Size * int64(parts.Parallel)
+	return &partPool{size: parts.Size, budget: budget, sending: semaphore.NewWeighted(budget)}
 }
 
 // admit waits until a part of that size may be sent.

@@ -1,4 +1,4 @@
-package s3_test
+package s3test
 
 import (
 	"bytes"
@@ -18,21 +18,22 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cairn/cairn/internal/testutil"
-	"github.com/cairn/cairn/internal/testutil/s3test"
-	"github.com/cairn/cairn/storage"
-	"github.com/cairn/cairn/storage/s3"
+	"github.com/cairn/cairn/internal/testutil/proxy"
 )
 
-// pageSize is so small that most listings take several pages.
-const pageSize = 2
+// A page of a listing holds two items, and then as many again as came before it, so that
+// even short listings take several pages.
+const firstPage = 2
 
-// A fake is an S3 service in memory, with one bucket named "bucket".
-type fake struct {
+// A Fake is an S3 service in memory, with one bucket named "bucket".
+type Fake struct {
+	URL     string
+	dialect proxy.Fault
+
 	mu       sync.Mutex
 	objects  map[string]object
 	uploads  map[string]*fakeUpload
-	faults   map[string][]fault
+	faults   map[string][]proxy.Fault
 	requests map[string]int
 }
 
@@ -48,39 +49,47 @@ type fakeUpload struct {
 	parts      map[string]object
 }
 
-// newFake returns a fake and a hurried back end for its prefix "run".
-func newFake(t *testing.T) (*fake, storage.Backend) {
+// StartFake runs a Fake until the test ends, and calls [Setenv] for it. Each request first meets
+// the dialect, which is [proxy.Pass] for Amazon's own.
+func StartFake(t testing.TB, dialect proxy.Fault) *Fake {
 	t.Helper()
-	f := &fake{objects: map[string]object{}, uploads: map[string]*fakeUpload{}, faults: map[string][]fault{}, requests: map[string]int{}}
+	f := &Fake{dialect: dialect, objects: map[string]object{}, uploads: map[string]*fakeUpload{}, faults: map[string][]proxy.Fault{}, requests: map[string]int{}}
 	server := httptest.NewServer(f)
 	t.Cleanup(server.Close)
-	s3test.Setenv(t, server.URL)
-	b, err := s3.New(s3test.Client(t), "bucket", "run", s3.Options{PartSize: s3.MinPartSize, ParallelParts: 2})
-	testutil.Must(t, err)
-	s3.Hurry(b, time.Minute)
-	return f, b
+	Setenv(t, server.URL)
+	f.URL = server.URL
+	return f
 }
 
-// inject makes the next requests of an operation meet one fault each.
-func (f *fake) inject(op string, faults ...fault) {
+// Inject makes the next requests of an operation meet one fault each. An operation
+// is a method and what it is about: "GET", "PUT uploadId".
+func (f *Fake) Inject(op string, faults ...proxy.Fault) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.faults[op] = append(f.faults[op], faults...)
 }
 
-func (f *fake) count(op string) int {
+// Count returns how many requests of an operation have come.
+func (f *Fake) Count(op string) int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.requests[op]
 }
 
-func (f *fake) unfinished() int {
+// Unfinished returns the number of open uploads.
+func (f *Fake) Unfinished() int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return len(f.uploads)
 }
 
-// operation names a request by its method and what it is about: "PUT uploadId".
+// Keys returns those of all objects.
+func (f *Fake) Keys() []string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Sorted(maps.Keys(f.objects))
+}
+
 func operation(r *http.Request) string {
 	for _, name := range []string{"uploads", "uploadId", "list-type", "delete"} {
 		if r.URL.Query().Has(name) {
@@ -90,12 +99,13 @@ func operation(r *http.Request) string {
 	return r.Method
 }
 
-func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (f *Fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(r.Body)
 	if err != nil {
 		return
 	}
-	op, meet := operation(r), fault(pass)
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	op, meet := operation(r), proxy.Fault(proxy.Pass)
 	f.mu.Lock()
 	f.requests[op]++
 	if queue := f.faults[op]; len(queue) > 0 {
@@ -104,11 +114,16 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	f.mu.Unlock()
 	meet(w, r, func(w http.ResponseWriter) {
 		answer := httptest.NewRecorder()
-		f.serve(answer, r, body)
+		f.dialect(answer, r, func(w http.ResponseWriter) { f.serve(w, r, body) })
 		maps.Copy(w.Header(), answer.Header())
 		w.WriteHeader(answer.Code)
 		_, _ = answer.Body.WriteTo(w)
 	})
+}
+
+// Refuse answers with an error of S3.
+func Refuse(status int, code string) proxy.Fault {
+	return func(w http.ResponseWriter, _ *http.Request, _ func(http.ResponseWriter)) { writeError(w, status, code) }
 }
 
 func writeError(w http.ResponseWriter, status int, code string) {
@@ -116,7 +131,7 @@ func writeError(w http.ResponseWriter, status int, code string) {
 	fmt.Fprintf(w, "<Error><Code>%s</Code></Error>", code)
 }
 
-func (f *fake) serve(w http.ResponseWriter, r *http.Request, body []byte) {
+func (f *Fake) serve(w http.ResponseWriter, r *http.Request, body []byte) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	bucket, key, _ := strings.Cut(r.URL.Path[1:], "/")
@@ -165,7 +180,7 @@ func (f *fake) serve(w http.ResponseWriter, r *http.Request, body []byte) {
 	}
 }
 
-func (f *fake) get(w http.ResponseWriter, r *http.Request, key string) {
+func (f *Fake) get(w http.ResponseWriter, r *http.Request, key string) {
 	o, ok := f.objects[key]
 	switch {
 	case !ok:
@@ -179,7 +194,7 @@ func (f *fake) get(w http.ResponseWriter, r *http.Request, key string) {
 	}
 }
 
-func (f *fake) copy(w http.ResponseWriter, r *http.Request, key, nonce string) {
+func (f *Fake) copy(w http.ResponseWriter, r *http.Request, key, nonce string) {
 	source, _ := url.QueryUnescape(r.Header.Get("X-Amz-Copy-Source"))
 	o, ok := f.objects[strings.TrimPrefix(source, "bucket/")]
 	upload := f.uploads[r.URL.Query().Get("uploadId")]
@@ -201,7 +216,7 @@ func (f *fake) copy(w http.ResponseWriter, r *http.Request, key, nonce string) {
 	fmt.Fprintf(w, "<R><ETag>%s</ETag></R>", o.etag())
 }
 
-func (f *fake) complete(w http.ResponseWriter, id string, body []byte) {
+func (f *Fake) complete(w http.ResponseWriter, id string, body []byte) {
 	var in struct {
 		Part []struct{ PartNumber, ETag string }
 	}
@@ -224,6 +239,7 @@ func (f *fake) complete(w http.ResponseWriter, id string, body []byte) {
 // writePage writes the first page of the items whose names come after a marker.
 func writePage(w io.Writer, items map[string]string, after, markerTag string) {
 	names := slices.DeleteFunc(slices.Sorted(maps.Keys(items)), func(name string) bool { return name <= after })
+	pageSize := firstPage + len(items) - len(names)
 	fmt.Fprintf(w, "<R><EncodingType>url</EncodingType><IsTruncated>%t</IsTruncated>", len(names) > pageSize)
 	if len(names) > pageSize {
 		names = names[:pageSize]
@@ -235,7 +251,7 @@ func writePage(w io.Writer, items map[string]string, after, markerTag string) {
 	fmt.Fprint(w, "</R>")
 }
 
-func (f *fake) list(w io.Writer, query url.Values) {
+func (f *Fake) list(w io.Writer, query url.Values) {
 	items, prefix := map[string]string{}, query.Get("prefix")
 	for key := range f.objects {
 		rest, ok := strings.CutPrefix(key, prefix)
@@ -251,7 +267,7 @@ func (f *fake) list(w io.Writer, query url.Values) {
 }
 
 // listUploads ignores the prefix, as a careless service might.
-func (f *fake) listUploads(w io.Writer, query url.Values) {
+func (f *Fake) listUploads(w io.Writer, query url.Values) {
 	items := map[string]string{}
 	for id, upload := range f.uploads {
 		items[id] = fmt.Sprintf("<Upload><Key>%s</Key><UploadId>%s</UploadId></Upload>", upload.key, id)
