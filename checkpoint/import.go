@@ -6,27 +6,68 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
+	"os"
 	"path"
+	"path/filepath"
 	"slices"
 
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/safetensors"
+	"github.com/cairn/cairn/internal/storeurl"
 	"github.com/cairn/cairn/storage"
 )
 
 // Import fills tensors from a safetensors file that any tool has written, or
 // from the files of a sharded model if name is its index, which ends in ".json".
 //
+// If b is nil, name is a path or a URL, as [storage.Open] takes them. It may then also be the
+// folder or repository that holds model.safetensors or model.safetensors.index.json.
+//
 // Names, types and shapes must match, but the files may hold more tensors. A tied
 // weight that the metadata names as an alias gets the data of the one that is stored.
 // Shards read only their part. Such files have no checksums, so damage to their data
 // goes unnoticed. For the weights of another run, use [Store.Load] with [Partial].
-func Import(ctx context.Context, b storage.Backend, name string, into Tensors) error {
+func Import(ctx context.Context, b storage.Backend, name string, into Tensors) (err error) {
+	if b == nil {
+		if b, name, err = findModel(ctx, name); err != nil {
+			return fmt.Errorf("checkpoint: importing a model: %w", err)
+		}
+	}
 	if err := importTensors(ctx, b, name, into); err != nil {
 		return fmt.Errorf("checkpoint: importing %s/%s: %w", b, name, err)
 	}
 	return nil
+}
+
+// findModel returns the store and the name of the model at a path or URL.
+func findModel(ctx context.Context, location string) (storage.Backend, string, error) {
+	store, name := location, "."
+	if storage.IsURL(location) {
+		store, name = storeurl.Split(location)
+	} else if info, err := os.Stat(location); err != nil {
+		return nil, "", err
+	} else if !info.IsDir() {
+		store, name = filepath.Dir(location), filepath.Base(location)
+	}
+	b, err := storage.Open(ctx, store)
+	if err != nil || safetensors.IsIndex(name) || path.Ext(name) == ".safetensors" {
+		return b, name, err
+	}
+	candidates := []string{name, path.Join(name, "model.safetensors"), path.Join(name, "model.safetensors.index.json")}
+	if name == "." {
+		candidates = candidates[1:]
+	}
+	var missing error
+	for _, file := range candidates {
+		err := withFile(ctx, b, file, func(storage.File) error { return nil })
+		if !errors.Is(err, fs.ErrNotExist) {
+			return b, file, err
+		}
+		missing = cmp.Or(missing, err)
+	}
+	return nil, "", fmt.Errorf("name a safetensors file, an index, or a folder with model.safetensors or model.safetensors.index.json: %w", missing)
 }
 
 func importTensors(ctx context.Context, b storage.Backend, name string, into Tensors) (err error) {
@@ -38,8 +79,10 @@ func importTensors(ctx context.Context, b storage.Backend, name string, into Ten
 		return err
 	}
 	var entry catalog.Item
+	versions := make(map[string]string) // of the files whose headers were read
 	for _, file := range slices.Sorted(maps.Keys(places)) {
 		err := withFile(ctx, b, file, func(f storage.File) error {
+			versions[file] = versionOf(f)
 			tensors, err := safetensors.ReadWithAliases(f, f.Size())
 			for _, t := range tensors {
 				for _, wanted := range places[file][t.Name] {
@@ -60,11 +103,24 @@ func importTensors(ctx context.Context, b storage.Backend, name string, into Ten
 		return err
 	}
 	for file, spans := range r.spans {
-		if err := withFile(ctx, b, file, func(f storage.File) error { return readSpans(ctx, f, spans) }); err != nil {
+		err := withFile(ctx, b, file, func(f storage.File) error {
+			if versionOf(f) != versions[file] {
+				return errors.New("the file was replaced while it was being read")
+			}
+			return readSpans(ctx, f, spans)
+		})
+		if err != nil {
 			return err
 		}
 	}
 	return r.push(ctx)
+}
+
+func versionOf(f storage.File) string {
+	if f, ok := f.(storage.Versioned); ok {
+		return f.Version()
+	}
+	return ""
 }
 
 func withFile(ctx context.Context, b storage.Backend, name string, use func(storage.File) error) error {

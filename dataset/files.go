@@ -63,7 +63,7 @@ func Files(ctx context.Context, pattern string, opts FileOptions) (_ *FileSet, e
 			s.classes = classesAmong(found)
 		}
 		found = slices.DeleteFunc(found, func(f datafile.Found) bool { return !f.Chosen })
-		samples, err := labelled(found, s.classes)
+		samples, err := labelled(g, found, s.classes)
 		if err != nil {
 			return nil, "", err
 		}
@@ -100,7 +100,7 @@ func classesAmong(found []datafile.Found) []string {
 }
 
 // labelled returns a sample for each file, with its label but without its Data.
-func labelled(found []datafile.Found, classes []string) ([]File, error) {
+func labelled(g *datafile.Group, found []datafile.Found, classes []string) ([]File, error) {
 	labels := map[string]int{"": -1}
 	for label, class := range classes {
 		class = norm.NFC.String(class)
@@ -114,7 +114,7 @@ func labelled(found []datafile.Found, classes []string) ([]File, error) {
 		class := classOf(f)
 		label, ok := labels[class]
 		if !ok {
-			return nil, fmt.Errorf("%s is of the class %q, which is not in Classes", f.Path, class)
+			return nil, fmt.Errorf("%s is of the class %q, which is not in Classes", g.Name(f.Path), class)
 		}
 		samples[i] = File{Path: f.Within, Class: class, Label: label}
 	}

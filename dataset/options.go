@@ -16,7 +16,8 @@ type Options struct {
 	// several splits is refused without it. "all" takes every file.
 	Split string
 	// FS or Storage, if set, holds the files in place of the operating system.
-	// Storage is taken to be remote, as a bucket is.
+	// Storage is taken to be remote, as a bucket is. A pattern that is a URL needs
+	// neither, only an import of its back end: see [storage.Open].
 	FS      afero.Fs
 	Storage storage.Backend
 

@@ -65,8 +65,6 @@ func TestPatternsGiveOneOrderEverywhere(t *testing.T) {
 		testutil.WantError(t, err, "must rise, by less than")
 		_, err = read("d/[")
 		testutil.WantError(t, err, "syntax error")
-		_, err = read("s3://bucket/d")
-		testutil.WantError(t, err, "need Options.Storage")
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/datafile/npy"
 	"github.com/cairn/cairn/internal/datafile/option"
+	"github.com/cairn/cairn/internal/storeurl"
 )
 
 // A tokenFile is a file that has tokens from an offset to its end.
@@ -63,7 +64,7 @@ func findTokenFiles(ctx context.Context, g *datafile.Group, pattern string, aske
 	}
 	paths, err := g.Find(ctx, pattern, extensions...)
 	if errors.Is(err, fs.ErrNotExist) {
-		if found, prefixErr := g.Find(ctx, pattern+".idx"); prefixErr == nil {
+		if found, prefixErr := g.Find(ctx, storeurl.Extend(pattern, ".idx")); prefixErr == nil {
 			paths, err = found, nil
 		}
 	}

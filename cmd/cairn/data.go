@@ -25,8 +25,9 @@ func dataCommand() *cobra.Command {
 		Long: `Look into a data set.
 
 A PATH is a file, a folder, a glob, or a pattern with braces, on this machine or
-in s3://bucket/. Ids and fingerprints are those of a trainer that opens the same
-files with the same options.`,
+as a URL, such as s3://bucket/train-*.bin or hf://datasets/owner/name. Ids and
+fingerprints are those of a trainer that opens the same files with the same
+options.`,
 		Example: "  cairn data info train.jsonl\n  cairn data cat train.jsonl --ids 17,4093",
 		Args:    cobra.NoArgs,
 		RunE:    help,

@@ -37,7 +37,7 @@ func (d *dataFlags) define(cmd *cobra.Command) {
 	f.StringVar(&d.Split, "split", "", "the `NAME` of a folder's split, such as train, or all")
 	f.BoolVar(&d.Stream, "stream", false, "read uncompressed files as a stream too, without an index")
 	f.StringVar(&d.maxRecord, "max-record", "256MiB", "the `SIZE` of the largest sample")
-	f.StringVar(&d.CacheDir, "cache-dir", "", "keep indexes in the folder `DIR` (default: $CAIRN_CACHE_DIR, or the user's cache)")
+	f.StringVar(&d.CacheDir, "cache-dir", "", "keep indexes and remote data in the folder `DIR` (default: $CAIRN_CACHE_DIR, or the user's cache)")
 	f.StringVar((*string)(&d.Encoding), "encoding", "", "jsonl, lines, csv: the `ENCODING`, utf-8, utf-16le, utf-16be or windows-1252")
 	f.StringVar(&d.Field, "field", "", "jsonl: the `KEY` of the array of samples in a file's object; [] if the file is that array, . if its values are the samples")
 	f.BoolVar(&d.KeepBlank, "keep-blank", false, "lines: make samples of blank lines too")

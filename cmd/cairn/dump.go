@@ -26,6 +26,7 @@ func dumpCommand() *cobra.Command {
 		Long: `Show the tensors, values and iterator state of a checkpoint. PATH is a run,
 whose newest checkpoint is shown, a checkpoint's folder, or a model: a
 safetensors file, the index of a sharded model, or a folder with either.
+Each may be a URL.
 
 A JSON value is cut after 200 characters, and with --json it is left out above
 1 MiB. --value prints a value of any length. --stats takes the min, max and mean

@@ -36,7 +36,7 @@ func findFiles(ctx context.Context, g *datafile.Group, pattern string) (paths []
 		if listed == nil {
 			paths = append(paths, f.Path)
 		} else if !slices.Contains(listed, f.Path) {
-			g.Logger.WarnContext(ctx, "leaving out a file that the state.json beside it does not list", "file", f.Path)
+			g.Logger.WarnContext(ctx, "leaving out a file that the state.json beside it does not list", "file", g.Name(f.Path))
 		}
 	}
 	return paths, g.CheckDistinct(paths)

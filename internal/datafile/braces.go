@@ -25,7 +25,7 @@ func expandBraces(pattern string) ([]string, error) {
 			err = fmt.Errorf("it stands for more than %d paths", maxExpansions)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%q: %w", pattern, err)
+			return nil, err
 		}
 		var longer []string
 		for _, prefix := range expanded {

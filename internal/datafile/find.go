@@ -70,7 +70,7 @@ func (g *Group) FindDetailed(ctx context.Context, pattern string, extensions ...
 	}
 	paths := chosen(found)
 	if plain, packed := compressedCopy(paths); plain != "" {
-		g.Logger.WarnContext(ctx, "a file looks like a compressed copy of another, so its samples may come twice", "file", g.name(packed))
+		g.Logger.WarnContext(ctx, "a file looks like a compressed copy of another, so its samples may come twice", "file", g.Name(packed))
 	}
 	return slices.DeleteFunc(found, func(f Found) bool { return !f.Chosen }), g.CheckDistinct(paths)
 }
@@ -92,6 +92,9 @@ func (g *Group) FindSamples(ctx context.Context, pattern string, extensions []st
 func (g *Group) Match(ctx context.Context, pattern string) (matches []Match, err error) {
 	found, err := g.search(ctx, pattern, search{foldersOnly: true, contents: func(dir string) (folders []string, err error) {
 		all, err := g.entries(ctx, dir)
+		if errors.Is(err, errors.ErrUnsupported) && (g.Split == "" || g.Split == allSplits) {
+			err = nil // The folder was found by its index.
+		}
 		for _, m := range all {
 			if m.IsDir && !m.isHidden() && splitIn(path.Base(m.Path)) != "" {
 				folders = append(folders, m.Path+"/")
@@ -114,7 +117,11 @@ func (g *Group) Match(ctx context.Context, pattern string) (matches []Match, err
 // braces, must match something.
 func (g *Group) search(ctx context.Context, pattern string, s search) (all []Found, err error) {
 	l := &lister{g, make(map[string][]Match)}
-	for _, pattern := range append([]string{pattern}, g.More...) {
+	patterns, err := g.locate(ctx, append([]string{pattern}, g.More...))
+	if err != nil {
+		return nil, err
+	}
+	for _, pattern := range patterns {
 		root, matches, err := l.match(ctx, pattern)
 		if err != nil {
 			return nil, err
@@ -153,7 +160,7 @@ func (g *Group) contents(ctx context.Context, dir string, s search) ([]string, e
 	}
 	splits, err := g.splits(ctx, dir, within, s)
 	if err == nil && (len(splits.names) > 1 || splits.mixesHeldOut()) {
-		err = option.Split.Errorf("the folder %s holds %v: choose a split with Options.Split, or %q for every file", g.name(dir), splits, allSplits)
+		err = option.Split.Errorf("the folder %s holds %v: choose a split with Options.Split, or %q for every file", g.Name(dir), splits, allSplits)
 	}
 	return paths, err
 }
@@ -171,9 +178,9 @@ func (g *Group) choose(ctx context.Context, pattern, root string, found []Found,
 	case err != nil:
 		return err
 	case !takesAll && !slices.Contains(splits.names, g.Split):
-		return fmt.Errorf("there is no split %q in %s, which holds %v", g.Split, g.name(pattern), splits)
+		return fmt.Errorf("there is no split %q in %s, which holds %v", g.Split, g.Name(pattern), splits)
 	case g.Split == "" && splits.mixesHeldOut() && strings.ContainsAny(pattern, "*?["):
-		g.Logger.WarnContext(ctx, "a glob mixes a held-out split with other data: narrow it, or set Options.Split", "pattern", pattern, "splits", splits.names)
+		g.Logger.WarnContext(ctx, "a glob mixes a held-out split with other data: narrow it, or set Options.Split", "pattern", g.Name(pattern), "splits", splits.names)
 	}
 	// Unless a split is chosen, folders count as splits only if every file is in a split: test_tube may
 	// be a class.
@@ -212,9 +219,10 @@ func (g *Group) splits(ctx context.Context, dir string, within []string, s searc
 func (g *Group) CheckDistinct(paths []string) error {
 	seen := make(map[string]bool, len(paths))
 	for _, p := range paths {
-		location := g.location(p)
+		store, _ := g.backendOf(p)
+		location := g.location(p) + store.query
 		if seen[location] {
-			return fmt.Errorf("%s is named twice, so its samples would come twice", g.name(p))
+			return fmt.Errorf("%s is named twice, so its samples would come twice", g.Name(p))
 		}
 		seen[location] = true
 	}

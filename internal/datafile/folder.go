@@ -29,7 +29,7 @@ func (g *Group) dataFilesIn(ctx context.Context, dir string, f filter) (paths []
 		switch fits, auxiliary := f.extensions == nil || slices.Contains(f.extensions, f.extensionOf(p)), f.isAuxiliary(relative(dir, p)); {
 		case isToolFile(p):
 		case fits && auxiliary:
-			g.Logger.WarnContext(ctx, "leaving out a file of a folder for its name: if it is data, name it in Options.More", "file", g.name(p))
+			g.Logger.WarnContext(ctx, "leaving out a file of a folder for its name: if it is data, name it in Options.More", "file", g.Name(p))
 		case fits:
 			paths = append(paths, p)
 		case !auxiliary && path.Base(p) != "state.json":
@@ -37,7 +37,7 @@ func (g *Group) dataFilesIn(ctx context.Context, dir string, f filter) (paths []
 		}
 	}
 	if len(paths) == 0 {
-		return nil, fmt.Errorf("the folder %s has no %s file: name its files with a pattern: %w", g.name(dir), cmp.Or(strings.Join(f.extensions, " or "), "data"), fs.ErrNotExist)
+		return nil, fmt.Errorf("the folder %s has no %s file: name its files with a pattern: %w", g.Name(dir), cmp.Or(strings.Join(f.extensions, " or "), "data"), fs.ErrNotExist)
 	}
 	g.warnOfFiles(ctx, "leaving out the files of other kinds in a folder", others)
 	return paths, nil
@@ -45,18 +45,18 @@ func (g *Group) dataFilesIn(ctx context.Context, dir string, f filter) (paths []
 
 func (g *Group) warnOfFiles(ctx context.Context, message string, paths []string) {
 	if len(paths) > 0 {
-		g.Logger.WarnContext(ctx, message, "files", len(paths), "first", g.name(paths[0]))
+		g.Logger.WarnContext(ctx, message, "files", len(paths), "first", g.Name(paths[0]))
 	}
 }
 
 // checkUnmixed refuses the files of a folder if some are likely not meant as data.
 func (g *Group) checkUnmixed(paths []string) error {
 	if plain, packed := compressedCopy(paths); plain != "" {
-		return fmt.Errorf("%s looks like a copy of %s, so its samples would come twice", g.name(packed), g.name(plain))
+		return fmt.Errorf("%s looks like a copy of %s, so its samples would come twice", g.Name(packed), g.Name(plain))
 	}
 	isJSON := func(p string) bool { return strings.EqualFold(path.Ext(p), ".json") }
 	if i, j := slices.IndexFunc(paths, isJSON), slices.IndexFunc(paths, func(p string) bool { return !isJSON(p) }); i >= 0 && j >= 0 {
-		return fmt.Errorf("%s may only describe files such as %s", g.name(paths[i]), g.name(paths[j]))
+		return fmt.Errorf("%s may only describe files such as %s", g.Name(paths[i]), g.Name(paths[j]))
 	}
 	return nil
 }
@@ -88,7 +88,7 @@ func (g *Group) filesIn(ctx context.Context, dir string) (paths []string, err er
 	for _, m := range sorted(all) {
 		if m.IsDir && path.Base(m.Path) == "_delta_log" {
 			return nil, fmt.Errorf("%s is a Delta Lake table, which keeps the files of rows that were changed or deleted: export it, or name the files to read with a pattern",
-				g.name(path.Dir(m.Path)))
+				g.Name(path.Dir(m.Path)))
 		}
 		if !m.IsDir {
 			paths = append(paths, m.Path)

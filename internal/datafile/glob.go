@@ -25,34 +25,63 @@ func (l *lister) match(ctx context.Context, pattern string) (root string, matche
 	if pattern == "" {
 		return "", nil, errors.New("the path is empty")
 	}
-	if scheme, _, ok := strings.Cut(pattern, "://"); ok && !strings.Contains(scheme, "/") {
-		return "", nil, fmt.Errorf("%s:// paths need Options.Storage: open the bucket there, and give the path within it", scheme)
-	}
 	// A path that exists is taken literally, even if it has wildcards in it.
 	name := clean(pattern)
 	root, _ = path.Split(name)
-	if isDir, err := l.group.isDir(ctx, name); !errors.Is(err, fs.ErrNotExist) {
+	isDir, err := l.group.isDir(ctx, name)
+	if !errors.Is(err, fs.ErrNotExist) {
 		if isDir {
 			root = name
 		}
 		return root, []Match{{name, isDir}}, err
 	}
+	unlisted := errors.Is(err, errors.ErrUnsupported)
 	choices, err := expandBraces(pattern)
 	if err != nil {
-		return "", nil, err
+		return "", nil, fmt.Errorf("%q: %w", l.group.Name(pattern), err)
+	}
+	root, _ = doublestar.SplitPattern(name)
+	if unlisted {
+		matches = make([]Match, len(choices))
+		err = Each(len(choices), func(i int) (err error) {
+			matches[i], err = l.group.named(ctx, clean(choices[i]))
+			return err
+		})
+		if err == nil && matches[0] == (Match{name, true}) {
+			root = name
+		}
+		return root, matches, err
 	}
 	for _, choice := range choices {
 		found, err := l.glob(ctx, ".", strings.Split(clean(choice), "/"))
 		if err == nil && len(found) == 0 {
-			err = fmt.Errorf("nothing matches %q: %w", l.group.name(choice), fs.ErrNotExist)
+			err = fmt.Errorf("nothing matches %q: %w", l.group.Name(choice), fs.ErrNotExist)
 		}
 		if err != nil {
 			return "", nil, err
 		}
 		matches = append(matches, sorted(found)...)
 	}
-	root, _ = doublestar.SplitPattern(name)
 	return root, matches, nil
+}
+
+// named finds what is at a path in a store that cannot list folders. The only folder that it can
+// recognize is that of an MDS data set, which has an index.
+func (g *Group) named(ctx context.Context, name string) (Match, error) {
+	if strings.ContainsAny(name, "*?[") {
+		return Match{}, fmt.Errorf("%s is a glob, but its store cannot list folders: name the files, as in shard-{000..127}.tar: %w", g.Name(name), errors.ErrUnsupported)
+	}
+	_, err := g.stat(ctx, name)
+	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrInvalid) {
+		return Match{name, false}, err
+	}
+	if _, err := g.stat(ctx, join(name, "index.json")); err == nil {
+		return Match{name, true}, nil
+	}
+	if errors.Is(err, fs.ErrInvalid) {
+		err = fmt.Errorf("%s: %w", g.Name(name), fs.ErrNotExist)
+	}
+	return Match{}, fmt.Errorf("%w (a folder cannot be listed there, so name its files, as in shard-{000..127}.tar)", err)
 }
 
 // glob returns what the elements of a pattern match below dir. It goes one folder at a

@@ -81,9 +81,13 @@ func NewGroup(opts Options) (*Group, error) {
 	g.disk = diskcache.New(opts.CacheDir, limit, opts.Logger)
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	if opts.Storage != nil {
-		g.store, g.handles, g.cache = opts.Storage, remoteHandles(), newBlockCache(g.disk)
+		g.useRemote(opts.Storage)
 	}
 	return g, nil
+}
+
+func (g *Group) useRemote(s store) {
+	g.store, g.handles, g.cache = s, remoteHandles(), newBlockCache(g.disk)
 }
 
 func defaultCacheDir() string {
@@ -176,7 +180,7 @@ func (g *Group) Stat(ctx context.Context, path string) (*File, error) {
 }
 
 func (g *Group) add(path string) *File {
-	f := &File{Name: g.name(path), Path: path, group: g}
+	f := &File{Name: g.Name(path), Path: path, group: g}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.files = append(g.files, f)

@@ -13,7 +13,7 @@ import (
 )
 
 // A store is the half of [storage.Backend] that reads. All files of a group come from
-// its store, which is Options.Storage itself or else a [fileSystem].
+// its store, which is Options.Storage itself, [mounts] or a [fileSystem].
 type store interface {
 	Open(ctx context.Context, path string) (storage.File, error)
 	List(ctx context.Context, dir string) ([]storage.Entry, error)
@@ -67,7 +67,8 @@ func (g *Group) stat(ctx context.Context, path string) (stamp, error) {
 	return stampOf(f), f.Close()
 }
 
-// isDir fails with fs.ErrNotExist if nothing is at the path.
+// isDir fails with fs.ErrNotExist if nothing is at the path. If that is only because the store cannot list
+// folders, the error is also errors.ErrUnsupported.
 func (g *Group) isDir(ctx context.Context, path string) (bool, error) {
 	if fsys, ok := g.store.(fileSystem); ok {
 		return fsys.isDir(path)
@@ -78,18 +79,25 @@ func (g *Group) isDir(ctx context.Context, path string) (bool, error) {
 		}
 	}
 	entries, err := g.store.List(ctx, path)
+	if errors.Is(err, errors.ErrUnsupported) {
+		return false, errors.Join(fs.ErrNotExist, err)
+	}
 	if len(entries) == 0 && (err == nil || errors.Is(err, fs.ErrInvalid)) {
-		err = fmt.Errorf("%s: %w", g.name(path), fs.ErrNotExist)
+		err = fmt.Errorf("%s: %w", g.Name(path), fs.ErrNotExist)
 	}
 	return err == nil, err
 }
 
-// name returns a path as messages show it.
-func (g *Group) name(path string) string {
-	if g.Storage == nil {
+// Name returns a path as messages show it.
+func (g *Group) Name(path string) string {
+	switch store, name := g.backendOf(path); {
+	case store.Backend == nil:
 		return path
+	case name == ".":
+		return store.String()
+	default:
+		return store.String() + "/" + name
 	}
-	return g.Storage.String() + "/" + path
 }
 
 // location returns a name for a path that does not depend on the working directory.
@@ -97,7 +105,7 @@ func (g *Group) name(path string) string {
 func (g *Group) location(path string) string {
 	fsys, ok := g.store.(fileSystem)
 	if !ok {
-		return g.name(path)
+		return g.Name(path)
 	}
 	if abs, err := filepath.Abs(path); err == nil {
 		path = abs

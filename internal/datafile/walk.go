@@ -40,7 +40,7 @@ func (g *Group) entries(ctx context.Context, dir string) ([]Match, error) {
 // walk returns everything in and below a folder, but enters no hidden folder.
 func (g *Group) walk(ctx context.Context, dir string, depth int) ([]Match, error) {
 	if depth > maxDepth {
-		return nil, fmt.Errorf("%s is more than %d folders deep: does a link lead in a circle?", g.name(dir), maxDepth)
+		return nil, fmt.Errorf("%s is more than %d folders deep: does a link lead in a circle?", g.Name(dir), maxDepth)
 	}
 	all, err := g.entries(ctx, dir)
 	for _, m := range all {

@@ -4,7 +4,6 @@ package datasets
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -14,7 +13,6 @@ import (
 	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/loader"
-	"github.com/cairn/cairn/storage/s3"
 )
 
 // Options are the options of all formats together.
@@ -55,11 +53,8 @@ type Set struct {
 	Format string
 }
 
-// Open opens the files of some patterns, which may all be in one S3 bucket.
+// Open opens the files of some patterns, which are all paths or all URLs.
 func Open(ctx context.Context, patterns []string, opts Options) (set *Set, err error) {
-	if patterns, err = opts.locate(ctx, patterns); err != nil {
-		return nil, err
-	}
 	opts.More = patterns[1:]
 	if opts.Format == "" {
 		if opts.Format, err = detect(ctx, patterns[0], opts); err != nil {
@@ -75,29 +70,6 @@ func Open(ctx context.Context, patterns []string, opts Options) (set *Set, err e
 		return nil, err
 	}
 	return &Set{s, opts.Format}, nil
-}
-
-// locate opens the bucket that the patterns are in, if any, and returns them within it.
-func (o *Options) locate(ctx context.Context, patterns []string) (within []string, err error) {
-	var bucket string
-	for i, p := range patterns {
-		name := ""
-		if rest, ok := strings.CutPrefix(p, "s3://"); ok {
-			name, p, _ = strings.Cut(rest, "/")
-			name = "s3://" + name
-			if p == "" {
-				p = "."
-			}
-		}
-		if i > 0 && name != bucket {
-			return nil, errors.New("the paths must all be local, or all in one bucket")
-		}
-		bucket, within = name, append(within, p)
-	}
-	if bucket != "" {
-		o.Storage, err = s3.Open(ctx, bucket, s3.Options{})
-	}
-	return within, err
 }
 
 // Info says what a data set is.

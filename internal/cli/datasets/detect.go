@@ -13,6 +13,7 @@ import (
 
 	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/datafile/npy"
+	"github.com/cairn/cairn/internal/storeurl"
 )
 
 // detect finds the format from the options, the files' names, or else their content.
@@ -34,7 +35,7 @@ func detect(ctx context.Context, pattern string, opts Options) (string, error) {
 	defer g.Close()
 	matches, err := g.Match(ctx, pattern)
 	g.More = nil
-	if errors.Is(err, fs.ErrNotExist) && exists(ctx, g, pattern+".idx") {
+	if errors.Is(err, fs.ErrNotExist) && exists(ctx, g, storeurl.Extend(pattern, ".idx")) {
 		return "documents", nil
 	} else if err != nil {
 		return "", err
@@ -58,13 +59,13 @@ func detect(ctx context.Context, pattern string, opts Options) (string, error) {
 			case name == "":
 				name, example = own, p
 			case own != "" && own != name:
-				return "", fmt.Errorf("%s looks like %s, but %s like %s: name files of one kind, or pass --format", example, name, p, own)
+				return "", fmt.Errorf("%s looks like %s, but %s like %s: name files of one kind, or pass --format", g.Name(example), name, g.Name(p), own)
 			}
 		}
 	}
 	switch {
 	case example == "":
-		return "", fmt.Errorf("%s holds no file", pattern)
+		return "", fmt.Errorf("%s holds no file", g.Name(matches[0].Path))
 	case name == "tokens" && (exists(ctx, g, withExtension(example, ".idx")) || exists(ctx, g, withExtension(example, ".IDX"))):
 		return "documents", nil
 	case name == "" && opts.TokenType != "":

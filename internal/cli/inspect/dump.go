@@ -97,8 +97,8 @@ type Request struct {
 // Dump describes the run, checkpoint or model at path. A model is a safetensors file, the
 // index of several, or a folder with either.
 func Dump(ctx context.Context, path string, req Request) (*Contents, error) {
-	if files := modelFiles(ctx, path); len(files) > 0 {
-		return dumpModels(ctx, path, files, req)
+	if files := findModel(ctx, path); len(files.names) > 0 {
+		return dumpModels(ctx, files, req)
 	}
 	return despitePruning(func() (*Contents, error) {
 		c, run, err := locate(ctx, path, req.Step)
@@ -131,8 +131,8 @@ func (r *Run) cursor(rank int) (*journal.Mark, error) {
 // CopyValue calls read with the checked bytes of one item that is not tensors,
 // however many they are.
 func CopyValue(ctx context.Context, path string, ch Choice, read func(catalog.Kind, io.Reader) error) error {
-	if len(modelFiles(ctx, path)) > 0 {
-		return fmt.Errorf("%s is not a run or a checkpoint, so it has no values", path)
+	if files := findModel(ctx, path); len(files.names) > 0 {
+		return fmt.Errorf("%s is not a run or a checkpoint, so it has no values", files.describe(files.names[0]))
 	}
 	// Once a file is open, pruning does not take it away.
 	_, err := despitePruning(func() (none struct{}, err error) {

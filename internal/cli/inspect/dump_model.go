@@ -1,7 +1,9 @@
 package inspect
 
 import (
+	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -13,43 +15,104 @@ import (
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/internal/format/safetensors"
+	"github.com/cairn/cairn/internal/storeurl"
 	"github.com/cairn/cairn/storage"
 )
 
-// modelFiles returns a local file, or the indexes and then the safetensors files in a
-// folder that is neither a run, a store nor a checkpoint.
-func modelFiles(ctx context.Context, path string) (files []string) {
-	if info, err := os.Stat(path); err != nil {
-		return nil
-	} else if !info.IsDir() {
-		return []string{path}
+// modelFiles are the files of a model: one, or the indexes and then the safetensors files of a folder.
+type modelFiles struct {
+	store storage.Backend // nil for local files, which may have any name
+	names []string
+}
+
+// findModel returns no names for a run, a store or a checkpoint. Opening the path as a run reports any fault.
+func findModel(ctx context.Context, path string) modelFiles {
+	if !storage.IsURL(path) {
+		if info, err := os.Stat(path); err != nil {
+			return modelFiles{}
+		} else if !info.IsDir() {
+			return modelFiles{names: []string{path}}
+		}
+	} else if root, name := storeurl.Split(path); safetensors.IsIndex(name) || filepath.Ext(name) == ".safetensors" {
+		store, err := storage.Open(ctx, root)
+		if err != nil {
+			return modelFiles{}
+		}
+		return modelFiles{store, []string{name}}
 	}
-	folder, err := storage.Dir(path)
+	folder, err := storage.Open(ctx, path)
 	if err != nil {
-		return nil
+		return modelFiles{}
 	}
-	entries, _ := folder.List(ctx, ".") // Opening it as a run says what is wrong.
-	_, isCheckpoint := catalog.ParseID(filepath.Base(path))
-	if isCheckpoint || slices.Contains(entries, storage.Entry{Name: catalog.ManifestName}) || rundir.IsRun(entries) || isStore(ctx, folder) {
-		return nil
+	entries, _ := folder.List(ctx, ".")
+	var files modelFiles
+	dir := path
+	if storage.IsURL(path) {
+		files.store, dir = folder, "."
 	}
 	for _, suffix := range []string{".safetensors.index.json", ".safetensors"} {
 		for _, e := range entries {
 			if strings.HasSuffix(e.Name, suffix) && e.Name[0] != '.' {
-				files = append(files, filepath.Join(path, e.Name))
+				files.names = append(files.names, filepath.Join(dir, e.Name))
 			}
 		}
+	}
+	_, isCheckpoint := catalog.ParseID(filepath.Base(path))
+	if files.names == nil || isCheckpoint || slices.Contains(entries, storage.Entry{Name: catalog.ManifestName}) || rundir.IsRun(entries) || isStore(ctx, folder) {
+		return modelFiles{}
 	}
 	return files
 }
 
-// dumpModels makes an item of each index, and of each safetensors file that no index names.
-func dumpModels(ctx context.Context, path string, files []string, req Request) (*Contents, error) {
-	if req.Choice != (Choice{Step: AnyStep, Rank: AnyRank}) {
-		return nil, fmt.Errorf("%s is not a run, so it has no steps, items or ranks to choose from", path)
+// describe returns a file's name for messages.
+func (m modelFiles) describe(name string) string {
+	if m.store == nil {
+		return name
 	}
-	m := &models{headers: make(map[string][]safetensors.Tensor), added: make(map[extent]string)}
-	for _, file := range files {
+	return m.store.String() + "/" + name
+}
+
+func (m modelFiles) with(ctx context.Context, name string, use func(*io.SectionReader) error) error {
+	f, err := m.open(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := use(io.NewSectionReader(f, 0, f.Size())); err != nil {
+		return fmt.Errorf("%s: %w", m.describe(name), err)
+	}
+	return nil
+}
+
+func (m modelFiles) open(ctx context.Context, name string) (storage.File, error) {
+	if m.store != nil {
+		return m.store.Open(ctx, name)
+	}
+	f, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return localFile{f, info.Size()}, nil
+}
+
+type localFile struct {
+	*os.File
+	size int64
+}
+
+func (f localFile) Size() int64 { return f.size }
+
+// dumpModels makes an item of each index, and of each safetensors file that no index names.
+func dumpModels(ctx context.Context, files modelFiles, req Request) (*Contents, error) {
+	if req.Choice != (Choice{Step: AnyStep, Rank: AnyRank}) {
+		return nil, fmt.Errorf("%s is not a run, so it has no steps, items or ranks to choose from", files.describe(files.names[0]))
+	}
+	m := &models{files: files, headers: make(map[string][]safetensors.Tensor), added: make(map[extent]string)}
+	for _, file := range files.names {
 		add := m.addFile
 		if safetensors.IsIndex(file) {
 			add = m.addIndex
@@ -57,36 +120,38 @@ func dumpModels(ctx context.Context, path string, files []string, req Request) (
 			continue
 		}
 		m.Items = append(m.Items, Item{Name: filepath.Base(file), Kind: catalog.Tensors})
-		if err := add(file); err != nil {
+		if err := add(ctx, file); err != nil {
 			return nil, err
 		}
 	}
 	if !req.Stats {
 		return &m.Contents, nil
 	}
-	return &m.Contents, measure(ctx, m.Items, func(_ context.Context, file string, read func(io.Reader) error) error {
-		return withLocalFile(file, func(f *os.File) error { return read(f) })
+	return &m.Contents, measure(ctx, m.Items, func(ctx context.Context, file string, read func(io.Reader) error) error {
+		// Each read of a remote file is a request.
+		return files.with(ctx, file, func(f *io.SectionReader) error { return read(bufio.NewReaderSize(f, 16<<20)) })
 	}, req.Progress)
 }
 
 // models collects the contents of safetensors files. Tensors go into the last item.
 type models struct {
 	Contents
+	files   modelFiles
 	headers map[string][]safetensors.Tensor // by file
 	added   map[extent]string               // the names of the tensors, by their data
 }
 
-func (m *models) addFile(file string) error {
-	err := m.readHeader(file)
+func (m *models) addFile(ctx context.Context, file string) error {
+	err := m.readHeader(ctx, file)
 	for _, t := range m.headers[file] {
 		m.add(file, t)
 	}
 	return err
 }
 
-func (m *models) addIndex(index string) error {
+func (m *models) addIndex(ctx context.Context, index string) error {
 	var places map[string]safetensors.Place
-	err := withLocalFile(index, func(f *os.File) (err error) {
+	err := m.files.with(ctx, index, func(f *io.SectionReader) (err error) {
 		if places, err = safetensors.ReadIndex(f); err != nil {
 			err = fmt.Errorf("not a safetensors file, nor the index of some: %w", err)
 		}
@@ -97,12 +162,12 @@ func (m *models) addIndex(index string) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(places)) {
 		file := filepath.Join(filepath.Dir(index), places[name].File)
-		if err := m.readHeader(file); err != nil {
+		if err := m.readHeader(ctx, file); err != nil {
 			return err
 		}
 		i := slices.IndexFunc(m.headers[file], func(t safetensors.Tensor) bool { return t.Name == places[name].Name })
 		if i < 0 {
-			return fmt.Errorf("%s places %q in %s, which lacks it", index, name, file)
+			return fmt.Errorf("%s places %q in %s, which lacks it", m.files.describe(index), name, m.files.describe(file))
 		}
 		t := m.headers[file][i]
 		t.Name = name
@@ -122,27 +187,12 @@ func (m *models) add(file string, t safetensors.Tensor) {
 	m.Items[len(m.Items)-1].add(Tensor{Name: t.Name, DType: t.DType, Shape: t.Shape, Bytes: t.Size, Pieces: 1, extents: []extent{data}})
 }
 
-func (m *models) readHeader(file string) error {
+func (m *models) readHeader(ctx context.Context, file string) error {
 	if _, done := m.headers[file]; done {
 		return nil
 	}
-	return withLocalFile(file, func(f *os.File) error {
-		info, err := f.Stat()
-		if err == nil {
-			m.headers[file], err = safetensors.ReadWithAliases(f, info.Size())
-		}
+	return m.files.with(ctx, file, func(f *io.SectionReader) (err error) {
+		m.headers[file], err = safetensors.ReadWithAliases(f, f.Size())
 		return err
 	})
-}
-
-func withLocalFile(name string, use func(*os.File) error) error {
-	f, err := os.Open(name)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	if err := use(f); err != nil {
-		return fmt.Errorf("%s: %w", name, err)
-	}
-	return nil
 }
