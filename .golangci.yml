@@ -69,6 +69,8 @@ linters:
             - {pkg: github.com/cairn/cairn/dataset/parquet$, desc: "only programs import it"}
             - {pkg: github.com/cairn/cairn/dataset/arrow$, desc: "only programs import it"}
             - {pkg: github.com/cairn/cairn/storage/s3$, desc: "only programs import it"}
+            - {pkg: github.com/cairn/cairn/storage/hf$, desc: "only programs import it"}
+            - {pkg: github.com/cairn/cairn/storage/web$, desc: "only programs import it"}
             - {pkg: github.com/cairn/cairn/internal/cli, desc: "only programs import it"}
         cuda:
           list-mode: lax
@@ -99,6 +101,7 @@ linters:
           files: [$all, "!$test", "!**/internal/testutil/**", "!**/internal/cuda/fakedriver/**"]
           deny:
             - {pkg: github.com/cairn/cairn/internal/testutil$, desc: "it is for tests"}
+            - {pkg: github.com/cairn/cairn/internal/testutil/hubtest, desc: "it is for tests"}
             - {pkg: github.com/cairn/cairn/internal/testutil/proxy, desc: "it is for tests"}
             - {pkg: github.com/cairn/cairn/internal/testutil/s3test, desc: "it is for tests"}
             - {pkg: github.com/cairn/cairn/internal/testutil/simdisk, desc: "it is for tests"}

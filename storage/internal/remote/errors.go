@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"time"
 
 	"github.com/cairn/cairn/storage"
 )
@@ -22,6 +23,8 @@ type Error struct {
 	Code      string // the service's name for the error
 	Kind      error  // fs.ErrNotExist, fs.ErrPermission, storage.ErrFull or nil
 	Transient bool   // the same request may yet succeed
+	// Wait is the pause that the service has asked for before that.
+	Wait time.Duration
 }
 
 // Error leaves out the password and the query of each URL in the text, since a query may hold a signature.

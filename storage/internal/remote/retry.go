@@ -66,7 +66,7 @@ func (p Policy) Do(ctx context.Context, request func(context.Context) error) err
 		guard.Retrying(ctx, failure)
 		select {
 		case <-ctx.Done():
-		case <-time.After(pause/2 + rand.N(pause)): // The jitter keeps ranks from retrying together.
+		case <-time.After(max(failure.Wait, 0) + pause/2 + rand.N(pause)): // The jitter keeps ranks from retrying together.
 		}
 		pause = min(2*pause, p.MaxPause)
 	}
