@@ -59,6 +59,11 @@ func (s State) appendVersion2(b []byte) []byte {
 	for _, lane := range s.Lanes {
 		b = appendList(appendList(wire.AppendInt(b, lane.Epoch), lane.Parts, appendPart), lane.Draws, appendDraws)
 	}
+	for i, f := range s.Files {
+		if f.Pin != "" {
+			b = wire.AppendBytes(wire.AppendInt(b, i), f.Pin)
+		}
+	}
 	return b
 }
 
@@ -69,11 +74,19 @@ func (s *State) readVersion2(r *wire.Reader) {
 	}
 	s.Rules, s.Mixes = int(r.Int()), string(r.Bytes())
 	s.SkippedSamples = readList(r, func() Sample { return Sample{string(r.Bytes()), r.Int()} })
-	s.Files = readList(r, func() File { return File{r.Word(), r.Word(), r.Word()} })
+	s.Files = readList(r, func() File { return File{Sum: r.Word(), Place: r.Word(), Stamp: r.Word()} })
 	s.Parts, s.Draws = readList(r, part), readList(r, draws)
 	for i := range s.Lanes {
 		lane := &s.Lanes[i]
 		lane.Epoch, lane.Parts, lane.Draws = r.Int(), readList(r, part), readList(r, draws)
+	}
+	for r.More() {
+		i, pin := r.Int(), r.Bytes()
+		if i < 0 || i >= int64(len(s.Files)) {
+			r.Fail()
+			return
+		}
+		s.Files[i].Pin = string(pin)
 	}
 }
 

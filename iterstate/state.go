@@ -97,6 +97,9 @@ type File struct {
 	// While both stay the same, so does the content. A Stamp of 0 promises nothing.
 	Place uint64 `json:"place"`
 	Stamp uint64 `json:"stamp"`
+	// Pin is a URL that will always mean the revision of the store that the file was read from, if the
+	// store has revisions. Only the first file from each store has it.
+	Pin string `json:"pin,omitempty"`
 }
 
 // A Range is the positions from From up to but excluding To.

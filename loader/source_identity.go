@@ -137,15 +137,16 @@ func (id *identity) stop() {
 }
 
 // compare returns an error that names a file which differs from its saved identity. A
-// different number of files is left to the fingerprint to refuse.
-func (id *identity) compare(ctx context.Context, saved []iterstate.File) (err error) {
-	if len(saved) != len(id.files()) {
-		return nil
+// different number of files is left to the fingerprint to refuse, unless a revision explains it.
+func (id *identity) compare(ctx context.Context, saved []iterstate.File) error {
+	now := id.files()
+	if len(saved) != len(now) {
+		return datafile.BlameRevision(nil, saved, now)
 	}
 	for _, set := range id.sets {
 		n := len(set.Files())
 		if err := set.Compare(ctx, saved[:n]); err != nil {
-			return err
+			return datafile.BlameRevision(err, saved[:n], set.Files())
 		}
 		saved = saved[n:]
 	}

@@ -192,6 +192,9 @@ func printState(t *table, s *inspect.Iterator) {
 	for _, stage := range s.Pipeline {
 		t.row("  " + stage)
 	}
+	for _, pin := range s.Pins {
+		t.row("  reads " + pin)
+	}
 	for _, p := range s.Parts {
 		t.row("  part "+p.Source, inspect.PartText(p))
 	}

@@ -31,9 +31,12 @@ func (f *File) SetSum(sum uint64) { f.sum.Store(max(sum, 1)) }
 
 // Files returns the identity. A file that has not been hashed yet has a Sum of 0.
 func (g *Group) Files() []iterstate.File {
-	files := make([]iterstate.File, len(g.included))
+	files, pinned := make([]iterstate.File, len(g.included)), make(map[string]bool)
 	for i, f := range g.included {
 		files[i] = f.identity()
+		if pin := g.pinOf(f); !pinned[pin] {
+			files[i].Pin, pinned[pin] = pin, true
+		}
 	}
 	return files
 }
@@ -157,7 +160,7 @@ func (r *SummingReader) Sum() (uint64, error) {
 
 // A ChangeError names a file that is not what it was, or may not be.
 type ChangeError struct {
-	text string
+	file, text string
 	// Unsure is set if the file had not been hashed, so that only its stamp is known to differ.
 	Unsure bool
 }
@@ -183,7 +186,7 @@ func (g *Group) Compare(ctx context.Context, saved []iterstate.File) error {
 		case was.Sum != 0:
 			touched, sums = append(touched, f), append(sums, was.Sum)
 		case unsure == nil:
-			unsure = &ChangeError{f.Name + " has been written or copied, and had not been read in full before, so nothing shows that it is the same", true}
+			unsure = &ChangeError{f.Name, f.Name + " has been written or copied, and had not been read in full before, so nothing shows that it is the same", true}
 		}
 	}
 	err := g.hash(ctx, touched, true, func(i int) error {
@@ -199,7 +202,7 @@ func (g *Group) Compare(ctx context.Context, saved []iterstate.File) error {
 }
 
 func (f *File) differs() error {
-	return &ChangeError{text: f.Name + " has another content than it had"}
+	return &ChangeError{file: f.Name, text: f.Name + " has another content than it had"}
 }
 
 const (

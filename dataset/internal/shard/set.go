@@ -43,6 +43,7 @@ func Open[Public, T any](pkg string, opts datafile.Options, open OpenFunc[T]) (*
 	if s.shards, s.info.Fingerprint, err = open(g); err != nil {
 		return nil, s.wrap(errors.Join(err, g.Close()))
 	}
+	g.LogPins()
 	for i, sh := range s.shards {
 		ids := sh.Samples
 		if sh.Stream != nil { // Either all shards are streams, or none is.

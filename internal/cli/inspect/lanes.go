@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
@@ -8,7 +9,9 @@ import (
 // An Iterator is an iterator state whose lanes are spelled out.
 type Iterator struct {
 	iterstate.State
-	Lanes []Lane `json:"lanes,omitempty"`
+	// Pins are the revisions that the data was read from.
+	Pins  []string `json:"pins,omitempty"`
+	Lanes []Lane   `json:"lanes,omitempty"`
 	// Parts are those of the state and of its lanes together.
 	Parts []iterstate.Part `json:"parts,omitempty"`
 }
@@ -20,8 +23,9 @@ type Lane struct {
 }
 
 func explain(s iterstate.State) *Iterator {
+	pins := datafile.Pins(s.Files)
 	s.Files = nil // Hashes without names tell a reader nothing.
-	it := &Iterator{State: s, Parts: s.Progress()}
+	it := &Iterator{State: s, Parts: s.Progress(), Pins: pins}
 	for i, places := range loader.ExplainLanes(s) {
 		it.Lanes = append(it.Lanes, Lane{s.Lanes[i], places})
 	}

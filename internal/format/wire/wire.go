@@ -94,6 +94,9 @@ func (r *Reader) Finish() error {
 	return nil
 }
 
+// More reports whether any bytes are left.
+func (r *Reader) More() bool { return len(r.rest) > 0 }
+
 // Rest reads all that is left, which shares memory with the data.
 func (r *Reader) Rest() []byte {
 	rest := r.rest
