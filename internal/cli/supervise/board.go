@@ -67,14 +67,13 @@ type board struct {
 }
 
 func (s *supervisor) openBoard(ctx context.Context) (_ *board, err error) {
-	nodes := time.Duration(s.Place.Nodes)
 	b := &board{
 		node: s.Place.Node, lock: s.lock, own: notice{Supervisor: rand.Text()}, peers: make([]peer, 1), changed: make(chan struct{}),
 		toWrite: make(chan struct{}, 1), toRead: make(chan struct{}, 1), stop: func() {},
 		warn: func(err error) { s.logf("cannot reach the other nodes, and will keep trying: %v", err) },
 		// All nodes together make at most about 100 writes and 500 reads a second.
-		heartbeat: max(min(2*time.Second, s.policy.NodeTimeout/20), nodes*10*time.Millisecond),
-		slowest:   max(200*time.Millisecond, nodes*4*time.Millisecond),
+		heartbeat: max(min(2*time.Second, s.policy.NodeTimeout/20), time.Duration(s.Place.Nodes)*10*time.Millisecond),
+		slowest:   max(200*time.Millisecond, time.Duration(s.Place.Nodes)*4*time.Millisecond),
 	}
 	b.lostAfter = max(10*b.heartbeat, 2*time.Second)
 	b.own.LostAfter = b.lostAfter

@@ -153,7 +153,9 @@ func (m *monitor) poll(counts bool) nodeHealth {
 			r.Unheard = last.Unheard + m.interval
 		}
 		// The job has its own limit for a store that fails, and a restart would lose what is unsaved.
-		counts = counts && !(r.StoreFailing && r.Unheard < time.Minute && m.policy.HangTimeout == 0)
+		if r.StoreFailing && r.Unheard < time.Minute && m.policy.HangTimeout == 0 {
+			counts = false
+		}
 		now[rank] = r
 	}
 	switch {

@@ -35,7 +35,7 @@ func busyTimeout(p rundir.Policy) time.Duration {
 type watchdog struct {
 	policy  rundir.Policy
 	longest rundir.Pauses
-	doubt   time.Duration // a factor
+	doubt   int // a factor
 	// trained is set once any start has done a step.
 	trained bool
 	// last is the job's health at the last look.
@@ -105,8 +105,8 @@ func (w *watchdog) limit(now jobHealth) time.Duration {
 		return busy
 	}
 	if hang == 0 && !w.policy.IgnoreHangs && w.trained {
-		hang = w.doubt * max(leastHangTimeout, pauseFactor*w.longest.Step)
-		busy = cmp.Or(busy, max(hang, w.doubt*max(leastBusyTimeout, pauseFactor*w.longest.Busy)))
+		hang = time.Duration(w.doubt) * max(leastHangTimeout, pauseFactor*w.longest.Step)
+		busy = cmp.Or(busy, max(hang, time.Duration(w.doubt)*max(leastBusyTimeout, pauseFactor*w.longest.Busy)))
 	}
 	frozen := hang > 0 && now.any(func(r rankHealth) bool { return r.Unheard >= hang })
 	if !now.stepped() || now.busy() && !frozen {
