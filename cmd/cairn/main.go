@@ -14,12 +14,15 @@ import (
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/internal/cli/inspect"
+	"github.com/cairn/cairn/internal/cli/supervise"
 	"github.com/cairn/cairn/internal/format/checkedjson"
 )
 
 const (
 	exitFailed = 1
 	exitUsage  = 2
+	// exitPodEnded is what Kubernetes shows for a process that SIGTERM has ended.
+	exitPodEnded = 143
 )
 
 func main() { os.Exit(execute()) }
@@ -79,6 +82,9 @@ func execute() int {
 	fmt.Fprintln(os.Stderr, "cairn:", printable(strings.TrimPrefix(err.Error(), "cairn: ")))
 	if errors.Is(err, cairn.ErrPreempted) {
 		return cairn.ExitPreempted
+	}
+	if errors.Is(err, supervise.ErrPodEnded) {
+		return exitPodEnded
 	}
 	if _, failed := errors.AsType[failure](err); failed {
 		return exitFailed

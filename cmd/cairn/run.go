@@ -172,7 +172,8 @@ started is killed when it ends, or when cairn is killed.
 
 The exit code is 0 if COMMAND succeeds, 75 if it is preempted and saves, and 1
 if it is preempted without a save, is refused, or the restarts or the time for a
-missing machine are used up.`,
+missing machine are used up. In a Kubernetes Job, a signal without a save gives
+143, so that the pod is replaced.`,
 		Example: `  cairn run --dir runs/lm -- ./train --out runs/lm
   cairn run --dir runs/lm --ranks 8 --hang-timeout 5m --grace 25s -- ./train --out runs/lm
   srun --nodes 4 --ntasks-per-node 1 cairn run --dir runs/lm --ranks 8 -- ./train --out runs/lm

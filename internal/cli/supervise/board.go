@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -57,6 +59,9 @@ type board struct {
 	// toWrite and toRead cut a pause short.
 	toWrite, toRead chan struct{}
 	stop            func()
+	// inFolder is set if the store is a folder, and wasFull once that has been full.
+	inFolder bool
+	wasFull  atomic.Bool
 
 	mu       sync.Mutex
 	own      notice
@@ -89,7 +94,11 @@ func (s *supervisor) openBoard(ctx context.Context) (_ *board, err error) {
 	if b.store, err = inspect.OpenStorage(ctx, cmp.Or(s.policy.MeetAt, s.dir)); err != nil {
 		return nil, err
 	}
+	b.inFolder = filepath.IsAbs(b.store.String())
 	before, err := b.read(ctx, b.node)
+	if err == nil && b.inFolder {
+		err = b.makeSpare(ctx)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -214,7 +223,12 @@ func (b *board) put(ctx context.Context) error {
 	if b.node == 0 {
 		own.Report = report{} // Only the leader needs it, and all nodes read this notice.
 	}
-	return b.store.Put(ctx, noticeName(b.node), checkedjson.Write(own))
+	err := b.store.Put(ctx, noticeName(b.node), checkedjson.Write(own))
+	if errors.Is(err, storage.ErrFull) && b.inFolder {
+		b.wasFull.Store(true)
+		return b.putSpare(own)
+	}
+	return err
 }
 
 // read returns the zero notice if the node has none, or one that its next write is to replace.
@@ -224,6 +238,11 @@ func (b *board) read(ctx context.Context, node int) (notice, error) {
 	n, err := checkedjson.Read[notice](ctx, b.store, noticeName(node))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, checkedjson.ErrDamaged) {
 		return notice{}, nil
+	}
+	if b.wasFull.Load() {
+		if spare := b.readSpare(ctx, node); spare.Supervisor == n.Supervisor && spare.Count > n.Count {
+			return spare, nil
+		}
 	}
 	return n, err
 }
@@ -260,7 +279,7 @@ func (b *board) readPeers(ctx context.Context) {
 	b.update(func() {
 		for node, n := range notices {
 			p := &b.peers[node]
-			if errs[node] == nil && (n.Supervisor != p.Supervisor || n.Count != p.Count) {
+			if errs[node] == nil && (n.Supervisor != p.Supervisor || n.Count > p.Count) {
 				p.notice, p.still, p.alive = n, 0, p.alive || p.readable
 			}
 			p.readable = errs[node] == nil

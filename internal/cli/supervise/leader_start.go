@@ -24,15 +24,16 @@ func (o *outcome) run(ctx context.Context, in instruction) {
 		limit = o.watchdog.overdue(healthOf(o.nodes))
 		return limit > 0 || o.allEnded(v) || o.preempting(v) || o.broken()
 	})
-	switch {
-	case o.preempting(v):
+	if o.preempting(v) {
 		o.signalled = o.signal(v) != 0
 		o.instruct(instruction{Do: doSave, Signal: cmp.Or(o.signal(v), o.passed())})
 		o.await(ctx, 0, func(v view) bool {
 			o.takeReports(ctx, v)
-			return o.allEnded(v)
+			limit = o.watchdog.overdue(healthOf(o.nodes))
+			return limit > 0 || o.allEnded(v)
 		})
-	case limit > 0:
+	}
+	if limit > 0 {
 		o.dumpStacks(ctx, limit)
 	}
 	o.instruct(instruction{Do: doStop})

@@ -29,10 +29,7 @@ func (st *start) watch() {
 		st.next(nil)
 	}
 	switch {
-	case st.told.Do == doFreeze, st.told.Do == doDump:
-		st.dumpStacks()
-		return
-	case st.saving():
+	case st.hung(), st.saving():
 	case st.told.Do == doRun && !slices.ContainsFunc(st.Exits, exit.failed):
 		return
 	default:
@@ -42,7 +39,12 @@ func (st *start) watch() {
 	if st.saving() {
 		st.awaitSave()
 	}
+	if st.hung() {
+		st.dumpStacks()
+	}
 }
+
+func (st *start) hung() bool { return st.told.Do == doFreeze || st.told.Do == doDump }
 
 // next waits for one event, or for wake, and deals with it.
 func (st *start) next(wake <-chan time.Time) {
@@ -118,12 +120,12 @@ func (st *start) pass(sig syscall.Signal) {
 	st.logf("passed on %s", signalName(sig))
 }
 
-// awaitSave gives a preempted job its grace period.
+// awaitSave gives a preempted job its grace period, unless it hangs.
 func (st *start) awaitSave() {
 	stepped := st.monitor.stepped()
 	st.GraceExpired = !st.await(st.policy.Grace, func() bool {
-		if stepped {
-			return st.over()
+		if stepped || st.hung() {
+			return st.hung() || st.over()
 		}
 		// A Go program ignores SIGUSR1 until its run has started.
 		stepped = st.monitor.stepped()

@@ -26,6 +26,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/internal/cli/inspect"
 	"github.com/cairn/cairn/internal/cli/subprocess"
 	"github.com/cairn/cairn/internal/format/rundir"
@@ -37,6 +38,10 @@ const storeTimeout = 20 * time.Second
 
 // DefaultPolicy is that of a command without flags.
 var DefaultPolicy = rundir.Policy{Restarts: 3, Grace: 10 * time.Minute, NodeTimeout: 10 * time.Minute, LogBytes: 256 << 20}
+
+// ErrPodEnded is wrapped by the error of a pod that got a signal and has not saved. Its Job is
+// to replace it, unlike one that has given up.
+var ErrPodEnded = errors.New("this pod was asked to end")
 
 // preemptions are the signals that ask a job to save and end.
 var preemptions = []os.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGUSR1}
@@ -111,6 +116,9 @@ func (s *supervisor) supervise(ctx context.Context) (err error) {
 
 	for err = errStaying; errors.Is(err, errStaying); {
 		err = s.superviseOnce(ctx, n)
+	}
+	if err != nil && n.report.Signal != 0 && schedulerReplacesNodes() && !errors.Is(err, cairn.ErrPreempted) {
+		err = fmt.Errorf("%w: %w", ErrPodEnded, err)
 	}
 	if err != nil {
 		fmt.Fprintln(&s.log, err) // The caller tells the user.
