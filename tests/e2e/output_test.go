@@ -247,7 +247,7 @@ func TestARankThatOutlivesItsWorldKeepsTheNextFromStarting(t *testing.T) {
 	old.want(2, errBreak)
 	m.writing().want(1, nil)
 	testutil.Equal(t, rowsIn(t, afero.NewOsFs(), m.dir), upTo(120))
-	testutil.WantError(t, early, "rank 1", "in use by")
+	testutil.WantError(t, early, "ranks that this attempt lacks", "in use by")
 }
 
 func TestRowsOfTheOldDataOutlastAnAcceptance(t *testing.T) {
