@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -57,6 +59,9 @@ type board struct {
 	// toWrite and toRead cut a pause short.
 	toWrite, toRead chan struct{}
 	stop            func()
+	// inFolder is set if the store is a folder, and wasFull once that has been full.
+	inFolder bool
+	wasFull  atomic.Bool
 
 	mu       sync.Mutex
 	own      notice
@@ -67,14 +72,13 @@ type board struct {
 }
 
 func (s *supervisor) openBoard(ctx context.Context) (_ *board, err error) {
-	nodes := time.Duration(s.Place.Nodes)
 	b := &board{
 		node: s.Place.Node, lock: s.lock, own: notice{Supervisor: rand.Text()}, peers: make([]peer, 1), changed: make(chan struct{}),
 		toWrite: make(chan struct{}, 1), toRead: make(chan struct{}, 1), stop: func() {},
 		warn: func(err error) { s.logf("cannot reach the other nodes, and will keep trying: %v", err) },
 		// All nodes together make at most about 100 writes and 500 reads a second.
-		heartbeat: max(min(2*time.Second, s.policy.NodeTimeout/20), nodes*10*time.Millisecond),
-		slowest:   max(200*time.Millisecond, nodes*4*time.Millisecond),
+		heartbeat: max(min(2*time.Second, s.policy.NodeTimeout/20), time.Duration(s.Place.Nodes)*10*time.Millisecond),
+		slowest:   max(200*time.Millisecond, time.Duration(s.Place.Nodes)*4*time.Millisecond),
 	}
 	b.lostAfter = max(10*b.heartbeat, 2*time.Second)
 	b.own.LostAfter = b.lostAfter
@@ -90,7 +94,11 @@ func (s *supervisor) openBoard(ctx context.Context) (_ *board, err error) {
 	if b.store, err = inspect.OpenStorage(ctx, cmp.Or(s.policy.MeetAt, s.dir)); err != nil {
 		return nil, err
 	}
+	b.inFolder = filepath.IsAbs(b.store.String())
 	before, err := b.read(ctx, b.node)
+	if err == nil && b.inFolder {
+		err = b.makeSpare(ctx)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -215,7 +223,12 @@ func (b *board) put(ctx context.Context) error {
 	if b.node == 0 {
 		own.Report = report{} // Only the leader needs it, and all nodes read this notice.
 	}
-	return b.store.Put(ctx, noticeName(b.node), checkedjson.Write(own))
+	err := b.store.Put(ctx, noticeName(b.node), checkedjson.Write(own))
+	if errors.Is(err, storage.ErrFull) && b.inFolder {
+		b.wasFull.Store(true)
+		return b.putSpare(own)
+	}
+	return err
 }
 
 // read returns the zero notice if the node has none, or one that its next write is to replace.
@@ -225,6 +238,11 @@ func (b *board) read(ctx context.Context, node int) (notice, error) {
 	n, err := checkedjson.Read[notice](ctx, b.store, noticeName(node))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, checkedjson.ErrDamaged) {
 		return notice{}, nil
+	}
+	if b.wasFull.Load() {
+		if spare := b.readSpare(ctx, node); spare.Supervisor == n.Supervisor && spare.Count > n.Count {
+			return spare, nil
+		}
 	}
 	return n, err
 }
@@ -261,7 +279,7 @@ func (b *board) readPeers(ctx context.Context) {
 	b.update(func() {
 		for node, n := range notices {
 			p := &b.peers[node]
-			if errs[node] == nil && (n.Supervisor != p.Supervisor || n.Count != p.Count) {
+			if errs[node] == nil && (n.Supervisor != p.Supervisor || n.Count > p.Count) {
 				p.notice, p.still, p.alive = n, 0, p.alive || p.readable
 			}
 			p.readable = errs[node] == nil
