@@ -64,7 +64,7 @@ type backend struct {
 }
 
 func (b *backend) List(context.Context, string) ([]storage.Entry, error) {
-	return nil, fmt.Errorf("%s can only be read file by file, since a web server has no listing: %w", b, errors.ErrUnsupported)
+	return nil, fmt.Errorf("%s can only be read, and only file by file: a web server has no listing: %w", b, errors.ErrUnsupported)
 }
 
 func (b *backend) Open(ctx context.Context, name string) (storage.File, error) {
