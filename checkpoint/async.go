@@ -36,6 +36,9 @@ type Pending struct {
 // the save before. What [Funcs] write is part of that copy.
 func (s *Store) SaveAsync(ctx context.Context, step int64, state State, opts ...SaveOption) (p *Pending, err error) {
 	err = s.do(ctx, saving(step), func() error {
+		if err := s.meetForTier(ctx); err != nil {
+			return err
+		}
 		r := s.newRequest(step, state, opts)
 		if r.err == nil {
 			r.err = r.snap.drainStreams()
@@ -97,7 +100,7 @@ func (s *Store) Prepare(ctx context.Context, state State) error {
 				tensors[name] = item
 			}
 		}
-		snap, err := capture(tensors, s.place)
+		snap, err := capture(tensors, s.place, s.keepsTier())
 		if err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -23,6 +24,8 @@ type loaded struct {
 	attempt int        // the last one
 	head    catalog.ID // the newest checkpoint
 	base    catalog.ID // the one restored, which is older after a fallback
+	// local holds the checkpoints of the tier up to base, if that was loaded from there.
+	local []localCheckpoint
 }
 
 // An attempt is this store's turn at writing. The other ranks know only its
@@ -31,6 +34,8 @@ type attempt struct {
 	record  catalog.Attempt
 	newest  int64 // or -1
 	lineage []catalog.ID
+	// hasSaved is that of the stored record.
+	hasSaved bool
 	// leftover is the folder of a save that failed and could not be removed.
 	leftover *catalog.ID
 	// tried is the last checkpoint that a save has begun.
@@ -65,75 +70,110 @@ func (s *Store) Begin(ctx context.Context) (attempt int, err error) {
 	return attempt, err
 }
 
+// An opening tells all ranks of a new attempt.
+type opening struct {
+	Number int   `json:"attempt"`
+	Newest int64 `json:"newest"`
+
+	// The rest is for the tier: the attempt's nonce, the checkpoints that it inherits there,
+	// those whose promotion has begun, and the newest in the durable store.
+	Nonce   string            `json:"nonce,omitempty"`
+	Local   []localCheckpoint `json:"local,omitempty"`
+	Begun   []catalog.ID      `json:"begun,omitempty"`
+	Durable catalog.ID        `json:"durable,omitzero"`
+}
+
 // begin opens an attempt on all ranks, unless any brings a failure.
 func (s *Store) begin(ctx context.Context, failure error) error {
-	type opening struct {
-		Number int   `json:"attempt"`
-		Newest int64 `json:"newest"`
-	}
 	o, err := ranks.Share(ctx, s.group, "begin", failure, func() (opening, error) {
-		if err := s.beginAlone(ctx); err != nil {
-			return opening{}, err
+		o, err := s.beginAlone(ctx)
+		if err == nil {
+			s.group.DropStale(ctx)
 		}
-		s.group.DropStale(ctx)
-		return opening{s.open.record.Number, s.open.newest}, nil
+		return o, err
 	})
 	if err == nil && !s.place.Leads() {
-		s.open = &attempt{record: catalog.Attempt{Number: o.Number}, newest: o.Newest}
+		s.open = &attempt{record: catalog.Attempt{Number: o.Number, Tier: o.Nonce}, newest: o.Newest}
+	}
+	if s.tier == nil {
+		return err
+	}
+	if err == nil {
+		err = s.startPromoter(ctx, o)
+	}
+	if err != nil {
+		s.endAttempt()
 	}
 	return err
 }
 
-func (s *Store) beginAlone(ctx context.Context) error {
+// endAttempt has the next save begin another.
+func (s *Store) endAttempt() {
+	if p := s.promoter.Swap(nil); p != nil {
+		p.stop()
+		s.tier.history = history{}
+	}
+	s.open, s.history = nil, history{}
+}
+
+func (s *Store) beginAlone(ctx context.Context) (o opening, _ error) {
 	if err := drillplan.CheckWrite(s.backend.String()); err != nil {
-		return err
+		return o, err
 	}
 	listing, err := s.scan(ctx)
 	if err != nil {
-		return err
+		return o, err
 	}
-	base := listing.Head()
-	if s.loaded != nil {
-		if s.loaded.attempt != listing.LastAttempt || s.loaded.head != listing.Head() {
-			return fmt.Errorf("%s has changed since the load: %w", s.backend, errTakenOver)
+	from := cmp.Or(s.loaded, &loaded{attempt: listing.LastAttempt, head: listing.Head(), base: listing.Head()})
+	if from.attempt != listing.LastAttempt || from.head != listing.Head() {
+		return o, fmt.Errorf("%s has changed since the load: %w", s.backend, errTakenOver)
+	}
+	record := catalog.Attempt{Keep: s.keep, Inherits: upTo(listing.Lineage, from.base)}
+	if s.tier != nil {
+		record.Tier, o.Durable = rand.Text(), catalog.Last(record.Inherits)
+	}
+	for _, c := range from.local {
+		if c.ID.Compare(o.Durable) >= 0 {
+			o.Local, record.Local = append(o.Local, c), append(record.Local, c.ID)
 		}
-		base = s.loaded.base
 	}
-	return s.claim(ctx, listing, base, s.keep, nil)
+	if err := s.claim(ctx, listing, record); err != nil {
+		return o, err
+	}
+	o.Number, o.Newest, o.Nonce = s.open.record.Number, s.open.newest, record.Tier
+	o.Begun = slices.DeleteFunc(slices.Clone(listing.Leftovers), func(id catalog.ID) bool { return !slices.Contains(record.Local, id) })
+	return o, nil
 }
 
-// claim opens an attempt that inherits the lineage up to base.
-func (s *Store) claim(ctx context.Context, listing *catalog.Listing, base catalog.ID, keep catalog.Retention, rollback []catalog.ID) error {
-	inherits := append([]catalog.ID{}, listing.Lineage[:slices.Index(listing.Lineage, base)+1]...)
-	if len(inherits) > 0 && !slices.Contains(listing.Newest.Inherits, base) {
-		if err := catalog.Recommit(ctx, s.backend, base); err != nil {
+// upTo never returns nil, which would be stored as null.
+func upTo(lineage []catalog.ID, last catalog.ID) []catalog.ID {
+	return slices.DeleteFunc(append([]catalog.ID{}, lineage...), func(id catalog.ID) bool { return id.Compare(last) > 0 })
+}
+
+// claim opens an attempt, whose record already says what it inherits.
+func (s *Store) claim(ctx context.Context, listing *catalog.Listing, record catalog.Attempt) error {
+	if head := catalog.Last(record.Inherits); len(record.Inherits) > 0 && !slices.Contains(listing.Newest.Inherits, head) {
+		if err := catalog.Recommit(ctx, s.backend, head); err != nil {
 			return err
 		}
 	}
 	if err := s.probe(ctx); err != nil {
 		return err
 	}
-	record := catalog.Attempt{
-		Number:   listing.LastAttempt + 1,
-		Started:  time.Now().UTC(),
-		World:    s.place.World,
-		Keep:     keep,
-		Inherits: inherits,
-		HasSaved: listing.Newest.HasSaved || len(inherits) > 0,
-		Rollback: rollback,
-	}
+	record.Number, record.Started, record.World = listing.LastAttempt+1, time.Now().UTC(), s.place.World
+	record.HasSaved = listing.Newest.HasSaved || len(record.Inherits) > 0
 	if err := record.Claim(ctx, s.backend); errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s: %w", s.backend, errTakenOver)
 	} else if err != nil {
 		s.noteOwnClaim(ctx, record)
 		return err
 	}
-	s.open = &attempt{record: record, newest: -1, lineage: slices.Clone(inherits)}
-	if len(inherits) > 0 {
+	s.open = &attempt{record: record, newest: -1, lineage: slices.Clone(record.Inherits), hasSaved: record.HasSaved}
+	if base := record.Base(); base != (catalog.ID{}) {
 		s.open.newest = base.Step
 	}
 
-	for _, id := range listing.Leftovers {
+	for _, id := range without(listing.Leftovers, record.Local...) {
 		if err := catalog.Remove(ctx, s.backend, id); err != nil {
 			s.log.WarnContext(ctx, "cannot remove an unfinished checkpoint", "checkpoint", id, "error", err)
 		}
@@ -150,7 +190,7 @@ func (s *Store) claim(ctx context.Context, listing *catalog.Listing, base catalo
 func (s *Store) noteOwnClaim(ctx context.Context, record catalog.Attempt) {
 	stored, err := catalog.ReadAttempt(ctx, s.backend, record.Number)
 	if s.loaded != nil && err == nil && stored.Started.Equal(record.Started) {
-		s.loaded.attempt, s.loaded.head = record.Number, s.loaded.base
+		s.loaded.attempt, s.loaded.head = record.Number, catalog.Last(record.Inherits)
 	}
 }
 
@@ -170,8 +210,12 @@ func (s *Store) Rollback(ctx context.Context, step int64) error {
 		if err := catalog.Verify(ctx, s.backend, listing.Lineage[i]); err != nil {
 			return err
 		}
-		s.loaded, s.open, s.history = nil, nil, history{}
-		return s.claim(ctx, listing, listing.Lineage[i], cmp.Or(listing.Newest.Keep, s.keep), listing.Lineage)
+		s.loaded = nil
+		s.endAttempt()
+		if s.tier != nil {
+			defer s.endAttempt() // Nothing in the tier counts for this attempt, so it cannot save.
+		}
+		return s.claim(ctx, listing, catalog.Attempt{Keep: cmp.Or(listing.Newest.Keep, s.keep), Inherits: listing.Lineage[:i+1], Rollback: listing.Lineage})
 	})
 }
 

@@ -10,7 +10,10 @@ import (
 
 // commit creates the manifest, on rank 0. This is where a checkpoint comes to exist.
 func (s *Store) commit(ctx context.Context, id catalog.ID, receipts []receipt, r *request) error {
-	m, err := s.assemble(ctx, id, receipts)
+	m, err := s.assemble(id, receipts)
+	if err == nil {
+		err = s.addIterators(ctx, s.backend, m, receipts)
+	}
 	if err == nil {
 		m.NaN, err = s.checkNaN(ctx, receipts)
 	}
@@ -23,18 +26,32 @@ func (s *Store) commit(ctx context.Context, id catalog.ID, receipts []receipt, r
 	if err != nil || r.rehearsal {
 		return err
 	}
-	if r.pinned {
-		if err := catalog.Pin(ctx, s.backend, id, true); err != nil {
-			return err
-		}
-	}
 	m.Created, m.Score = time.Now().UTC(), r.score
-	if err := m.Commit(ctx, s.backend); err != nil {
+	if err := s.publish(ctx, m, r.pinned); err != nil {
 		return err
 	}
 	a := s.open
-	a.leftover, a.lineage, a.newest, a.nan = nil, append(a.lineage, id), id.Step, setOf(m.NaN)
-	s.scores[id] = s.keep.Score(r.score)
+	a.leftover, a.newest, a.nan = nil, id.Step, setOf(m.NaN)
+	return s.extendLineage(ctx, m)
+}
+
+func (s *Store) publish(ctx context.Context, m *catalog.Manifest, pinned bool) error {
+	if pinned {
+		if err := catalog.Pin(ctx, s.backend, m.ID(), true); err != nil {
+			return err
+		}
+	}
+	return m.Commit(ctx, s.backend)
+}
+
+// extendLineage takes in a checkpoint that has been published.
+func (s *Store) extendLineage(ctx context.Context, m *catalog.Manifest) error {
+	a, id := s.open, m.ID()
+	a.lineage = append(without(a.lineage, id), id)
+	delete(s.scores, id)
+	if id.Attempt == a.record.Number { // Another attempt may have scored by another metric.
+		s.scores[id] = s.keep.Score(m.Score)
+	}
 
 	// The checkpoint is safe now, unless a later attempt began too early to inherit it.
 	a.unconfirmed = s.checkCurrent(ctx)
@@ -59,10 +76,11 @@ func (s *Store) removeLeftover(ctx context.Context) error {
 func (s *Store) afterCommit(ctx context.Context) {
 	a := s.open
 	err := a.unconfirmed
-	if err == nil && !a.record.HasSaved {
-		a.record.HasSaved = true
-		err = a.record.Update(ctx, s.backend)
-		a.record.HasSaved = err == nil
+	if err == nil && !a.hasSaved {
+		record := a.record
+		record.HasSaved = true
+		err = record.Update(ctx, s.backend)
+		a.hasSaved = err == nil
 	}
 	var surplus []catalog.ID
 	if err == nil {

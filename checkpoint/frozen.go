@@ -1,6 +1,10 @@
 package checkpoint
 
 import (
+	"context"
+	"errors"
+	"io/fs"
+
 	"github.com/zeebo/xxh3"
 
 	"github.com/cairn/cairn/internal/format/catalog"
@@ -65,18 +69,35 @@ func (h *history) divide(item string, own []outgoing) []group {
 // If only the newest is kept, it has to be the last. Should the one before that
 // have outlived its pruning, the file is written anew, so that the checkpoints to
 // come do not all share with it.
-func (w *writer) source(content xxh3.Uint128) (storedFile, bool) {
-	older, ok := w.history.beforeLast[content]
-	if w.keep.Last != 1 {
+//
+// The tier always takes the last, since the durable store makes up for damage there.
+func (s *Store) source(ctx context.Context, to destination, content xxh3.Uint128) (storedFile, bool) {
+	older, ok := to.history.beforeLast[content]
+	if s.keep.Last != 1 && !to.local {
 		return older, ok
 	}
-	if ok {
-		if kept, err := catalog.Committed(w.ctx, w.backend, older.id); kept || err != nil {
+	if ok && !to.local {
+		if kept, err := catalog.Committed(ctx, to, older.id); kept || err != nil {
 			return storedFile{}, false
 		}
 	}
-	last, ok := w.history.last[content]
+	last, ok := to.history.last[content]
 	return last, ok
+}
+
+// reuse gives a checkpoint a clone of an earlier file with that content, if it can.
+func (s *Store) reuse(ctx context.Context, to destination, content xxh3.Uint128, id catalog.ID, name string) (catalog.File, bool) {
+	from, ok := s.source(ctx, to, content)
+	if !ok {
+		return catalog.File{}, false
+	}
+	file, err := catalog.CloneFile(ctx, to.Backend, from.id, from.file, id, name)
+	// In the tier, a failed try at this step may have left the file.
+	expected := errors.Is(err, errors.ErrUnsupported) || errors.Is(err, fs.ErrNotExist) || to.local && errors.Is(err, fs.ErrExist)
+	if err != nil && !expected && ctx.Err() == nil {
+		s.log.WarnContext(ctx, "cannot reuse an unchanged file, so it is written again", "from", from.id, "error", err)
+	}
+	return file, err == nil
 }
 
 func (h *history) committed(frozen map[xxh3.Uint128]storedFile) {

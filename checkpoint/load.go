@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/cairn/cairn/internal/format/catalog"
@@ -21,12 +20,14 @@ type Info struct {
 	Step    int64
 	Attempt int // that saved it
 	Created time.Time
+	// Local is set if it came from the [Options.LocalTier].
+	Local bool
 	// Skipped says, newest first, why later checkpoints were passed over.
 	Skipped []error
 }
 
 // A LoadOption adjusts one load. A load with options only reads: later saves
-// do not take its checkpoint for their base. The zero value counts as no option.
+// do not take its checkpoint for their base, and it leaves the local tier aside. The zero value counts as no option.
 type LoadOption struct{ apply func(*query) }
 
 type query struct {
@@ -61,6 +62,9 @@ func (s *Store) Load(ctx context.Context, state State, opts ...LoadOption) (info
 		if err := s.join(ctx); err != nil {
 			return err
 		}
+		if err := s.promoter.Load().drain(ctx); err != nil {
+			return err
+		}
 		for range maxScans {
 			if info, err = s.load(ctx, state, q); !errors.Is(err, catalog.ErrGone) {
 				break
@@ -71,11 +75,12 @@ func (s *Store) Load(ctx context.Context, state State, opts ...LoadOption) (info
 	return info, err
 }
 
-// A found is what rank 0 has found to load.
+// A found is what rank 0 has found to load. The lists have the oldest first.
 type found struct {
-	Candidates []catalog.ID `json:"candidates"` // oldest first
-	Loss       *ranks.Fault `json:"loss"`
-	Attempt    int          `json:"attempt"`
+	Candidates []catalog.ID      `json:"candidates"`
+	Local      []localCheckpoint `json:"local,omitempty"`
+	Loss       *ranks.Fault      `json:"loss"`
+	Attempt    int               `json:"attempt"`
 }
 
 func (s *Store) find(ctx context.Context, state State, q query) (found, error) {
@@ -87,7 +92,13 @@ func (s *Store) find(ctx context.Context, state State, q query) (found, error) {
 		id, err := listing.Find(*q.step)
 		return found{Candidates: []catalog.ID{id}}, err
 	}
-	return found{listing.Lineage, ranks.FaultOf(listing.Loss(s.backend)), listing.LastAttempt}, s.checkFormatOne(ctx, listing.Lineage, state)
+	o := found{Candidates: listing.Lineage, Loss: ranks.FaultOf(listing.Loss(s.backend)), Attempt: listing.LastAttempt}
+	if s.tier != nil && q == (query{}) {
+		if o.Local, err = s.findLocal(ctx, listing); err != nil {
+			return o, err
+		}
+	}
+	return o, s.checkFormatOne(ctx, listing.Lineage, state)
 }
 
 func (s *Store) load(ctx context.Context, state State, q query) (Info, error) {
@@ -104,26 +115,39 @@ func (s *Store) load(ctx context.Context, state State, q query) (Info, error) {
 		skip(o.Loss)
 	}
 
-	for _, id := range slices.Backward(o.Candidates) {
-		r, damage, err := s.readTogether(ctx, id, state, q)
-		if err == nil && damage != nil {
+	for durable, local := o.Candidates, o.Local; len(durable)+len(local) > 0; {
+		var r *restore
+		var damage *ranks.Fault
+		from := loaded{attempt: o.Attempt, head: catalog.Last(o.Candidates), base: catalog.Last(durable)}
+		if n := len(local) - 1; n >= 0 && local[n].ID.Compare(from.base) >= 0 {
+			from.base, from.local = local[n].ID, local
+			r, damage, err = s.readLocally(ctx, local[n], state, len(o.Candidates) == 0)
+			local = local[:n]
+		} else {
+			r, damage, err = s.readTogether(ctx, from.base, state, q)
+			durable = durable[:len(durable)-1]
+		}
+		switch {
+		case err == nil && damage != nil && from.local != nil:
+			s.passOverLocal(ctx, damage)
+			continue
+		case err == nil && damage != nil:
 			skip(damage)
 			continue
-		}
-		if err == nil {
+		case err == nil:
 			err = ranks.Agree(ctx, s.group, "restore", r.assign(ctx))
 		}
 		if err != nil {
-			return Info{}, fmt.Errorf("step %d: %w", id.Step, err)
+			return Info{}, fmt.Errorf("step %d: %w", from.base.Step, err)
 		}
-		s.setBase(o, id, q)
-		return Info{id.Step, id.Attempt, r.from.Created, skipped}, nil
+		s.setBase(from, q)
+		return Info{from.base.Step, from.base.Attempt, r.from.Created, from.local != nil, skipped}, nil
 	}
 
 	if len(skipped) > 0 {
 		return Info{}, fmt.Errorf("no checkpoint is good:\n%w", errors.Join(skipped...))
 	}
-	s.setBase(o, catalog.ID{}, q)
+	s.setBase(loaded{attempt: o.Attempt}, q)
 	return Info{}, ErrNotFound
 }
 
@@ -134,29 +158,30 @@ func (s *Store) readTogether(ctx context.Context, id catalog.ID, state State, q 
 		return nil, nil, err // Another round would wait as long again.
 	}
 	if err == nil {
-		r, err = s.read(ctx, from, state, q)
+		r, err = s.read(ctx, newRestore(from, q.partial, &s.mirrors), state, false)
 	}
 	if errors.Is(err, ErrDamaged) {
 		damage, err = ranks.FaultOf(err), nil
 	}
-	damage, err = ranks.Decide(ctx, s.group, "read", damage, err, func(all []*ranks.Fault, err error) (*ranks.Fault, error) {
+	damage, err = s.agreeOnDamage(ctx, damage, err)
+	return r, damage, err
+}
+
+func (s *Store) agreeOnDamage(ctx context.Context, damage *ranks.Fault, failure error) (*ranks.Fault, error) {
+	return ranks.Decide(ctx, s.group, "read", damage, failure, func(all []*ranks.Fault, err error) (*ranks.Fault, error) {
 		return cmp.Or(all...), err
 	})
-	return r, damage, err
 }
 
 // setBase notes the base of later saves. Unless that is where this store's
 // own attempt stands anyway, they need a new one.
-func (s *Store) setBase(o found, base catalog.ID, q query) {
+func (s *Store) setBase(from loaded, q query) {
 	if q != (query{}) {
 		return
 	}
-	s.loaded = &loaded{attempt: o.Attempt, base: base}
-	if n := len(o.Candidates); n > 0 {
-		s.loaded.head = o.Candidates[n-1]
-	}
+	s.loaded = &from
 	// Only rank 0 knows of a leftover, and all ranks must choose alike.
-	if a := s.open; a != nil && (s.place.World > 1 || a.record.Number != o.Attempt || base != s.loaded.head || a.leftover != nil) {
-		s.open, s.history = nil, history{}
+	if a := s.open; a != nil && (s.place.World > 1 || s.tier != nil || a.record.Number != from.attempt || from.base != from.head || a.leftover != nil) {
+		s.endAttempt()
 	}
 }

@@ -110,6 +110,15 @@ func nanError(names []string, lastGood int64) error {
 
 // lastGood returns the newest checkpoint of the lineage whose manifest is intact, or nil.
 func (s *Store) lastGood(ctx context.Context, open func(context.Context, storage.Backend, catalog.ID) (*catalog.Checkpoint, error)) (*catalog.Checkpoint, error) {
+	p := s.promoter.Load()
+	if id, ok := p.newest(); ok {
+		if c, err := open(ctx, s.tier, id); err == nil {
+			return c, nil
+		}
+	}
+	if err := p.drain(ctx); err != nil {
+		return nil, err
+	}
 	for _, id := range slices.Backward(s.open.lineage) {
 		if c, err := open(ctx, s.backend, id); !errors.Is(err, ErrDamaged) && !errors.Is(err, catalog.ErrGone) {
 			return c, err

@@ -152,7 +152,7 @@ func (s *Store) makeRoom(ctx context.Context, id catalog.ID) bool {
 	s.scores[id] = nil
 	ids, err := s.keep.Surplus(ctx, s.backend, append(slices.Clone(a.lineage), id), s.scores)
 	// With a Keep of 1 the newest checkpoint is surplus too, but only once the save is committed.
-	ids = slices.DeleteFunc(ids, func(other catalog.ID) bool { return other.Step == a.newest })
+	ids = slices.DeleteFunc(ids, func(other catalog.ID) bool { return other == catalog.Last(a.lineage) })
 	if err != nil || len(ids) == 0 || s.checkCurrent(ctx) != nil {
 		return false
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/iterstate"
+	"github.com/cairn/cairn/storage"
 )
 
 // A receipt lists the files that a rank has made durable, and what they hold.
@@ -23,9 +24,8 @@ type receipt struct {
 	NaN       nanReport              `json:"nan"`
 }
 
-// assemble makes the manifest of all ranks' receipts, and writes the merged
-// iterator states.
-func (s *Store) assemble(ctx context.Context, id catalog.ID, receipts []receipt) (*catalog.Manifest, error) {
+// assemble makes the manifest of all ranks' receipts, but for the iterator states.
+func (s *Store) assemble(id catalog.ID, receipts []receipt) (*catalog.Manifest, error) {
 	m := &catalog.Manifest{StepID: id.StepID(), World: len(receipts)}
 	for rank, r := range receipts {
 		if err := r.agreesWith(receipts[0]); err != nil {
@@ -37,20 +37,25 @@ func (s *Store) assemble(ctx context.Context, id catalog.ID, receipts []receipt)
 	if m.Items, err = mergeItems(receipts); err != nil {
 		return nil, err
 	}
+	return m, nil
+}
+
+// addIterators writes the merged iterator states, and completes the manifest.
+func (s *Store) addIterators(ctx context.Context, to storage.Backend, m *catalog.Manifest, receipts []receipt) error {
 	for name := range receipts[0].Iterators {
 		data, err := mergeIterators(name, receipts)
 		if err != nil {
-			return nil, fmt.Errorf("item %q: %w", name, err)
+			return fmt.Errorf("item %q: %w", name, err)
 		}
-		file, err := catalog.WriteFile(ctx, s.backend, id, s.draft(name, ".bin", writeParts(data), false))
+		file, err := catalog.WriteFile(ctx, to, m.ID(), catalog.Draft{Name: name + ".r0.bin", Write: writeParts(data)})
 		if err != nil {
-			return nil, err
+			return err
 		}
 		m.Items, m.Files = append(m.Items, catalog.Item{Name: name, Kind: catalog.Binary, File: file.Name}), append(m.Files, file)
 	}
 	slices.SortStableFunc(m.Items, func(a, b catalog.Item) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortFunc(m.Files, func(a, b catalog.File) int { return cmp.Compare(a.Name, b.Name) })
-	return m, nil
+	return nil
 }
 
 func (r receipt) agreesWith(first receipt) error {
@@ -135,15 +140,21 @@ var errUnseen = errors.New("rank 0 cannot see")
 // checkPresent guards against a rank whose files were removed with an earlier
 // try at the same step, which it had given up waiting for.
 func (s *Store) checkPresent(ctx context.Context, m *catalog.Manifest) error {
-	entries, err := s.backend.List(ctx, m.ID().Dir())
-	present := make(map[string]bool)
-	for _, e := range entries {
-		present[e.Name] = true
-	}
+	present, err := s.filesOf(ctx, m.ID())
 	for _, f := range m.Files {
 		if err == nil && !present[f.Name] {
 			err = fmt.Errorf("%w %s/%s: all ranks need the same store", errUnseen, s.backend, m.ID().Path(f.Name))
 		}
 	}
 	return err
+}
+
+// filesOf returns the names in a checkpoint's folder.
+func (s *Store) filesOf(ctx context.Context, id catalog.ID) (map[string]bool, error) {
+	entries, err := s.backend.List(ctx, id.Dir())
+	names := make(map[string]bool)
+	for _, e := range entries {
+		names[e.Name] = true
+	}
+	return names, err
 }

@@ -19,8 +19,8 @@ import (
 type restore struct {
 	from    *catalog.Checkpoint
 	partial bool
-	// optional is set while an optional item is prepared.
-	optional bool
+	// deferred is set while an item is prepared whose spans are all late.
+	deferred bool
 	// late holds the spans of optional tensors. They wait for the third phase,
 	// because a fallback to a checkpoint without them could not undo the reading.
 	spans, late catalog.Spans
@@ -61,11 +61,12 @@ func (s *Store) openTogether(ctx context.Context, id catalog.ID, state State) (*
 	return catalog.OpenExcerpt(s.backend, excerpt)
 }
 
-// read runs the first two phases.
-func (s *Store) read(ctx context.Context, from *catalog.Checkpoint, state State, q query) (*restore, error) {
+// read runs the first two phases. With checkOnly, it leaves all reading to the third.
+func (s *Store) read(ctx context.Context, r *restore, state State, checkOnly bool) (*restore, error) {
+	from := r.from
 	entries := make(map[string]catalog.Item)
 	for _, entry := range from.Items {
-		unasked := state[entry.Name] == nil && (q.partial || strings.HasPrefix(entry.Name, catalog.OwnPrefix))
+		unasked := state[entry.Name] == nil && (r.partial || strings.HasPrefix(entry.Name, catalog.OwnPrefix))
 		if _, found := entries[entry.Name]; !unasked && (!found || entry.Rank != nil && *entry.Rank == s.place.Rank) {
 			entries[entry.Name] = entry
 		}
@@ -78,10 +79,9 @@ func (s *Store) read(ctx context.Context, from *catalog.Checkpoint, state State,
 		return nil, err
 	}
 
-	r := newRestore(from, q.partial, &s.mirrors)
 	for _, name := range wanted {
 		item := marksOf(state[name])
-		r.optional = item.optional
+		r.deferred = item.optional || checkOnly
 		err := guard.Refuse(s.checkEntry(from, entries[name], item))
 		if err == nil {
 			err = item.prepare(ctx, r, entries[name])

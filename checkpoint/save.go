@@ -96,7 +96,7 @@ func (s *Store) newRequest(step int64, state State, opts []SaveOption) *request 
 	if r.err = state.check(); r.err == nil && step < 0 {
 		r.err = errors.New("a step cannot be negative")
 	}
-	if r.err == nil {
+	if r.err == nil && (s.tier == nil || s.place.World > 1) {
 		r.err = s.backend.Down() // which spares the copy
 	}
 	if r.err == nil && s.healthy != nil {
@@ -112,7 +112,7 @@ func (s *Store) newRequest(step int64, state State, opts []SaveOption) *request 
 
 // beginSnapshot captures the state, and begins the copies of its remote tensors.
 func (s *Store) beginSnapshot(state State) (*snapshot, error) {
-	snap, err := capture(state, s.place)
+	snap, err := capture(state, s.place, s.keepsTier())
 	if err == nil {
 		err = snap.mirror(&s.mirrors)
 	}
@@ -135,12 +135,15 @@ func (r *request) complete(ctx context.Context) {
 // Save stores state as the checkpoint of a step, which must be later than the
 // newest there is, and then prunes. The state must not change meanwhile.
 //
-// When Save returns nil the checkpoint is durable. After an error the earlier
+// When Save returns nil the checkpoint is durable, or in the [Options.LocalTier]. After an error the earlier
 // ones are intact and the call can be repeated, as when it wrapped
 // [storage.ErrUnavailable], or [storage.ErrFull] and there is room again. A store that
 // is full first gives up the checkpoints that this save would prune, if a good one remains.
 func (s *Store) Save(ctx context.Context, step int64, state State, opts ...SaveOption) error {
 	return s.do(ctx, saving(step), func() error {
+		if err := s.meetForTier(ctx); err != nil {
+			return err
+		}
 		r := s.newRequest(step, state, opts)
 		r.complete(ctx)
 		return s.save(ctx, r)
@@ -158,6 +161,13 @@ func (s *Store) save(ctx context.Context, r *request) error {
 			return err
 		}
 	}
+	if s.tier != nil {
+		return s.saveThroughTier(ctx, r)
+	}
+	return s.saveDurably(ctx, r)
+}
+
+func (s *Store) saveDurably(ctx context.Context, r *request) error {
 	again, err := s.trySave(ctx, r)
 	if !again {
 		return err
@@ -174,16 +184,10 @@ func (s *Store) save(ctx context.Context, r *request) error {
 func (s *Store) trySave(ctx context.Context, r *request) (again bool, _ error) {
 	a := s.open
 	id := catalog.ID{Step: r.step, Attempt: a.record.Number}
-	w, err := &writer{}, r.err
+	w, err := &writer{}, s.readyToSave(ctx, r)
 	// In a second try, the other ranks may run into files of the first that are just being removed.
 	retried := a.tried == id
 	a.tried = id
-	if err == nil && r.step <= a.newest {
-		err = fmt.Errorf("%s already holds step %d: load it, roll back, or use another folder", s.backend, a.newest)
-	}
-	if err == nil {
-		err = s.removeLeftover(ctx)
-	}
 	if err == nil && s.wasFull && !r.rehearsal {
 		s.makeRoom(ctx, id) // before the disk is full again, which the journal would feel too
 	}
@@ -200,7 +204,7 @@ func (s *Store) trySave(ctx context.Context, r *request) (again bool, _ error) {
 	})
 	defer cleanUp()
 	if err == nil {
-		w, err = s.write(ctx, id, r.snap, r.rehearsal && a.newest >= 0)
+		w, err = s.write(ctx, s.toStore(), id, r.snap, r.rehearsal && a.newest >= 0)
 	}
 	if err == nil && r.awaitFence != nil {
 		err = r.awaitFence(ctx)
@@ -227,6 +231,17 @@ func (s *Store) trySave(ctx context.Context, r *request) (again bool, _ error) {
 		s.afterCommit(ctx)
 	}
 	return false, nil
+}
+
+// readyToSave returns what keeps this rank from writing.
+func (s *Store) readyToSave(ctx context.Context, r *request) error {
+	if r.err != nil {
+		return r.err
+	}
+	if r.step <= s.open.newest {
+		return fmt.Errorf("%s already holds step %d: load it, roll back, or use another folder", s.backend, s.open.newest)
+	}
+	return s.removeLeftover(ctx)
 }
 
 func isRaceWithRemoval(err error) bool {

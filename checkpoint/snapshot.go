@@ -17,7 +17,9 @@ import (
 // streams still refer to the program's memory.
 type snapshot struct {
 	place ranks.Place
-	parts []*part
+	// keeper is set if the rank writes the replicated parts into its machine's tier.
+	keeper bool
+	parts  []*part
 	// sums holds what must be equal on all ranks, by item or tensor.
 	sums map[string]catalog.Sum
 	// onDevice lists the tensors whose data has yet to be copied from a device.
@@ -38,8 +40,8 @@ type part struct {
 }
 
 // capture encodes the values, on the caller's goroutine.
-func capture(state State, place ranks.Place) (*snapshot, error) {
-	s := &snapshot{place: place}
+func capture(state State, place ranks.Place, keeper bool) (*snapshot, error) {
+	s := &snapshot{place: place, keeper: keeper}
 	for _, name := range state.names() {
 		item := marksOf(state[name])
 		p := &part{entry: catalog.Item{Name: name, Kind: item.kind()}, scope: item.scope}
@@ -49,7 +51,7 @@ func capture(state State, place ranks.Place) (*snapshot, error) {
 		if err := item.capture(p); err != nil {
 			return nil, fmt.Errorf("item %q: %w", name, err)
 		}
-		if write := p.stream; write != nil && p.scope == replicated && place.World > 1 {
+		if write := p.stream; write != nil && p.scope == replicated && s.place.World > 1 {
 			p.streamed = xxh3.New()
 			p.stream = func(w io.Writer) error { return write(io.MultiWriter(w, p.streamed)) }
 		}
@@ -59,7 +61,10 @@ func capture(state State, place ranks.Place) (*snapshot, error) {
 }
 
 // writes reports whether the rank writes the part, its shards aside.
-func (s *snapshot) writes(p *part) bool { return p.scope == perRank || s.place.Leads() }
+func (s *snapshot) writes(p *part) bool { return p.scope == perRank || s.place.Leads() || s.spares(p) }
+
+// spares reports whether the rank writes the part only so that its machine has a copy.
+func (s *snapshot) spares(p *part) bool { return s.keeper && !s.place.Leads() && p.scope == replicated }
 
 // own returns the tensors of a part that the rank writes.
 func (s *snapshot) own(p *part) tensorList {

@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cairn/cairn/internal/format/catalog"
@@ -62,6 +63,16 @@ type Options struct {
 	BestBy         string
 	HigherIsBetter bool
 
+	// LocalTier, if set, is a fast store on each machine, such as a folder on a RAM disk,
+	// that serves this store alone. A save then returns once the checkpoint is there, and
+	// it is promoted to the store itself in the background. If saves come faster than
+	// that, only the newest is, and those that the options above keep beyond the newest.
+	// A load takes a checkpoint from there if the world size is the same and all ranks can.
+	LocalTier storage.Backend
+	// PromoteTimeout is how long saves succeed while promotions fail with
+	// [storage.ErrUnavailable], 30 minutes by default.
+	PromoteTimeout time.Duration
+
 	// Compress stores files without loss in less room, in a format that other
 	// tools cannot open. A load needs no option to read them.
 	Compress bool
@@ -94,6 +105,11 @@ type Store struct {
 	compress bool
 	healthy  func() error
 	log      *slog.Logger
+	tier     *tier // nil without one
+
+	promoteTimeout time.Duration
+	// promoter is nil unless there is a tier and an open attempt.
+	promoter atomic.Pointer[promoter]
 
 	mu         sync.Mutex
 	closed     bool
@@ -123,6 +139,8 @@ func Open(ctx context.Context, b storage.Backend, opts Options) (*Store, error) 
 		healthy:  opts.Healthy,
 		log:      cmp.Or(opts.Logger, slog.Default()),
 		scores:   make(catalog.Scores),
+
+		promoteTimeout: cmp.Or(opts.PromoteTimeout, 30*time.Minute),
 	}
 	err := s.place.Check()
 	switch {
@@ -135,6 +153,9 @@ func Open(ctx context.Context, b storage.Backend, opts Options) (*Store, error) 
 		s.backend = s.link.Store
 		_, err = s.backend.List(ctx, catalog.PinsDir) // A wrong bucket should show now.
 	}
+	if err == nil && opts.LocalTier != nil {
+		s.tier, err = openTier(ctx, opts.LocalTier, b)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("checkpoint: %w", err)
 	}
@@ -143,11 +164,15 @@ func Open(ctx context.Context, b storage.Backend, opts Options) (*Store, error) 
 
 // Close waits for a call or a save in progress, and makes later calls fail. It
 // returns the error of an asynchronous save whose outcome was never asked for.
-// It may be called again.
+// It ends a promotion, so with a local tier call [Store.Promote] first. It may be called again.
 func (s *Store) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	_ = s.awaitPending(context.Background())
+	if left := s.Unpromoted(); len(left) > 0 && s.place.Leads() {
+		s.log.Warn("the newest checkpoint is only in the local tier", "step", left[len(left)-1].Step, "tier", s.tier)
+	}
+	s.endAttempt()
 	p := s.unreported
 	s.closed, s.memory, s.unreported = true, nil, nil
 	s.mirrors.close()
@@ -177,10 +202,14 @@ func (s *Store) do(ctx context.Context, doing string, body func() error) error {
 
 func (s *Store) join(ctx context.Context) error {
 	group, err := s.link.Join(ctx)
-	if err == nil {
-		s.group = group.WithFixedTimeout()
+	if err != nil {
+		return err
 	}
-	return err
+	s.group = group.WithFixedTimeout()
+	if s.tier != nil && s.tier.keeper < 0 {
+		return s.findKeeper(ctx)
+	}
+	return nil
 }
 
 // alone is do for what only a store without other ranks can do.
@@ -190,6 +219,9 @@ func (s *Store) alone(ctx context.Context, doing string, body func(*catalog.List
 			return errors.New("open a store with a World of 1 for this")
 		}
 		if err := drillplan.CheckWrite(s.backend.String()); err != nil {
+			return err
+		}
+		if err := s.promoter.Load().drain(ctx); err != nil {
 			return err
 		}
 		listing, err := s.scan(ctx)

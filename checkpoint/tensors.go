@@ -106,7 +106,7 @@ func (ts Tensors) prepare(ctx context.Context, r *restore, entry catalog.Item) e
 			return guard.Refuse(fmt.Errorf("tensor %q is %s %v in the checkpoint, but %s %v in the program", name, from.DType, from.Shape, t.dtype(), t.globalShape()))
 		}
 		spans := r.spans
-		if t.traits().optional || r.optional {
+		if t.traits().optional || r.deferred {
 			spans = r.late
 		}
 		into, err := r.destination(ctx, t)

@@ -3,10 +3,8 @@ package checkpoint
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"iter"
 	"slices"
 	"strings"
@@ -18,6 +16,7 @@ import (
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/floatcodec"
 	"github.com/cairn/cairn/internal/format/safetensors"
+	"github.com/cairn/cairn/storage"
 )
 
 const (
@@ -30,9 +29,21 @@ const (
 	maxFileTensors = 4096
 )
 
+// A destination is where a checkpoint's files are written.
+type destination struct {
+	storage.Backend
+	history *history
+	// local is set for the tier.
+	local bool
+}
+
+func (s *Store) toStore() destination { return destination{s.backend, &s.history, false} }
+func (s *Store) toTier() destination  { return destination{s.tier.Backend, &s.tier.history, true} }
+
 // A writer stores one rank's files of one checkpoint.
 type writer struct {
 	*Store
+	to    destination
 	id    catalog.ID
 	ctx   context.Context
 	files *errgroup.Group
@@ -40,6 +51,8 @@ type writer struct {
 	sending sync.WaitGroup
 	// dry leaves out the files of tensors.
 	dry bool
+	// spare names the files that only the tier gets.
+	spare []string
 
 	mu      sync.Mutex
 	receipt receipt
@@ -47,9 +60,9 @@ type writer struct {
 }
 
 // write stores a snapshot. No write outlives it, even if a user's function panics.
-func (s *Store) write(ctx context.Context, id catalog.ID, snap *snapshot, dry bool) (w *writer, err error) {
+func (s *Store) write(ctx context.Context, to destination, id catalog.ID, snap *snapshot, dry bool) (w *writer, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	w = &writer{Store: s, id: id, dry: dry, frozen: make(map[xxh3.Uint128]storedFile)}
+	w = &writer{Store: s, to: to, id: id, dry: dry, frozen: make(map[xxh3.Uint128]storedFile)}
 	w.receipt = receipt{Step: id.Step, Sums: snap.sums, Iterators: make(map[string][]byte)}
 	w.files, w.ctx = errgroup.WithContext(ctx)
 	w.files.SetLimit(parallelWrites)
@@ -75,15 +88,16 @@ func (s *Store) write(ctx context.Context, id catalog.ID, snap *snapshot, dry bo
 
 func (w *writer) writePart(snap *snapshot, p *part) (err error) {
 	entry := p.entry
+	writes := snap.writes(p) && (w.to.local || !snap.spares(p))
 	switch {
 	case p.merged:
 		w.receipt.Iterators[entry.Name] = p.data
 		return nil
 	case entry.Kind == catalog.Tensors:
-		entry.Tensors, err = w.writeTensors(entry.Name, p.tensors, snap.own(p))
-	case !snap.writes(p) && p.streamed != nil:
+		entry.Tensors, err = w.writeTensors(entry.Name, p.tensors, snap.own(p).where(func(t *namedTensor) bool { return writes || t.isShard() }), snap.spares(p))
+	case !writes && p.streamed != nil:
 		return p.stream(io.Discard)
-	case !snap.writes(p):
+	case !writes:
 		return nil
 	case p.stream != nil:
 		d := w.draft(entry.Name, ".bin", p.stream, true)
@@ -95,14 +109,17 @@ func (w *writer) writePart(snap *snapshot, p *part) (err error) {
 		entry.File = d.Name
 		w.files.Go(func() error { return w.store(d) })
 	}
+	if entry.File != "" && snap.spares(p) {
+		w.spare = append(w.spare, entry.File)
+	}
 	w.receipt.Items = append(w.receipt.Items, entry)
 	return err
 }
 
-func (s *Store) draft(item, suffix string, write func(io.Writer) error, compressible bool) catalog.Draft {
+func (w *writer) draft(item, suffix string, write func(io.Writer) error, compressible bool) catalog.Draft {
 	d := catalog.Draft{
-		Name: fmt.Sprintf("%s.r%d%s", item, s.place.Rank, suffix), Write: write,
-		Compress: s.compress && compressible, Exclusive: s.place.World > 1,
+		Name: fmt.Sprintf("%s.r%d%s", item, w.place.Rank, suffix), Write: write,
+		Compress: w.compress && compressible, Exclusive: w.place.World > 1 && !w.to.local,
 	}
 	if d.Compress {
 		d.Name += catalog.CompressedSuffix
@@ -111,7 +128,7 @@ func (s *Store) draft(item, suffix string, write func(io.Writer) error, compress
 }
 
 func (w *writer) store(d catalog.Draft) error {
-	file, err := catalog.WriteFile(w.ctx, w.backend, w.id, d)
+	file, err := catalog.WriteFile(w.ctx, w.to, w.id, d)
 	w.add(file, nil)
 	return err
 }
@@ -135,17 +152,23 @@ type outgoing struct {
 	start int64
 }
 
-// writeTensors stores the rank's own among an item's tensors, and describes all.
-func (w *writer) writeTensors(item string, all, list tensorList) (table catalog.Table, _ error) {
+// writeTensors stores the rank's own among an item's tensors, and describes all. With
+// spares, those that are not shards go into spare files.
+func (w *writer) writeTensors(item string, all, list tensorList, spares bool) (table catalog.Table, _ error) {
 	mayBeReplica := func(t *namedTensor) bool { return t.isShard() && w.place.World > 1 }
 	own := make([]outgoing, len(list))
-	for i, sum := range list.sums(func(t *namedTensor) bool { return mayBeReplica(t) || !w.history.hasChanged(item, t) }) {
+	for i, sum := range list.sums(func(t *namedTensor) bool { return mayBeReplica(t) || !w.to.history.hasChanged(item, t) }) {
 		own[i] = outgoing{namedTensor: list[i], sum: sum}
 	}
 	n := 0
-	for _, g := range w.history.divide(item, own) {
-		for tensors := range g.files() {
-			if err := w.writeTensorFile(w.draft(item, fmt.Sprintf("-%d.safetensors", n), nil, true), tensors, g.frozen); err != nil {
+	isSpare := func(t *outgoing) bool { return spares && !t.isShard() }
+	for _, g := range w.to.history.divide(item, own) {
+		for tensors := range g.files(isSpare) {
+			d := w.draft(item, fmt.Sprintf("-%d.safetensors", n), nil, true)
+			if isSpare(tensors[0]) {
+				w.spare = append(w.spare, d.Name)
+			}
+			if err := w.writeTensorFile(d, tensors, g.frozen); err != nil {
 				return table, err
 			}
 			n++
@@ -205,18 +228,11 @@ func (w *writer) writeTensorFile(d catalog.Draft, tensors []*outgoing, frozen bo
 }
 
 // storeFrozen clones an earlier file with the same content, if that works.
-func (w *writer) storeFrozen(d catalog.Draft, content xxh3.Uint128) error {
-	if from, ok := w.source(content); ok {
-		file, err := catalog.CloneFile(w.ctx, w.backend, from.id, from.file, w.id, d.Name)
-		if err == nil {
-			w.add(file, &content)
-			return nil
-		}
-		if !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, fs.ErrNotExist) && w.ctx.Err() == nil {
-			w.log.WarnContext(w.ctx, "cannot reuse an unchanged file, so it is written again", "from", from.id, "error", err)
-		}
+func (w *writer) storeFrozen(d catalog.Draft, content xxh3.Uint128) (err error) {
+	file, cloned := w.reuse(w.ctx, w.to, content, w.id, d.Name)
+	if !cloned {
+		file, err = catalog.WriteFile(w.ctx, w.to, w.id, d)
 	}
-	file, err := catalog.WriteFile(w.ctx, w.backend, w.id, d)
 	w.add(file, &content)
 	return err
 }
@@ -232,16 +248,22 @@ func floatWidth(t DType) int {
 	return 0
 }
 
-// files shares the tensors out among files. Wide types come first, which keeps
-// every tensor aligned for readers that map the file.
-func (g group) files() iter.Seq[[]*outgoing] {
+// files shares the tensors out among files, and keeps some apart from the rest. Wide types
+// come first, which keeps every tensor aligned for readers that map the file.
+func (g group) files(apart func(*outgoing) bool) iter.Seq[[]*outgoing] {
 	slices.SortFunc(g.tensors, func(a, b *outgoing) int {
-		return safetensors.ByAlignment(safetensors.Tensor{Name: a.name, DType: string(a.dtype())}, safetensors.Tensor{Name: b.name, DType: string(b.dtype())})
+		switch {
+		case apart(a) == apart(b):
+			return safetensors.ByAlignment(safetensors.Tensor{Name: a.name, DType: string(a.dtype())}, safetensors.Tensor{Name: b.name, DType: string(b.dtype())})
+		case apart(a):
+			return 1
+		}
+		return -1
 	})
 	return func(yield func([]*outgoing) bool) {
 		for rest := g.tensors; len(rest) > 0; {
 			n, size := 1, len(rest[0].data)
-			for ; n < min(len(rest), maxFileTensors) && size+len(rest[n].data) <= maxFileSize; n++ {
+			for ; n < min(len(rest), maxFileTensors) && size+len(rest[n].data) <= maxFileSize && apart(rest[n]) == apart(rest[0]); n++ {
 				size += len(rest[n].data)
 			}
 			if !yield(rest[:n]) {

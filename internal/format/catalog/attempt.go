@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,8 +24,14 @@ type Attempt struct {
 	// Keep is the retention that the attempt was given.
 	Keep Retention `json:"keep"`
 	// Inherits lists the earlier checkpoints that still count, oldest first.
-	// The last is the base, from which the attempt resumes.
+	// The last is the base, from which the attempt resumes, unless that is in the local tier.
 	Inherits []ID `json:"inherits"`
+	// Local lists those that count in the local tier, and in the store once they are promoted.
+	// It is empty unless the base is the last of them.
+	Local []ID `json:"inherits_local,omitempty"`
+	// Tier is a nonce, which the attempt's checkpoints in the local tier repeat. Without
+	// it, no checkpoint there counts.
+	Tier string `json:"tier,omitempty"`
 	// HasSaved is set once the lineage has held a checkpoint. From then on,
 	// finding none is a loss rather than a fresh start.
 	HasSaved bool `json:"has_saved"`
@@ -34,12 +41,7 @@ type Attempt struct {
 }
 
 // Base returns the zero ID if the attempt inherits nothing.
-func (a Attempt) Base() ID {
-	if len(a.Inherits) == 0 {
-		return ID{}
-	}
-	return a.Inherits[len(a.Inherits)-1]
-}
+func (a Attempt) Base() ID { return cmp.Or(Last(a.Local), Last(a.Inherits)) }
 
 // Predecessor follows the lineage back by one attempt. If this attempt's steps count up
 // to last, it returns the last step that counts of the attempt from which it resumed.

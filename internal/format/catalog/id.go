@@ -61,6 +61,14 @@ func (id ID) Compare(other ID) int {
 	return cmp.Or(cmp.Compare(id.Step, other.Step), cmp.Compare(id.Attempt, other.Attempt))
 }
 
+// Last returns the zero ID for an empty list.
+func Last(ids []ID) ID {
+	if len(ids) == 0 {
+		return ID{}
+	}
+	return ids[len(ids)-1]
+}
+
 // Dir is the checkpoint's folder within its store.
 func (id ID) Dir() string { return CheckpointsDir + "/" + id.String() }
 

@@ -30,12 +30,7 @@ type Listing struct {
 }
 
 // Head returns the newest checkpoint of the lineage, or the zero ID.
-func (s *Listing) Head() ID {
-	if len(s.Lineage) == 0 {
-		return ID{}
-	}
-	return s.Lineage[len(s.Lineage)-1]
-}
+func (s *Listing) Head() ID { return Last(s.Lineage) }
 
 // Counts reports whether a checkpoint is on the lineage.
 func (s *Listing) Counts(id ID) bool {
@@ -57,7 +52,7 @@ func (s *Listing) Find(step int64) (ID, error) {
 // Loss returns an error if the records name a newest checkpoint that is gone.
 // Pruning never removes the newest checkpoint, so that is damage.
 func (s *Listing) Loss(b storage.Backend) error {
-	if base := s.Newest.Base(); base.Compare(s.Head()) > 0 {
+	if base := Last(s.Newest.Inherits); base.Compare(s.Head()) > 0 {
 		return fmt.Errorf("%s/%s: %w: its manifest is missing", b, base.Dir(), ErrDamaged)
 	}
 	if s.Newest.HasSaved && len(s.Lineage) == 0 {
@@ -144,7 +139,7 @@ func (s *Listing) findLineage() {
 	var unrecorded []ID
 	for _, id := range s.Committed {
 		_, inherited := slices.BinarySearchFunc(s.Newest.Inherits, id, ID.Compare)
-		if inherited || id.Attempt == s.Newest.Number {
+		if inherited || slices.Contains(s.Newest.Local, id) || id.Attempt == s.Newest.Number {
 			s.Lineage = append(s.Lineage, id)
 		} else if id.Attempt > s.Newest.Number {
 			unrecorded = append(unrecorded, id)
