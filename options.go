@@ -74,6 +74,12 @@ type Options struct {
 	// Storage is where checkpoints and the run's records go. The default is the run's
 	// folder, which in any case holds the journal and the output.
 	Storage storage.Backend
+	// LocalTier is a fast folder on each machine, such as a RAM disk. A save then goes
+	// there, and is promoted to the store in the background. After a crash the run resumes
+	// from there, and after the loss of a machine from the store. The folder needs room
+	// for three checkpoints of the machine's ranks, and several runs may share it.
+	// [FromCursor] has no use for it.
+	LocalTier string
 	// FS is the file system that the run's folder is on, such as one in memory for
 	// a test. The default is the operating system's. On any other, the folder is not
 	// locked against a second job.
@@ -172,6 +178,9 @@ func (o Options) withDefaults() (_ Options, err error) {
 		}
 	}
 	o.Smoothing, o.StoreTimeout = cmp.Or(o.Smoothing, 0.99), cmp.Or(o.StoreTimeout, 30*time.Minute)
+	if o.Resume == FromCursor {
+		o.LocalTier = ""
+	}
 	o.SaveAuto = o.SaveAuto || o.SaveEvery == 0 && o.SaveInterval == 0
 	if o.Signals == nil {
 		o.Signals = []os.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGUSR1}
@@ -189,7 +198,7 @@ func (o Options) place() ranks.Place {
 
 func (o Options) config() engine.Config {
 	return engine.Config{
-		Place: o.place(), MaxSteps: o.MaxSteps, FromCursor: o.Resume == FromCursor, Storage: o.Storage, FS: o.FS,
+		Place: o.place(), MaxSteps: o.MaxSteps, FromCursor: o.Resume == FromCursor, Storage: o.Storage, FS: o.FS, LocalTier: o.LocalTier,
 		GC: o.GC, Smoothing: o.Smoothing, Agree: o.Agree, Signals: o.Signals, Log: o.Logger,
 		Saves: engine.SaveConfig{
 			Every: o.SaveEvery, Interval: o.SaveInterval, Auto: o.SaveAuto,
@@ -198,7 +207,7 @@ func (o Options) config() engine.Config {
 		},
 		Store: checkpoint.Options{
 			Keep: o.Keep, KeepEvery: o.KeepEvery, KeepBest: o.KeepBest, BestBy: o.BestBy, HigherIsBetter: o.HigherIsBetter,
-			Compress: o.Compress, Healthy: o.Healthy, Rank: o.Rank, World: o.World, RankTimeout: o.RankTimeout, Logger: o.Logger,
+			PromoteTimeout: o.StoreTimeout, Compress: o.Compress, Healthy: o.Healthy, Rank: o.Rank, World: o.World, RankTimeout: o.RankTimeout, Logger: o.Logger,
 		},
 		Journal: journal.Options{SyncEveryStep: o.SyncEveryStep, MaxBytes: o.JournalBytes, Logger: o.Logger},
 	}

@@ -25,12 +25,16 @@ func lsCommand() *cobra.Command {
 has gone back to an earlier one, by a rollback or because of damage. ls reads no
 tensor data: to check that, use 'cairn verify'.
 
+A checkpoint that is only in the local tier is safe against a crash, but not
+against the loss of a machine. The other commands cannot read it.
+
 JSON keys: checkpoints, each with
   name, step, attempt, created, bytes, abandoned, pinned
   world         the world size that saved it
   score         the value by which the best checkpoints are kept
   metrics       the last value of each metric
   metric_steps  the step in which each of those values was logged
+  local         it is only in the local tier
   damage        what is wrong with its manifest or its metrics`,
 		Example: "  cairn ls runs/lm",
 		Args:    cobra.ExactArgs(1),
@@ -63,7 +67,11 @@ func printListing(t *table, l listing) {
 		if c.Abandoned {
 			notes = append(notes, "abandoned")
 		}
-		t.row(fmt.Sprint(c.Step), fmt.Sprint(c.Attempt), clock(c.Created), size(c.Bytes), strings.Join(notes, " "))
+		bytes := size(c.Bytes)
+		if c.Local {
+			bytes, notes = "-", append(notes, "only in the local tier: lost with a machine")
+		}
+		t.row(fmt.Sprint(c.Step), fmt.Sprint(c.Attempt), clock(c.Created), bytes, strings.Join(notes, " "))
 	}
 }
 

@@ -137,6 +137,9 @@ func printSkip(t *table, r skipResult) {
 	}
 	p := r.Positions
 	t.row(fmt.Sprintf("the run will leave out %s: the %d samples at positions %d to %d", r.Asked, p.To-p.From, p.From, p.To-1))
+	if r.FromStore {
+		t.row("the local tier may be past them, so the run resumes from the store's newest checkpoint")
+	}
 	if r.FromCheckpoint {
 		t.row(repeatsFromCheckpoint)
 	}

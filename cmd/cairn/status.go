@@ -53,6 +53,8 @@ JSON keys:
   checkpoint           the newest, as in 'cairn ls'
   parts                how far each part of a mix is, as of that checkpoint
   at_risk              the steps and seconds that a crash would lose
+  local_checkpoint     the newest, if it is only in the local tier
+  at_risk_with_machine what the loss of a machine would then lose
   outage               since when the store has been failing, and how
   dead_ranks           the ranks that a live job has lost
   ranks                each rank's host, pid, step, activity, heartbeat, seen,

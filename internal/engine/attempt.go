@@ -92,6 +92,8 @@ type Attempt struct {
 	end    rundir.End
 	// stopped is set once the decision to stop the run is durable.
 	stopped bool
+	// panicked is set while the body of a loop runs, and stays so if that never returns.
+	panicked bool
 
 	// Any goroutine may set these.
 	stopAsked, saveAsked, pinAsked atomic.Bool
@@ -121,7 +123,12 @@ func Open(ctx context.Context, dir string, c Config) (*Attempt, error) {
 	if e.folder, err = openFolder(ctx, dir, c); err != nil {
 		return nil, err
 	}
-	if e.store, err = checkpoint.Open(ctx, e.folder.link, c.Store); err != nil {
+	if c.LocalTier != "" {
+		if e.Store.LocalTier, err = e.folder.openTier(c.LocalTier); err != nil {
+			return nil, err
+		}
+	}
+	if e.store, err = checkpoint.Open(ctx, e.folder.link, e.Store); err != nil {
 		return nil, err
 	}
 	if _, _, err := e.folder.identities(ctx, e.store); err != nil {

@@ -22,6 +22,7 @@ type Config struct {
 	FromCursor bool
 	Storage    storage.Backend // nil for the run's folder
 	FS         afero.Fs        // nil for the operating system's
+	LocalTier  string          // empty for none
 	Saves      SaveConfig
 	Store      checkpoint.Options
 	Journal    journal.Options

@@ -89,7 +89,10 @@ func (a *Attempt) saveLast(ctx context.Context) (int64, error) {
 			return 0, err
 		}
 	}
-	return step, a.saver.saveNow(ctx, a.boundary().at(step))
+	if err := a.saver.saveNow(ctx, a.boundary().at(step)); err != nil {
+		return 0, err
+	}
+	return step, a.promoteLast(ctx)
 }
 
 // waitForPeers is for a rank whose data has ended before that of the others. It gives its
@@ -192,8 +195,12 @@ func (a *Attempt) Close() error {
 		return nil
 	}
 	a.phase = closed
+	var err error
+	if was != refused {
+		err = a.promoteOnClose()
+	}
 	before := a.health.Enter(health.Saving)
-	err := a.store.Close()
+	err = errors.Join(err, a.store.Close())
 	a.health.Enter(before)
 	if was != opened {
 		a.peers.close()

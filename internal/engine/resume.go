@@ -159,6 +159,7 @@ type resumer struct {
 	data  *restorer
 	saved ownItems
 	base  iterstate.StepID // of the checkpoint; zero if none was loaded
+	local bool             // it came from the local tier
 	// fresh is set if nothing was ever saved, and damage if all that was saved is damaged.
 	fresh  bool
 	damage error
@@ -192,7 +193,7 @@ func (r *resumer) load(ctx context.Context) error {
 	info, failure := r.store.Load(ctx, state)
 	switch {
 	case failure == nil:
-		r.base = iterstate.StepID{Step: info.Step, Attempt: info.Attempt}
+		r.base, r.local = iterstate.StepID{Step: info.Step, Attempt: info.Attempt}, info.Local
 		failure = guard.Refuse(r.output.checkName(*r.saved.output))
 	case errors.Is(failure, checkpoint.ErrNotFound):
 		r.fresh, failure = true, nil
@@ -234,6 +235,9 @@ func (r *resumer) atCheckpoint() startingPoint {
 	start := startingPoint{StepID: r.base, newest: -1, output: *r.saved.output, message: "resumed"}
 	if r.loaded() {
 		start.newest = r.base.Step
+	}
+	if r.local {
+		start.message = "resumed from the local tier"
 	}
 	return start
 }

@@ -74,7 +74,7 @@ type save struct {
 
 func (s *saver) resumeAt(start startingPoint, unchangedSince int64) {
 	s.newest, s.furthest = start.newest, start.furthest
-	s.cadence = newCadence(s.Saves)
+	s.cadence = newCadence(s.Saves, s.hasTier())
 	s.scorer = scorer{env: s.env, summaries: s.summaries}
 	s.unchanged = unchangedCheck{env: s.env, resumedAt: start.Step, since: min(unchangedSince, start.Step)}
 }
@@ -84,7 +84,7 @@ func (s *saver) request() ranks.Request {
 	switch backend := s.folder.backend; {
 	case s.failure != nil:
 		return ranks.Report
-	case s.cadence.firstIsDue() && backend.Fault().Err == nil:
+	case s.cadence.firstIsDue() && (backend.Fault().Err == nil || s.hasTier() && s.alone()):
 		if s.Saves.Auto {
 			return ranks.Save
 		}
@@ -223,6 +223,9 @@ func (s *saver) saveEnded(ctx context.Context, this save, err error) error {
 	case err == nil && !this.rehearsal:
 		s.newest = this.step
 		s.endOutage(ctx)
+		if s.hasTier() {
+			s.status.storeSoon()
+		}
 		if s.Leads() {
 			s.Log.InfoContext(ctx, "saved", "step", this.step)
 		}

@@ -16,6 +16,9 @@ const (
 	firstSave = 4 * time.Second
 	// minAuto keeps saves that cost the trainer nothing from keeping the store busy.
 	minAuto = 10 * time.Second
+	// tierFactor times the cost of a save is the longest interval with a local tier. The
+	// saves then take a hundredth of the time, for a crash that costs next to nothing.
+	tierFactor = 100
 	// assumedUptime counts as one more attempt that ended in a crash, so that a
 	// run without a history has an estimate, and one quick crash does not set it.
 	assumedUptime = 4 * time.Hour
@@ -28,6 +31,7 @@ const (
 type cadence struct {
 	interval time.Duration
 	auto     bool
+	tier     bool
 	// uptime and crashes are those of earlier attempts.
 	uptime  time.Duration
 	crashes int
@@ -38,9 +42,9 @@ type cadence struct {
 	cost  time.Duration // for which a save holds up the trainer
 }
 
-func newCadence(c SaveConfig) cadence {
+func newCadence(c SaveConfig, tier bool) cadence {
 	now := time.Now()
-	return cadence{interval: c.Interval, auto: c.Auto, started: now, last: now}
+	return cadence{interval: c.Interval, auto: c.Auto, tier: tier, started: now, last: now}
 }
 
 // start is called as the first step begins.
@@ -66,7 +70,11 @@ func (c *cadence) best() time.Duration {
 		return firstSave
 	}
 	between := (assumedUptime + c.uptime + time.Since(c.started)).Seconds() / float64(1+c.crashes)
-	return max(time.Duration(math.Sqrt(2*c.cost.Seconds()*between)*float64(time.Second)), minAuto)
+	best := time.Duration(math.Sqrt(2*c.cost.Seconds()*between) * float64(time.Second))
+	if c.tier {
+		best = min(best, tierFactor*c.cost)
+	}
+	return max(best, minAuto)
 }
 
 func (c *cadence) saved(took time.Duration) {

@@ -139,7 +139,7 @@ func (s *status) storeProgress(ctx context.Context) error {
 		p.Time, p.Waited = time.Now().UTC(), s.stats().Waited.Seconds()
 		record = *p
 	})
-	record.Outage, record.Silent = s.outage(), s.peers.group.Silent()
+	record.Outage, record.Silent, record.Local = s.outage(), s.peers.group.Silent(), s.unpromoted()
 	return rundir.Write(ctx, s.folder.backend, rundir.ProgressName(s.attempt), record)
 }
 

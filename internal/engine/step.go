@@ -33,7 +33,10 @@ func Each[D any](ctx context.Context, a *Attempt, data *loader.Loader[D], step f
 			return err
 		}
 		doneBefore := len(a.input.done) > 0 && len(b.IDs)+len(b.Bad) == 0
-		if !doneBefore && !step(b) {
+		a.panicked = true
+		goOn := doneBefore || step(b)
+		a.panicked = false
+		if !goOn {
 			return nil
 		}
 		if err := a.Done(ctx); err != nil {

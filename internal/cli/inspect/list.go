@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -32,6 +33,9 @@ type Listed struct {
 	// Abandoned is set if a rollback or a fallback has left it behind.
 	Abandoned bool `json:"abandoned"`
 	Pinned    bool `json:"pinned"`
+	// Local is set if it is only in the local tier, and so is lost with a machine. Only its
+	// step and time are known then.
+	Local bool `json:"local,omitempty"`
 	// Damage says what is wrong with the manifest or the metrics. No other file is checked.
 	Damage string `json:"damage,omitempty"`
 }
@@ -61,6 +65,14 @@ func (r *Run) list(ctx context.Context) ([]Listed, error) {
 		entry.Abandoned, entry.Pinned = !listing.Counts(id), pins[id]
 		return entry, err
 	})
+	var progress *rundir.Progress
+	if listing.Newest.Tier != "" {
+		progress, _ = rundir.Read[rundir.Progress](ctx, r.store, rundir.ProgressName(listing.Newest.Number))
+	}
+	for _, c := range unpromoted(listing, progress) {
+		list = append(list, Listed{Summary: Summary{Name: catalog.ID(c.StepID).String(), StepID: c.StepID, Created: c.Created}, Local: true})
+	}
+	slices.SortStableFunc(list, func(a, b Listed) int { return cmp.Compare(a.Step, b.Step) })
 	return slices.DeleteFunc(list, func(l Listed) bool { return l.Name == "" }), err
 }
 

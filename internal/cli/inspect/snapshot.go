@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/iterstate/journal"
 	"github.com/cairn/cairn/storage"
 )
@@ -17,6 +19,8 @@ import (
 type Snapshot struct {
 	// Head is the newest checkpoint that counts, or zero.
 	Head catalog.ID
+	// Local lists the later ones that are only in the local tier, oldest first.
+	Local []rundir.LocalCheckpoint
 	// Attempt is the highest number that the store or a cursor knows, or 0.
 	Attempt int
 	// Progress and End are the records of that attempt. Progress is nil until the attempt
@@ -73,6 +77,9 @@ func (r *Run) snapshot(ctx context.Context, d depth) (*Snapshot, error) {
 	if err == nil {
 		s.listing, s.Head, s.Attempt = listing, listing.Head(), listing.LastAttempt
 		s.records, err = r.readRecords(ctx, d)
+		if a := s.newestAttempt(); a != nil {
+			s.Local = unpromoted(listing, a.progress)
+		}
 	}
 	s.incomplete = err != nil || len(s.warnings) > 0
 	s.ByCursor = cmp.Or(s.identity, r.link).FromCursor()
@@ -88,9 +95,26 @@ func (r *Run) snapshot(ctx context.Context, d depth) (*Snapshot, error) {
 	return s, err
 }
 
+// unpromoted goes by the newest attempt's progress, which may be nil, since a tier can be seen only on its own machine.
+func unpromoted(listing *catalog.Listing, progress *rundir.Progress) (local []rundir.LocalCheckpoint) {
+	if listing.Newest.Tier == "" {
+		return nil
+	}
+	for _, id := range listing.Newest.Local {
+		local = append(local, rundir.LocalCheckpoint{StepID: id.StepID()})
+	}
+	if progress != nil {
+		local = slices.Clone(progress.Local)
+	}
+	return slices.DeleteFunc(local, func(c rundir.LocalCheckpoint) bool { return catalog.ID(c.StepID).Compare(listing.Head()) <= 0 })
+}
+
+// Base returns the checkpoint from which the next attempt would resume on the same machines.
+func (s *Snapshot) Base() iterstate.StepID { return cmp.Or(last(s.Local).StepID, s.Head.StepID()) }
+
 // ResumeStep returns the step after which the next attempt would begin.
 func (s *Snapshot) ResumeStep() int64 {
-	step := s.Head.Step
+	step := s.Base().Step
 	if s.ByCursor {
 		for _, mark := range s.Cursors {
 			step = max(step, mark.Step)

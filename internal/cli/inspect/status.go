@@ -37,6 +37,10 @@ type Status struct {
 	// Parts says how far each part of a mix or a concatenation is, as of that checkpoint.
 	Parts  []iterstate.Part `json:"parts,omitempty"`
 	AtRisk Work             `json:"at_risk"`
+	// Local is the newest checkpoint if that is only in the local tier. AtRisk then counts from
+	// there, and AtRiskWithMachine from Checkpoint.
+	Local             *rundir.LocalCheckpoint `json:"local_checkpoint,omitempty"`
+	AtRiskWithMachine Work                    `json:"at_risk_with_machine,omitzero"`
 	// Outage is a fault of the store that the job is waiting out, or during which it ended.
 	Outage *rundir.Outage `json:"outage,omitempty"`
 	// DeadRanks are the ranks that a running job has lost.
@@ -169,7 +173,7 @@ func (h *history) currentCursors() (cursors []Cursor) {
 
 // summarize fills in all that follows from the history.
 func (s *Status) summarize(h *history, held locks) {
-	s.Time, s.Repairs, s.Warnings, s.Step = h.now, h.listRepairs(), h.warnings, h.Head.Step
+	s.Time, s.Repairs, s.Warnings, s.Step = h.now, h.listRepairs(), h.warnings, h.Base().Step
 	s.Attempts, s.Times = h.timeline()
 	a := last(s.Attempts)
 	s.State, s.Reason = h.state(held, a)
@@ -202,8 +206,14 @@ func (s *Status) setProgress(h *history, a Attempt) {
 		s.Rate = 1 / float64(each)
 	}
 	if !s.ByCursor || h.cursorsDropped() {
-		s.AtRisk.Steps = max(s.Step-h.Head.Step, 0)
-		s.AtRisk.Time = Seconds(s.AtRisk.Steps) * a.meanStep()
+		since := func(step int64) Work {
+			steps := max(s.Step-step, 0)
+			return Work{steps, Seconds(steps) * a.meanStep()}
+		}
+		s.AtRisk = since(h.Base().Step)
+		if len(h.Local) > 0 {
+			s.Local, s.AtRiskWithMachine = new(last(h.Local)), since(h.Head.Step)
+		}
 	} else if a.records.progress == nil { // The attempt has not recorded yet where it resumes.
 		for _, earlier := range s.Attempts {
 			if earlier.Kept > 0 {

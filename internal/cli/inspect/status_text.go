@@ -45,11 +45,18 @@ func (s *Status) Facts() []Fact {
 		add("ranks", "%s", s.ranksText())
 	}
 	add("checkpoint", "%s", s.checkpointText())
+	if c := s.Local; c != nil {
+		facts[len(facts)-1].Text += "; the loss of a machine goes back to there"
+		add("local tier", "step %d, not promoted yet; safe against a crash", c.Step)
+	}
 	for _, p := range s.Parts {
 		add("part", "%s: %s, by step %d", p.Source, PartText(p), s.Checkpoint.Step)
 	}
 	if s.State != Unknown {
 		add("at risk", "%s", s.riskText())
+	}
+	if risk := s.AtRiskWithMachine; s.Local != nil {
+		facts[len(facts)-1].Text += fmt.Sprintf("; with the loss of a machine, %s (%v)", english.Plural(int(risk.Steps), "step", ""), risk.Time)
 	}
 	if s.Replay != nil {
 		add("repeated", "%s", replayText(s.Replay))
@@ -96,7 +103,9 @@ func (s *Status) riskText() string {
 		return steps
 	}
 	since := "checkpoint"
-	if s.Checkpoint == nil {
+	if s.Local != nil {
+		since = "local checkpoint"
+	} else if s.Checkpoint == nil {
 		since = "start"
 	}
 	text := fmt.Sprintf("%s since the %s (%v)", steps, since, risk.Time)

@@ -24,7 +24,7 @@ func (h *history) classifySteps(attempts []Attempt) {
 	if h.ByCursor {
 		h.followCursors(attempts, kept, undone)
 	} else {
-		h.followBases(h.Head.StepID(), kept)
+		h.followBases(h.Base(), kept)
 		if h.running != 0 {
 			h.followBases(iterstate.StepID{Step: math.MaxInt64, Attempt: h.running}, kept)
 		}

@@ -19,7 +19,7 @@ type Acceptance struct {
 // Accept lets the next attempt resume with whatever data it opens: from the same
 // position, or from the start of that data.
 func (r *Run) Accept(ctx context.Context, fromStart, newSplit bool) (Acceptance, error) {
-	if len(r.listing.Lineage) == 0 {
+	if len(r.listing.Lineage) == 0 && r.listing.Newest.Tier == "" {
 		return Acceptance{}, fmt.Errorf("%s has no checkpoint, so it takes any data as it is", r)
 	}
 	a := Acceptance{Step: r.listing.Head().Step, FromStart: fromStart}

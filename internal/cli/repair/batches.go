@@ -101,7 +101,7 @@ func (r *Run) attemptsThrough(ctx context.Context, id catalog.ID) (map[int]bool,
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
-		through[n] = slices.Contains(record.Inherits, id)
+		through[n] = slices.Contains(record.Inherits, id) || slices.Contains(record.Local, id)
 	}
 	return through, nil
 }

@@ -127,6 +127,15 @@ func (r *Run) largestWorld() int {
 	return world
 }
 
+// dropTier makes the next attempt resume from the store's newest checkpoint.
+func (r *Run) dropTier(ctx context.Context) error {
+	if err := r.locks.Err(); err != nil {
+		return err
+	}
+	r.listing.Newest.Tier = ""
+	return r.listing.Newest.Update(ctx, r.store)
+}
+
 // dropCursors makes a run under FromCursor resume from a checkpoint, once the repairs
 // are written.
 func (r *Run) dropCursors() { r.repairs.CursorsFrom, r.repairs.Ahead = r.listing.LastAttempt+1, nil }

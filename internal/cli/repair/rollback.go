@@ -22,10 +22,14 @@ type Rollback struct {
 // RollBack makes the next attempt resume from the checkpoint of a step.
 func (r *Run) RollBack(ctx context.Context, step int64) (Rollback, error) {
 	i := slices.IndexFunc(r.listing.Lineage, func(id catalog.ID) bool { return id.Step == step })
+	hasTier := r.listing.Newest.Tier != ""
+	if i < 0 && hasTier {
+		return Rollback{}, fmt.Errorf("%s has no checkpoint of step %d to go back to, but of %v; one that is only in the local tier will not do", r, step, stepsOf(r.listing.Lineage))
+	}
 	if i < 0 {
 		return Rollback{}, fmt.Errorf("%s has no checkpoint of step %d to go back to, but of %v", r, step, stepsOf(r.listing.Lineage))
 	}
-	if i == len(r.listing.Lineage)-1 && !r.byCursor {
+	if i == len(r.listing.Lineage)-1 && !r.byCursor && !hasTier {
 		return Rollback{}, fmt.Errorf("step %d is the newest checkpoint of %s, from which it resumes anyway", step, r)
 	}
 	return r.moveTo(ctx, r.listing.Lineage[:i+1])

@@ -35,6 +35,8 @@ type Skipped struct {
 	// FromCheckpoint is set if the ranks go back from their cursors to the checkpoint,
 	// because some may have passed those positions.
 	FromCheckpoint bool `json:"from_checkpoint"`
+	// FromStore is set if the local tier no longer counts, for the same reason.
+	FromStore bool `json:"from_store,omitempty"`
 }
 
 // Skip leaves out the samples that some steps had when the run last came to them,
@@ -64,6 +66,12 @@ func (r *Run) Skip(ctx context.Context, span Span) (Skipped, error) {
 			return s, fmt.Errorf("%s cannot be skipped: the run resumes after step %d, so roll back first", s.Asked, br.mark.Step)
 		}
 		r.dropCursors()
+	}
+	s.FromStore = r.listing.Newest.Tier != ""
+	if s.FromStore {
+		if err := r.dropTier(ctx); err != nil {
+			return s, err
+		}
 	}
 	skip := rundir.Skip{
 		After: r.listing.LastAttempt, Asked: s.Asked, Positions: s.Positions,

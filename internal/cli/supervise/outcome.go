@@ -169,7 +169,7 @@ func (o *outcome) cause() exit {
 
 // stepOf returns the last step that a rank did, or else the step at which it began.
 func (o *outcome) stepOf(rank int) int64 {
-	step := o.after.Head.Step
+	step := o.after.Base().Step
 	switch mark := o.after.Cursors[rank]; {
 	case mark.Attempt > o.before.Attempt:
 		step = mark.Step

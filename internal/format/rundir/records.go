@@ -94,6 +94,14 @@ type Progress struct {
 	Silent []int   `json:"silent,omitempty"`
 	Outage *Outage `json:"outage,omitempty"`
 	Replay *Replay `json:"replay,omitempty"`
+	// Local lists the checkpoints that are only in the local tier, oldest first.
+	Local []LocalCheckpoint `json:"local,omitempty"`
+}
+
+// A LocalCheckpoint is in the local tier of each machine.
+type LocalCheckpoint struct {
+	iterstate.StepID
+	Created time.Time `json:"created,omitzero"`
 }
 
 // An Outage is a fault of the store that a job is waiting out. While it lasts, rank 0
