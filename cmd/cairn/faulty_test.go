@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -19,6 +20,7 @@ import (
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/internal/cli/inspect"
+	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
 )
@@ -27,7 +29,7 @@ import (
 // 4N-4 to 4N-1, and its state is the number of steps done.
 type faultyJob struct {
 	dir, store, fault, once, silence string
-	at, fullAt                       int64
+	at, fullAt, stallAfter           int64
 	rank, batch                      int
 	pause                            time.Duration
 	allReduce, timed                 bool
@@ -50,6 +52,8 @@ func faultyMain() {
 	flags.StringVar(&j.once, "once", "", "a file that the fault creates, and that keeps it from coming again")
 	flags.Int64Var(&j.fullAt, "full-at", 0, "the step from which no file can be written for a second")
 	flags.StringVar(&j.silence, "silence", "", "a file that, while it exists, keeps the store from answering")
+	flags.StringVar(&j.opts.LocalTier, "tier", "", "the local tier")
+	flags.Int64Var(&j.stallAfter, "stall-after", 0, "the last step whose files the store takes")
 	flags.BoolVar(&j.allReduce, "all-reduce", false, "have the ranks wait for each other in each step, through MASTER_ADDR")
 	flags.BoolVar(&j.timed, "timed", false, "print the time of a crash, and of the first step")
 	_ = flags.Parse(os.Args[1:])
@@ -83,7 +87,13 @@ func (j *faultyJob) train(ctx context.Context) (err error) {
 		}
 	}
 	if j.silence != "" {
-		j.opts.Storage = silenced{j.opts.Storage, j.silence}
+		j.opts.Storage = silenced{j.opts.Storage, func(string) bool { _, err := os.Stat(j.silence); return err == nil }}
+	}
+	if j.stallAfter > 0 {
+		j.opts.Storage = silenced{j.opts.Storage, func(name string) bool {
+			id, ok := catalog.ParseID(path.Base(path.Dir(name)))
+			return ok && id.Step > j.stallAfter
+		}}
 	}
 	run, err := cairn.Open(ctx, j.dir, j.opts)
 	if err != nil {
@@ -242,24 +252,24 @@ func failWrites(d time.Duration) error {
 	return syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Max: limit.Max})
 }
 
-// A silenced store takes calls that write, but does not answer them while a file exists.
+// A silenced store takes calls that write, but does not answer those for some names.
 type silenced struct {
 	storage.Backend
-	file string
+	ignores func(name string) bool
 }
 
 func (s silenced) Create(ctx context.Context, name string, write func(io.Writer) error) error {
-	s.await(ctx)
+	s.await(ctx, name)
 	return s.Backend.Create(ctx, name, write)
 }
 
-func (s silenced) await(ctx context.Context) {
-	if _, err := os.Stat(s.file); err == nil {
+func (s silenced) await(ctx context.Context, name string) {
+	if s.ignores(name) {
 		<-ctx.Done()
 	}
 }
 
 func (s silenced) Put(ctx context.Context, name string, write func(io.Writer) error) error {
-	s.await(ctx)
+	s.await(ctx, name)
 	return s.Backend.Put(ctx, name, write)
 }

@@ -104,7 +104,7 @@ func (a *attempt) run(t *testing.T) {
 	note(event{Kind: spawned, Rank: a.Victim})
 	for lines := bufio.NewScanner(output); lines.Scan(); {
 		var e event
-		if err := json.Unmarshal(lines.Bytes(), &e); err != nil || e.Level != "" && e.Level != "INFO" && e.Waited == 0 {
+		if err := json.Unmarshal(lines.Bytes(), &e); err != nil || e.Level != "" && e.Level != "INFO" && e.Waited == 0 && e.Kind != passedOver {
 			t.Error(lines.Text())
 		}
 		note(e)

@@ -60,9 +60,19 @@ func soak(t *testing.T, rng *rand.Rand, count *tally) {
 
 	s := settings{Dir: dir, Stream: rng.IntN(2) == 0, Keep: pick(rng, 1, 1, 2)}
 	worlds := pick(rng, []int{1}, []int{1, 2, 3, 4}, []int{1, 2, 3, 4})
-	var safe int64
+	if rng.IntN(3) == 0 {
+		s.Tier = t.TempDir()
+	}
+	// safe is the newest step that is known to be saved, and durable the newest that is known to be promoted.
+	var safe, durable int64
 	for done := false; !done && !t.Failed(); {
-		s.World, s.SaveMode = pick(rng, worlds...), pick(rng, cairn.Sync, cairn.Async, cairn.Overlapped)
+		if s.Tier == "" || s.World == 0 {
+			s.World = pick(rng, worlds...)
+		} else if rng.IntN(3) == 0 { // A machine is lost.
+			testutil.Must(t, os.RemoveAll(s.tierOf(rng.IntN(s.World))))
+			s.World, safe = pick(rng, worlds...), durable
+		}
+		s.SaveMode = pick(rng, cairn.Sync, cairn.Async, cairn.Overlapped)
 		s.Compress, s.Workers, s.Prefetch = rng.IntN(4) == 0, rng.IntN(3), rng.IntN(4)
 		a := &attempt{settings: s}
 		if count.total() < *kills {
@@ -71,6 +81,11 @@ func soak(t *testing.T, rng *rand.Rand, count *tally) {
 		a.run(t)
 		history += fmt.Sprintf("%d ranks, %s: %+v, %s\n", a.World, saveModes[a.SaveMode], a.plan, a.where())
 		safe, done = a.check(t, safe), a.succeeded()
+		for _, e := range a.events {
+			if e.Kind == promoted {
+				durable = e.Step
+			}
+		}
 		if a.killed(a.Victim) {
 			count.addKill(a)
 		}

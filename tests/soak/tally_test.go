@@ -43,6 +43,8 @@ func (a *attempt) where() string {
 		return "resuming"
 	}
 	switch n := len(a.folders); {
+	case n > 0 && !a.folders[n-1].committed && a.Tier != "":
+		return "promoting"
 	case n > 0 && !a.folders[n-1].committed:
 		return "saving, " + saveModes[a.SaveMode]
 	case a.prunes(a.folders) && a.folders[n-1].step > a.resumedAt():

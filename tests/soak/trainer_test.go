@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"path/filepath"
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
@@ -22,16 +23,25 @@ const (
 	baseWeight = 7
 )
 
-// settings are those of one attempt. Only Dir, Stream and Keep stay the same throughout a run.
+// settings are those of one attempt. Only Dir, Tier, Stream and Keep stay the same throughout a run.
 type settings struct {
 	Dir, Barrier string
-	Stream       bool
-	Keep         int
+	// Tier, if set, has a local tier for each two ranks.
+	Tier   string
+	Stream bool
+	Keep   int
 
 	World             int
 	SaveMode          cairn.SaveMode
 	Compress          bool
 	Workers, Prefetch int
+}
+
+func (s settings) tierOf(rank int) string {
+	if s.Tier == "" {
+		return ""
+	}
+	return filepath.Join(s.Tier, fmt.Sprint("machine-", rank/2))
 }
 
 func (s settings) source() loader.Source[uint64] {
@@ -63,7 +73,10 @@ const (
 	stepped  kind = "stepped"
 	saving   kind = "saving"
 	saved    kind = "saved"    // from the run's log
-	finished kind = "finished" // has Weights
+	promoted kind = "promoted" // likewise
+	// passedOver is a warning that the loss of a machine causes.
+	passedOver kind = "passing over a checkpoint in the local tier"
+	finished   kind = "finished" // has Weights
 )
 
 func frozen(weights []uint64) checkpoint.Tensors {
@@ -95,8 +108,9 @@ func train(args []string) (err error) {
 	report(opening, 0, nil)
 	run, err := cairn.Open(ctx, s.Dir, cairn.Options{
 		Rank: rank, World: s.World, MaxSteps: lastStep, SaveEvery: saveEvery, SaveMode: s.SaveMode, Keep: s.Keep, Compress: s.Compress,
-		Logger:  slog.New(slog.NewJSONHandler(os.Stdout, nil)),
-		Healthy: func() error { report(saving, 0, nil); return nil },
+		LocalTier: s.tierOf(rank),
+		Logger:    slog.New(slog.NewJSONHandler(os.Stdout, nil)),
+		Healthy:   func() error { report(saving, 0, nil); return nil },
 	})
 	if err != nil {
 		return err
