@@ -25,7 +25,7 @@ func (s *Store) upload(ctx context.Context, part *catalog.Manifest, earlier *his
 	}
 	present := make(map[string]bool)
 	if resumed {
-		if present, err = s.filesOf(ctx, id); err != nil {
+		if present, err = catalog.Files(ctx, s.backend, id); err != nil {
 			return nil, err
 		}
 	}

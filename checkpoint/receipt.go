@@ -140,21 +140,11 @@ var errUnseen = errors.New("rank 0 cannot see")
 // checkPresent guards against a rank whose files were removed with an earlier
 // try at the same step, which it had given up waiting for.
 func (s *Store) checkPresent(ctx context.Context, m *catalog.Manifest) error {
-	present, err := s.filesOf(ctx, m.ID())
+	present, err := catalog.Files(ctx, s.backend, m.ID())
 	for _, f := range m.Files {
 		if err == nil && !present[f.Name] {
 			err = fmt.Errorf("%w %s/%s: all ranks need the same store", errUnseen, s.backend, m.ID().Path(f.Name))
 		}
 	}
 	return err
-}
-
-// filesOf returns the names in a checkpoint's folder.
-func (s *Store) filesOf(ctx context.Context, id catalog.ID) (map[string]bool, error) {
-	entries, err := s.backend.List(ctx, id.Dir())
-	names := make(map[string]bool)
-	for _, e := range entries {
-		names[e.Name] = true
-	}
-	return names, err
 }

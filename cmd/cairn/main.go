@@ -56,7 +56,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 75 preempted and saved.`,
 		demoCommand(), drillCommand(), runCommand(), resumeCommand(), guardCommand(),
 		statusCommand(), lsCommand(), dumpCommand(), verifyCommand(), reportCommand(),
 		rollbackCommand(), skipCommand(), acceptCommand(),
-		pruneCommand(), exportCommand(), planCommand(), dataCommand(), versionCommand(),
+		pruneCommand(), exportCommand(), copyCommand(), planCommand(), dataCommand(), versionCommand(),
 	)
 	addCompletion(root)
 	checkHelpTopics(root)

@@ -35,6 +35,13 @@ type meteredStore struct {
 	meter meter
 }
 
+// Metered returns a back end that reports what is read from it, as a part of total.
+func Metered(b storage.Backend, total int64, report Progress) storage.Backend {
+	s := &meteredStore{Backend: b}
+	s.meter.start(total, report)
+	return s
+}
+
 func (s *meteredStore) Open(ctx context.Context, name string) (storage.File, error) {
 	f, err := s.Backend.Open(ctx, name)
 	if err != nil {

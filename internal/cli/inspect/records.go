@@ -91,7 +91,7 @@ func (r *Run) readRecords(ctx context.Context, d depth) (*records, error) {
 	recs := new(records)
 	err := cmp.Or(
 		recs.readAttempts(ctx, r.store, d),
-		recs.readStarts(ctx, r.home(), d),
+		recs.readStarts(ctx, r.Home(), d),
 		load(ctx, recs, r.store, rundir.IdentityName, &recs.identity),
 		load(ctx, recs, r.store, rundir.RepairsName, &recs.repairs),
 		load(ctx, recs, r.store, rundir.StopName, &recs.stop),

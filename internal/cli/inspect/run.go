@@ -92,9 +92,9 @@ func (r *Run) CheckOwner(ctx context.Context) error {
 // Store returns where the run's checkpoints are.
 func (r *Run) Store() storage.Backend { return r.store }
 
-// home returns where a supervisor keeps its records: the run's own folder or, at a URL,
+// Home returns where the output and a supervisor's records are: the run's own folder or, at a URL,
 // an uploaded copy of that folder.
-func (r *Run) home() storage.Backend { return cmp.Or(r.local, r.store) }
+func (r *Run) Home() storage.Backend { return cmp.Or(r.local, r.store) }
 
 // String returns the path that the run was opened with.
 func (r *Run) String() string { return r.path }

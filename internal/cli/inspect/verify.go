@@ -98,7 +98,7 @@ func (r *Run) verifyRecords(ctx context.Context) Part {
 	for _, name := range names {
 		part.note(checkRecord(ctx, r.store, name))
 	}
-	home := r.home()
+	home := r.Home()
 	starts, err := rundir.Starts(ctx, home)
 	part.note(err)
 	names = nil

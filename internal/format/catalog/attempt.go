@@ -81,7 +81,10 @@ func Attempts(ctx context.Context, b storage.Backend) ([]int, error) {
 // Numbers returns, in order and once each, the numbers that begin the names in a folder.
 func Numbers(ctx context.Context, b storage.Backend, dir string) ([]int, error) {
 	entries, err := b.List(ctx, dir)
-	var numbers []int
+	return numbersIn(entries), err
+}
+
+func numbersIn(entries []storage.Entry) (numbers []int) {
 	for _, e := range entries {
 		digits, _, _ := strings.Cut(e.Name, ".")
 		if n, err := strconv.Atoi(digits); err == nil && n > 0 {
@@ -89,7 +92,7 @@ func Numbers(ctx context.Context, b storage.Backend, dir string) ([]int, error) 
 		}
 	}
 	slices.Sort(numbers)
-	return slices.Compact(numbers), err
+	return slices.Compact(numbers)
 }
 
 // newestAttempt returns the newest record there is, or the zero Attempt.

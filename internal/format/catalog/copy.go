@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"sync"
 
+	"github.com/cairn/cairn/internal/format/checkedjson"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -21,29 +24,76 @@ func Unreadable(err error) error {
 	return fmt.Errorf("%w: %w", ErrUnreadable, err)
 }
 
+// readAhead is how many blocks a copy reads at once.
+const readAhead = 4
+
 // CopyFile gives another store one of the checkpoint's files, under the same name and
 // byte for byte. A file that fails its checksums does not arrive.
 func (c *Checkpoint) CopyFile(ctx context.Context, name string, to storage.Backend) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	f, err := c.open(ctx, name)
 	if err != nil {
 		return Unreadable(err)
 	}
 	defer f.r.Close()
-	s := scratches.Get().(*scratch)
-	defer scratches.Put(s)
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	defer cancel()
+
+	// Block i is read into slot i modulo readAhead, once the block before it there is written.
+	var slots [readAhead]struct {
+		scratch
+		done chan error
+	}
+	begin := func(i int) {
+		slot := &slots[i%readAhead]
+		slot.done = make(chan error, 1)
+		reading.Go(func() { slot.done <- f.readBlock(i, f.BlockSize, nil, &slot.scratch) })
+	}
+	for i := range min(len(f.Sums), readAhead) {
+		begin(i)
+	}
 	return to.Put(ctx, path.Join(c.dir, name), func(w io.Writer) error {
 		for i := range f.Sums {
-			if err := f.readBlock(i, f.BlockSize, nil, s); err != nil {
+			slot := &slots[i%readAhead]
+			if err := <-slot.done; err != nil {
 				return Unreadable(err)
 			}
-			stored := s.raw
+			stored := slot.raw
 			if len(f.Ends) > 0 {
-				stored = s.encoded
+				stored = slot.encoded
 			}
 			if _, err := w.Write(stored); err != nil {
 				return err
 			}
+			if next := i + readAhead; next < len(f.Sums) {
+				begin(next)
+			}
 		}
 		return nil
 	})
+}
+
+// In returns the same checkpoint as another store has it, or is to have it.
+func (c *Checkpoint) In(b storage.Backend) *Checkpoint {
+	other := *c
+	other.backend = b
+	return &other
+}
+
+// CopyName is the file that marks a store into which a run is being copied. It is among
+// the attempts' records, so a scan sees it without a further request.
+const CopyName = AttemptsDir + "/copy.json"
+
+// A Copy is the content of that file.
+type Copy struct {
+	From string `json:"from"`
+	// Held lists the checkpoints that the copy has pinned at its source.
+	Held []ID `json:"held,omitempty"`
+}
+
+func unfinishedCopy(ctx context.Context, b storage.Backend) error {
+	c, _ := checkedjson.Read[Copy](ctx, b, CopyName)
+	return guard.Refuse(fmt.Errorf("%s is an unfinished copy: run `cairn copy %s %[1]s` again; if the original is gone, remove %[1]s/%[3]s to use what has arrived", b, c.From, CopyName))
 }

@@ -20,6 +20,8 @@ const (
 	CheckpointsDir = "checkpoints"
 	AttemptsDir    = "attempts"
 	ManifestName   = "manifest.json"
+	// ProbeDir holds the files with which a store is tried out. No checkpoint has that name.
+	ProbeDir = CheckpointsDir + "/probe"
 )
 
 // ErrDamaged is wrapped by errors about a checksum that does not match or a
@@ -74,6 +76,16 @@ func (id ID) Dir() string { return CheckpointsDir + "/" + id.String() }
 
 // Path is the name within the store of one of the checkpoint's files.
 func (id ID) Path(file string) string { return id.Dir() + "/" + file }
+
+// Files returns the names in a checkpoint's folder.
+func Files(ctx context.Context, b storage.Backend, id ID) (map[string]bool, error) {
+	entries, err := b.List(ctx, id.Dir())
+	names := make(map[string]bool)
+	for _, e := range entries {
+		names[e.Name] = true
+	}
+	return names, err
+}
 
 // Remove deletes a checkpoint, or what there is of one. The manifest goes
 // first and durably, so that an interrupted removal is never taken for damage.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"sync"
 
@@ -83,10 +84,14 @@ func scan(ctx context.Context, b storage.Backend) (*Listing, error) {
 		return nil, err
 	}
 	// Records are read second: an attempt stores its record before any folder.
-	numbers, err := Attempts(ctx, b)
+	records, err := b.List(ctx, AttemptsDir)
 	if err != nil {
 		return nil, err
 	}
+	if slices.Contains(records, storage.Entry{Name: path.Base(CopyName)}) {
+		return nil, unfinishedCopy(ctx, b)
+	}
+	numbers := numbersIn(records)
 	if s.Newest, err = newestAttempt(ctx, b, numbers); err != nil {
 		return nil, err
 	}
