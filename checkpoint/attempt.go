@@ -178,7 +178,7 @@ func (s *Store) claim(ctx context.Context, listing *catalog.Listing, record cata
 			s.log.WarnContext(ctx, "cannot remove an unfinished checkpoint", "checkpoint", id, "error", err)
 		}
 	}
-	_ = s.backend.DeleteAll(ctx, catalog.ProbeDir) // The next attempt tries again.
+	_ = s.backend.DeleteAll(ctx, probeDir) // The next attempt tries again.
 	if err := s.backend.Sweep(ctx, catalog.CheckpointsDir); err != nil {
 		s.log.WarnContext(ctx, "cannot abort unfinished uploads", "error", err)
 	}

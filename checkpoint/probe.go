@@ -13,10 +13,13 @@ import (
 	"github.com/cairn/cairn/internal/guard"
 )
 
+// probeDir holds the files of probes. No checkpoint has that name.
+const probeDir = catalog.CheckpointsDir + "/probe"
+
 // probe commits a file as a checkpoint is committed, and checks that nobody else then
 // could. Attempts and commits rest on that.
 func (s *Store) probe(ctx context.Context) error {
-	dir := path.Join(catalog.ProbeDir, rand.Text())
+	dir := path.Join(probeDir, rand.Text())
 	var err error
 	// Another attempt may sweep the file away once, so two successes prove nothing yet.
 	for range 3 {

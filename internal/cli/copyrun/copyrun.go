@@ -21,6 +21,7 @@ import (
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/checkedjson"
 	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/ranks"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -134,7 +135,7 @@ func (c *copier) checkSameRun(ctx context.Context) error {
 
 // checkApart fails if the two stores are one under two names.
 func (c *copier) checkApart(ctx context.Context) error {
-	dir := catalog.ProbeDir + "/" + rand.Text()
+	dir := ranks.Dir + "/" + rand.Text() // What a kill leaves there is in nobody's way.
 	if err := c.to.Put(ctx, dir+"/copy", func(io.Writer) error { return nil }); err != nil {
 		return err
 	}

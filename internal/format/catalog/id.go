@@ -20,8 +20,6 @@ const (
 	CheckpointsDir = "checkpoints"
 	AttemptsDir    = "attempts"
 	ManifestName   = "manifest.json"
-	// ProbeDir holds the files with which a store is tried out. No checkpoint has that name.
-	ProbeDir = CheckpointsDir + "/probe"
 )
 
 // ErrDamaged is wrapped by errors about a checksum that does not match or a

@@ -99,8 +99,8 @@ func CheckUsable(ctx context.Context, b storage.Backend) error {
 		return nil
 	}
 	for _, e := range entries {
-		// Ranks and supervisors meet before the first of them writes anything else.
-		if !slices.Contains([]string{"lost+found", ranks.Dir, NodesDir}, e.Name) && !slices.Contains([]string{".log", ".out", ".err"}, strings.ToLower(filepath.Ext(e.Name))) {
+		// Ranks and supervisors meet before the first of them writes anything else, and a copy begins among the attempts.
+		if !slices.Contains([]string{"lost+found", ranks.Dir, NodesDir, catalog.AttemptsDir}, e.Name) && !slices.Contains([]string{".log", ".out", ".err"}, strings.ToLower(filepath.Ext(e.Name))) {
 			return fmt.Errorf("%s is not a cairn run, and it holds %s: use a new or empty folder", b, e.Name)
 		}
 	}
