@@ -12,7 +12,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testutil.Main(m, map[string]func([]string) error{"tensors": smallTensorsMain, "job": func(args []string) error {
+	testutil.Main(m, map[string]func([]string) error{"tensors": smallTensorsMain, "tier": tierMain, "job": func(args []string) error {
 		var j job
 		if err := json.Unmarshal([]byte(args[0]), &j); err != nil {
 			return err
