@@ -153,6 +153,24 @@ func (f *folder) DeleteAll(ctx context.Context, dir string) error {
 	return nfs.RemoveAll(f.fs, path)
 }
 
+// Sweep removes the temporary files that killed writers have left. Those of NFS itself stand for files that are still open.
+func (f *folder) Sweep(ctx context.Context, dir string) error {
+	path, err := f.path(ctx, "sweep", dir)
+	if err != nil {
+		return err
+	}
+	found, err := nfs.ReadDir(f.fs, path)
+	for _, e := range found {
+		switch hidden := strings.HasPrefix(e.Name(), "."); {
+		case e.IsDir() && !hidden:
+			err = errors.Join(err, f.Sweep(ctx, dir+"/"+e.Name()))
+		case !e.IsDir() && hidden && !strings.HasPrefix(e.Name(), ".nfs"):
+			err = errors.Join(err, ignoreMissing(f.fs.Remove(filepath.Join(path, e.Name()))))
+		}
+	}
+	return ignoreMissing(err)
+}
+
 func ignoreMissing(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -78,7 +78,7 @@ type Cloner interface {
 }
 
 // A Sweeper is a [Backend] whose unfinished writes take up room without showing
-// in a listing, as multipart uploads do.
+// in a listing, as multipart uploads and temporary files do.
 type Sweeper interface {
 	// Sweep aborts all unfinished writes below dir. Finished files stay.
 	Sweep(ctx context.Context, dir string) error

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path"
 	"path/filepath"
 	"strings"
@@ -27,6 +29,12 @@ func (f *folder) openTier(dir string) (storage.Backend, error) {
 	dir = filepath.Join(dir, fmt.Sprintf("%.64s-%016x", path.Base(store), xxh3.HashString(store)))
 	if !f.onOS() {
 		return storage.FromAfero(f.disk, dir), nil
+	}
+	// A RAM disk is open to all users, whoever may read the store. Other faults show at the first save.
+	if os.MkdirAll(dir, 0o777) == nil {
+		if err := os.Chmod(dir, 0o700); errors.Is(err, fs.ErrPermission) {
+			return nil, fmt.Errorf("the local tier's folder belongs to another user: %w", err)
+		}
 	}
 	return storage.Dir(dir)
 }

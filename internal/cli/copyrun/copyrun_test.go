@@ -141,6 +141,11 @@ func TestACopyThatIsCutOffIsRefusedAndCanGoOn(t *testing.T) {
 		if result.Present == 0 {
 			least = min(least, result.Bytes)
 		}
+		for name := range cut.Files() {
+			if strings.Contains(name, "/.") && strings.Contains(name, "checkpoints/") {
+				t.Fatalf("cut before %v, %s is left", m.Before, name)
+			}
+		}
 		wantToGoOn(t, cut, 4)
 	}
 	// Files that had arrived are not sent again, even of a checkpoint that was not complete.
