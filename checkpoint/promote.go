@@ -67,15 +67,13 @@ type uploaded struct {
 // startPromoter clears the tier of all that the attempt does not inherit, and goes on with the rest.
 func (s *Store) startPromoter(ctx context.Context, o opening) error {
 	p := &promoter{
-		store: s, hurry: make(chan struct{}), changed: make(chan struct{}),
+		store: s, group: s.group.Patient(), hurry: make(chan struct{}), changed: make(chan struct{}),
 		held: o.Local, settled: o.Durable, begun: o.Begun, scores: make(catalog.Scores),
 	}
 	s.clearTier(ctx, p.holds)
 	if err := ranks.Agree(ctx, s.group, "clear the tier", nil); err != nil {
 		return err
 	}
-	// An upload may take long, so the wait for it lasts as long as the ranks make steps.
-	p.group, _ = s.link.Join(ctx)
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
 	running.Go(func() { p.run(ctx, fmt.Sprint("promote in attempt ", o.Number)) })

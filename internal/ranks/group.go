@@ -53,11 +53,19 @@ type Group struct {
 	*membership
 	// fixedTimeout keeps the ranks' steps from extending a wait.
 	fixedTimeout bool
+	// patient is set if long waits are the rule.
+	patient bool
 }
 
 // WithFixedTimeout returns the same group, for rounds that go on beside the steps. That
 // the ranks make steps says nothing of such a round, so it does not extend a wait.
-func (g *Group) WithFixedTimeout() *Group { return &Group{g.membership, true} }
+func (g *Group) WithFixedTimeout() *Group {
+	return &Group{membership: g.membership, fixedTimeout: true}
+}
+
+// Patient returns the same group, for rounds that hold up no step and may take long. Its waits poll
+// less often, and are not logged.
+func (g *Group) Patient() *Group { return &Group{membership: g.membership, patient: true} }
 
 type membership struct {
 	Place

@@ -12,12 +12,18 @@ import (
 	"github.com/cairn/cairn/storage"
 )
 
+// patience is how many times as long a patient group pauses between polls.
+const patience = 5
+
 // wait calls look until that names no rank, and logs whom it waits for if that
 // takes long. The verb says what for. It fails with [ErrTimeout] once the limit has
 // passed, counted from the last step that any rank is known to have made.
 func (g *Group) wait(ctx context.Context, verb string, limit time.Duration, look func() (awaited string, err error)) error {
 	var awaited atomic.Pointer[string]
 	defer guard.Remind(func(waited time.Duration) {
+		if g.patient {
+			return
+		}
 		if fault := g.store.Fault(); fault.Err != nil {
 			g.store.Log.WarnContext(ctx, "the ranks are waiting for the store, to "+verb, "waited", waited, "cause", fault.Err)
 		} else if ranks := awaited.Load(); ranks != nil {
@@ -50,6 +56,9 @@ func (g *Group) poll(ctx context.Context, limit time.Duration, look func() (bool
 	longest := g.interval()
 	if g.Leads() {
 		longest = minInterval
+	}
+	if g.patient {
+		longest *= patience
 	}
 	for pause := longest / 32; ; pause = min(2*pause, longest) {
 		done, err := look()

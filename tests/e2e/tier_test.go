@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -134,4 +135,14 @@ func TestAPreemptionIsSavedEvenIfItCannotBePromoted(t *testing.T) {
 		testutil.Must(t, err)
 		testutil.Equal(t, m.weights(), j.reference(t, 5))
 	}
+}
+
+func TestRanksWaitForAPromotionWithoutAWarning(t *testing.T) {
+	withSlowStore(t, cairn.Options{MaxSteps: 100, SaveEvery: 10, RankTimeout: 2 * uploadTime}, func(t *testing.T, o outageJob) {
+		for _, res := range o.onRanks(t.Context(), 3, func(_ int, j *job) { j.perRank = true }) {
+			testutil.Must(t, res.err)
+		}
+		testutil.Equal(t, slices.Max(savedSteps(t, o.store)), 100)
+		testutil.Equal(t, strings.Contains(o.log.String(), "to promote"), false)
+	})
 }
