@@ -51,6 +51,17 @@ linters:
           files: [$all, "!$test", "!**/storage/s3/**", "!**/internal/testutil/s3test/**"]
           deny:
             - {pkg: github.com/aws, desc: "only storage/s3 links it"}
+        google:
+          list-mode: lax
+          files: [$all, "!$test", "!**/storage/gcs/**"]
+          deny:
+            - {pkg: cloud.google.com, desc: "only storage/gcs links it"}
+            - {pkg: google.golang.org/api, desc: "only storage/gcs links it"}
+        azure:
+          list-mode: lax
+          files: [$all, "!$test", "!**/storage/azure/**", "!**/internal/testutil/emulator/**"]
+          deny:
+            - {pkg: github.com/Azure, desc: "only storage/azure links it"}
         purego:
           list-mode: lax
           files: [$all, "!$test", "!**/internal/cuda/**"]
@@ -71,6 +82,8 @@ linters:
             - {pkg: github.com/cairn/cairn/storage/s3$, desc: "only programs import it"}
             - {pkg: github.com/cairn/cairn/storage/hf$, desc: "only programs import it"}
             - {pkg: github.com/cairn/cairn/storage/web$, desc: "only programs import it"}
+            - {pkg: github.com/cairn/cairn/storage/gcs$, desc: "only programs import it"}
+            - {pkg: github.com/cairn/cairn/storage/azure$, desc: "only programs import it"}
             - {pkg: github.com/cairn/cairn/internal/cli, desc: "only programs import it"}
         cuda:
           list-mode: lax
@@ -102,6 +115,7 @@ linters:
           deny:
             - {pkg: github.com/cairn/cairn/internal/testutil$, desc: "it is for tests"}
             - {pkg: github.com/cairn/cairn/internal/testutil/hubtest, desc: "it is for tests"}
+            - {pkg: github.com/cairn/cairn/internal/testutil/emulator, desc: "it is for tests"}
             - {pkg: github.com/cairn/cairn/internal/testutil/proxy, desc: "it is for tests"}
             - {pkg: github.com/cairn/cairn/internal/testutil/s3test, desc: "it is for tests"}
             - {pkg: github.com/cairn/cairn/internal/testutil/simdisk, desc: "it is for tests"}

@@ -62,10 +62,10 @@ $(LINT):
 	GOBIN=$(CURDIR)/bin $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	mv bin/golangci-lint $@
 
-# Needs weed (SeaweedFS 4.18), Open MPI, MPICH, unshare, ip, and a python3 with numpy, safetensors and pyarrow.
+# Needs weed (SeaweedFS 4.18), minio, fake-gcs-server, azurite-blob, rclone, FUSE, Open MPI, MPICH, unshare, ip, and a python3 with numpy, safetensors and pyarrow.
 integration: integration-cuda integration-mpi integration-clusters
 	$(GO) test -p 1 -count 1 -tags integration -timeout 30m -run Integration -skip '$(CLUSTERS)' ./tests/e2e ./cmd/cairn
-	$(GO) test -count 1 -tags integration -timeout 30m ./storage/s3
+	$(GO) test -count 1 -tags integration -timeout 30m -run Integration ./storage/...
 	$(GO) test -count 1 -tags integration -run Integration ./dataset/...
 
 # Needs a C compiler, pkg-config, Open MPI with its headers, unshare and ip.

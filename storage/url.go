@@ -21,6 +21,8 @@ func Register(scheme string, open Opener) { openers.Store(strings.ToLower(scheme
 var packages = map[string]string{
 	"hf": "hf", "http": "web", "https": "web",
 	"s3": "s3", "s3+gcs": "s3", "s3+oss": "s3", "s3+virtual": "s3",
+	"gs": "gcs", "gcs": "gcs",
+	"az": "azure", "azblob": "azure", "abfs": "azure", "abfss": "azure", "wasb": "azure", "wasbs": "azure",
 }
 
 var schemeSyntax = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]*)://`)

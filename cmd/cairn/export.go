@@ -12,6 +12,7 @@ import (
 	"github.com/cairn/cairn/internal/cli/export"
 	"github.com/cairn/cairn/internal/cli/inspect"
 	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/storage"
 )
 
 type exported struct {
@@ -34,7 +35,7 @@ JSON keys: step, and files, the names of what was written in DIR.`,
 	}
 	out := withOutput(cmd)
 	flags := cmd.Flags()
-	dir := flags.String("out", "", "the folder or s3:// URL `DIR` to write to")
+	dir := flags.String("out", "", "the folder or URL `DIR` to write to")
 	step := flags.Int64("step", 0, "export the checkpoint of step `N` (default: the newest)")
 	item := flags.String("item", "", "the `NAME` of the tracked tensors (default: \"model\", or the only ones)")
 	limit := flags.String("max-shard-size", "5GB", "begin another file after this `SIZE`")
@@ -59,7 +60,7 @@ JSON keys: step, and files, the names of what was written in DIR.`,
 		if c == nil {
 			return fmt.Errorf("%s has no checkpoints yet", run)
 		}
-		folder, err := inspect.OpenStorage(cmd.Context(), *dir)
+		folder, err := storage.Open(cmd.Context(), *dir)
 		if err != nil {
 			return err
 		}

@@ -19,7 +19,6 @@ import (
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
-	"github.com/cairn/cairn/internal/cli/inspect"
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
@@ -82,7 +81,7 @@ func hangForever() { time.Sleep(time.Hour) }
 
 func (j *faultyJob) train(ctx context.Context) (err error) {
 	if j.store != "" {
-		if j.opts.Storage, err = inspect.OpenStorage(ctx, j.store); err != nil {
+		if j.opts.Storage, err = storage.Open(ctx, j.store); err != nil {
 			return err
 		}
 	}

@@ -11,10 +11,9 @@ import (
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/internal/testutil"
-	"github.com/cairn/cairn/internal/testutil/s3test"
+	"github.com/cairn/cairn/internal/testutil/emulator"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
-	"github.com/cairn/cairn/storage/s3"
 )
 
 func combined(t *testing.T, name string, args ...string) (string, error) {
@@ -31,10 +30,12 @@ func wantOutput(t *testing.T, want string, name string, args ...string) {
 	testutil.WantText(t, out, want)
 }
 
-func TestIntegrationCommandsReadS3(t *testing.T) {
-	bucket, dir := s3test.Start(t), filepath.Join(t.TempDir(), "run")
+func TestIntegrationCommandsReadEachStore(t *testing.T) { emulator.Each(t, commandsRead) }
+
+func commandsRead(t *testing.T, store emulator.Store) {
+	bucket, dir := store.URL, filepath.Join(t.TempDir(), "run")
 	url := bucket + "/runs/lm"
-	remote, err := s3.Open(t.Context(), url, s3.Options{})
+	remote, err := storage.Open(t.Context(), url)
 	testutil.Must(t, err)
 	run, err := cairn.Open(t.Context(), dir, cairn.Options{Storage: remote, SaveEvery: 1, Keep: 4, Logger: testutil.Quiet})
 	testutil.Must(t, err)
@@ -59,6 +60,8 @@ func TestIntegrationCommandsReadS3(t *testing.T) {
 	wantOutput(t, "checkpoint of step 3", "cairn", "dump", url+"/checkpoints/step-000000003.a1")
 	wantOutput(t, "cursor: step 5", "cairn", "dump", dir)
 	wantOutput(t, "wrote step 5", "cairn", "export", url, "--out", t.TempDir())
+	wantOutput(t, "wrote step 5", "cairn", "export", url, "--out", bucket+"/model")
+	wantOutput(t, "frozen", "cairn", "dump", bucket+"/model/model.safetensors")
 	wantOutput(t, "removed step-000000004.a1", "cairn", "prune", url, "--keep", "1")
 	wantOutput(t, "journal/rank-0", "cairn", "verify", dir)
 	for want, args := range map[string][]string{

@@ -34,8 +34,8 @@ func rootCommand() *cobra.Command {
 		Long: `Run, resume and inspect training jobs that are safe to kill.
 
 A run is a job's folder and all its history. An attempt is one start of the
-trainer, up to its end or death. Except for run and resume, RUN may also be an
-s3://bucket/prefix.
+trainer, up to its end or death. Except for run and resume, RUN may also be a
+store's URL: s3://bucket/prefix, gs://bucket/prefix or az://container/prefix.
 
 status, ls, dump, verify, report and export take no lock and write nothing to
 the run, so they work on a live run and on a read-only copy.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -15,6 +16,7 @@ import (
 	"github.com/cairn/cairn/internal/cli/subprocess"
 	"github.com/cairn/cairn/internal/cli/supervise"
 	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/storage"
 )
 
 // policyFlags are the flags that run and resume share.
@@ -32,7 +34,7 @@ func withPolicy(cmd *cobra.Command, defaults rundir.Policy) *policyFlags {
 	flags.IntVar(&p.place.Nodes, "nodes", 0, "act together with the supervisors on `N` machines in all (default: the scheduler's number, or 1)")
 	flags.IntVar(&p.place.Node, "node-rank", 0, "the number `I` of this machine, from 0 (default: the scheduler's)")
 	flags.DurationVar(&p.NodeTimeout, "node-timeout", defaults.NodeTimeout, "wait this `DURATION` for a machine that is missing")
-	flags.StringVar(&p.MeetAt, "meet-at", "", "the folder or s3:// `URL` through which supervisors talk, if they do not share RUN")
+	flags.StringVar(&p.MeetAt, "meet-at", "", "the folder or `URL` through which supervisors talk, if they do not share RUN")
 	flags.StringVar(&p.logSize, "log-size", sizeText(defaults.LogBytes), "keep at most this `SIZE` of logs for each machine")
 	flags.IntVar(&p.Restarts, "restarts", defaults.Restarts, "give up after `N` restarts in a row without progress")
 	flags.DurationVar(&p.HangTimeout, "hang-timeout", defaults.HangTimeout, "restart a job that has no heartbeat for this `DURATION`; 0 for never (default: by its own step times)")
@@ -70,9 +72,11 @@ func (p *policyFlags) parse() error {
 		p.LogBytes = int64(min(size, math.MaxInt64/2))
 	}
 	switch {
-	case p.MeetAt == "", strings.HasPrefix(p.MeetAt, "s3://"):
-	case strings.Contains(p.MeetAt, "://"):
-		errs = append(errs, fmt.Errorf("--meet-at is %q: it must be a folder or an s3:// URL", p.MeetAt))
+	case p.MeetAt == "":
+	case storage.IsURL(p.MeetAt):
+		if _, err := storage.Open(context.Background(), p.MeetAt); err != nil {
+			errs = append(errs, fmt.Errorf("--meet-at must be a folder or a store's URL: %w", err))
+		}
 	default:
 		folder, err := filepath.Abs(p.MeetAt) // A resume may start in another folder.
 		p.MeetAt, errs = folder, append(errs, err)

@@ -2,6 +2,7 @@ package s3
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"net/http"
 	"strings"
@@ -34,9 +35,8 @@ func describe(err error) *remote.Error {
 	case strings.HasSuffix(e.Code, "QuotaExceeded"), strings.HasSuffix(e.Code, "StorageFull"):
 		e.Kind = storage.ErrFull // S3 itself has no quotas.
 	}
-	_, garbled := errors.AsType[*smithy.DeserializationError](err)
-	e.Transient = !e.Is(storage.ErrFull) && (e.Transient || transientCode(e.Code) ||
-		garbled && e.Status < http.StatusMultipleChoices ||
+	garbled := e.Code == "" && (e.Status/100 == 2 || errors.Is(err, io.ErrUnexpectedEOF))
+	e.Transient = !e.Is(storage.ErrFull) && (e.Transient || transientCode(e.Code) || garbled ||
 		retry.IsErrorRetryables(retry.DefaultRetryables).IsErrorRetryable(err).Bool())
 	return e
 }

@@ -113,12 +113,7 @@ func newBackend(client *s3.Client, scheme, name, prefix string, opts Options) (s
 	}
 	b := &backend{bucket: &name, dialect: chooseDialect(scheme, client.Options().BaseEndpoint, name), copySize: bucket.MaxPartSize}
 	b.client = s3.New(client.Options(), b.adapt)
-	policy := remote.NewPolicy(func(err error) *remote.Error {
-		e := describe(err)
-		b.login.Explain(e)
-		return e
-	})
-	if b.Backend, err = bucket.New(b, policy, scheme+"://"+name, prefix, parts); err != nil {
+	if b.Backend, err = bucket.New(b, b.login.Policy(describe), scheme+"://"+name, prefix, parts); err != nil {
 		return nil, fmt.Errorf("s3: %w", err)
 	}
 	return b, nil

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,7 +22,7 @@ import (
 	"github.com/cairn/cairn/internal/testutil/lockstep"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
-	"github.com/cairn/cairn/storage/s3"
+	_ "github.com/cairn/cairn/storage/s3"
 )
 
 // rankMain is a rank in a process of its own, placed by its environment. Its
@@ -41,7 +42,7 @@ func trainRank(ctx context.Context, args []string) (err error) {
 	var warnings testutil.Buffer
 	opts := cairn.Options{MaxSteps: steps, SaveEvery: 7, SaveMode: cairn.SaveMode(mode), Keep: 2, RankTimeout: 2 * time.Minute, Logger: warnings.Warnings()}
 	if args[1] != "" {
-		if opts.Storage, err = s3.Open(ctx, args[1], s3.Options{}); err != nil {
+		if opts.Storage, err = storage.Open(ctx, args[1]); err != nil {
 			return err
 		}
 	}
@@ -165,10 +166,7 @@ func (c *cluster) launch(world int, steps int64, rounds int, sig syscall.Signal)
 func (c *cluster) wantUnbroken(steps int64) {
 	t := c.t
 	got := lockstep.NewReplica(0, 1)
-	b, err := storage.Dir(c.dir)
-	if c.url != "" {
-		b, err = s3.Open(t.Context(), c.url, s3.Options{})
-	}
+	b, err := storage.Open(t.Context(), cmp.Or(c.url, c.dir))
 	testutil.Must(t, err)
 	store, err := checkpoint.Open(t.Context(), b, checkpoint.Options{})
 	testutil.Must(t, err)

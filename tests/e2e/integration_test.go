@@ -8,11 +8,13 @@ import (
 	"testing"
 
 	"github.com/cairn/cairn/internal/testutil"
-	"github.com/cairn/cairn/internal/testutil/s3test"
+	"github.com/cairn/cairn/internal/testutil/emulator"
+	_ "github.com/cairn/cairn/storage/azure"
+	_ "github.com/cairn/cairn/storage/gcs"
 )
 
-func TestIntegrationRanksSurviveOnS3(t *testing.T) {
-	newCluster(t, s3test.Start(t)+"/runs/a").survive(3)
+func TestIntegrationRanksSurviveOnEachStore(t *testing.T) {
+	emulator.Each(t, func(t *testing.T, s emulator.Store) { newCluster(t, s.URL+"/runs/a").survive(3) })
 }
 
 // mpirun launches the job under Open MPI. If rounds is

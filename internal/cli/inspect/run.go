@@ -10,13 +10,11 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/iterstate/journal"
 	"github.com/cairn/cairn/storage"
-	"github.com/cairn/cairn/storage/s3"
 )
 
 // A Run is the folder of a run, or of a checkpoint store that works alone.
@@ -28,25 +26,15 @@ type Run struct {
 	link *rundir.Identity
 }
 
-func isRemote(path string) bool { return strings.HasPrefix(path, "s3://") }
-
-// OpenStorage returns the back end for a folder or an s3:// URL.
-func OpenStorage(ctx context.Context, path string) (storage.Backend, error) {
-	if isRemote(path) {
-		return s3.Open(ctx, path, s3.Options{})
-	}
-	return storage.Dir(path)
-}
-
-// openBackend is OpenStorage for a place that must exist.
+// openBackend is storage.Open for a place that must exist.
 func openBackend(ctx context.Context, path string) (storage.Backend, error) {
-	if _, err := os.Stat(path); err != nil && !isRemote(path) {
+	if _, err := os.Stat(path); err != nil && !storage.IsURL(path) {
 		return nil, err
 	}
-	return OpenStorage(ctx, path)
+	return storage.Open(ctx, path)
 }
 
-// OpenRun fails unless path, a folder or an s3:// URL, holds a run. From the
+// OpenRun fails unless path, a folder or a URL, holds a run. From the
 // folder of a run that keeps its checkpoints elsewhere, it also opens that store.
 func OpenRun(ctx context.Context, path string) (*Run, error) {
 	store, err := openBackend(ctx, path)
@@ -61,7 +49,7 @@ func OpenRun(ctx context.Context, path string) (*Run, error) {
 		return nil, fmt.Errorf("%s is not a cairn run: it has no %s", path, rundir.IdentityName)
 	}
 	r := &Run{path: path, store: store}
-	if isRemote(path) {
+	if storage.IsURL(path) {
 		return r, nil
 	}
 	r.local = store

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/cairn/cairn/internal/cli/inspect"
@@ -54,7 +53,7 @@ func Open(ctx context.Context, path string, say func(string)) (*Run, error) {
 // lock takes every lock that a job or a supervisor could hold. A URL has none.
 func (r *Run) lock(ctx context.Context, say func(string)) (err error) {
 	dir := r.String()
-	if strings.Contains(dir, "://") {
+	if storage.IsURL(dir) {
 		return nil
 	}
 	names := append([]string{rundir.SupervisorLock, rundir.JobLock(0)}, rundir.JobLocks(dir)...)

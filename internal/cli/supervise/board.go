@@ -15,7 +15,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/cairn/cairn/internal/cli/inspect"
 	"github.com/cairn/cairn/internal/format/checkedjson"
 	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/storage"
@@ -91,7 +90,7 @@ func (s *supervisor) openBoard(ctx context.Context) (_ *board, err error) {
 	if b.node == 0 {
 		b.peers = make([]peer, s.Place.Nodes)
 	}
-	if b.store, err = inspect.OpenStorage(ctx, cmp.Or(s.policy.MeetAt, s.dir)); err != nil {
+	if b.store, err = storage.Open(ctx, cmp.Or(s.policy.MeetAt, s.dir)); err != nil {
 		return nil, err
 	}
 	b.inFolder = filepath.IsAbs(b.store.String())

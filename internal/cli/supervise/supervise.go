@@ -21,7 +21,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -68,7 +67,7 @@ type supervisor struct {
 }
 
 func newSupervisor(dir string, opts Options) (*supervisor, error) {
-	if strings.Contains(dir, "://") {
+	if storage.IsURL(dir) {
 		return nil, fmt.Errorf("%s is a URL: give the run's folder on this machine, even if its checkpoints are elsewhere", dir)
 	}
 	local, err := storage.Dir(dir)

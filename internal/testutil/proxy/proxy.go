@@ -46,7 +46,10 @@ func Start(t testing.TB, service string, link Link) *Proxy {
 	}
 	transport := &http.Transport{MaxIdleConnsPerHost: 256, DisableCompression: true}
 	forward := &httputil.ReverseProxy{
-		Rewrite:      func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = to.Scheme, to.Host },
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.Out.URL.Scheme, r.Out.URL.Host = to.Scheme, to.Host
+			r.Out.Header.Del("Expect") // A fault would take the interim answer for the final one.
+		},
 		Transport:    transport,
 		BufferPool:   new(buffers),
 		ErrorLog:     log.New(io.Discard, "", 0),

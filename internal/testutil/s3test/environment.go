@@ -14,6 +14,8 @@ import (
 	"github.com/cairn/cairn/internal/testutil"
 )
 
+const accessKey, secretKey = "test-key", "test-secret"
+
 // Setenv points the AWS configuration of this process, and of those it starts,
 // at endpoint and at nothing else until the test ends.
 func Setenv(t testing.TB, endpoint string) {
@@ -26,8 +28,8 @@ func Setenv(t testing.TB, endpoint string) {
 		}
 	}
 	nothing := filepath.Join(t.TempDir(), "absent")
-	t.Setenv("AWS_ACCESS_KEY_ID", "test-key")
-	t.Setenv("AWS_SECRET_ACCESS_KEY", "test-secret")
+	t.Setenv("AWS_ACCESS_KEY_ID", accessKey)
+	t.Setenv("AWS_SECRET_ACCESS_KEY", secretKey)
 	t.Setenv("AWS_REGION", "us-east-1")
 	t.Setenv("AWS_ENDPOINT_URL", endpoint)
 	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")

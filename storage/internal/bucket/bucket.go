@@ -4,8 +4,10 @@ package bucket
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"strings"
 
 	"github.com/cairn/cairn/storage"
@@ -52,8 +54,13 @@ type Backend struct {
 	parts   *partPool
 }
 
+var signatureSyntax = regexp.MustCompile(`(?i)[?&](sig|[a-z-]*signature|access_token)=`)
+
 // New returns the Backend for a prefix, which may be empty, of the bucket with the given URL.
 func New(s Service, p remote.Policy, bucketURL, prefix string, parts Parts) (*Backend, error) {
+	if signatureSyntax.MatchString(prefix) {
+		return nil, errors.New("the URL holds a signature, which would be stored with the run: put credentials in the environment")
+	}
 	prefix = strings.TrimSuffix(prefix, "/")
 	if prefix != "" {
 		if prefix == "." || !fs.ValidPath(prefix) {
