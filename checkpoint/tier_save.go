@@ -96,7 +96,7 @@ func (s *Store) commitLocally(ctx context.Context, w *writer, all []localReceipt
 	receipts := make([]receipt, len(all))
 	for rank, local := range all {
 		if local.Fault != nil {
-			return localVerdict{Fault: local.Fault}, nil
+			return localVerdict{Fault: local.Fault}, nil //nolint:nilerr // The verdict carries it.
 		}
 		receipts[rank] = local.Receipt
 	}
