@@ -9,6 +9,9 @@
 // folder stands for the files of the format in and below it. What a glob or a
 // folder matches is taken in the byte order of the paths.
 //
+// A pattern may be a URL, such as s3://bucket/train-*.bin, if the program imports
+// its back end from below package storage.
+//
 // # Splits
 //
 // A folder's splits are recognised by name, as on the Hugging Face hub: shards such as

@@ -57,7 +57,7 @@ func (e *Entry) ReadAt(p []byte, offset, size int64) bool {
 	if !ok {
 		return false
 	}
-	defer unix.Close(fd) //nolint:errcheck // It was only read.
+	defer unix.Close(fd)
 	return stored == storedSize(size) && e.read(fd, p, offset, size)
 }
 
@@ -67,7 +67,7 @@ func (e *Entry) Load() []byte {
 	if !ok {
 		return nil
 	}
-	defer unix.Close(fd) //nolint:errcheck // It was only read.
+	defer unix.Close(fd)
 	size := stored - (stored/stride+1)*sumSize
 	if size < 0 || storedSize(size) != stored {
 		return nil

@@ -25,8 +25,11 @@ import (
 )
 
 const (
-	// Token may read the repository, and OtherToken is that of a user who may not.
-	Token, OtherToken = "hf_secretreader", "hf_secretother"
+	// Token may read the repository.
+	Token = "hf_secretreader"
+	// OtherToken is that of a user who may not.
+	OtherToken = "hf_secretother"
+
 	pageSize          = 3
 	// Files above lfsSize come from the CDN.
 	lfsSize = 64
