@@ -30,7 +30,7 @@ func TestIntegrationDataOnS3(t *testing.T) {
 	for _, f := range everyFormat() {
 		t.Run(f.name, func(t *testing.T) {
 			put(f.name+" é/", f.write(shards...))
-			s, err := f.open(t.Context(), f.name+" é/d", opts)
+			s, err := f.open(t.Context(), bucket.String()+"/"+f.name+" é/d", dataset.Options{CacheDir: opts.CacheDir})
 			testutil.Must(t, err)
 			defer s.Close()
 			resumeAtEveryPosition(t, s.Source, strings.Contains(f.name, " in "), all)
@@ -43,9 +43,9 @@ func TestIntegrationDataOnS3(t *testing.T) {
 	}
 
 	t.Run("a large object that is replaced", func(t *testing.T) {
-		text := strings.Repeat("1234567\n", 3<<19)
+		text := strings.Repeat(strings.Repeat("x", 63)+"\n", 3<<16)
 		opts, indexed := opts, 0
-		opts.CacheBytes, opts.Progress = 1<<20, func(done, total int64) { indexed += int(done / total) }
+		opts.CacheBytes, opts.Progress = 4<<20, func(done, total int64) { indexed += int(done / total) }
 		open := func(lines int64) *dataset.Set[string] {
 			s, err := dataset.Lines(t.Context(), "large/*.txt", dataset.LineOptions{Options: opts})
 			testutil.Must(t, err)
@@ -54,16 +54,16 @@ func TestIntegrationDataOnS3(t *testing.T) {
 			return s
 		}
 		put("large/", files{"a.txt": text})
-		open(3 << 19)
-		s := open(3 << 19)
+		open(3 << 16)
+		s := open(3 << 16)
 		testutil.Equal(t, indexed, 1)
-		line, err := s.Get(t.Context(), 1<<20)
+		line, err := s.Get(t.Context(), 1<<17)
 		testutil.Must(t, err)
-		testutil.Equal(t, line, "1234567")
+		testutil.Equal(t, line, text[:63])
 
 		put("large/", files{"a.txt": text[:70_003] + "\n" + text[70_004:]})
-		_, err = s.Get(t.Context(), 1<<19)
+		_, err = s.Get(t.Context(), 1<<16)
 		testutil.WantError(t, err, "large/a.txt", "replaced")
-		open(3<<19 + 1)
+		open(3<<16 + 1)
 	})
 }
