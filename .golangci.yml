@@ -81,7 +81,7 @@ linters:
             - {pkg: github.com/cairn/cairn/dataset/arrow$, desc: "only programs import it"}
             - {pkg: github.com/cairn/cairn/storage/s3$, desc: "only programs import it"}
             - {pkg: github.com/cairn/cairn/storage/hf$, desc: "only programs import it"}
-            - {pkg: github.com/cairn/cairn/storage/web$, desc: "only programs import it"}
+            - {pkg: github.com/cairn/cairn/storage/httpfs$, desc: "only programs import it"}
             - {pkg: github.com/cairn/cairn/storage/gcs$, desc: "only programs import it"}
             - {pkg: github.com/cairn/cairn/storage/azure$, desc: "only programs import it"}
             - {pkg: github.com/cairn/cairn/internal/cli, desc: "only programs import it"}

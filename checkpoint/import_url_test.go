@@ -13,7 +13,7 @@ import (
 	"github.com/cairn/cairn/internal/testutil/hubtest"
 	"github.com/cairn/cairn/storage"
 	_ "github.com/cairn/cairn/storage/hf"
-	_ "github.com/cairn/cairn/storage/web"
+	_ "github.com/cairn/cairn/storage/httpfs"
 )
 
 func oneTensor(name string, value byte) string {

@@ -21,7 +21,7 @@ import (
 	"github.com/cairn/cairn/internal/testutil/hubtest"
 	"github.com/cairn/cairn/storage"
 	_ "github.com/cairn/cairn/storage/hf"
-	_ "github.com/cairn/cairn/storage/web"
+	_ "github.com/cairn/cairn/storage/httpfs"
 )
 
 // signedServer serves each file only with its own signature, as a bucket does.

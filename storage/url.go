@@ -19,7 +19,7 @@ func Register(scheme string, open Opener) { openers.Store(strings.ToLower(scheme
 
 // packages names the back end of each scheme that cairn has.
 var packages = map[string]string{
-	"hf": "hf", "http": "web", "https": "web",
+	"hf": "hf", "http": "httpfs", "https": "httpfs",
 	"s3": "s3", "s3+gcs": "s3", "s3+oss": "s3", "s3+virtual": "s3",
 	"gs": "gcs", "gcs": "gcs",
 	"az": "azure", "azblob": "azure", "abfs": "azure", "abfss": "azure", "wasb": "azure", "wasbs": "azure",

@@ -5,6 +5,6 @@ import (
 	_ "github.com/cairn/cairn/storage/azure"
 	_ "github.com/cairn/cairn/storage/gcs"
 	_ "github.com/cairn/cairn/storage/hf"
+	_ "github.com/cairn/cairn/storage/httpfs"
 	_ "github.com/cairn/cairn/storage/s3"
-	_ "github.com/cairn/cairn/storage/web"
 )

@@ -1,4 +1,4 @@
-package web_test
+package httpfs_test
 
 import (
 	"bytes"
@@ -18,7 +18,7 @@ import (
 	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/internal/testutil/proxy"
 	"github.com/cairn/cairn/storage"
-	"github.com/cairn/cairn/storage/web"
+	"github.com/cairn/cairn/storage/httpfs"
 )
 
 func TestMain(m *testing.M) {
@@ -79,7 +79,7 @@ func open(t *testing.T, url, name string) (storage.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	web.Hurry(b)
+	httpfs.Hurry(b)
 	f, err := b.Open(t.Context(), name)
 	if err == nil {
 		t.Cleanup(func() { _ = f.Close() })

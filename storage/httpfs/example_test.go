@@ -1,4 +1,4 @@
-package web_test
+package httpfs_test
 
 import (
 	"context"
@@ -8,7 +8,7 @@ import (
 	"net/http/httptest"
 
 	"github.com/cairn/cairn/dataset"
-	_ "github.com/cairn/cairn/storage/web"
+	_ "github.com/cairn/cairn/storage/httpfs"
 )
 
 // A server has no listing, so braces name the shards.

@@ -1,4 +1,4 @@
-// Package web is the read-only [storage.Backend] for http:// and https:// URLs. Importing it
+// Package httpfs is the read-only [storage.Backend] for http:// and https:// URLs. Importing it
 // has [storage.Open], data sets and checkpoint.Import take them.
 //
 // A server has no listing, so List fails with [errors.ErrUnsupported], as writes do. A name is
@@ -8,7 +8,7 @@
 // An open file reads under the context that it was opened with, and never mixes two versions.
 // If the server ignores ranges, or sends neither an ETag nor a time of change, the file is
 // downloaded whole into the temporary folder for as long as it is open.
-package web
+package httpfs
 
 import (
 	"context"
@@ -36,7 +36,7 @@ func Open(_ context.Context, location string) (storage.Backend, error) {
 	base, err := url.Parse(location)
 	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
 		// The parser's error would repeat a password.
-		return nil, errors.New("web: the URL is not of the form https://host/path, with special characters percent-encoded")
+		return nil, errors.New("httpfs: the URL is not of the form https://host/path, with special characters percent-encoded")
 	}
 	client := &fetch.Client{Policy: remote.NewPolicy(remote.Describe), Home: base, Explain: explain}
 	if base.User != nil {
