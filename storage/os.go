@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/google/renameio/v2"
 	"github.com/spf13/afero"
@@ -20,7 +21,10 @@ import (
 // Dir returns the Backend for a folder of the operating system. The folder is
 // created by the first write, so reading leaves no trace. Several processes
 // may share it, also on several machines over NFS: each sees a write as soon as it
-// has returned. Its file system must support hard links.
+// has returned.
+//
+// Create needs hard links or, on Linux, a file system of the kernel's own such as exFAT. On a
+// mounted bucket it fails with [errors.ErrUnsupported], and so does opening a run.
 func Dir(path string) (Backend, error) {
 	if path == "" {
 		return nil, errors.New("storage: the folder's path is empty")
@@ -52,8 +56,23 @@ func WriteFile(path string, write func(io.Writer) error) error {
 }
 
 func osFolder(root string) *folder {
-	return &folder{fs: afero.NewOsFs(), root: root, stage: stageOS, link: os.Link}
+	return &folder{fs: afero.NewOsFs(), root: root, stage: stageOS, link: link}
 }
+
+// hardLink is replaced by tests.
+var hardLink = os.Link
+
+// link fails with errors.ErrUnsupported where there are no hard links, for which Linux says EPERM.
+func link(from, to string) error {
+	err := hardLink(from, to)
+	if errors.Is(err, syscall.EPERM) {
+		return fmt.Errorf("%w: %s", errors.ErrUnsupported, err.Error())
+	}
+	return err
+}
+
+var errNoCreate = fmt.Errorf("%w: the file system has no hard links, and no other safe way to create a file only once, "+
+	"so two jobs could overwrite each other's checkpoints: use a folder on another file system or, for a mounted bucket, the bucket's URL as the store", errors.ErrUnsupported)
 
 type osStaged struct {
 	*renameio.PendingFile
@@ -93,12 +112,18 @@ func (s *osStaged) Write(p []byte) (written int, err error) {
 
 func (s *osStaged) replace() error { return s.CloseAtomicallyReplace() }
 
-// create makes a hard link, because a rename would replace an existing file.
+// create prefers a hard link, because NFS has no rename that refuses to replace a file.
 func (s *osStaged) create() error {
 	if err := s.Sync(); err != nil {
 		return err
 	}
-	err := os.Link(s.Name(), s.dest)
+	err := link(s.Name(), s.dest)
+	if errors.Is(err, errors.ErrUnsupported) {
+		err = renameIfAbsent(s.Name(), s.dest)
+	}
+	if errors.Is(err, errors.ErrUnsupported) {
+		return errNoCreate
+	}
 	if errors.Is(err, fs.ErrExist) && s.linked() {
 		return nil // NFS repeated a request whose answer was lost.
 	}

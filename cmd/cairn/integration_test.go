@@ -4,7 +4,6 @@ package main
 
 import (
 	"math"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -15,20 +14,6 @@ import (
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
 )
-
-func combined(t *testing.T, name string, args ...string) (string, error) {
-	out, err := exec.CommandContext(t.Context(), name, args...).CombinedOutput()
-	return string(out), err
-}
-
-func wantOutput(t *testing.T, want string, name string, args ...string) {
-	t.Helper()
-	out, err := combined(t, name, args...)
-	if err != nil {
-		t.Fatalf("%v: %s", err, out)
-	}
-	testutil.WantText(t, out, want)
-}
 
 func TestIntegrationCommandsReadEachStore(t *testing.T) { emulator.Each(t, commandsRead) }
 

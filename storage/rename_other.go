@@ -1,0 +1,7 @@
+//go:build !linux
+
+package storage
+
+import "errors"
+
+func renameIfAbsent(_, _ string) error { return errors.ErrUnsupported }
