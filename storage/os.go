@@ -2,6 +2,7 @@ package storage
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -42,6 +43,23 @@ func Dir(path string) (Backend, error) {
 		return nil, fmt.Errorf("storage: %s is a file, not a folder", path)
 	}
 	return osFolder(root), nil
+}
+
+// CheckCreate fails if the folder is a mount on which Create can never work. A run calls it as it opens.
+func (f *folder) CheckCreate(ctx context.Context) error {
+	if _, onOS := f.fs.(*afero.OsFs); !onOS || !onFUSE(f.root) {
+		return nil
+	}
+	path := filepath.Join(f.root, ".probe-"+rand.Text())
+	defer os.Remove(path)
+	err := f.makeDirFor(path)
+	if err == nil {
+		err = f.commit(ctx, path, func(io.Writer) error { return nil }, staged.create)
+	}
+	if errors.Is(err, errNoCreate) {
+		return fmt.Errorf("%s cannot hold a run: %w", f.root, err)
+	}
+	return nil // Any other fault may pass, or shows at the first write.
 }
 
 // WriteFile calls write and puts what it wrote at path, atomically and

@@ -48,6 +48,11 @@ func openFolder(ctx context.Context, dir string, c Config) (f *folder, err error
 	if backend == nil {
 		backend = f.local
 	}
+	if b, ok := backend.(interface{ CheckCreate(context.Context) error }); ok {
+		if err := b.CheckCreate(ctx); err != nil {
+			return nil, err
+		}
+	}
 	f.link = ranks.NewLink(backend, c.Place, c.Log)
 	f.backend = f.link.Store
 	if err := rundir.CheckUsable(ctx, f.local); err != nil {

@@ -86,8 +86,8 @@ func inScratch(b *testing.B, trial func(dir string) float64) func() float64 {
 	}
 }
 
-func openStore(b *testing.B, dir string, opts checkpoint.Options) *checkpoint.Store {
-	backend, err := storage.Dir(dir)
+func openStore(b *testing.B, location string, opts checkpoint.Options) *checkpoint.Store {
+	backend, err := storage.Open(b.Context(), location)
 	testutil.Must(b, err)
 	store, err := checkpoint.Open(b.Context(), backend, opts)
 	testutil.Must(b, err)

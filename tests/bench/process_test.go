@@ -12,7 +12,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testutil.Main(m, map[string]func([]string) error{"tensors": smallTensorsMain, "tier": tierMain, "job": func(args []string) error {
+	testutil.Main(m, map[string]func([]string) error{"tensors": smallTensorsMain, "tier": tierMain, "remote": remoteMain, "job": func(args []string) error {
 		var j job
 		if err := json.Unmarshal([]byte(args[0]), &j); err != nil {
 			return err
@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 // launch runs a job in a new process, whose memory is all the job's own.
 func launch(b *testing.B, j job) outcome { return launchChild(b, "job", j) }
 
-func launchChild[T job | smallTensors](b *testing.B, name string, j T) (o outcome) {
+func launchChild[T job | smallTensors | remoteJob](b *testing.B, name string, j T) (o outcome) {
 	if _, err := peakMemory(); err != nil {
 		b.Skip(err)
 	}

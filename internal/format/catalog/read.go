@@ -194,42 +194,63 @@ func (c *Checkpoint) Read(ctx context.Context, spans Spans) error { return c.rea
 // Check is Read without filling the spans.
 func (c *Checkpoint) Check(ctx context.Context, spans Spans) error { return c.read(ctx, spans, false) }
 
-func (c *Checkpoint) read(ctx context.Context, all Spans, fill bool) error {
-	for _, name := range slices.Sorted(maps.Keys(all)) {
-		spans, err := Sorted(all[name])
-		if err != nil {
-			return fmt.Errorf("the manifest of %s is invalid: in %s, %w", c.ID(), name, err)
-		}
-		needed := func(start, end int64) bool { return len(touching(spans, start, end)) > 0 }
-		into := spans
-		if !fill {
-			into = nil
-		}
-		if err := c.readFile(ctx, name, needed, into); err != nil {
-			return err
-		}
+// The time of a remote read is mostly that of waiting, for an answer or for a connection's capped rate.
+const remoteReaders, remoteFiles = 16, 8
+
+// parallelism returns how many files are open at once, and a channel with room for each block that
+// is being read from any of them.
+func (c *Checkpoint) parallelism() (files int, readers chan struct{}) {
+	if storage.IsURL(c.backend.String()) {
+		return remoteFiles, make(chan struct{}, remoteReaders)
 	}
-	return nil
+	return 1, make(chan struct{}, min(runtime.GOMAXPROCS(0), 8))
+}
+
+func (c *Checkpoint) read(ctx context.Context, all Spans, fill bool) error {
+	files, readers := c.parallelism()
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(files)
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		g.Go(func() error {
+			spans, err := Sorted(all[name])
+			if err != nil {
+				return fmt.Errorf("the manifest of %s is invalid: in %s, %w", c.ID(), name, err)
+			}
+			needed := func(start, end int64) bool { return len(touching(spans, start, end)) > 0 }
+			into := spans
+			if !fill {
+				into = nil
+			}
+			return c.readFile(ctx, name, needed, into, readers)
+		})
+	}
+	return g.Wait()
 }
 
 // VerifyFile checks every byte of a file.
 func (c *Checkpoint) VerifyFile(ctx context.Context, name string) error {
-	return c.readFile(ctx, name, func(_, _ int64) bool { return true }, nil)
+	_, readers := c.parallelism()
+	return c.readFile(ctx, name, func(_, _ int64) bool { return true }, nil, readers)
 }
 
-func (c *Checkpoint) readFile(ctx context.Context, name string, needed func(start, end int64) bool, spans []Span) error {
+func (c *Checkpoint) readFile(ctx context.Context, name string, needed func(start, end int64) bool, spans []Span, readers chan struct{}) error {
 	f, err := c.open(ctx, name)
 	if err != nil {
 		return err
 	}
 	defer f.r.Close()
 
+	readBlock := func(i int) error {
+		readers <- struct{}{}
+		defer func() { <-readers }()
+		s := scratches.Get().(*scratch)
+		defer scratches.Put(s)
+		return f.readBlock(i, f.stride(), spans, s)
+	}
 	g, ctx := errgroup.WithContext(ctx)
 	var taken atomic.Int64
-	for range min(len(f.Sums), runtime.GOMAXPROCS(0), 8) {
+	for range min(len(f.Sums), cap(readers)) {
 		g.Go(func() error {
-			s := scratches.Get().(*scratch)
-			defer scratches.Put(s)
 			for ctx.Err() == nil {
 				i := int(taken.Add(1)) - 1
 				if i >= len(f.Sums) {
@@ -238,7 +259,7 @@ func (c *Checkpoint) readFile(ctx context.Context, name string, needed func(star
 				if !needed(f.block(i)) {
 					continue
 				}
-				if err := f.readBlock(i, f.stride(), spans, s); err != nil {
+				if err := readBlock(i); err != nil {
 					return err
 				}
 			}
