@@ -30,7 +30,7 @@ const (
 	// OtherToken is that of a user who may not.
 	OtherToken = "hf_secretother"
 
-	pageSize          = 3
+	pageSize = 3
 	// Files above lfsSize come from the CDN.
 	lfsSize = 64
 )
