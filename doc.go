@@ -10,7 +10,8 @@
 //
 // Package loader orders the data, and package checkpoint says how each kind of
 // state is stored. Both also work without a run. Package dataset reads files of
-// samples, device moves batches to a GPU, and storage/s3 keeps a run in a bucket.
+// samples, device moves batches to a GPU, and storage/s3, storage/gcs and
+// storage/azure keep a run in a bucket.
 //
 // # Conventions
 //

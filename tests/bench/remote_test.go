@@ -48,7 +48,7 @@ func rclone(b *testing.B, endpoint, from, to, flags string) float64 {
 	cmd := exec.CommandContext(b.Context(), "rclone", append([]string{
 		"copy", remote(from), remote(to), "--config=", "--s3-provider=Minio", "--s3-env-auth", "--s3-endpoint=" + endpoint,
 		"--transfers=4", "--no-check-dest", "--ignore-checksum", "--inplace", "--fast-list", "--use-server-modtime",
-		"--s3-disable-checksum", "--s3-no-check-bucket", "--s3-no-head", "--s3-no-head-object", "--s3-use-unsigned-payload=true",
+		"--s3-disable-checksum", "--s3-no-check-bucket", "--s3-no-head", "--s3-use-unsigned-payload=true",
 	}, strings.Fields(flags)...)...)
 	cmd.Stderr = os.Stderr
 	return seconds(b, cmd.Run)
@@ -95,7 +95,7 @@ func BenchmarkRemoteLoad(b *testing.B) {
 	})
 	var rivals []*entrant
 	for _, s := range []struct{ streams, mib int }{{4, 64}, {8, 32}, {16, 16}} {
-		flags := fmt.Sprintf("--multi-thread-streams=%d --multi-thread-chunk-size=%dM --multi-thread-write-buffer-size=1M", s.streams, s.mib)
+		flags := fmt.Sprintf("--multi-thread-streams=%d --multi-thread-chunk-size=%dM --multi-thread-write-buffer-size=1M --s3-no-head-object", s.streams, s.mib)
 		rivals = append(rivals, c.enter(fmt.Sprintf("rclone-%dx%dM", s.streams, s.mib), func() float64 {
 			defer func() { testutil.Must(b, os.RemoveAll(files)) }()
 			return rclone(b, endpoint, url, files, flags)
