@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/cairn/cairn/batching"
+	"github.com/cairn/cairn/internal/cli/copyrun"
 	"github.com/cairn/cairn/internal/cli/datasets"
 	"github.com/cairn/cairn/internal/cli/drill"
 	"github.com/cairn/cairn/internal/cli/inspect"
@@ -45,6 +46,7 @@ var printedBy = []printing{
 	}]()},
 	{"report", "run --out report.html", reflect.TypeFor[reported]()},
 	{"export", "run --out model", reflect.TypeFor[exported]()},
+	{"copy", "run copy", reflect.TypeFor[copyrun.Result]()},
 	{"rollback", "run --step 2", reflect.TypeFor[repair.Rollback]()},
 	{"skip", "run --steps 3", reflect.TypeFor[skipResult]()},
 	{"accept", "run", reflect.TypeFor[acceptResult]()},
