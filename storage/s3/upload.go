@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"sync"
 
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
@@ -48,12 +49,15 @@ func (u *upload) SendPart(ctx context.Context, number int, data []byte) error {
 	out, err := b.client.UploadPart(ctx, &s3.UploadPartInput{
 		Bucket: b.bucket, Key: &u.target.Key, UploadId: u.id, PartNumber: new(int32(number)),
 		Body: bytes.NewReader(data), ContentMD5: sum.md5, ChecksumCRC32: sum.crc32,
-	})
+	}, hashOnce)
 	if err == nil {
 		u.note(number, out.ETag, sum.crc32)
 	}
 	return err
 }
+
+// hashOnce spares a part the SHA-256 that the SDK adds over plain HTTP. The signature covers its checksum.
+var hashOnce = s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware)
 
 func (u *upload) note(number int, etag, crc32 *string) {
 	u.mu.Lock()
