@@ -38,8 +38,8 @@ type attempt struct {
 	hasSaved bool
 	// leftover is the folder of a save that failed and could not be removed.
 	leftover *catalog.ID
-	// tried is the last checkpoint that a save has begun.
-	tried catalog.ID
+	// These are the last checkpoints that a save has begun, in the store and in the tier.
+	tried, triedLocally catalog.ID
 	// unconfirmed is the error of the check, after a commit, that no later attempt has begun.
 	unconfirmed error
 	// nan is that of the newest checkpoint's manifest, or nil until it is needed.

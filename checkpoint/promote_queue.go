@@ -69,6 +69,16 @@ func (p *promoter) holds(id catalog.ID) bool {
 	return id == newest || slices.ContainsFunc(p.unpromoted(), func(c localCheckpoint) bool { return c.ID == id })
 }
 
+// heldUpTo returns the checkpoints in the tier if id is the last of them, or else nil.
+func (p *promoter) heldUpTo(id catalog.ID) []localCheckpoint {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if n := len(p.held); n == 0 || p.held[n-1].ID != id {
+		return nil
+	}
+	return slices.Clone(p.held)
+}
+
 func (p *promoter) hold(held []localCheckpoint) { p.update(func() { p.held = held }) }
 
 // add takes a new checkpoint, on rank 0, and returns all that are to be held.

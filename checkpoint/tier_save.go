@@ -139,6 +139,9 @@ func (s *Store) publishLocally(ctx context.Context, w *writer, m *catalog.Manife
 // saveThroughTier falls back on the durable store if a tier fails. It empties the tiers for
 // that, which keeps the checkpoints in order, and lets a tier that was full take the next save.
 func (s *Store) saveThroughTier(ctx context.Context, r *request) error {
+	if done, err := s.confirmEarlierTry(ctx, r); done || err != nil {
+		return err
+	}
 	fault, err := s.saveLocally(ctx, r)
 	if fault == nil || err != nil {
 		return err
@@ -153,4 +156,29 @@ func (s *Store) saveThroughTier(ctx context.Context, r *request) error {
 		s.log.WarnContext(ctx, "the local tier has not taken a checkpoint, so such saves go straight to the store", "step", r.step, "cause", fault)
 	}
 	return err
+}
+
+// confirmEarlierTry reports whether a save is the repetition of one that rank 0 has committed,
+// and whose verdict was lost. Its files must not be written again, since they may be being promoted.
+func (s *Store) confirmEarlierTry(ctx context.Context, r *request) (bool, error) {
+	a, p := s.open, s.promoter.Load()
+	id := catalog.ID{Step: r.step, Attempt: a.record.Number}
+	repeated := a.triedLocally == id
+	a.triedLocally = id
+	if !repeated {
+		return false, nil
+	}
+	err := s.readyToSave(ctx, r)
+	if err == nil {
+		err = s.group.TryStore(ctx)
+	}
+	held, err := ranks.Share(ctx, s.group, "repeat a save", err, func() ([]localCheckpoint, error) { return p.heldUpTo(id), nil })
+	if err != nil || held == nil {
+		return false, err
+	}
+	if !s.place.Leads() {
+		p.hold(held)
+	}
+	a.newest = r.step
+	return true, nil
 }

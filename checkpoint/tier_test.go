@@ -508,3 +508,26 @@ func TestTierFaultAtEveryOperation(t *testing.T) {
 		})
 	}
 }
+
+func TestASaveWhoseVerdictWasLostIsNotDroppedWhenItIsRepeated(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		c, lose := newCluster(t, 0, 1), new(atomic.Bool)
+		c.disk.Intercept(func(op simdisk.Op) error {
+			if lose.Load() && op.Mutates() && strings.Contains(op.Path, "save locally") && strings.Contains(op.Path, "verdict") {
+				return syscall.EIO
+			}
+			return nil
+		})
+		lose.Store(true)
+		testutil.Must(t, c.run(func(w worker) error {
+			testutil.Equal(t, w.save(1) != nil, true)
+			lose.Store(false)
+			testutil.Must(t, w.save(1))
+			testutil.WantError(t, w.save(1), "already holds step 1")
+			time.Sleep(time.Minute) // The promoters have timed out meanwhile.
+			return w.Promote(w.ctx)
+		}))
+		testutil.Equal(t, c.steps(), []int64{1})
+		c.wantLoad(1, true)
+	})
+}
