@@ -97,7 +97,12 @@ func Agree(ctx context.Context, g *Group, label string, failure error) error {
 func publish[T any](ctx context.Context, g *Group, name string, value T, failure error) error {
 	ctx, done := g.sending(ctx)
 	defer done()
-	return put(ctx, g, name, message[T]{value, FaultOf(failure)})
+	err := put(ctx, g, name, message[T]{value, FaultOf(failure)})
+	if err != nil && g.patient {
+		// Whoever waits for this message does so for as long as the ranks make steps.
+		g.outbox.add(g, unsent{name, FaultOf(err)})
+	}
+	return err
 }
 
 // sending returns the context for the messages of a round. They also tell of a rank's

@@ -2,9 +2,11 @@ package ranks
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/cairn/cairn/internal/format/checkedjson"
+	"github.com/cairn/cairn/storage"
 )
 
 // leave ends a rank's part in a round without the store. Its own failure makes the round
@@ -61,10 +63,19 @@ func (o *outbox) add(g *Group, l unsent) {
 	o.sending.Go(func() {
 		defer cancel()
 		for l, ok := o.next(); ok; l, ok = o.next() {
-			// Should this fail for good, so will the wait of whoever needs it.
-			_ = put(ctx, g, l.name, message[*struct{}]{Fault: l.fault})
+			l.send(ctx, g)
 		}
 	})
+}
+
+// send outlasts an outage of any length. Should it fail for good, so will the wait of whoever needs the message.
+func (l unsent) send(ctx context.Context, g *Group) {
+	for {
+		err := put(ctx, g, l.name, message[*struct{}]{Fault: l.fault})
+		if !errors.Is(err, storage.ErrUnavailable) || ctx.Err() != nil || g.store.GaveUp() != nil {
+			return
+		}
+	}
 }
 
 // next returns the newest message, for which another rank is likeliest to be waiting.

@@ -146,3 +146,29 @@ func TestRanksWaitForAPromotionWithoutAWarning(t *testing.T) {
 		testutil.Equal(t, strings.Contains(o.log.String(), "to promote"), false)
 	})
 }
+
+func TestRanksPromoteAgainAfterAnOutageLongerThanTheirTimeout(t *testing.T) {
+	// The outage begins while rank 0 uploads, and rank 1 waits for it.
+	opts := cairn.Options{MaxSteps: 900, SaveEvery: 10, RankTimeout: time.Minute, StoreTimeout: 10 * time.Minute}
+	for _, slow := range []string{"/a.r0-0.safetensors", "/a.r1-0.safetensors"} {
+		withSlowStore(t, opts, func(t *testing.T, o outageJob) {
+			o.opts.Storage = flaky{o.store, func(_ context.Context, name string) error {
+				if strings.HasSuffix(name, slow) {
+					time.Sleep(5 * time.Second)
+				}
+				if now := time.Since(o.start); now > 12*time.Second && now < 5*time.Minute {
+					return errRefused
+				}
+				return nil
+			}}
+			for _, res := range o.onRanks(t.Context(), 2, func(int, *job) {}) {
+				testutil.Must(t, res.err)
+			}
+			testutil.Equal(t, savedSteps(t, o.store), []int64{880, 890, 900})
+		})
+	}
+}
+
+func TestZOutlast(t *testing.T) {
+	outlast(t, cairn.Options{SaveEvery: 3, MaxSteps: 7, LocalTier: tierDir})
+}
