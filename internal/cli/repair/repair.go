@@ -92,7 +92,8 @@ func (r *Run) checkNoRemoteJob(ctx context.Context) error {
 	attempt := r.listing.LastAttempt
 	end, _ := rundir.Read[rundir.End](ctx, r.store, rundir.EndName(attempt))
 	progress, _ := rundir.Read[rundir.Progress](ctx, r.store, rundir.ProgressName(attempt))
-	if end == nil && progress != nil && time.Since(progress.Time) < remoteJobTimeout {
+	// A preemption records its end first, and may then promote for minutes.
+	if progress != nil && (end == nil || len(progress.Local) > 0) && time.Since(progress.Time) < remoteJobTimeout {
 		return fmt.Errorf("%w: %s was at step %d only %v ago: stop its job, and wait for %v",
 			ErrLive, r, progress.Step, time.Since(progress.Time).Round(time.Second), remoteJobTimeout)
 	}

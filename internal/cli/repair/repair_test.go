@@ -46,6 +46,18 @@ func TestOpenRefusesAJobOnAnotherMachine(t *testing.T) {
 	j.repair(func(*Run) {})
 }
 
+func TestOpenRefusesAPreemptedJobThatIsStillPromoting(t *testing.T) {
+	j := newJob(t)
+	j.trainTo(1)
+	testutil.Must(t, os.RemoveAll(rundir.JournalsDir(j.dir)))
+	store, err := storage.Dir(j.dir)
+	testutil.Must(t, err)
+	progress := rundir.Progress{Time: time.Now(), Local: make([]rundir.LocalCheckpoint, 1)}
+	testutil.Must(t, rundir.Write(t.Context(), store, rundir.ProgressName(1), progress))
+	_, err = Open(t.Context(), j.dir, testutil.Unheard)
+	testutil.WantIs(t, err, ErrLive)
+}
+
 func TestOpenRefusesAFolderThatIsNoRun(t *testing.T) {
 	dir := t.TempDir()
 	_, err := Open(t.Context(), dir, testutil.Unheard)
