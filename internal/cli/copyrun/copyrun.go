@@ -9,6 +9,7 @@
 package copyrun
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -21,6 +22,7 @@ import (
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/checkedjson"
 	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/ranks"
 	"github.com/cairn/cairn/storage"
 )
@@ -76,7 +78,8 @@ func Copy(ctx context.Context, run *inspect.Run, to storage.Backend, progress in
 // claim marks the destination, if that is empty or an earlier copy of the run.
 func (c *copier) claim(ctx context.Context) error {
 	mark, err := checkedjson.Read[catalog.Copy](ctx, c.to, catalog.CopyName)
-	if errors.Is(err, fs.ErrNotExist) {
+	unmarked := errors.Is(err, fs.ErrNotExist)
+	if unmarked {
 		err = rundir.CheckUsable(ctx, c.to)
 	}
 	if err != nil {
@@ -88,7 +91,11 @@ func (c *copier) claim(ctx context.Context) error {
 	if err := c.checkApart(ctx); err != nil {
 		return err
 	}
-	if _, err := catalog.Scan(ctx, c.from); err != nil {
+	listing, err := catalog.Scan(ctx, c.from)
+	if err == nil && unmarked {
+		err = c.checkNotOriginal(ctx, listing)
+	}
+	if err != nil {
 		return err
 	}
 	c.mark.From = c.run.Home().String()
@@ -131,6 +138,36 @@ func (c *copier) checkSameRun(ctx context.Context) error {
 		return fmt.Errorf("%s has an attempt %d of its own, which a copy would mix up with those of %s: copy to a new or empty place", c.to, n, c.run)
 	}
 	return err
+}
+
+// checkNotOriginal fails if a job has run at the destination, or has saved more there than the source
+// knows of. The two then share their attempts, but a copy would cut the output and the metrics back.
+func (c *copier) checkNotOriginal(ctx context.Context, source *catalog.Listing) error {
+	const remedy = "check the order of RUN and DEST, or copy to a new or empty place"
+	journals, err := c.to.List(ctx, rundir.JournalsDir("."))
+	if err != nil {
+		return err
+	}
+	if len(journals) > 0 {
+		return fmt.Errorf("a job has run in %s: %s", c.to, remedy)
+	}
+	there, err := catalog.Scan(ctx, c.to)
+	if err != nil || len(there.Lineage) == 0 || slices.Contains(source.Committed, there.Head()) {
+		return err
+	}
+	// The source may have pruned that checkpoint, but then it has come further in the same attempt.
+	reached := source.Head()
+	if source.Newest.Number > there.Newest.Number {
+		next, err := catalog.ReadAttempt(ctx, c.from, there.Newest.Number+1)
+		if err != nil {
+			return err
+		}
+		reached = cmp.Or(catalog.Last(next.Rollback), next.Base())
+	}
+	if there.Head().Compare(reached) > 0 {
+		return fmt.Errorf("%s has step %d, which %s lacks: %s", c.to, there.Head().Step, c.run, remedy)
+	}
+	return nil
 }
 
 // checkApart fails if the two stores are one under two names.
@@ -196,6 +233,8 @@ func (c *copier) release(ctx context.Context) error {
 	if len(c.mark.Held) == 0 {
 		return nil
 	}
+	ctx, done := guard.Outlast(ctx) // An interrupted copy may never be started again.
+	defer done()
 	for _, id := range c.mark.Held {
 		if err := catalog.Pin(ctx, c.from, id, false); err != nil {
 			return err

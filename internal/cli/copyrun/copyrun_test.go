@@ -179,6 +179,35 @@ func TestALaterCopyAddsWhatIsNewAndKeepsARollback(t *testing.T) {
 	testutil.WantError(t, err, "holds another run")
 }
 
+func TestACopyIsNotCopiedOverItsOriginal(t *testing.T) {
+	dir, backup := trained(t, cairn.Options{}, 6), t.TempDir()
+	original, err := storage.Dir(dir)
+	testutil.Must(t, err)
+	folder, err := storage.Dir(backup)
+	testutil.Must(t, err)
+	mustCopy(t, dir, folder)
+	// It is now as if it had been made while the job was at step 5.
+	testutil.Must(t, catalog.Remove(t.Context(), folder, catalog.ID{Step: 6, Attempt: 1}))
+
+	for _, want := range []string{"a job has run in", "has step 6, which"} {
+		before := testutil.Tree(t, filepath.Join(dir, "output"))
+		_, err = copyTo(t, backup, original)
+		testutil.WantError(t, err, want, "check the order")
+		testutil.Equal(t, testutil.Tree(t, filepath.Join(dir, "output")), before)
+		testutil.Must(t, os.RemoveAll(filepath.Join(dir, "journal"))) // A bucket has none.
+	}
+}
+
+func TestALaterCopyGoesOnFromACheckpointThatIsPruned(t *testing.T) {
+	opts, disk := cairn.Options{Keep: 1}, simdisk.New()
+	dir := trained(t, opts, 2)
+	mustCopy(t, dir, onDisk(disk))
+	_, err := train(t, dir, opts, 6)
+	testutil.Must(t, err)
+	mustCopy(t, dir, onDisk(disk))
+	wantToGoOn(t, disk, 6)
+}
+
 // A meddler is a store that has a say in each write.
 type meddler struct {
 	storage.Backend
@@ -210,6 +239,31 @@ func TestAJobThatPrunesFasterThanTheCopyIsHeldBackByAPin(t *testing.T) {
 		testutil.Must(t, err)
 		testutil.Equal(t, len(pins), 0)
 	}
+}
+
+func TestAnInterruptedCopyTakesItsPinAway(t *testing.T) {
+	opts, pruned := cairn.Options{Keep: 1}, false
+	dir := trained(t, opts, 2)
+	run, err := inspect.OpenRun(t.Context(), dir)
+	testutil.Must(t, err)
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	_, err = copyrun.Copy(ctx, run, meddler{onDisk(simdisk.New()), func(name string, w io.Writer) io.Writer {
+		switch {
+		case !strings.HasPrefix(name, "attempts/0"):
+		case pruned:
+			interrupt()
+		default:
+			pruned = true
+			_, err := train(t, dir, opts, 4)
+			testutil.Must(t, err)
+		}
+		return w
+	}}, nil)
+	testutil.WantIs(t, err, context.Canceled)
+	pins, err := catalog.Pins(t.Context(), run.Store())
+	testutil.Must(t, err)
+	testutil.Equal(t, len(pins), 0)
 }
 
 type garbler struct{ io.Writer }
