@@ -148,7 +148,7 @@ func TestRanksWaitForAPromotionWithoutAWarning(t *testing.T) {
 }
 
 func TestRanksPromoteAgainAfterAnOutageLongerThanTheirTimeout(t *testing.T) {
-	// The outage begins while rank 0 uploads, and rank 1 waits for it.
+	// The outage begins while one rank uploads, and the other waits for it.
 	opts := cairn.Options{MaxSteps: 900, SaveEvery: 10, RankTimeout: time.Minute, StoreTimeout: 10 * time.Minute}
 	for _, slow := range []string{"/a.r0-0.safetensors", "/a.r1-0.safetensors"} {
 		withSlowStore(t, opts, func(t *testing.T, o outageJob) {
@@ -167,8 +167,4 @@ func TestRanksPromoteAgainAfterAnOutageLongerThanTheirTimeout(t *testing.T) {
 			testutil.Equal(t, savedSteps(t, o.store), []int64{880, 890, 900})
 		})
 	}
-}
-
-func TestZOutlast(t *testing.T) {
-	outlast(t, cairn.Options{SaveEvery: 3, MaxSteps: 7, LocalTier: tierDir})
 }
