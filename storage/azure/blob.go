@@ -96,7 +96,8 @@ func checksum(data []byte) blob.TransferValidationType {
 
 // DeleteObject takes a key that ends in a slash for a folder's, whose blob has none.
 func (b *backend) DeleteObject(ctx context.Context, key string) error {
-	if name, ok := strings.CutSuffix(key, "/"); ok {
+	name, folder := strings.CutSuffix(key, "/")
+	if folder {
 		out, err := b.blob(name).GetProperties(ctx, nil)
 		if err != nil && !describe(err).Is(fs.ErrNotExist) {
 			return err
@@ -106,5 +107,8 @@ func (b *backend) DeleteObject(ctx context.Context, key string) error {
 		}
 	}
 	_, err := b.blob(key).Delete(ctx, nil)
+	if key != name && err != nil && describe(err).Status == http.StatusBadRequest {
+		return nil // A name that the service refuses is not there.
+	}
 	return err
 }

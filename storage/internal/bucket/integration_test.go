@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -116,11 +118,7 @@ var passingFaults = map[string]proxy.Fault{
 }
 
 func (r *rig) contractUnderFaults(t *testing.T) {
-	var faults []proxy.Fault
-	for _, f := range passingFaults {
-		faults = append(faults, f)
-	}
-	r.inject(proxy.Every(7, faults...))
+	r.inject(proxy.Every(7, slices.Collect(maps.Values(passingFaults))...))
 	r.contract(t)
 }
 
@@ -201,9 +199,7 @@ func (r *rig) manyParts(t *testing.T) {
 // eachFault has the first attempt of every request meet a fault.
 func (r *rig) eachFault(t *testing.T) {
 	faults := map[string]proxy.Fault{"stall": proxy.Stall, "stall in the body": proxy.StallInBody}
-	for name, f := range passingFaults {
-		faults[name] = f
-	}
+	maps.Copy(faults, passingFaults)
 	data := large(3)
 	for name, fault := range faults {
 		t.Run(name, func(t *testing.T) {

@@ -53,19 +53,16 @@ func (r Reply) ObjectSize(off int64) (int64, error) {
 	return size, nil
 }
 
-// An Object is a file as one request saw it.
-type Object struct {
-	Size           int64
-	Version, Nonce string
-	head           []byte
+// An object is a file as one request saw it.
+type object struct {
+	size    int64
+	version string
+	head    []byte
 }
 
-// Stat is not a HEAD request, whose 404 is the same for a missing bucket.
-func Stat(ctx context.Context, p Policy, get Get) (Object, error) { return peek(ctx, p, get, 1) }
-
-// peek returns the current version of an object with up to n of its bytes.
-func peek(ctx context.Context, p Policy, get Get, n int64) (o Object, err error) {
-	span := Range{Length: n}
+// peek returns the current version of an object with its first bytes.
+func peek(ctx context.Context, p Policy, get Get) (o object, err error) {
+	span := Range{Length: HeadSize}
 	request := func(ctx context.Context) error {
 		reply, err := get(ctx, span, "")
 		if err != nil {
@@ -76,7 +73,7 @@ func peek(ctx context.Context, p Policy, get Get, n int64) (o Object, err error)
 		if err != nil {
 			return err
 		}
-		o = Object{Size: size, Version: reply.Version, Nonce: reply.Nonce, head: make([]byte, min(n, size))}
+		o = object{size: size, version: reply.Version, head: make([]byte, min(HeadSize, size))}
 		_, err = readBody(reply.Body, o.head)
 		return err
 	}
@@ -96,12 +93,12 @@ type File struct {
 	policy Policy
 	name   string
 	get    Get
-	object Object
+	object object
 }
 
 // Open opens the object that get reads. Errors call it name.
 func Open(ctx context.Context, p Policy, name string, get Get) (*File, error) {
-	o, err := peek(ctx, p, get, HeadSize)
+	o, err := peek(ctx, p, get)
 	if err != nil {
 		return nil, fmt.Errorf("opening %s: %w", name, err)
 	}
@@ -109,10 +106,10 @@ func Open(ctx context.Context, p Policy, name string, get Get) (*File, error) {
 }
 
 // Size implements storage.File.
-func (f *File) Size() int64 { return f.object.Size }
+func (f *File) Size() int64 { return f.object.size }
 
 // Version implements storage.Versioned.
-func (f *File) Version() string { return f.object.Version }
+func (f *File) Version() string { return f.object.version }
 
 // Close implements storage.File.
 func (f *File) Close() error { return nil }
