@@ -25,6 +25,8 @@ type Control interface {
 	// Files returns the identity of the data files. Until ctx ends it waits for their
 	// hashes, for a few seconds in all.
 	Files(ctx context.Context) []iterstate.File
+	// Commits returns the URLs of the commits at which data is read from repositories.
+	Commits() []string
 	// Hashed reports whether hashing the data files has ended.
 	Hashed() bool
 	// Unchanged fails if a data file has been written since it was opened.
@@ -125,6 +127,13 @@ func (l control[D]) Accept(how Acceptance, states ...iterstate.State) error {
 }
 
 func (l control[D]) Files(ctx context.Context) []iterstate.File { return l.identity.await(ctx) }
+
+func (l control[D]) Commits() (urls []string) {
+	for _, set := range l.identity.sets {
+		urls = append(urls, set.Pins()...)
+	}
+	return urls
+}
 
 func (l control[D]) Hashed() bool { return l.identity.ended() }
 

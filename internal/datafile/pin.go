@@ -23,12 +23,17 @@ func (g *Group) pinOf(f *File) string {
 	return ""
 }
 
-// LogPins tells which revisions the set reads.
-func (g *Group) LogPins() {
+// Pins returns the revisions that the set reads.
+func (g *Group) Pins() []string {
 	if g.cache == nil {
-		return
+		return nil
 	}
-	for _, pin := range Pins(g.Files()) {
+	return Pins(g.Files())
+}
+
+// LogPins tells of those revisions.
+func (g *Group) LogPins() {
+	for _, pin := range g.Pins() {
 		g.Logger.Info("reading data at a commit", "url", pin)
 	}
 }

@@ -34,23 +34,6 @@ func newOutput(name string) (*output.File, error) {
 	return file, nil
 }
 
-// checkRanks is the first meeting of an attempt's ranks, to which this one may bring a
-// failure. They must all have the same output, and no other rank may be writing to it.
-func (o *outputFile) checkRanks(ctx context.Context, group *ranks.Group, failure error) error {
-	var name string
-	if o.File != nil {
-		name, failure = o.Name, cmp.Or(failure, o.checkFormerRanks(ctx))
-	}
-	_, err := ranks.Decide(ctx, group, "start", name, failure, func(names []string, err error) (struct{}, error) {
-		names = slices.Compact(names)
-		if err == nil && len(names) > 1 {
-			err = fmt.Errorf("cairn: some ranks have the output %q, but others %q", names[0], names[1])
-		}
-		return struct{}{}, err
-	})
-	return err
-}
-
 // checkFormerRanks refuses to start while a rank of a larger world size is still alive.
 func (o *outputFile) checkFormerRanks(ctx context.Context) error {
 	if !o.Leads() {

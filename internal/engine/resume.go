@@ -36,6 +36,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"slices"
 
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/gc"
@@ -178,7 +179,35 @@ func (r *resumer) join(ctx context.Context) error {
 	if failure == nil && r.peers.outOfStep && r.Agree != nil {
 		failure = errors.New("cairn: Options.Agree needs all ranks at every step, which FromCursor and uneven ends do not give")
 	}
-	return r.output.checkRanks(ctx, r.peers.group, guard.Refuse(failure))
+	own, failure := setup{Commits: r.input.control.Commits()}, guard.Refuse(failure)
+	if r.output.File != nil {
+		own.Output, failure = r.output.Name, cmp.Or(failure, r.output.checkFormerRanks(ctx))
+	}
+	_, err := ranks.Decide(ctx, r.peers.group, "start", own, failure, func(all []setup, err error) (struct{}, error) {
+		return struct{}{}, cmp.Or(err, compareSetups(all))
+	})
+	return err
+}
+
+// A setup is what a rank brings to the attempt's first meeting.
+type setup struct {
+	Output  string   `json:"output"`
+	Commits []string `json:"commits,omitempty"`
+}
+
+func compareSetups(all []setup) error {
+	var commits []string // A rank that reads a local copy has none.
+	for _, s := range all {
+		switch {
+		case s.Output != all[0].Output:
+			return fmt.Errorf("cairn: some ranks have the output %q, but others %q", all[0].Output, s.Output)
+		case commits == nil:
+			commits = s.Commits
+		case s.Commits != nil && !slices.Equal(s.Commits, commits):
+			return fmt.Errorf("cairn: some ranks read %v, but others %v: if a branch has moved as they started, start them again, or name a commit", commits, s.Commits)
+		}
+	}
+	return nil
 }
 
 // load restores the newest good checkpoint, if there is one, and reads the run's records.
