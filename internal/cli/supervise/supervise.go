@@ -68,7 +68,7 @@ type supervisor struct {
 
 func newSupervisor(dir string, opts Options) (*supervisor, error) {
 	if storage.IsURL(dir) {
-		return nil, fmt.Errorf("%s is a URL: give the run's folder on this machine, even if its checkpoints are elsewhere", dir)
+		return nil, errors.New("the run is a URL: give its folder on this machine, even if its checkpoints are elsewhere")
 	}
 	local, err := storage.Dir(dir)
 	if err != nil {
