@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -433,4 +434,24 @@ func TestOneRanksVetoHoldsForAll(t *testing.T) {
 		testutil.WantIs(t, err, checkpoint.ErrVetoed)
 	}
 	f.wantFolders("10.a1")
+}
+
+// A spoiler fails the first upload of rank 1's tensors, as S3 does with a 409.
+type spoiler struct {
+	storage.Backend
+	spoilt *atomic.Bool
+}
+
+func (s spoiler) Create(ctx context.Context, name string, write func(io.Writer) error) error {
+	if strings.HasSuffix(name, "r1-0.safetensors") && !s.spoilt.Swap(true) {
+		return guard.ErrStartAgain
+	}
+	return s.Backend.Create(ctx, name, write)
+}
+
+func TestASaveStartsASpoiltUploadAgain(t *testing.T) {
+	b := spoiler{onDisk(simdisk.New()), new(atomic.Bool)}
+	savePieces(t, b, 2, 1)
+	testutil.Equal(t, b.spoilt.Load(), true)
+	wantPieces(t, b, 2, 1)
 }

@@ -220,7 +220,7 @@ func (s *Store) trySave(ctx context.Context, r *request) (again bool, _ error) {
 		}
 		cleanUp() // before the others hear of a failure, and try again
 		madeRoom := errors.Is(err, storage.ErrFull) && !r.rehearsal && s.makeRoom(ctx, id)
-		return madeRoom || retried && a.leftover == nil && isRaceWithRemoval(err), err
+		return madeRoom || errors.Is(err, guard.ErrStartAgain) || retried && a.leftover == nil && isRaceWithRemoval(err), err
 	})
 	if err != nil || r.rehearsal {
 		return again, err

@@ -133,6 +133,10 @@ func (s *Store) Down() error {
 	return unavailableError{s.fault.Err}
 }
 
+// ErrStartAgain is matched by the error of a write that a service wants made again from its
+// first byte. Only the writer still has those bytes, and it need not pause.
+var ErrStartAgain = errors.New("a concurrent request for the same name spoilt the upload, which must start again")
+
 // An unavailableError reads as its cause does.
 type unavailableError struct{ error }
 

@@ -63,8 +63,8 @@ func Copy(ctx context.Context, run *inspect.Run, to storage.Backend, progress in
 		return Result{}, err
 	}
 	err := c.copyAll(ctx, false)
-	for tries := 1; errors.Is(err, errMoved) && tries < maxTries; tries++ {
-		err = c.copyAll(ctx, true)
+	for tries := 1; (errors.Is(err, errMoved) || errors.Is(err, guard.ErrStartAgain)) && tries < maxTries; tries++ {
+		err = c.copyAll(ctx, errors.Is(err, errMoved))
 	}
 	if errors.Is(err, errMoved) {
 		err = fmt.Errorf("%w: its job prunes checkpoints faster than they are copied; pin one with `cairn prune --pin`, or stop the job", err)

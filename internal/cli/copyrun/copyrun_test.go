@@ -166,6 +166,7 @@ func TestALaterCopyAddsWhatIsNewAndKeepsARollback(t *testing.T) {
 	testutil.Must(t, err)
 	testutil.Must(t, errors.Join(store.Rollback(t.Context(), 2), store.Close()))
 	mustCopy(t, dir, onDisk(disk))
+	testutil.Equal(t, disk.Files()[dest+"/output/steps.rank-0.txt"], len("1\n")*6) // for an undo
 	wantToGoOn(t, disk, 2)
 
 	// The copy has now run by itself, whether or not the original has too.

@@ -16,7 +16,7 @@ import (
 	"github.com/cairn/cairn/storage"
 )
 
-// copyOutput copies as much of each rank's file as a resume from a checkpoint keeps.
+// copyOutput copies each rank's file, and checks as much of it as a resume from a checkpoint keeps.
 func (c *copier) copyOutput(ctx context.Context, base *catalog.Checkpoint, r records) error {
 	data, err := base.ReadItem(ctx, rundir.OutputItem)
 	if data == nil {
@@ -63,6 +63,7 @@ func (c *copier) copyExtent(ctx context.Context, name string, want rundir.Extent
 		if want.Sum != 0 && uint32(want.Sum) != sum.Sum32() {
 			return fmt.Errorf("%w: it fails its checksum", catalog.ErrDamaged)
 		}
-		return nil
+		// The checkpoints that a rollback has abandoned need the rest.
+		return copyBytes(w, io.NewSectionReader(f, want.Size, f.Size()), f.Size()-want.Size)
 	})
 }

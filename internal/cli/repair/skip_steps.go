@@ -67,7 +67,7 @@ func (r *Run) Skip(ctx context.Context, span Span) (Skipped, error) {
 		}
 		r.dropCursors()
 	}
-	s.FromStore = r.listing.Newest.Tier != ""
+	s.FromStore = r.tierMayHavePassed(ctx, br, span)
 	if s.FromStore {
 		if err := r.dropTier(ctx); err != nil {
 			return s, err
@@ -81,6 +81,20 @@ func (r *Run) Skip(ctx context.Context, span Span) (Skipped, error) {
 		return old.Positions == skip.Positions && slices.Equal(old.Pipeline, skip.Pipeline)
 	}), skip)
 	return s, r.writeRepairs(ctx)
+}
+
+// tierMayHavePassed reports whether a checkpoint in the local tier may lie past the first of some batches.
+// None lies past the cursor, unless the journal has fallen behind the run's records.
+func (r *Run) tierMayHavePassed(ctx context.Context, br *batchRecords, batches Span) bool {
+	newest := r.listing.Newest
+	if newest.Tier == "" {
+		return false
+	}
+	reported := newest.Base().Step
+	if progress, _ := rundir.Read[rundir.Progress](ctx, r.store, rundir.ProgressName(newest.Number)); progress != nil {
+		reported = progress.Step
+	}
+	return br.journal == nil || br.mark.Step < reported || batches.First <= br.consumed.Step
 }
 
 // mayHavePassed reports whether a usable cursor is past a position, or cannot be seen.

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/storage/internal/remote"
 )
 
@@ -22,7 +23,7 @@ const abortTime = 5 * time.Second
 
 // ErrStartAgain is the failure of an upload whose parts a concurrent request has spoilt. The
 // back end no longer has their bytes. It counts as a fault that may pass, so the caller writes again.
-var ErrStartAgain = &remote.Error{Text: "a concurrent request for the same name spoilt the upload, which must start again"}
+var ErrStartAgain = &remote.Error{Text: guard.ErrStartAgain.Error(), Kind: guard.ErrStartAgain}
 
 // An Upload is a file that is sent in parts.
 type Upload interface {
