@@ -31,14 +31,14 @@ type localVerdict struct {
 func (s *Store) saveLocally(ctx context.Context, r *request) (tierFault, _ error) {
 	a, p := s.open, s.promoter.Load()
 	id := catalog.ID{Step: r.step, Attempt: a.record.Number}
-	// Other ranks of this machine may be writing this checkpoint already, or the next.
-	needed := func(other catalog.ID) bool { return other.Compare(id) >= 0 || p.holds(other) }
 	w, own, err := &writer{}, localReceipt{}, s.readyToSave(ctx, r)
 	if err == nil {
 		err = p.admit(ctx)
 	}
 	if err == nil {
-		s.clearTier(ctx, needed)
+		// Memory that was freed just now is the fastest to write, so old checkpoints go only here.
+		// Other ranks of this machine may be writing this one already.
+		s.clearTier(ctx, func(other catalog.ID) bool { return other.Compare(id) >= 0 || p.holds(other) })
 		w, own = s.writeLocally(ctx, id, r)
 		err = ctx.Err()
 	}
@@ -63,7 +63,6 @@ func (s *Store) saveLocally(ctx context.Context, r *request) (tierFault, _ error
 	}
 	a.newest = r.step
 	s.tier.history.committed(w.frozen)
-	s.clearTier(ctx, needed)
 	return nil, nil
 }
 

@@ -39,7 +39,8 @@ type cadence struct {
 	started, last time.Time
 	// first is when the first save or rehearsal is due, and zero once there has been one.
 	first time.Time
-	cost  time.Duration // for which a save holds up the trainer
+	// cost is the mean time for which a save holds up the trainer, and lastCost the latest.
+	cost, lastCost time.Duration
 }
 
 func newCadence(c SaveConfig, tier bool) cadence {
@@ -72,13 +73,13 @@ func (c *cadence) best() time.Duration {
 	between := (assumedUptime + c.uptime + time.Since(c.started)).Seconds() / float64(1+c.crashes)
 	best := time.Duration(math.Sqrt(2*c.cost.Seconds()*between) * float64(time.Second))
 	if c.tier {
-		best = min(best, tierFactor*c.cost)
+		best = min(best, tierFactor*c.lastCost) // The first saves into a RAM disk are much slower than the rest.
 	}
 	return max(best, minAuto)
 }
 
 func (c *cadence) saved(took time.Duration) {
-	c.last = time.Now()
+	c.last, c.lastCost = time.Now(), took
 	if c.cost == 0 {
 		c.cost = max(took, 1)
 	}

@@ -86,23 +86,28 @@ func crashWhen(b *testing.B, args []string, now func(tierEvent) bool) time.Time 
 	return crashed
 }
 
-// costOfACrash trains up to a number of saves. lost is the mean, over the time between the first and the last,
-// of the seconds of steps that were not saved. It then crashes the job, again and again.
-func costOfACrash(b *testing.B, args []string, saves int) (lost, restart float64) {
+// costOfACrash trains through some saves to warm up, and then some more. lost is the mean, over the time
+// of those, of the seconds of steps that were not saved. It then crashes the job, again and again.
+func costOfACrash(b *testing.B, args []string, warmUp, saves int) (lost, restart float64) {
 	var first, last tierEvent
 	var saved, step int64
+	var stepped time.Time
 	crashed := crashWhen(b, args, func(e tierEvent) bool {
-		if saved > 0 {
+		if warmUp <= 0 {
 			lost += float64(step-saved) * tierStep.Seconds() * e.Time.Sub(last.Time).Seconds()
 		}
-		last, step = e, max(step, e.Step)
 		if e.Msg == "saved" {
-			if saved == 0 {
-				first = e
-			}
-			saved, saves = e.Step, saves-1
+			b.Logf("saved step %d, %v after it began", e.Step, e.Time.Sub(stepped).Round(10*time.Millisecond))
+			saved, warmUp = e.Step, warmUp-1
 		}
-		return saves == 0
+		if e.Msg == "saved" && warmUp == 0 {
+			first = e
+		}
+		if e.Msg == "stepping" {
+			step, stepped = e.Step, e.Time
+		}
+		last = e
+		return warmUp == -saves
 	})
 	var restarts []float64
 	for range 3 {
@@ -117,7 +122,7 @@ func costOfACrash(b *testing.B, args []string, saves int) (lost, restart float64
 	return lost / last.Time.Sub(first.Time).Seconds(), median(restarts)
 }
 
-// BenchmarkTier takes a quarter of an hour, since that is how rarely a job saves to such a store.
+// BenchmarkTier takes nearly half an hour, since that is how rarely a job saves to such a store.
 func BenchmarkTier(b *testing.B) {
 	if _, err := exec.LookPath("weed"); err != nil {
 		b.Skip(err)
@@ -128,8 +133,8 @@ func BenchmarkTier(b *testing.B) {
 	testutil.Must(b, err)
 	defer os.RemoveAll(ram)
 
-	lostWith, restartWith := costOfACrash(b, []string{b.TempDir(), bucket + "/with", ram}, 4)
-	lost, restart := costOfACrash(b, []string{b.TempDir(), bucket + "/without", ""}, 2)
+	lost, restart := costOfACrash(b, []string{b.TempDir(), bucket + "/without", ""}, 1, 1)
+	lostWith, restartWith := costOfACrash(b, []string{b.TempDir(), bucket + "/with", ram}, 3, 3)
 	b.Logf("work lost: %.1f s with a tier, %.1f s without; from a crash to the next step: %.2f s and %.2f s", lostWith, lost, restartWith, restart)
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(lostWith/lost, "lost-with/without")
