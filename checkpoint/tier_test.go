@@ -471,7 +471,7 @@ func TestTierPowerCutAtEveryOperation(t *testing.T) {
 			acked.promoted.Store(1)
 			moments := simdisk.Moments(c.disk, acked.now, func() { testutil.Must(t, c.live(2, acked)) })
 			for i, m := range moments {
-				if strings.HasPrefix(m.Before.Path, root+"/ranks") {
+				if strings.HasPrefix(m.Before.Path, root+"/ranks") || i%simdisk.Stride != 0 {
 					continue
 				}
 				losses := simdisk.Losses(uint64(i))

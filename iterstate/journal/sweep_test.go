@@ -134,7 +134,8 @@ func TestPowerCutWhileRecoveringFromAKill(t *testing.T) {
 		second := newJob(t, kill.Note)
 		cuts := simdisk.Moments(kill.Disk, second.now, func() { testutil.Must(t, second.attempt(kill.Disk, 1, false)) })
 		for k, cut := range cuts {
-			loss := simdisk.Losses(uint64(i<<16 + k))[k%6]
+			losses := simdisk.Losses(uint64(i<<16 + k))
+			loss := losses[k%len(losses)]
 			wantResume(t, cut.Disk.PowerCut(loss), cut.Note.synced, cut.Note.begun+1,
 				fmt.Sprintf("killed before %v, cut before %v with %+v", kill.Before, cut.Before, loss))
 		}

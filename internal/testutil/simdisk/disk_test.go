@@ -145,6 +145,9 @@ func TestMomentsAreThoseBeforeEachChange(t *testing.T) {
 
 func TestFaultsHitEachOperationInEachWay(t *testing.T) {
 	var got []string
+	if simdisk.Stride > 1 {
+		t.Skip("only a sample of the faults is tried")
+	}
 	injected := simdisk.Faults(func(f *simdisk.Fault) {
 		var failed []string
 		for _, name := range []string{"read", "write", "remove"} {

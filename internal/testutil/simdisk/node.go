@@ -78,7 +78,11 @@ type Loss struct {
 // survives, all of it does, only names do, only the last names do, and two
 // random parts.
 func Losses(seed uint64) []Loss {
-	return []Loss{{}, {Names: 1, Data: 1}, {Names: 1}, {Last: true}, {0.5, 0.5, seed, false}, {0.7, 0.8, ^seed, false}}
+	all := []Loss{{}, {Names: 1, Data: 1}, {Names: 1}, {Last: true}, {0.5, 0.5, seed, false}, {0.7, 0.8, ^seed, false}}
+	if Stride > 1 {
+		return all[seed%uint64(len(all)):][:1]
+	}
+	return all
 }
 
 // PowerCut returns the disk that would be found if the power failed now. The

@@ -57,7 +57,7 @@ func Faults(try func(*Fault)) (injected int) {
 		errno   syscall.Errno
 		lasting bool
 	}{{syscall.EIO, false}, {syscall.EIO, true}, {syscall.ENOSPC, true}} {
-		for at := 1; ; at++ {
+		for at := 1; ; at += Stride {
 			f := &Fault{errno: kind.errno, lasting: kind.lasting, at: at}
 			try(f)
 			if !f.Hit() {

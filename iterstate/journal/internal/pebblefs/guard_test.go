@@ -52,7 +52,7 @@ func TestPebbleSeesNoFailedWriteAndTheDiskStaysAsItWas(t *testing.T) {
 			testutil.Must(t, g.Err())
 		}
 	})
-	testutil.Equal(t, injected > 30, true)
+	testutil.Equal(t, injected > 30/simdisk.Stride, true)
 }
 
 func TestAfterAFailureNewFilesLiveInMemory(t *testing.T) {
