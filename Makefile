@@ -8,6 +8,7 @@ APIDIFF := bin/apidiff-$(APIDIFF_VERSION)
 LAST_RELEASE := 6e7c0638c5a06eae8210959123991e747b8199c5
 MODULES := $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod examples/*/go.mod))
 CUDA_PACKAGES := ./internal/cuda/... ./device/cuda ./cmd/cairn-gpu-check
+TAGS := integration,nfs
 # Runs a command in each module.
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
@@ -45,7 +46,7 @@ race:
 	$(call each,$(GO) test -race -timeout 30m ./...)
 
 lint: $(LINT)
-	$(call each,$(GO) vet -tags integration,nfs ./...)
+	$(call each,$(GO) vet -tags $(TAGS) ./...)
 	$(call each,CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) vet ./...)
 	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) build -o /dev/null ./cmd/cairn-gpu-check
 	$(call each,$(GO) mod tidy -diff)
