@@ -52,10 +52,9 @@ func (g *Group) End(ctx context.Context) error {
 // of them makes steps, and calls idle before each poll.
 func AwaitCall[T any](ctx context.Context, g *Group, label string, idle func()) (value *T, _ error) {
 	late := g.whoIsLate(ctx, endedFolder)
-	look := func() (string, error) { return late(), nil }
+	var ended *inbox[struct{}]
 	if g.Leads() {
-		ended := newInbox[struct{}](g, endedFolder)
-		look = func() (string, error) { return ended.look(ctx) }
+		ended = newInbox[struct{}](g, endedFolder)
 	}
 	err := g.wait(ctx, "finish", g.Timeout, func() (_ string, err error) {
 		idle()
@@ -63,7 +62,10 @@ func AwaitCall[T any](ctx context.Context, g *Group, label string, idle func()) 
 		if value, ok, err = called[*T](ctx, g, label); ok || err != nil {
 			return "", err
 		}
-		return look()
+		if !g.Leads() {
+			return late(), nil
+		}
+		return ended.look(ctx)
 	})
 	if err == nil && value == nil && g.Leads() {
 		err = Call(ctx, g, label, value)
