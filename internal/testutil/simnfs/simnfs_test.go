@@ -11,8 +11,8 @@ import (
 	"github.com/cairn/cairn/internal/testutil/simnfs"
 )
 
-func read(fsys afero.Fs, name string) string {
-	data, err := afero.ReadFile(fsys, name)
+func read(fsys afero.Fs) string {
+	data, err := afero.ReadFile(fsys, "/dir/file")
 	if err != nil {
 		return "absent"
 	}
@@ -36,18 +36,18 @@ func list(t *testing.T, fsys afero.Fs, dir string) (names []string) {
 func TestNamesAreCachedUntilTheirFolderIsOpened(t *testing.T) {
 	server := simnfs.New()
 	a, b := server.Mount(), server.Mount()
-	testutil.Equal(t, read(b, "/dir/file"), "absent")
+	testutil.Equal(t, read(b), "absent")
 	testutil.Must(t, a.MkdirAll("/dir", 0o777))
 	replace(t, a, "/dir/file", "one")
-	testutil.Equal(t, read(b, "/dir/file"), "absent")
+	testutil.Equal(t, read(b), "absent")
 	list(t, b, "/")
-	testutil.Equal(t, read(b, "/dir/file"), "one")
+	testutil.Equal(t, read(b), "one")
 
 	replace(t, a, "/dir/file", "two")
 	list(t, b, "/")
-	testutil.Equal(t, read(b, "/dir/file"), "one")
+	testutil.Equal(t, read(b), "one")
 	list(t, b, "/dir")
-	testutil.Equal(t, read(b, "/dir/file"), "two")
+	testutil.Equal(t, read(b), "two")
 }
 
 func TestAnOpenFileOutlivesItsNameOnlyOnItsOwnClient(t *testing.T) {
