@@ -110,6 +110,8 @@ func (p *promoter) thin(ctx context.Context) {
 func (p *promoter) admit(ctx context.Context) error {
 	now := p.backlog()
 	switch failure, failing := now.failure, time.Since(now.failingSince); {
+	case !p.store.place.Leads():
+		return nil // Only rank 0 knows which checkpoints are needless, and the save waits for it.
 	case failure == nil:
 	case !errors.Is(failure, storage.ErrUnavailable) && !errors.Is(failure, ranks.ErrTimeout):
 		return fmt.Errorf("promoting an earlier checkpoint: %w", failure)

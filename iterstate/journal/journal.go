@@ -63,6 +63,7 @@ type Journal struct {
 	cursor  *cursor
 	resumed iterstate.State // at the mark that Open found
 	found   Mark
+	owned   func() error // fails once the journal is taken over; may be nil
 
 	stop    chan struct{}
 	stopped sync.WaitGroup
@@ -202,7 +203,13 @@ func (j *Journal) Close() error {
 	return j.wrap(j.db.fs.Err())
 }
 
-func (j *Journal) wrap(err error) error { return wrap(j.dir, err) }
+// wrap names a takeover in place of the missing files that follow from it.
+func (j *Journal) wrap(err error) error {
+	if errors.Is(err, errCorrupt) && j.owned != nil {
+		err = cmp.Or(j.owned(), err)
+	}
+	return wrap(j.dir, err)
+}
 
 func wrap(dir string, err error) error {
 	if err == nil {

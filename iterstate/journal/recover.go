@@ -87,6 +87,7 @@ func (j *Journal) recover(g generation) (err error) {
 		if err != nil {
 			return err
 		}
+		j.owned = owned
 		j.db.fs.OwnWhile(owned)
 	}
 	return j.db.use(func() (err error) {
