@@ -8,14 +8,16 @@ import (
 	"sync"
 )
 
-// An Opener returns the back end for a URL of its scheme.
-type Opener func(ctx context.Context, url string) (Backend, error)
+// An opener returns the back end for a URL of its scheme.
+type opener = func(ctx context.Context, url string) (Backend, error)
 
-var openers sync.Map // of Opener, by scheme
+var openers sync.Map // of opener, by scheme
 
 // Register has [Open] take the URLs of a scheme, such as "s3". Each back end's package calls it
 // as it is imported. A later call for the same scheme replaces the opener.
-func Register(scheme string, open Opener) { openers.Store(strings.ToLower(scheme), open) }
+func Register(scheme string, open func(ctx context.Context, url string) (Backend, error)) {
+	openers.Store(strings.ToLower(scheme), open)
+}
 
 // packages names the back end of each scheme that cairn has.
 var packages = map[string]string{
@@ -42,7 +44,7 @@ func Open(ctx context.Context, location string) (Backend, error) {
 	// The errors leave out the rest of the URL, which may hold a password.
 	scheme := strings.ToLower(match[1])
 	if open, ok := openers.Load(scheme); ok {
-		return open.(Opener)(ctx, scheme+location[len(scheme):])
+		return open.(opener)(ctx, scheme+location[len(scheme):])
 	}
 	if name, ok := packages[scheme]; ok {
 		return nil, fmt.Errorf(`storage: to open %s:// URLs, import _ "github.com/cairn/cairn/storage/%s"`, scheme, name)

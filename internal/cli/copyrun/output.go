@@ -2,7 +2,6 @@ package copyrun
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -18,12 +17,8 @@ import (
 
 // copyOutput copies each rank's file, and checks as much of it as a resume from a checkpoint keeps.
 func (c *copier) copyOutput(ctx context.Context, base *catalog.Checkpoint, r records) error {
-	data, err := base.ReadItem(ctx, rundir.OutputItem)
-	if data == nil {
-		return err
-	}
-	var kept rundir.Output
-	if err := json.Unmarshal(data, &kept); err != nil {
+	kept, err := rundir.SavedOutput(ctx, base)
+	if err != nil || kept.Name == "" {
 		return err
 	}
 	repairs, _ := checkedjson.Unmarshal[rundir.Repairs](r[rundir.RepairsName])

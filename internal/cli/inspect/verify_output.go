@@ -2,7 +2,6 @@ package inspect
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -55,11 +54,8 @@ func (r *Run) keptOutput(ctx context.Context) (kept rundir.Output, err error) {
 	if c == nil {
 		return kept, err
 	}
-	data, err := c.ReadItem(ctx, rundir.OutputItem)
-	if err != nil || data == nil {
-		return kept, err
-	}
-	if err := json.Unmarshal(data, &kept); err != nil {
+	kept, err = rundir.SavedOutput(ctx, c)
+	if err != nil || kept.Name == "" {
 		return kept, err
 	}
 	repairs, err := rundir.ReadRepairs(ctx, r.store)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -58,9 +57,8 @@ type board struct {
 	// toWrite and toRead cut a pause short.
 	toWrite, toRead chan struct{}
 	stop            func()
-	// inFolder is set if the store is a folder, and wasFull once that has been full.
-	inFolder bool
-	wasFull  atomic.Bool
+	// wasFull is set once the store, a folder, has been full.
+	wasFull atomic.Bool
 
 	mu       sync.Mutex
 	own      notice
@@ -93,9 +91,8 @@ func (s *supervisor) openBoard(ctx context.Context) (_ *board, err error) {
 	if b.store, err = storage.Open(ctx, cmp.Or(s.policy.MeetAt, s.dir)); err != nil {
 		return nil, err
 	}
-	b.inFolder = filepath.IsAbs(b.store.String())
 	before, err := b.read(ctx, b.node)
-	if err == nil && b.inFolder {
+	if err == nil && b.inFolder() {
 		err = b.makeSpare(ctx)
 	}
 	if err != nil {
@@ -223,7 +220,7 @@ func (b *board) put(ctx context.Context) error {
 		own.Report = report{} // Only the leader needs it, and all nodes read this notice.
 	}
 	err := b.store.Put(ctx, noticeName(b.node), checkedjson.Write(own))
-	if errors.Is(err, storage.ErrFull) && b.inFolder {
+	if errors.Is(err, storage.ErrFull) && b.inFolder() {
 		b.wasFull.Store(true)
 		return b.putSpare(own)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cairn/cairn/internal/format/checkedjson"
 	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/storage"
 )
 
 // A full disk takes no new file, and that is just when a job needs its supervisors. So in
@@ -21,6 +22,8 @@ import (
 const spareSize = 64 << 10
 
 func spareName(node int) string { return fmt.Sprintf("%s/%d.spare", rundir.NodesDir, node) }
+
+func (b *board) inFolder() bool { return !storage.IsURL(b.store.String()) }
 
 func (b *board) makeSpare(ctx context.Context) error {
 	return b.store.Put(ctx, spareName(b.node), func(w io.Writer) error {

@@ -1,11 +1,14 @@
 package rundir
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"github.com/cairn/cairn/internal/format/catalog"
 )
 
 // OutputDir holds the ranks' files of results, in the run's own folder.
@@ -18,6 +21,16 @@ type Output struct {
 	Sizes []int64 `json:"sizes"`
 	// Sums has the [Extent.Sum] of each file, unless the record is of format 1.
 	Sums []uint64 `json:"sums,omitempty"`
+}
+
+// SavedOutput returns a checkpoint's record, whose Name is empty if the run has no output.
+func SavedOutput(ctx context.Context, c *catalog.Checkpoint) (o Output, _ error) {
+	data, err := c.ReadItem(ctx, OutputItem)
+	if err != nil || data == nil {
+		return o, err
+	}
+	err = json.Unmarshal(data, &o)
+	return o, err
 }
 
 // plainOutput has no methods.
