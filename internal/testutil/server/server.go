@@ -17,15 +17,25 @@ const Loopback = "127.0.0.1"
 
 const startTime = 90 * time.Second
 
-// FreePorts holds all the ports until it has the last, so that they differ.
+// FreePorts returns TCP ports that nothing will take before the server does. They lie below
+// those that the kernel gives to outgoing connections, the server's own among them. The UDP
+// port of the same number is held until the test ends, which keeps other tests off.
 func FreePorts(t testing.TB, n int) (ports []int) {
 	t.Helper()
-	for range n {
-		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.ParseIP(Loopback)})
-		testutil.Must(t, err)
-		defer listener.Close()
-		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
+	for port := 20000; port < 32768 && len(ports) < n; port++ {
+		claim, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.ParseIP(Loopback), Port: port})
+		if err != nil {
+			continue
+		}
+		t.Cleanup(func() { _ = claim.Close() })
+		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.ParseIP(Loopback), Port: port})
+		if err != nil {
+			continue
+		}
+		testutil.Must(t, listener.Close())
+		ports = append(ports, port)
 	}
+	testutil.Equal(t, len(ports), n)
 	return ports
 }
 
