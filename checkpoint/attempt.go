@@ -244,14 +244,13 @@ func (s *Store) Attempts(ctx context.Context) (numbers []int, err error) {
 	return numbers, err
 }
 
-// Attempt returns the record of an attempt. It waits for no other rank.
-func (s *Store) Attempt(ctx context.Context, number int) (a Attempt, err error) {
-	err = s.do(ctx, fmt.Sprintf("reading attempt %d", number), func() error {
-		record, err := catalog.ReadAttempt(ctx, s.backend, number)
-		a = Attempt{Started: record.Started, World: record.World, Base: iterstate.StepID(record.Base())}
-		return err
-	})
-	return a, err
+// Attempt returns the record of an attempt. It waits for no save and no other rank.
+func (s *Store) Attempt(ctx context.Context, number int) (Attempt, error) {
+	record, err := catalog.ReadAttempt(ctx, s.backend, number)
+	if err != nil {
+		return Attempt{}, fmt.Errorf("checkpoint: reading attempt %d: %w", number, err)
+	}
+	return Attempt{Started: record.Started, World: record.World, Base: iterstate.StepID(record.Base())}, nil
 }
 
 // CheckCurrent fails if a later attempt than this store's has begun. Saves check that by

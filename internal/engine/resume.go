@@ -100,7 +100,10 @@ func (a *Attempt) resume(ctx context.Context) error {
 	a.summaries.restore(start.Step, r.saved.metrics, start.Step-r.base.Step)
 	a.saver.resumeAt(start, *r.saved.unchangedSince)
 	if a.Leads() {
-		a.history.start(ctx, a.number, r.saved.history, r.base.Step, r.sameBatchesIn(ctx, a.number))
+		past := a.readPast(ctx, a.number)
+		cursor, _ := a.journal.last()
+		a.saver.cadence.learn(past, cursor)
+		a.history.start(ctx, a.number, r.saved.history, r.base.Step, r.sameBatchesIn(past))
 	}
 	a.logStart(ctx, start)
 	a.stopped = r.isStopped(ctx, start)
@@ -137,7 +140,6 @@ func (a *Attempt) startBackground(ctx context.Context) (err error) {
 	}
 	if a.Leads() {
 		cursor, _ := a.journal.last()
-		a.saver.cadence.learn(ctx, a.env, a.number, cursor)
 		a.status.start(ctx, a.number, a.saver.newest, a.input.position, cursor)
 	}
 	a.folder.backend.FailFast(a.Saves.StoreTimeout)
@@ -382,21 +384,16 @@ func (r *resumer) isStopped(ctx context.Context, start startingPoint) bool {
 
 // sameBatchesIn returns the recent attempts that had, after the checkpoint, the batches
 // that this attempt is about to have. It is nil if no step is repeated.
-func (r *resumer) sameBatchesIn(ctx context.Context, attempt int) map[int]bool {
+func (r *resumer) sameBatchesIn(past []pastAttempt) map[int]bool {
 	if r.FromCursor {
 		return nil
 	}
 	same := make(map[int]bool)
-	for n := max(r.base.Attempt, attempt-recentAttempts, 1); n < attempt; n++ {
-		if r.data.repairedAfter(n) {
-			continue
+	for _, p := range past {
+		if p.number == r.base.Attempt || p.number > r.base.Attempt && p.Base == r.base {
+			same[p.number] = !r.data.repairedAfter(p.number) && p.World == r.World &&
+				p.progress != nil && cmp.Or(p.progress.Batching, r.saved.data.Batching) == r.data.initial.Batching
 		}
-		earlier, err := r.store.Attempt(ctx, n)
-		if err != nil || earlier.World != r.World || n != r.base.Attempt && earlier.Base != r.base {
-			continue
-		}
-		progress, _ := rundir.Read[rundir.Progress](ctx, r.folder.backend, rundir.ProgressName(n))
-		same[n] = progress != nil && cmp.Or(progress.Batching, r.saved.data.Batching) == r.data.initial.Batching
 	}
 	return same
 }

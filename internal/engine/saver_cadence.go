@@ -1,8 +1,8 @@
 package engine
 
 import (
-	"context"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/cairn/cairn/internal/format/rundir"
@@ -22,9 +22,6 @@ const (
 	// assumedUptime counts as one more attempt that ended in a crash, so that a
 	// run without a history has an estimate, and one quick crash does not set it.
 	assumedUptime = 4 * time.Hour
-	// recentAttempts is how far back an attempt looks, for the rate of crashes and for
-	// steps that it repeats.
-	recentAttempts = 20
 )
 
 // A cadence says when a save is due by the clock.
@@ -89,28 +86,20 @@ func (c *cadence) saved(took time.Duration) {
 // rehearsed keeps the time of a rehearsal from counting as work at risk.
 func (c *cadence) rehearsed(took time.Duration) { c.last = c.last.Add(took) }
 
-// learn reads how the earlier attempts went, and leaves out what it cannot read. The
-// journal's last mark says how long the attempt that wrote it lived.
-func (c *cadence) learn(ctx context.Context, e *env, attempt int, last journal.Mark) {
-	if !c.auto {
-		return
-	}
+// learn takes in how the earlier attempts went. The journal's last mark says how long the
+// attempt that wrote it lived.
+func (c *cadence) learn(past []pastAttempt, last journal.Mark) {
 	next := time.Now()
-	for n := attempt - 1; n >= max(attempt-recentAttempts, 1); n-- {
-		record, err := e.store.Attempt(ctx, n)
-		if err != nil {
-			continue
-		}
-		end, _ := rundir.Read[rundir.End](ctx, e.folder.backend, rundir.EndName(n))
+	for _, p := range slices.Backward(past) {
 		until := next // at the latest
-		if end != nil {
-			until = end.Time
-		} else if last.Attempt == n {
+		if p.end != nil {
+			until = p.end.Time
+		} else if last.Attempt == p.number {
 			until = last.Time
 		}
-		if end == nil || end.Outcome == rundir.Failed || end.Outcome == rundir.Interrupted {
+		if p.end == nil || p.end.Outcome == rundir.Failed || p.end.Outcome == rundir.Interrupted {
 			c.crashes++
 		}
-		c.uptime, next = c.uptime+max(until.Sub(record.Started), 0), record.Started
+		c.uptime, next = c.uptime+max(until.Sub(p.Started), 0), p.Started
 	}
 }
