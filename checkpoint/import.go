@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/safetensors"
 	"github.com/cairn/cairn/internal/storeurl"
@@ -163,30 +165,41 @@ func placesOf(ctx context.Context, b storage.Backend, name string, into Tensors)
 	return places, nil
 }
 
-// readSpans reads large spans directly, and small ones several at a time. Those of tied
-// weights overlap.
-func readSpans(ctx context.Context, f storage.File, spans []catalog.Span) (err error) {
-	const window = 4 << 20
-	spans = slices.SortedFunc(slices.Values(spans), func(a, b catalog.Span) int { return cmp.Compare(a.Start, b.Start) })
+// An import reads a file in windows, several at once since stores cap each connection.
+const importWindow, parallelImports = 8 << 20, 16
+
+// readSpans reads large spans directly, and small ones together. Those of tied weights overlap.
+func readSpans(ctx context.Context, f storage.File, whole []catalog.Span) error {
+	var spans []catalog.Span
+	for _, s := range whole {
+		for part := range slices.Chunk(s.Data, importWindow) {
+			spans, s.Start = append(spans, catalog.Span{Start: s.Start, Data: part}), s.Start+int64(len(part))
+		}
+	}
+	slices.SortFunc(spans, func(a, b catalog.Span) int { return cmp.Compare(a.Start, b.Start) })
 	endOf := func(s catalog.Span) int64 { return s.Start + int64(len(s.Data)) }
-	var buf []byte
-	for len(spans) > 0 && err == nil {
+	reads, running := errgroup.WithContext(ctx)
+	reads.SetLimit(parallelImports)
+	for len(spans) > 0 && running.Err() == nil {
 		start, end, n := spans[0].Start, endOf(spans[0]), 1
-		for ; n < len(spans) && max(end, endOf(spans[n])) <= start+window; n++ {
+		for ; n < len(spans) && max(end, endOf(spans[n])) <= start+importWindow; n++ {
 			end = max(end, endOf(spans[n]))
 		}
-		into := spans[0].Data
-		if n > 1 {
-			buf = slices.Grow(buf[:0], int(end-start))[:end-start]
-			into = buf
-		}
-		if _, err = io.ReadFull(io.NewSectionReader(f, start, int64(len(into))), into); err == nil {
-			err = ctx.Err()
-		}
-		for i := 0; i < n && n > 1; i++ {
-			copy(spans[i].Data, buf[spans[i].Start-start:])
-		}
+		window := spans[:n]
+		reads.Go(func() error { return readWindow(f, window, end-start) })
 		spans = spans[n:]
+	}
+	return cmp.Or(reads.Wait(), ctx.Err())
+}
+
+func readWindow(f storage.File, spans []catalog.Span, size int64) error {
+	start, into := spans[0].Start, spans[0].Data
+	if len(spans) > 1 {
+		into = make([]byte, size)
+	}
+	_, err := io.ReadFull(io.NewSectionReader(f, start, size), into)
+	for i := 0; i < len(spans) && len(spans) > 1; i++ {
+		copy(spans[i].Data, into[spans[i].Start-start:])
 	}
 	return err
 }

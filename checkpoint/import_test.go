@@ -1,7 +1,10 @@
 package checkpoint_test
 
 import (
+	"bytes"
 	"encoding/binary"
+	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/spf13/afero"
@@ -43,4 +46,16 @@ func TestImportTakesAnyTotalSize(t *testing.T) {
 		testutil.Must(t, checkpoint.Import(t.Context(), store, "index.json", checkpoint.Tensors{"norm": checkpoint.TensorOf(got)}))
 		testutil.Equal(t, got, []int8{3, 4})
 	}
+}
+
+func TestImportReadsLargeTensorsInParts(t *testing.T) {
+	const header = `{"a": {"dtype": "U8", "shape": [3], "data_offsets": [0, 3]}, "b": {"dtype": "U8", "shape": [20000000], "data_offsets": [3, 20000003]},
+		"c": {"dtype": "U8", "shape": [5], "data_offsets": [20000003, 20000008]}}`
+	want, got := make([]byte, 20000008), make([]byte, 20000008)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(want)
+	disk := afero.NewMemMapFs()
+	testutil.Must(t, afero.WriteFile(disk, "/m/a", slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), []byte(header), want), 0o666))
+	into := checkpoint.Tensors{"a": checkpoint.TensorOf(got[:3]), "b": checkpoint.TensorOf(got[3:20000003]), "c": checkpoint.TensorOf(got[20000003:])}
+	testutil.Must(t, checkpoint.Import(t.Context(), storage.FromAfero(disk, "/m"), "a", into))
+	testutil.Equal(t, bytes.Equal(got, want), true)
 }
