@@ -35,6 +35,11 @@ func Query(location string) string {
 	return ""
 }
 
+var credentials = regexp.MustCompile(`(?i)(https?://[^/\s:@]*:)[^/\s]+(@)|([?&](?:sig|[a-z-]*signature|[a-z_-]*token)=)[^&\s]+`)
+
+// Conceal returns a text without the passwords, signatures and tokens of its web addresses.
+func Conceal(text string) string { return credentials.ReplaceAllString(text, "${1}${3}xxxxx${2}") }
+
 // Extend adds a suffix to the last name in a path or URL.
 func Extend(location, suffix string) string {
 	query := Query(location)

@@ -36,3 +36,15 @@ func TestExtend(t *testing.T) {
 	testutil.Equal(t, storeurl.Extend("https://h/a?s=1", ".idx"), "https://h/a.idx?s=1")
 	testutil.Equal(t, storeurl.Extend("s3://b/a?", ".idx"), "s3://b/a?.idx")
 }
+
+func TestConceal(t *testing.T) {
+	for text, want := range map[string]string{
+		"--data=https://me:p@ss@host/a.jsonl":                 "--data=https://me:xxxxx@host/a.jsonl",
+		"https://h/a?X-Amz-Date=1&X-Amz-Signature=ab&b=2 out": "https://h/a?X-Amz-Date=1&X-Amz-Signature=xxxxx&b=2 out",
+		"https://h/a?sig=a%2B&X-Amz-Security-Token=t":         "https://h/a?sig=xxxxx&X-Amz-Security-Token=xxxxx",
+		"https://host:8080/a@b?split=train&max_tokens=9":      "https://host:8080/a@b?split=train&max_tokens=9",
+		"hf://datasets/a/b@main/train-?.parquet":              "hf://datasets/a/b@main/train-?.parquet",
+	} {
+		testutil.Equal(t, storeurl.Conceal(text), want)
+	}
+}

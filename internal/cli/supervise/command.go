@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/storeurl"
 )
 
 // Run records a command, the current folder and the policy in the run at dir,
@@ -50,10 +51,20 @@ func Run(ctx context.Context, dir string, args []string, policy rundir.Policy, o
 		return err
 	}
 	defer s.lock.Close()
-	if err := rundir.Write(ctx, s.local, rundir.NodeCommandName(s.Place.Node), s.command); err != nil {
+	if err := rundir.Write(ctx, s.local, rundir.NodeCommandName(s.Place.Node), concealed(s.command)); err != nil {
 		return err
 	}
 	return s.supervise(ctx)
+}
+
+// concealed returns a command as it is recorded, which is where others may read it.
+func concealed(c rundir.Command) rundir.Command {
+	args := make([]string, len(c.Args))
+	for i, arg := range c.Args {
+		args[i] = storeurl.Conceal(arg)
+	}
+	c.Args, c.Concealed = args, !slices.Equal(args, c.Args)
+	return c
 }
 
 // ResumeOptions configure [Resume].
@@ -143,6 +154,9 @@ func (s *supervisor) recorded(ctx context.Context, name string) (rundir.Command,
 	}
 	if err := checkOwner(s.path(name)); err != nil {
 		return none, err
+	}
+	if command.Concealed {
+		return none, fmt.Errorf("the command was recorded without the credentials in its URLs: start it with `cairn run`, or have it take them from the environment: %s", quote(command.Args...))
 	}
 	// The command names the old folder, where it would start from nothing.
 	if then, err := os.Stat(command.Run); err != nil || !os.SameFile(here, then) {

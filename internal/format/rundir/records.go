@@ -155,7 +155,9 @@ type FirstBatch struct {
 // because it holds secrets.
 type Command struct {
 	Args []string `json:"args"`
-	Dir  string   `json:"dir"` // to run it in
+	// Concealed is set if credentials have been taken out of Args, which then cannot be run.
+	Concealed bool   `json:"concealed,omitempty"`
+	Dir       string `json:"dir"` // to run it in
 	// Run is where the run's folder was, which is where Args will look for it.
 	Run string `json:"run"`
 	// Policy is nil in a record that leaves it to the defaults.

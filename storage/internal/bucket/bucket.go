@@ -7,9 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"regexp"
 	"strings"
 
+	"github.com/cairn/cairn/internal/storeurl"
 	"github.com/cairn/cairn/storage"
 	"github.com/cairn/cairn/storage/internal/remote"
 )
@@ -54,11 +54,9 @@ type Backend struct {
 	parts   *partPool
 }
 
-var signatureSyntax = regexp.MustCompile(`(?i)[?&](sig|[a-z-]*signature|access_token)=`)
-
 // New returns the Backend for a prefix, which may be empty, of the bucket with the given URL.
 func New(s Service, p remote.Policy, bucketURL, prefix string, parts Parts) (*Backend, error) {
-	if signatureSyntax.MatchString(prefix) {
+	if storeurl.Conceal(prefix) != prefix {
 		return nil, errors.New("the URL holds a signature, which would be stored with the run: put credentials in the environment")
 	}
 	prefix = strings.TrimSuffix(prefix, "/")
