@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"io/fs"
 	"path/filepath"
@@ -51,11 +50,11 @@ func (c *copier) copyExtent(ctx context.Context, name string, want rundir.Extent
 		return fmt.Errorf("%w: it has %d bytes, but the run wrote %d", catalog.ErrDamaged, f.Size(), want.Size)
 	}
 	return c.writeWith(ctx, name, func(w io.Writer) error {
-		sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
-		if err := copyBytes(io.MultiWriter(w, sum), f, want.Size); err != nil {
+		got := rundir.EmptyExtent()
+		if err := copyBytes(io.MultiWriter(w, got), f, want.Size); err != nil {
 			return err
 		}
-		if want.Sum != 0 && uint32(want.Sum) != sum.Sum32() {
+		if want.Sum != 0 && want != *got {
 			return fmt.Errorf("%w: it fails its checksum", catalog.ErrDamaged)
 		}
 		// The checkpoints that a rollback has abandoned need the rest.

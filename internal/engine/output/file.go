@@ -7,7 +7,6 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"os"
 	"sync"
@@ -18,20 +17,6 @@ import (
 	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/internal/nfs"
 )
-
-// A CRC can be carried on from its value alone, so a cursor needs to hold nothing else.
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-// A checksummer is the extent of the bytes that it has been given.
-type checksummer rundir.Extent
-
-func newChecksummer() *checksummer { return &checksummer{Sum: 1 << 32} }
-
-func (s *checksummer) Write(p []byte) (int, error) {
-	s.Size += int64(len(p))
-	s.Sum = 1<<32 | uint64(crc32.Update(uint32(s.Sum), castagnoli, p))
-	return len(p), nil
-}
 
 // A File is a rank's file. A nil one, as in a run without an output, is empty.
 type File struct {
@@ -45,7 +30,7 @@ type File struct {
 	buffer *bufio.Writer
 	inStep bool
 	// written counts the bytes in the buffer too, done those of whole steps.
-	written checksummer
+	written rundir.Extent
 	done    rundir.Extent
 	synced  int64
 	// failure lasts: what a failed sync held may be lost.
@@ -57,7 +42,7 @@ func (f *File) start(disk afero.Fs, path string, file afero.File, e rundir.Exten
 	defer f.mu.Unlock()
 	f.disk, f.path, f.file = disk, path, file
 	f.buffer = bufio.NewWriterSize(io.NewOffsetWriter(file, e.Size), 64<<10)
-	f.written, f.done, f.synced = checksummer(e), e, e.Size
+	f.written, f.done, f.synced = e, e, e.Size
 }
 
 func (f *File) Write(p []byte) (int, error) {
@@ -100,7 +85,7 @@ func (f *File) EndStep() (rundir.Extent, error) {
 	return f.use(func() {
 		f.inStep = false
 		if f.fail(f.buffer.Flush()) == nil {
-			f.done = rundir.Extent(f.written)
+			f.done = f.written
 		}
 	})
 }

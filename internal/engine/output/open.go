@@ -155,7 +155,7 @@ func Verify(path string, want rundir.Extent) error {
 
 // read copies an extent of a file to w, and returns it with its checksum.
 func read(disk afero.Fs, path string, want rundir.Extent, w io.Writer) (rundir.Extent, error) {
-	got := newChecksummer()
+	got := rundir.EmptyExtent()
 	nfs.Revalidate(disk, path)
 	file, err := nfs.Open(disk, path)
 	if err == nil {
@@ -172,5 +172,5 @@ func read(disk afero.Fs, path string, want rundir.Extent, w io.Writer) (rundir.E
 	default:
 		err = nil
 	}
-	return rundir.Extent(*got), err
+	return *got, err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"hash/crc32"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -48,6 +49,19 @@ type Extent struct {
 	Size int64 `json:"size"`
 	// Sum is the CRC-32C of those bytes plus 1<<32, or zero if that is not known.
 	Sum uint64 `json:"sum"`
+}
+
+// A CRC can be carried on from its value alone, so a cursor needs to hold nothing else.
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// EmptyExtent returns the extent of no bytes, whose checksum is known.
+func EmptyExtent() *Extent { return &Extent{Sum: 1 << 32} }
+
+// Write extends e by p.
+func (e *Extent) Write(p []byte) (int, error) {
+	e.Size += int64(len(p))
+	e.Sum = 1<<32 | uint64(crc32.Update(uint32(e.Sum), castagnoli, p))
+	return len(p), nil
 }
 
 // Extent returns a rank's extent, which is empty if the run never had that rank.
