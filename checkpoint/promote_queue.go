@@ -151,6 +151,12 @@ func (p *promoter) awaitFewer(ctx context.Context, n int) error {
 	return nil
 }
 
+// hasLost reports whether the newest checkpoint is of that step, and was found damaged.
+func (p *promoter) hasLost(step int64) bool {
+	newest, _ := p.newest()
+	return newest.Step == step && p.backlog().waiting == 0 && p.lost() != nil
+}
+
 // lost returns an error if the newest checkpoint was found damaged.
 func (p *promoter) lost() error {
 	if p == nil {

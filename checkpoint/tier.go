@@ -128,7 +128,8 @@ func (s *Store) clearTier(ctx context.Context, keep func(catalog.ID) bool) {
 // itself. Call it before Close, on all ranks. Without a tier it does nothing.
 //
 // After an error the promotion is tried again in the background, and the call can be
-// repeated, unless it wraps [ErrDamaged]: the checkpoint is then lost.
+// repeated. If it wraps [ErrDamaged], the tier has lost the checkpoint: while the state is
+// unchanged, save that step again, which then goes straight to the store.
 func (s *Store) Promote(ctx context.Context) error {
 	return s.do(ctx, "promoting to "+s.backend.String(), func() error {
 		p := s.promoter.Load()

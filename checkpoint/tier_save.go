@@ -138,6 +138,9 @@ func (s *Store) publishLocally(ctx context.Context, w *writer, m *catalog.Manife
 // saveThroughTier falls back on the durable store if a tier fails. It empties the tiers for
 // that, which keeps the checkpoints in order, and lets a tier that was full take the next save.
 func (s *Store) saveThroughTier(ctx context.Context, r *request) error {
+	if s.promoter.Load().hasLost(r.step) && !r.rehearsal {
+		return s.replaceLost(ctx, r)
+	}
 	if done, err := s.confirmEarlierTry(ctx, r); done || err != nil {
 		return err
 	}
@@ -153,6 +156,18 @@ func (s *Store) saveThroughTier(ctx context.Context, r *request) error {
 	if err == nil && !s.tier.warned && s.place.Leads() {
 		s.tier.warned = true
 		s.log.WarnContext(ctx, "the local tier has not taken a checkpoint, so such saves go straight to the store", "step", r.step, "cause", fault)
+	}
+	return err
+}
+
+// replaceLost saves a step into the durable store, after its checkpoint in the tier was found damaged.
+func (s *Store) replaceLost(ctx context.Context, r *request) error {
+	a, p := s.open, s.promoter.Load()
+	// The promotion may have left files, as a failed try does.
+	a.newest, a.tried = r.step-1, catalog.ID{Step: r.step, Attempt: a.record.Number}
+	err := s.saveDurably(ctx, r)
+	if a.newest = r.step; err == nil {
+		p.update(func() { p.held, p.damage = nil, nil })
 	}
 	return err
 }

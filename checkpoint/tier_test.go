@@ -267,21 +267,25 @@ func TestTier(t *testing.T) {
 		testutil.Edit(t, c.disk, tierOf(0)+"/checkpoints/step-000000001.a1/"+weights, testutil.FlipBit)
 		c.wantLoad(0, false)
 	})
-	tierTest(t, "damage is not promoted", func(t *testing.T, c *cluster) {
-		unblock := c.blockAfter(0)
-		err := c.run(func(w worker) error {
-			testutil.Must(t, w.save(1))
-			if w.rank == 0 {
-				testutil.Edit(t, c.disk, tierOf(0)+"/checkpoints/step-000000001.a1/"+weights, testutil.FlipBit)
-				unblock()
-			}
-			time.Sleep(time.Minute)
-			testutil.WantIs(t, w.Promote(w.ctx), checkpoint.ErrDamaged)
-			return errors.Join(w.save(2), w.Promote(w.ctx))
+	for _, next := range []int64{1, 2} {
+		tierTest(t, fmt.Sprint("damage is not promoted, and the next save is of step ", next), func(t *testing.T, c *cluster) {
+			unblock := c.blockAfter(0)
+			err := c.run(func(w worker) error {
+				testutil.Must(t, w.save(1))
+				if w.rank == 0 {
+					testutil.Edit(t, c.disk, tierOf(0)+"/checkpoints/step-000000001.a1/"+weights, testutil.FlipBit)
+					unblock()
+				}
+				time.Sleep(time.Minute)
+				testutil.WantIs(t, w.Promote(w.ctx), checkpoint.ErrDamaged)
+				testutil.Must(t, errors.Join(w.save(next), w.Promote(w.ctx)))
+				testutil.Equal(t, c.steps(), []int64{next})
+				return errors.Join(w.save(3), w.Promote(w.ctx))
+			})
+			testutil.Must(t, err)
+			testutil.Equal(t, c.steps(), []int64{next, 3})
 		})
-		testutil.Must(t, err)
-		testutil.Equal(t, c.steps(), []int64{2})
-	})
+	}
 	tierTest(t, "a rollback holds for the tier", func(t *testing.T, c *cluster) {
 		c.train(2, 1, 2, 3)
 		testutil.Must(t, open(t, c.disk, 3).Rollback(t.Context(), 1))

@@ -89,10 +89,11 @@ func (a *Attempt) saveLast(ctx context.Context) (int64, error) {
 			return 0, err
 		}
 	}
-	if err := a.saver.saveNow(ctx, a.boundary().at(step)); err != nil {
+	last := a.boundary().at(step)
+	if err := a.saver.saveNow(ctx, last); err != nil {
 		return 0, err
 	}
-	return step, a.promoteLast(ctx)
+	return step, a.promoteLast(ctx, last)
 }
 
 // waitForPeers is for a rank whose data has ended before that of the others. It gives its

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -22,7 +21,7 @@ import (
 // openTier returns the run's folder within dir. It is named for the store, so that
 // several runs can share dir, and a copy of a run does not find the original's checkpoints.
 func (f *folder) openTier(dir string) (storage.Backend, error) {
-	if strings.Contains(dir, "://") {
+	if storage.IsURL(dir) {
 		return nil, errors.New("Options.LocalTier is a URL, but must be a folder on this machine")
 	}
 	store := f.backend.String()
@@ -53,7 +52,7 @@ func (e *env) unpromoted() (local []rundir.LocalCheckpoint) {
 //
 // A preemption may be killed before that is done. It is saved all the same, for a restart on
 // these machines, so it records its outcome first and does not fail for the store.
-func (a *Attempt) promoteLast(ctx context.Context) error {
+func (a *Attempt) promoteLast(ctx context.Context, last boundary) error {
 	if !a.hasTier() {
 		return nil
 	}
@@ -64,7 +63,11 @@ func (a *Attempt) promoteLast(ctx context.Context) error {
 	}
 	err := a.saver.retry(ctx, func() error { return a.store.Promote(ctx) })
 	switch {
-	case err != nil && preempted && !errors.Is(err, checkpoint.ErrDamaged):
+	case errors.Is(err, checkpoint.ErrDamaged):
+		if err := a.saver.retry(ctx, func() error { return a.saver.save(ctx, last, false, false) }); err != nil {
+			return err
+		}
+	case err != nil && preempted:
 		a.Log.WarnContext(ctx, "the last checkpoint could not be promoted, so it is lost with any of these machines", "error", err)
 		return nil
 	case err != nil:

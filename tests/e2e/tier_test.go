@@ -12,6 +12,7 @@ import (
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/meter"
 	"github.com/cairn/cairn/internal/testutil/simdisk"
 	"github.com/cairn/cairn/loader"
 	"github.com/cairn/cairn/storage"
@@ -167,4 +168,41 @@ func TestRanksPromoteAgainAfterAnOutageLongerThanTheirTimeout(t *testing.T) {
 			testutil.Equal(t, savedSteps(t, o.store), []int64{880, 890, 900})
 		})
 	}
+}
+
+func TestALastCheckpointThatTheTierLosesIsSavedAgain(t *testing.T) {
+	for _, world := range []int{1, 3} {
+		withSlowStore(t, cairn.Options{MaxSteps: 20, SaveEvery: 10, Keep: 10}, func(t *testing.T, o outageJob) {
+			// Step 20 then waits for the promotion of step 10.
+			time.AfterFunc(30*time.Second, func() {
+				for _, name := range filesBelow(o.disk, tierDir) {
+					if strings.Contains(name, "step-000000020.a1/b.r0") {
+						testutil.Edit(t, o.disk, name, testutil.FlipBit)
+					}
+				}
+			})
+			for _, res := range o.onRanks(t.Context(), world, func(_ int, j *job) { j.perRank = true }) {
+				testutil.Must(t, res.err)
+			}
+			testutil.WantText(t, o.log.String(), "is damaged, and is not promoted")
+			testutil.Equal(t, savedSteps(t, o.store), []int64{10, 20})
+		})
+	}
+}
+
+func TestARestartWaitsForNoMoreRequestsAfterManyAttempts(t *testing.T) {
+	const latency = 30 * time.Millisecond
+	withSlowStore(t, cairn.Options{SaveEvery: 10}, func(t *testing.T, o outageJob) {
+		o.opts.Storage = (&meter.Meter{Latency: latency}).Wrap(o.store)
+		o.crashAt(t, 13)
+		for range 12 {
+			began := time.Now()
+			o.at(11, func(*cairn.Run) error {
+				if requests := time.Since(began) / latency; requests > 27 {
+					t.Errorf("the first step has waited for %d requests in a row", requests)
+				}
+				return errBreak
+			}).want(t, 11, 11, errBreak)
+		}
+	})
 }
