@@ -17,8 +17,8 @@ const (
 	// minAuto keeps saves that cost the trainer nothing from keeping the store busy.
 	minAuto = 10 * time.Second
 	// tierFactor times the cost of a save is the longest interval with a local tier. The
-	// saves then take a hundredth of the time, for a crash that costs next to nothing.
-	tierFactor = 100
+	// saves then take 2% of the time, for a crash that costs next to nothing.
+	tierFactor = 50
 	// assumedUptime counts as one more attempt that ended in a crash, so that a
 	// run without a history has an estimate, and one quick crash does not set it.
 	assumedUptime = 4 * time.Hour
