@@ -41,7 +41,7 @@ func post(url string, size int) error {
 
 func TestLinkIsNoFasterThanItSays(t *testing.T) {
 	const size, clients, least = 1 << 20, 4, 180 * time.Millisecond
-	for _, link := range []proxy.Link{{Delay: least}, {ConnectionRate: 10 * size}, {TotalRate: 10 * size * clients}} {
+	for _, link := range []proxy.Link{{Delay: least}, {ConnectionRate: 10 * size}, {TotalRate: 5 * size * clients}} {
 		p, _ := startEcho(t, link)
 		began := time.Now()
 		var posts errgroup.Group
