@@ -21,8 +21,11 @@ build:
 gpu-check:
 	CGO_ENABLED=0 GOOS=linux $(GO) build -o bin/cairn-gpu-check ./cmd/cairn-gpu-check
 
+# The slowest package goes first, so that it does not run alone at the end.
+packages = $$(test -d tests/e2e && echo ./tests/e2e) ./...
+
 test:
-	$(call each,$(GO) test -timeout 30m ./...)
+	$(call each,$(GO) test -timeout 30m $(packages))
 
 # Runs the tests of stored runs in both modules, with some flags.
 stored = $(GO) test -count 1 ./tests/compat -run StoredRuns $(1) && cd gomlx && $(GO) test -count 1 . -run StoredRuns $(1)
@@ -43,7 +46,7 @@ stored-runs:
 
 # The race detector needs a C compiler.
 race:
-	$(call each,$(GO) test -race -timeout 30m ./...)
+	$(call each,$(GO) test -race -timeout 30m $(packages))
 
 lint: $(LINT)
 	$(call each,$(GO) vet -tags $(TAGS) ./...)
@@ -108,15 +111,17 @@ bench-restart:
 	$(GO) test -tags integration -run '^$$' -bench CrashToNextStep -benchtime $(ROUNDS)x ./cmd/cairn
 
 # Needs Linux, micromamba, and 16 GiB of memory.
-bench-peers: $(PEERS)/torchdata $(PEERS)/dcp $(PEERS)/orbax
+bench-peers: $(PEERS)/loaders $(PEERS)/dcp $(PEERS)/orbax
 	CAIRN_PEERS=$(PEERS) $(contests)
 
 # No one version of Python has all the peers.
-$(PEERS)/torchdata: PACKAGES := python=3.12 pytorch-cpu torchdata=0.11.0 numpy orjson
+$(PEERS)/loaders: PACKAGES := python=3.12 pip pytorch-cpu torchvision torchdata=0.11.0 numpy orjson pyarrow=25 datasets=5.0.1 webdataset=1.0.2 zstandard
+$(PEERS)/loaders: FROM_PYPI := grain==0.2.19 litdata==0.2.78 mosaicml-streaming==0.13.0
 $(PEERS)/dcp: PACKAGES := python=3.13 pytorch-cpu=2.14.1 safetensors numpy
 $(PEERS)/orbax: PACKAGES := python=3.11 orbax-checkpoint=0.11.39 'jaxlib=*=cpu*'
 $(PEERS)/%:
 	micromamba create -y -q -p $@ -c conda-forge $(PACKAGES)
+	$(if $(FROM_PYPI),$@/bin/pip install -q $(FROM_PYPI))
 
 clean:
 	rm -rf bin
