@@ -66,7 +66,8 @@ func JSONLines[T any](ctx context.Context, pattern string, opts JSONOptions) (*S
 		agree: func() error { return checkLayouts(layouts, keys) },
 	})
 	if err == nil && decodesItself(reflect.TypeFor[T](), make(map[reflect.Type]bool)) {
-		s.info.Prefetch = false
+		s.set.CallsUser()
+		s.info = s.set.DatasetInfo()
 	}
 	return s, err
 }

@@ -215,6 +215,10 @@ func (r *jsonReader) topValue() ([]byte, error) {
 func (r *jsonReader) elements(field string) framer {
 	started, ended := false, false
 	return func() ([]byte, error) {
+		if r.resumed && !started {
+			started = true
+			return r.topValue()
+		}
 		if ended {
 			return nil, io.EOF
 		}

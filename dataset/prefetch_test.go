@@ -120,3 +120,25 @@ func TestFaultsInMappedTokensAreNamed(t *testing.T) {
 	testutil.Must(t, f.Truncate(1000))
 	testutil.WantError(t, s.GetBatch(t.Context(), []int64{1, 70, 2}, make([][]int32, 3)), "has shrunk")
 }
+
+func TestReleasedTokensAreReusedAsOneBlock(t *testing.T) {
+	own := loader.From(countingTokens(t))
+	for _, src := range []loader.Source[[]int32]{own.Shuffle(1), loader.Concat(own.Take(5001), own.Shuffle(1).Take(4999))} {
+		l, err := loader.New(src, loader.Options{Batch: 4})
+		testutil.Must(t, err)
+		defer l.Close()
+		blocks := make(map[*int32]bool)
+		for b, err := range l.All(t.Context()) {
+			testutil.Must(t, err)
+			flat := loader.Flat(b)
+			testutil.Equal(t, []int32{flat[0], flat[19], int32(len(flat))}, []int32{4 * int32(b.IDs[0]), 4*int32(b.IDs[3]) + 4, 20})
+			testutil.Equal(t, &flat[0] == &b.Data[0][0], true)
+			blocks[&flat[0]] = true
+			// What the trainer does to its rows is seen by Flat, and by no later batch.
+			b.Data[0], b.Data[1] = b.Data[1][:1], b.Data[0]
+			testutil.Equal(t, loader.Flat(b)[:2], []int32{flat[5], flat[0]})
+			b.Release()
+		}
+		testutil.Equal(t, len(blocks) < 300, true)
+	}
+}

@@ -2,11 +2,11 @@ package dataset
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/zeebo/xxh3"
 
@@ -47,6 +47,8 @@ type recordFile struct {
 	limit      int64
 	headDigest uint64
 	empty      bool
+	// recordSize is a guess from the head, for a file whose records are not counted.
+	recordSize int64
 
 	// start is the number of bytes of content before the first record.
 	start int64
@@ -114,7 +116,7 @@ func shardsOf[T any](ctx context.Context, g *datafile.Group, files []*recordFile
 		if !indexed {
 			stream := streamShard[T]{f, decoders[i]}
 			shards[i].Read, shards[i].Stream = shard.OneByOne(stream.get), stream.open
-			digests[i] = f.Digest
+			shards[i].MemoryBytes, digests[i] = cmp.Or(summaries[i].size, f.recordSize), f.Digest
 			continue
 		}
 		index := summaries[i].index
@@ -140,26 +142,15 @@ func (format recordFormat[T]) prepare(ctx context.Context, f *recordFile) (decod
 	}
 	f.headDigest, f.empty = xxh3.Hash(head), len(head) == 0
 	decode, err := format.inspect(ctx, f, head)
+	f.recordSize = int64(len(head))
+	if f.lineBased {
+		f.recordSize /= int64(1 + bytes.Count(head, []byte{f.text.eol}))
+	}
+	f.Marker = f
 	if _, named := errors.AsType[*datafile.ReadError](err); err != nil && !named {
 		err = fmt.Errorf("%s: %w", f.Name, err)
 	}
 	return decode, err
-}
-
-// scratchBuffers hold bytes that are decoded as soon as they are read.
-var scratchBuffers = sync.Pool{New: func() any { return new([]byte) }}
-
-// withBytes reads a part of a file into memory that lasts as long as the call of use.
-func withBytes[T any](ctx context.Context, f *datafile.File, offset, size int64, use func([]byte) (T, error)) (v T, err error) {
-	buf, _ := scratchBuffers.Get().(*[]byte)
-	*buf = slices.Grow((*buf)[:0], int(size))[:size]
-	if cap(*buf) <= 4<<20 {
-		defer scratchBuffers.Put(buf)
-	}
-	if err := f.Fill(ctx, *buf, offset); err != nil {
-		return v, err
-	}
-	return use(*buf)
 }
 
 // extent returns where a record starts, and how far it is to the next.
@@ -172,27 +163,27 @@ func (f *recordFile) extent(index *offsets, i int64) (start, size int64) {
 }
 
 func readByIndex[T any](f *recordFile, index *offsets, decode decoder[T]) shard.ReadFunc[T] {
-	return shard.OneByOne(func(ctx context.Context, i int64, _ T) (T, error) {
+	// Indexing has shown that each record is within the limit, so any bytes beyond that are blank.
+	limit := f.limit
+	if f.text.isUTF16() {
+		limit *= 2
+	}
+	spanOf := func(i int64) (start, size int64) {
+		start, size = f.extent(index, i)
+		return start, min(size, limit)
+	}
+	return readSpans(f.File, spanOf, func(ctx context.Context, i int64, raw []byte, _ T) (v T, err error) {
 		start, size := f.extent(index, i)
-		end := start + size
-		// Indexing has shown that the record is within the limit, so any bytes beyond that are blank.
-		if f.text.isUTF16() {
-			size = min(size, 2*f.limit)
+		span := f.text.fromUTF16(raw)
+		if f.lineBased && size <= limit && start+size < f.Size && !bytes.HasSuffix(span, []byte{f.text.eol}) {
+			err = errStaleIndex
 		} else {
-			size = min(size, f.limit)
+			v, err = decode(span)
 		}
-		return withBytes(ctx, f.File, start, size, func(span []byte) (v T, err error) {
-			span = f.text.fromUTF16(span)
-			if f.lineBased && start+size == end && end < f.Size && !bytes.HasSuffix(span, []byte{f.text.eol}) {
-				err = errStaleIndex
-			} else {
-				v, err = decode(span)
-			}
-			if err != nil {
-				return v, f.errorAt(f.locate(ctx, start), err)
-			}
-			return v, nil
-		})
+		if err != nil {
+			return v, f.errorAt(f.locate(ctx, start), err)
+		}
+		return v, nil
 	})
 }
 

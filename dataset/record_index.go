@@ -20,16 +20,17 @@ type summary struct {
 	// sum is the hash of the content, or 0 if the file was read in parts.
 	sum     uint64
 	records int64
+	size    int64    // of the content, unless the file was read in parts
 	index   *offsets // empty for a stream
 }
 
 func (s summary) encode() []byte {
-	return s.index.append(wire.AppendInt(wire.AppendWord(nil, s.sum), s.records))
+	return s.index.append(wire.AppendInt(wire.AppendInt(wire.AppendWord(nil, s.sum), s.records), s.size))
 }
 
 func decodeSummary(result []byte) summary {
 	r := wire.NewReader(result)
-	return summary{r.Word(), r.Int(), readOffsets(r)}
+	return summary{r.Word(), r.Int(), r.Int(), readOffsets(r)}
 }
 
 // summarizeAll counts the records of files, and verifies the checksums of those that are compressed.
@@ -81,22 +82,24 @@ func (f *recordFile) summarize(ctx context.Context, indexed bool, count func(int
 	if err != nil {
 		return s, err
 	}
-	records, err := f.records(ctx, content)
+	defer content.Close()
+	records, err := f.records(ctx, content, datafile.Mark{})
 	if err != nil {
 		return s, err
 	}
-	defer records.Close()
 	s.index = new(offsets)
 	for {
 		switch _, err := records.next(); {
 		case isEnd(err):
-			s.records = records.n
-			s.sum, err = content.Sum()
+			s.records, s.size = records.n, records.in.offset
+			s.sum, err = content.Sum(ctx)
 			return s, err
 		case err != nil:
 			return s, err
 		case indexed:
 			s.index.add(records.in.at.offset)
+		default:
+			content.Mark(records.mark())
 		}
 	}
 }

@@ -23,6 +23,8 @@ type input struct {
 	// is where the current record begins.
 	offset, lines int64
 	at            location
+	// resumed is set if the input begins at a record that is not the file's first.
+	resumed bool
 }
 
 // input wraps r, which gives the file's content from an offset on.

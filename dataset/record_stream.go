@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -25,13 +26,17 @@ type recordReader struct {
 	n     int64 // records so far
 }
 
-// records returns a reader of the file's content, which it takes over.
-func (f *recordFile) records(ctx context.Context, content io.ReadCloser) (*recordReader, error) {
-	in, err := f.inputAtFirstRecord(content)
-	if err != nil {
-		return nil, errors.Join(err, content.Close())
+// records returns a reader of the file's content from a mark on, or with the zero mark of all of it.
+func (f *recordFile) records(ctx context.Context, content io.Reader, from datafile.Mark) (r *recordReader, err error) {
+	r = &recordReader{ctx: ctx, file: f, n: from.Record}
+	if from.Record > 0 {
+		r.in = f.input(content, from.Offset)
+		r.in.lines, r.in.resumed = max(from.Line-1, 0), true
+	} else if r.in, err = f.inputAtFirstRecord(content); err != nil {
+		return nil, err
 	}
-	return &recordReader{Closer: content, ctx: ctx, file: f, in: in, frame: f.frame(in)}, nil
+	r.frame = f.frame(r.in)
+	return r, nil
 }
 
 // recordsFrom returns a reader that is past skip records.
@@ -40,20 +45,42 @@ func (f *recordFile) recordsFrom(ctx context.Context, skip int64) (*recordReader
 	if err := cmp.Or(f.resolveFraming(ctx), f.Verify(ctx)); err != nil {
 		return nil, err
 	}
-	content, err := f.Content(ctx, f.Compression)
+	content, mark, err := f.ContentNear(ctx, skip)
 	if err != nil {
 		return nil, err
 	}
-	r, err := f.records(ctx, content)
-	if err != nil {
-		return nil, err
+	r, err := f.records(ctx, content, mark)
+	for err == nil && r.n < skip {
+		_, err = r.next()
+		err = r.explainEnd(skip, err)
 	}
-	for r.n < skip {
-		if _, err := r.next(); err != nil {
-			return nil, errors.Join(r.explainEnd(skip, err), r.Close())
+	if err != nil {
+		return nil, errors.Join(err, content.Close())
+	}
+	r.Closer = content
+	return r, nil
+}
+
+// mark returns where the last record began.
+func (r *recordReader) mark() datafile.Mark {
+	return datafile.Mark{Record: r.n - 1, Offset: r.in.at.offset, Line: r.in.at.line}
+}
+
+// MarkKey implements [datafile.Marker].
+func (f *recordFile) MarkKey(ctx context.Context) string {
+	if f.resolveFraming(ctx) != nil {
+		return ""
+	}
+	return f.cacheKey("marks")
+}
+
+// MarkAll implements [datafile.Marker].
+func (f *recordFile) MarkAll(ctx context.Context, content *datafile.SummingReader) {
+	for r, err := f.records(ctx, content, datafile.Mark{}); err == nil; {
+		if _, err = r.next(); err == nil {
+			content.Mark(r.mark())
 		}
 	}
-	return r, nil
 }
 
 // next returns the next record, which is valid until the next call, or io.EOF.

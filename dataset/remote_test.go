@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/spf13/afero"
 
@@ -103,7 +104,7 @@ func TestRemoteReadsFetchLittle(t *testing.T) {
 	}
 }
 
-func TestAResumeRereadsOnlyTheFileInHandOfEachLane(t *testing.T) {
+func TestAResumeRereadsNoFileThatALaneHasFinished(t *testing.T) {
 	shards, _ := inShards(slices.Repeat([]int{10}, 20)...)
 	f := formats[0].compressed("gzip", gzipped)
 	b := newBucket(t, f.write(shards...))
@@ -113,9 +114,30 @@ func TestAResumeRereadsOnlyTheFileInHandOfEachLane(t *testing.T) {
 	opts := loader.Options{Batch: 2, World: 1, Lanes: 2}
 	_, states := launch(t, s.Source, opts, nil, 75)
 	b.requests.Store(0)
-	got, _ := launch(t, s.Source, opts, states, 1)
-	testutil.Equal(t, got, []int{146, 156})
-	testutil.Equal(t, b.requests.Load(), 2)
+	got, _ := launch(t, s.Source, opts, states, 25)
+	testutil.Equal(t, got[:2], []int{146, 156})
+	testutil.Equal(t, b.requests.Load(), 6)
+}
+
+func TestAFaultThatHasPassedFailsNoBatchThatWasReadAheadDuringIt(t *testing.T) {
+	shards, all := inShards(600)
+	synctest.Test(t, func(t *testing.T) {
+		b := newBucket(t, formatNamed("bare tokens").write(shards...))
+		s, err := openWindows(t.Context(), "d", dataset.Options{Storage: b, CacheDir: os.DevNull, Logger: testutil.Quiet})
+		testutil.Must(t, err)
+		defer s.Close()
+		l, err := loader.New(s.Source, loader.Options{})
+		testutil.Must(t, err)
+		defer l.Close()
+		down := func(context.Context) error { return io.ErrClosedPipe }
+		for _, n := range all {
+			batch, err := l.Next(t.Context())
+			testutil.Must(t, err)
+			testutil.Equal(t, batch.Data, []int{n})
+			synctest.Wait()
+			b.fault.Store(map[bool]*func(context.Context) error{true: &down}[n < 10])
+		}
+	})
 }
 
 func TestAFailedReadIsNoEndAndAHungOneCanBeLeft(t *testing.T) {

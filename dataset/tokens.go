@@ -82,8 +82,9 @@ func TokensContext(ctx context.Context, pattern string, opts TokenOptions) (*Set
 func (f *tokenFile) windows(every, length int64) shard.Shard[[]int32] {
 	width, samples := f.kind.width(), max(f.tokens()-(length-every), 0)/every
 	offsetOf := func(i int64) int64 { return f.start + i*every*width }
-	readEach := shard.OneByOne(func(ctx context.Context, i int64, reuse []int32) ([]int32, error) {
-		return f.read(ctx, offsetOf(i), length, reuse)
+	spanOf := func(i int64) (start, size int64) { return offsetOf(i), length * width }
+	readEach := readSpans(f.File, spanOf, func(_ context.Context, i int64, raw []byte, reuse []int32) ([]int32, error) {
+		return f.decode(offsetOf(i), raw, reuse)
 	})
 	return shard.Shard[[]int32]{
 		Name: f.Name, Samples: samples, MemoryBytes: samples * length * 4,

@@ -31,13 +31,15 @@ func (f *tokenFile) tokens() int64 { return (f.Size - f.start) / f.kind.width() 
 
 // read returns n tokens from an offset on.
 func (f *tokenFile) read(ctx context.Context, offset, n int64, reuse []int32) ([]int32, error) {
-	return withBytes(ctx, f.File, offset, n*f.kind.width(), func(raw []byte) ([]int32, error) {
-		tokens, err := f.kind.decode(reuse, raw)
-		if err != nil {
-			err = fmt.Errorf("%s: at offset %d: %w", f.Name, offset, err)
-		}
-		return tokens, err
-	})
+	return withBytes(ctx, f.File, offset, n*f.kind.width(), func(raw []byte) ([]int32, error) { return f.decode(offset, raw, reuse) })
+}
+
+func (f *tokenFile) decode(offset int64, raw []byte, reuse []int32) ([]int32, error) {
+	tokens, err := f.kind.decode(reuse, raw)
+	if err != nil {
+		err = fmt.Errorf("%s: at offset %d: %w", f.Name, offset, err)
+	}
+	return tokens, err
 }
 
 // readMapped decodes n tokens at each offset straight from the file's memory map. If it

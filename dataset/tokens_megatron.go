@@ -121,7 +121,7 @@ func (x *megatronIndex) documents(ctx context.Context, f *tokenFile, limit int64
 	if err = errors.Join(firstErr, err); err == nil && (first[0] != 0 || last[0] != x.Sequences) {
 		err = x.mismatch(x.boundaryAt(0), "its documents hold the sequences from %d to %d, of %d", first[0], last[0], x.Sequences)
 	}
-	return shard.Shard[[]int32]{Name: f.Name, Samples: x.Boundaries - 1, Read: shard.OneByOne(func(ctx context.Context, i int64, reuse []int32) ([]int32, error) {
+	return shard.Shard[[]int32]{Name: f.Name, Samples: x.Boundaries - 1, MemoryBytes: 4 * f.tokens(), Read: shard.OneByOne(func(ctx context.Context, i int64, reuse []int32) ([]int32, error) {
 		bounds, err := readInts[int64](ctx, x.File, x.boundaryAt(i), 2)
 		if err != nil {
 			return nil, err

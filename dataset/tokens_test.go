@@ -117,24 +117,20 @@ func TestFingerprintFollowsContentNotPaths(t *testing.T) {
 	testutil.Golden(t, "order/tokens.txt", got)
 }
 
-func TestReleasedBatchesLendTheirSlices(t *testing.T) {
+func TestAPaddedBatchIsNotReused(t *testing.T) {
 	s, err := open(t, map[string]string{"a.txt": "abcdefghij"}, "a.txt", dataset.TokenOptions{SeqLen: 1})
 	testutil.Must(t, err)
-	l, err := loader.New(loader.From(s), loader.Options{Batch: 2, Workers: 1, Tail: loader.PadTail})
+	l, err := loader.New(loader.From(s), loader.Options{Batch: 2, Tail: loader.PadTail})
 	testutil.Must(t, err)
 	defer l.Close()
 	for range 2 { // The padded batch of the first pass holds one slice twice.
 		var got []string
-		slices := make(map[*int32]bool)
 		for b, err := range l.All(t.Context()) {
 			testutil.Must(t, err)
-			for _, sample := range b.Data {
-				got, slices[&sample[0]] = append(got, string(sample)), true
-			}
+			got = append(got, string(loader.Flat(b)))
 			b.Release()
 		}
-		testutil.Equal(t, strings.Join(got, " "), "ab bc cd de ef fg gh hi ij ij")
-		testutil.Equal(t, len(slices), 2)
+		testutil.Equal(t, strings.Join(got, " "), "abbc cdde effg ghhi ijij")
 		testutil.Must(t, l.Reset())
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/cairn/cairn/internal/datafile/simd"
+	"github.com/cairn/cairn/internal/simd"
 )
 
 // A TokenType is how a file without a header stores its tokens.

@@ -48,13 +48,14 @@ type Batch[D any] struct {
 
 	positions []int64 // of the samples, in the global order
 	seed      uint64
+	block     []int32 // that the samples were cut from, if any
 	release   func()
 }
 
 // withData returns the batch with data of another type. The literal has no keys, so
 // that it stops compiling when Batch gains a field.
 func withData[A, B any](b Batch[A], data B) Batch[B] {
-	return Batch[B]{data, b.IDs, b.Sources, b.Pads, b.Bad, b.Micro, b.Step, b.Last, b.Epoch, b.EpochEnds, b.State, b.Lent, b.positions, b.seed, b.release}
+	return Batch[B]{data, b.IDs, b.Sources, b.Pads, b.Bad, b.Micro, b.Step, b.Last, b.Epoch, b.EpochEnds, b.State, b.Lent, b.positions, b.seed, b.block, b.release}
 }
 
 // Rand returns a new random generator for the ith sample of the batch, as for its dropout

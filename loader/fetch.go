@@ -22,6 +22,10 @@ import (
 //  4. Next hands the batch out, and only then does the loader's state move.
 //
 // Steps 1, 3 and 4 take the batches in order. A prefetcher runs step 2 for several at once.
+//
+// cairn's own work always runs ahead, and the user's code only if asked. So without any such code,
+// one prefetcher does steps 1 to 3. Otherwise a first one does step 1, and the reads of cairn's own
+// sets within step 2. Its batches are the pass of a second prefetcher, or of a directFetcher.
 
 // A fetcher turns a pass into batches that are loaded and recorded.
 type fetcher[D any] interface {
@@ -45,11 +49,24 @@ type fetching[D any] struct {
 	ctx    context.Context
 	cancel func()
 
+	// readsOnly leaves each job to another fetcher, once cairn's own sets are read.
+	readsOnly bool
+
 	step    int64 // of the last batch begun
 	leftOut int64 // bad samples in the batches committed
 }
 
+// fetch reads again if a read has failed that may have been made long ago, during a fault that has passed.
 func (l *Loader[D]) fetch(ctx context.Context) (*batchJob[D], error) {
+	readAhead := l.fetcher != nil && l.spec.has(readsOwn)
+	j, err := l.fetchOnce(ctx)
+	if readAhead && errors.Is(err, guard.ErrUnread) && ctx.Err() == nil && l.ctx.Err() == nil {
+		return l.fetchOnce(ctx)
+	}
+	return j, err
+}
+
+func (l *Loader[D]) fetchOnce(ctx context.Context) (*batchJob[D], error) {
 	if l.fetcher == nil {
 		l.exiting.Wait() // Calls of a user's function must not overlap with those of old workers.
 		if job := l.job; len(l.identity.sets) > 0 && (job == nil || !job.Evaluation) {
@@ -77,13 +94,27 @@ func (l *Loader[D]) startFetching(ctx context.Context) fetcher[D] {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	detach := context.AfterFunc(l.ctx, cancel)
 	f.ctx, f.cancel = ctx, func() { detach(); cancel() }
+	closePass := f.pass.close
 	f.closePass = func() {
-		if err := f.pass.close(); !errors.Is(err, context.Canceled) {
+		if err := closePass(); !errors.Is(err, context.Canceled) {
 			l.closeErr = cmp.Or(l.closeErr, err)
 		}
 	}
-	if p := l.planPrefetch(); p.workers > 0 {
-		return startPrefetcher(f, p, &l.exiting)
+	reads, calls := l.planReads(), l.planCalls()
+	if !l.callsUser() {
+		return startPrefetcher(f, reads, &l.exiting)
+	}
+	if l.cutsAhead() {
+		reads.parts = max(reads.parts, calls.parts)
+		reader := startPrefetcher(fetching[D]{pass: f.pass, closePass: f.closePass, ctx: f.ctx, readsOnly: true}, reads, &l.exiting)
+		f.closePass = func() {}
+		f.pass.next = func(ctx context.Context, _ runner) (*batchJob[D], error) {
+			j, _, err := reader.take(ctx)
+			return j, err
+		}
+	}
+	if calls.workers > 0 {
+		return startPrefetcher(f, calls, &l.exiting)
 	}
 	return &directFetcher[D]{f}
 }
@@ -115,8 +146,20 @@ func (f *fetching[D]) begin(run runner) (j *batchJob[D], err error) {
 	return j, nil
 }
 
+// loadPart leaves the errors of reading ahead with the job, since it may never be asked for.
+func (f *fetching[D]) loadPart(j *batchJob[D], i int) error {
+	if f.readsOnly {
+		j.part(i).readOwn(f.ctx)
+		return nil
+	}
+	return j.part(i).finish(f.ctx)
+}
+
 // end finishes a job, unless loading it has failed.
 func (f *fetching[D]) end(j *batchJob[D], err error) error {
+	if f.readsOnly {
+		return err
+	}
 	if err == nil {
 		err = guard.Call(func() error { return f.finish(j) })
 	}
@@ -152,6 +195,9 @@ func (f *fetching[D]) finish(j *batchJob[D]) error {
 // commit counts the jobs' bad samples and records the jobs, in order. It returns how many may
 // be handed out, and why the next may not.
 func (f *fetching[D]) commit(jobs ...*batchJob[D]) (n int, err error) {
+	if f.readsOnly {
+		return len(jobs), nil
+	}
 	entries := make([]iterstate.Entry, 0, len(jobs))
 	for _, j := range jobs {
 		if err = j.countBad(&f.leftOut, f.opts.MaxBad); err != nil {
@@ -172,7 +218,7 @@ func (f *directFetcher[D]) take(ctx context.Context) (_ *batchJob[D], alive bool
 	uninterrupted := context.AfterFunc(ctx, f.cancel)
 	j, err := f.begin(runSerially)
 	if err == nil {
-		err = f.end(j, j.load(f.ctx, 0, j.size))
+		err = f.end(j, j.loadAll(f.ctx))
 	}
 	if err == nil {
 		_, err = f.commit(j)

@@ -37,8 +37,8 @@ type draft[T any] struct {
 	hasOmitted bool
 	// spare is set if the only ref is another rank's, and is there just to make pads from.
 	spare bool
-	// read loads the samples of refs[lo:hi] into out.
-	read func(ctx context.Context, lo, hi int, out []T) error
+	// read is the [reader] of refs[lo:hi].
+	read func(l *load, lo, hi int, out []T)
 }
 
 func newDraft[T any](l layout, before iterstate.State, s span) *draft[T] {
@@ -112,7 +112,7 @@ func (c *indexedCutter[T]) cut(context.Context, runner) (*draft[T], error) {
 	if d.spare {
 		add(s.end() - 1)
 	}
-	d.read = func(ctx context.Context, lo, hi int, out []T) error { return c.read(ctx, d.refs[lo:hi], out) }
+	d.read = func(l *load, lo, hi int, out []T) { c.read(l, d.refs[lo:hi], out) }
 	return d, nil
 }
 

@@ -64,7 +64,7 @@ func (a *assembler[T, D]) reload(ctx context.Context, l layout, before iterstate
 		if err != nil {
 			return err
 		}
-		if err := j.load(ctx, 0, j.size); err != nil {
+		if err := j.loadAll(ctx); err != nil {
 			return err
 		}
 		err = j.finish()

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
+	"sync/atomic"
 
 	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/stablehash"
@@ -20,23 +20,48 @@ type pass[D any] struct {
 // A passStarter starts a pass after a state.
 type passStarter[D any] func(layout, iterstate.State) pass[D]
 
-// A batchJob turns a draft into a batch: first load reads the samples, and then finish
+// A batchJob turns a draft into a batch: first its parts load the samples, and then finish
 // sets jobResult, batch and loan.
 type batchJob[D any] struct {
 	jobWork
 	finish func() error
 	jobResult
-	batch Batch[D]
-	loan  *loan // nil unless the batch is lent
-	hook  endHook
+	batch    Batch[D]
+	loan     *loan // nil unless the batch is lent
+	hook     endHook
+	released atomic.Bool
 }
 
 // jobWork and jobResult do not depend on the type of the batch, so [Lend] passes them on whole.
 type jobWork struct {
 	last bool // no batch follows
 	size int  // in samples
-	// load reads the samples from lo up to hi. Calls for ranges that do not overlap may run concurrently.
-	load func(ctx context.Context, lo, hi int) error
+	// plan adds the samples from lo up to hi to a load.
+	plan func(l *load, lo, hi int)
+	// parts share out the samples. Different parts may be loaded concurrently.
+	parts []load
+}
+
+// split divides the job into up to n parts, unless it has been divided, and returns their number.
+func (j *jobWork) split(n int) int {
+	if j.parts == nil {
+		j.parts = make([]load, max(min(n, j.size), 1))
+	}
+	return len(j.parts)
+}
+
+// part returns the load of a part.
+func (j *jobWork) part(i int) *load {
+	l, n := &j.parts[i], len(j.parts)
+	if lo, hi := i*j.size/n, (i+1)*j.size/n; !l.planned && lo < hi {
+		l.planned = true
+		j.plan(l, lo, hi)
+	}
+	return l
+}
+
+func (j *jobWork) loadAll(ctx context.Context) error {
+	return runSerially(j.split(1), func(i int) error { return j.part(i).finish(ctx) })
 }
 
 type jobResult struct {
@@ -48,18 +73,59 @@ type jobResult struct {
 // An assembler makes batches of D out of samples of T.
 type assembler[T, D any] struct {
 	src Source[T]
-	// buffer returns room for n samples. Both buffer and collate get the data of a released
-	// batch, or zero.
-	buffer         func(released D, n int) []T
+	// collate gets the data of a released batch, or zero.
 	collate        func(released D, samples []T) (D, error)
 	collatesByUser bool
-	// released holds the data of batches that the user is done with.
+	// If D is the slice of the samples, those of a released batch go back to the data set by
+	// way of rooms. Otherwise the data goes back to collate by way of released.
+	rooms    chan room[T]
 	released chan D
+}
+
+// A room is the memory of a batch's samples.
+type room[T any] struct {
+	samples []T
+	// block is what the samples are cut from, if they are tokens of one length.
+	block []int32
+}
+
+func (a *assembler[T, D]) roomFor(r *spec, n int) (m room[T]) {
+	// Behind a function, old samples could be far larger than what the plan for reading ahead allows for.
+	if !r.has(readsOwn) || !r.has(callsUser) || r.tokens > 0 {
+		m, _ = reuse(a.rooms)
+	}
+	if cap(m.samples) < n {
+		m.samples = make([]T, n)
+	}
+	m.samples = m.samples[:n]
+	if rows, ok := any(&m.samples).(*[][]int32); ok && r.tokens > 0 && !r.has(streamed) {
+		m.block = cutRows(*rows, m.block, r.tokens)
+	}
+	return m
+}
+
+func reuse[V any](free chan V) (v V, ok bool) {
+	select {
+	case v = <-free:
+		return v, true
+	default:
+		return v, false
+	}
+}
+
+func recycle[V any](free chan V, v V) {
+	select {
+	case free <- v:
+	default:
+	}
 }
 
 func (a *assembler[T, D]) startPass(l layout, from iterstate.State) pass[D] {
 	set, _ := settingOf(from) // The loader has checked it.
 	src := a.src.node(set)
+	if !src.indexed() {
+		src.traits |= streamed
+	}
 	c := newCutter(src, l, from)
 	return pass[D]{close: c.close, next: func(ctx context.Context, run runner) (*batchJob[D], error) {
 		if src.firstBatchErr != nil {
@@ -69,45 +135,43 @@ func (a *assembler[T, D]) startPass(l layout, from iterstate.State) pass[D] {
 		if err != nil {
 			return nil, err
 		}
-		return a.newJob(l, src.traits, d), nil
+		return a.newJob(&l, &src.spec, d), nil
 	}}
 }
 
-func (a *assembler[T, D]) newJob(l layout, t traits, d *draft[T]) *batchJob[D] {
-	var released D
-	var reused bool
-	select {
-	case released = <-a.released:
-		reused = true
-	default:
-	}
-	samples := a.buffer(released, len(d.refs))
-	j := &batchJob[D]{jobWork: jobWork{size: len(samples), last: d.last}}
-	j.load = func(ctx context.Context, lo, hi int) error {
-		if lo == hi {
-			return nil
-		}
-		return d.read(ctx, lo, hi, samples[lo:hi])
+func (a *assembler[T, D]) newJob(l *layout, r *spec, d *draft[T]) *batchJob[D] {
+	j := &batchJob[D]{jobWork: jobWork{size: len(d.refs), last: d.last}}
+	memory := a.roomFor(r, j.size)
+	samples := memory.samples
+	j.plan = func(l *load, lo, hi int) {
+		l.presized = memory.block != nil
+		d.read(l, lo, hi, samples[lo:hi])
 	}
 	j.finish = func() error {
 		b := &j.batch
 		var kept []T
-		kept, b.Bad, j.entry = dropBad(t, d, samples)
+		kept, b.Bad, j.entry = dropBad(r.traits, d, samples)
 		if l.hashContents {
 			j.entry.Contents = contents(kept)
 		}
 		b.IDs, b.Sources = slices.Clone(j.entry.IDs), slices.Clone(j.entry.Sources)
-		b.positions, b.seed = j.entry.Positions, l.origin.salt
+		b.positions, b.seed, b.block = j.entry.Positions, l.origin.salt, memory.block
 		b.Step, b.Last, b.Micro = d.after.Step, d.last, l.schedule.Micro
-		b.Epoch, b.EpochEnds = d.epoch, d.endsEpoch(l)
+		b.Epoch, b.EpochEnds = d.epoch, d.endsEpoch(*l)
 		if l.tail == PadTail && (d.short || d.hasOmitted || len(kept) < len(samples)) {
 			b.Pads = max(d.full-len(kept), 0)
 			kept = append(kept, slices.Repeat([]T{padSample(d, samples, kept)}, b.Pads)...)
 		}
 		// Padding and dropping leave a sample in two elements, so such a slice cannot be reused.
 		if len(kept) == len(samples) && b.Pads == 0 {
-			b.release = sync.OnceFunc(func() { a.recycle(b.Data) })
+			b.release = func() {
+				if !j.released.Swap(true) {
+					recycle(a.rooms, memory)
+					recycle(a.released, b.Data)
+				}
+			}
 		}
+		released, reused := reuse(a.released)
 		err := guard.Call(func() (err error) { b.Data, err = a.collate(released, kept); return err })
 		// The user's function need not cope with a batch whose samples were all omitted.
 		if err != nil && (len(samples) > 0 || !d.hasOmitted) {
@@ -173,13 +237,6 @@ func padSample[T any](d *draft[T], samples, kept []T) (pad T) {
 		return samples[0]
 	}
 	return pad
-}
-
-func (a *assembler[T, D]) recycle(data D) {
-	select {
-	case a.released <- data:
-	default:
-	}
 }
 
 // countBad adds the job's bad samples to leftOut, and completes the job's state. It is called

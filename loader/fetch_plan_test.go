@@ -71,18 +71,18 @@ func TestOwnDataIsPrefetchedWithinAMemoryBound(t *testing.T) {
 		opts loader.Options
 		want int64
 	}{
-		"tiny batches":      {sized(8).Shuffle(1).Repeat(loader.Forever), loader.Options{Batch: 4}, 5*16 - 1},
-		"128 KiB":           {sized(4<<10 - 512), loader.Options{Batch: 32}, 5*8 - 1},
-		"a rank's 128 KiB":  {sized(4<<10 - 512), loader.Options{Batch: 256, World: 8}, 5*8 - 1},
-		"1 MiB":             {sized(4 << 10), loader.Options{Batch: 256}, 4},
+		"tiny batches":      {sized(8).Shuffle(1).Repeat(loader.Forever), loader.Options{Batch: 4}, 17*16 - 1},
+		"128 KiB":           {sized(4<<10 - 512), loader.Options{Batch: 32}, 17*8 - 1},
+		"a rank's 128 KiB":  {sized(4<<10 - 512), loader.Options{Batch: 256, World: 8}, 17*8 - 1},
+		"1 MiB":             {sized(4 << 10), loader.Options{Batch: 256}, 14},
 		"6 MiB":             {sized(1 << 20), loader.Options{Batch: 6}, 2},
-		"many tiny samples": {sized(8).Repeat(100), loader.Options{Batch: 2048}, 4},
+		"many tiny samples": {sized(8).Repeat(100), loader.Options{Batch: 2048}, 15},
 		"1 GiB":             {sized(1 << 30), loader.Options{}, 1},
 		"a large part":      {loader.Concat(sized(8), sized(1<<30)), loader.Options{}, 1},
-		"an unknown part":   {loader.Concat(sized(8), sized(0)), loader.Options{}, 2},
-		"a stream":          {sized(8).ShuffleWindow(10, 1), loader.Options{}, 2},
-		"a depth":           {sized(8), loader.Options{Prefetch: 3}, 3},
-		"workers alone":     {sized(8), loader.Options{Workers: 1}, 0},
+		"an unknown part":   {loader.Concat(sized(8), sized(0)), loader.Options{}, 15},
+		"a stream":          {sized(1<<20).ShuffleWindow(10, 1), loader.Options{Batch: 6}, 2},
+		"more than that":    {sized(1 << 30), loader.Options{Prefetch: 3}, 3},
+		"one worker":        {sized(1 << 20), loader.Options{Batch: 6, Workers: 1}, 2},
 	} {
 		if got := aheadOf(t, c.src, c.opts); got != c.want {
 			t.Errorf("%s: %d batches were ahead, not %d", name, got, c.want)
@@ -120,15 +120,61 @@ func TestAUsersCodeIsNotRunAheadUnasked(t *testing.T) {
 	}, []int64{0, 0, 0, 0})
 }
 
-func TestASetOfUnknownSizeIsReadByOneWorker(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+// withFunctions returns pipelines over a set, each of which calls note in a function of the user's.
+func withFunctions(set *ownSet, note func()) map[string]source {
+	own := loader.From(set)
+	mapped := func(src source) source {
+		return loader.Map(src, func(_ loader.Sample, id int64) (int64, error) { note(); return id, nil })
+	}
+	stream := own.ShuffleWindow(4, 1)
+	documents := loader.Map(stream, func(_ loader.Sample, id int64) ([]int64, error) { note(); return []int64{id}, nil })
+	return map[string]source{
+		"Map":           mapped(own.Shuffle(1)),
+		"Digest":        own.Digest(func(int64) uint64 { note(); return 0 }),
+		"in Mix":        loader.Mix(1, part("a", 1, own), part("b", 1, mapped(own))),
+		"of a stream":   mapped(stream).Repeat(2),
+		"in lanes":      mapped(own).ShuffleWindow(4, 1),
+		"in blocks":     mapped(own).ShuffleBlocks(1, loader.BlockOptions{Size: 8}),
+		"before Filter": mapped(stream).Filter(keepAll),
+		"before Zip": loader.Map(loader.Zip(loader.Shortest, mapped(stream), own),
+			func(_ loader.Sample, p loader.Pair[int64, int64]) (int64, error) { return p.First, nil }),
+		"before Pack": loader.Map(loader.Pack(documents, loader.PackOptions{Length: 1}),
+			func(_ loader.Sample, r loader.Row[int64]) (int64, error) { return r.Tokens[0], nil }),
+		"before MixTokens": loader.Map(loader.MixTokens(loader.Part[[]int64]{Name: "a", Weight: 1, Source: documents}),
+			func(_ loader.Sample, ids []int64) (int64, error) { return ids[0], nil }),
+	}
+}
+
+func TestOwnDataIsReadAheadOfAUsersFunctions(t *testing.T) {
+	var inNext, early atomic.Bool
+	set := newOwnSet(1e6, 8)
+	set.before = func(int64) error { time.Sleep(time.Millisecond); return nil }
+	for name, src := range withFunctions(set, func() { early.CompareAndSwap(false, !inNext.Load()) }) {
+		synctest.Test(t, func(t *testing.T) {
+			l := open(t, src, loader.Options{Batch: 2})
+			for step := range 400 {
+				began := time.Now()
+				inNext.Store(true)
+				next(t, l)
+				inNext.Store(false)
+				if step > 100 && time.Since(began) > 0 || early.Load() {
+					t.Fatalf("%s: step %d has waited for %v, and a function has run early: %t", name, step, time.Since(began), early.Load())
+				}
+				time.Sleep(time.Second)
+			}
+		})
+	}
+}
+
+func TestWaitingForOwnDataIsNotLimitedByTheCores(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	synctest.Test(t, func(t *testing.T) {
-		set, start := newOwnSet(20, 0), time.Now()
+		set, start := newOwnSet(150, 1<<20), time.Now()
 		set.before = func(int64) error { time.Sleep(time.Second); return nil }
-		for _, err := range open(t, loader.From(set), loader.Options{Batch: 4}).All(t.Context()) {
+		for _, err := range open(t, salted(loader.From(set)), loader.Options{}).All(t.Context()) {
 			testutil.Must(t, err)
 		}
-		testutil.Equal(t, time.Since(start), 20*time.Second)
+		testutil.Equal(t, time.Since(start), 10*time.Second)
 	})
 }
 
@@ -150,8 +196,8 @@ func TestNoBatchWaitsForSeveralSlowOnes(t *testing.T) {
 	})
 }
 
-// A failure comes at its own batch, wherever in a group that is. A Workers of 1 is
-// the reference, since it loads one batch at a time.
+// A failure comes at its own batch, wherever in a group that is. A set that is not
+// cairn's own is the reference, since it is loaded one batch at a time.
 func TestGroupsGiveTheBatchesAndErrorsOfSingleOnes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		set := newOwnSet(int64(1+pick(t, 200, "size")), []int64{0, 8, 64 << 10, 4 << 20}[pick(t, 4, "bytes")])
@@ -169,10 +215,11 @@ func TestGroupsGiveTheBatchesAndErrorsOfSingleOnes(t *testing.T) {
 		}
 		opts := drawOptions(t, loader.Options{MaxBad: pick(t, 3, "max bad")}, 1, 2, 3)
 		restoreAt := pick(t, 40, "restore at")
-		play := func(workers int) (events []string) {
-			opts.Workers, opts.Prefetch = workers, 0
+		opts.Workers, opts.Prefetch = 0, 0
+		stage := []func(source) source{func(src source) source { return src }, salted}[pick(t, 2, "stage")]
+		play := func(set loader.Dataset[int64]) (events []string) {
 			mended.Store(false)
-			l := open(t, loader.From(set).Shuffle(1), opts)
+			l := open(t, stage(loader.From(set).Shuffle(1)), opts)
 			var recorded atomic.Int64
 			testutil.Must(t, l.Control().Attach(loader.Job{World: opts.World, Recorder: recorder(func(entries []iterstate.Entry) error {
 				recorded.Store(entries[len(entries)-1].State.Step)
@@ -192,6 +239,6 @@ func TestGroupsGiveTheBatchesAndErrorsOfSingleOnes(t *testing.T) {
 				}
 			}
 		}
-		testutil.Equal(t, play(0), play(1))
+		testutil.Equal(t, play(set), play(struct{ *ownSet }{set}))
 	})
 }

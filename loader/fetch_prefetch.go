@@ -47,8 +47,7 @@ func startPrefetcher[D any](base fetching[D], p prefetchPlan, goroutines *sync.W
 		ready:        make(chan *jobGroup[D], room*p.groupSize),
 		current:      new(jobGroup[D]),
 	}
-	// Batches are split only as far as it takes to give every worker a part.
-	goroutines.Go(func() { f.dispatch((p.workers + room - 1) / room) })
+	goroutines.Go(f.dispatch)
 	for range p.workers {
 		goroutines.Go(f.work)
 	}
@@ -90,7 +89,7 @@ func (f *prefetcher[D]) permit(n int) {
 	}
 }
 
-func (f *prefetcher[D]) dispatch(split int) {
+func (f *prefetcher[D]) dispatch() {
 	defer f.closePass()
 	defer close(f.tasks)
 	defer close(f.begun)
@@ -111,22 +110,23 @@ func (f *prefetcher[D]) dispatch(split int) {
 		}
 		g := newGroup[D]()
 		f.begun <- g
-		f.load(g, jobs, failure, split)
+		f.load(g, jobs, failure)
 	}
 }
 
 // load has the workers fill a group. One worker loads several jobs in turn, whereas a single
 // job is split among workers. after is the error that follows the jobs, if any.
-func (f *prefetcher[D]) load(g *jobGroup[D], jobs []*batchJob[D], after error, split int) {
+func (f *prefetcher[D]) load(g *jobGroup[D], jobs []*batchJob[D], after error) {
 	if len(jobs) != 1 {
 		f.tasks <- func() {
-			g.fill(jobs, after, func(j *batchJob[D]) error { return f.end(j, j.load(f.ctx, 0, j.size)) })
+			g.fill(jobs, after, func(j *batchJob[D]) error {
+				return f.end(j, runSerially(j.split(f.parts), func(i int) error { return f.loadPart(j, i) }))
+			})
 		}
 		return
 	}
 	j := jobs[0]
-	n := max(min(split, j.size), 1)
-	f.spread(n, func(i int) error { return j.load(f.ctx, i*j.size/n, (i+1)*j.size/n) }, func(err error) {
+	f.spread(j.split(f.parts), func(i int) error { return f.loadPart(j, i) }, func(err error) {
 		g.fill(jobs, after, func(j *batchJob[D]) error { return f.end(j, err) })
 	})
 }
@@ -149,10 +149,23 @@ func (f *prefetcher[D]) spread(n int, part func(i int) error, then func(error)) 
 	}
 }
 
-// runParallel is a runner that uses the workers.
+// quickPart is the time for which it does not pay to wake a worker.
+const quickPart = 500 * time.Microsecond
+
+// runParallel is a runner that uses the workers. Lanes without the user's code mostly take samples that are read
+// already, so those run right here until one turns out slow, as when it fills a window.
 func (f *prefetcher[D]) runParallel(n int, part func(i int) error) error {
+	done := 0
+	for began := time.Now(); f.ownLanes && done < n && time.Since(began) < quickPart; done++ {
+		if err := part(done); err != nil {
+			return err
+		}
+	}
+	if done == n {
+		return nil
+	}
 	result := make(chan error, 1)
-	f.spread(n, func(i int) error { return guard.Call(func() error { return part(i) }) }, func(err error) { result <- err })
+	f.spread(n-done, func(i int) error { return guard.Call(func() error { return part(done + i) }) }, func(err error) { result <- err })
 	return <-result
 }
 

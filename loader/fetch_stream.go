@@ -145,14 +145,16 @@ func (c *streamCutter[T]) keepOwn(d *draft[T], items []item[T]) {
 		items = slices.DeleteFunc(items, notOwn)
 	}
 	d.refs = make([]ref, len(items))
-	d.read = func(ctx context.Context, lo, hi int, out []T) error {
-		for i := lo; i < hi; i++ {
-			if err := items[i].force(ctx); err != nil {
-				return err
+	d.read = func(l *load, lo, hi int, out []T) {
+		l.then(func(ctx context.Context) error {
+			for i := lo; i < hi; i++ {
+				if err := items[i].force(ctx); err != nil {
+					return err
+				}
+				d.refs[i], out[i-lo] = items[i].ref, items[i].value
 			}
-			d.refs[i], out[i-lo] = items[i].ref, items[i].value
-		}
-		return nil
+			return nil
+		})
 	}
 }
 

@@ -11,13 +11,7 @@ import (
 // the background, so close it.
 func New[T any](src Source[T], opts Options) (*Loader[[]T], error) {
 	return newLoader(opts, false, &assembler[T, []T]{
-		src: src,
-		buffer: func(released []T, n int) []T {
-			if cap(released) < n {
-				return make([]T, n)
-			}
-			return released[:n]
-		},
+		src: src, rooms: make(chan room[T], maxReadAhead+opts.inUse()),
 		collate: func(_, samples []T) ([]T, error) { return samples, nil },
 	})
 }
@@ -29,7 +23,9 @@ func NewCollated[T, D any](src Source[T], opts Options, collate func(released D,
 	if collate == nil {
 		return nil, errors.New("loader: the function for NewCollated is nil")
 	}
-	return newLoader(opts, false, &assembler[T, D]{src: src, buffer: fresh[T, D], collate: collate, collatesByUser: true})
+	return newLoader(opts, false, &assembler[T, D]{
+		src: src, collate: collate, collatesByUser: true, released: make(chan D, opts.inUse()),
+	})
 }
 
 // NewBatched is like [New] for a source whose samples are whole batches, such as
@@ -39,7 +35,7 @@ func NewBatched[D any](src Source[D], opts Options) (*Loader[D], error) {
 	if opts.Batch != 0 || opts.Schedule != (batching.Schedule{}) {
 		return nil, errors.New("loader: a source that is batched already takes no Batch or Schedule")
 	}
-	return newLoader(opts, true, &assembler[D, D]{src: src, buffer: fresh[D, D], collate: func(_ D, samples []D) (data D, _ error) {
+	return newLoader(opts, true, &assembler[D, D]{src: src, collate: func(_ D, samples []D) (data D, _ error) {
 		if len(samples) > 1 {
 			return data, errors.New("a skip has given this rank two batches for one step: skip whole steps")
 		}
@@ -50,8 +46,6 @@ func NewBatched[D any](src Source[D], opts Options) (*Loader[D], error) {
 	}})
 }
 
-func fresh[T, D any](_ D, n int) []T { return make([]T, n) }
-
 func newLoader[T, D any](opts Options, batched bool, a *assembler[T, D]) (*Loader[D], error) {
 	l := &Loader[D]{startPass: a.startPass, core: core{batched: batched, reload: a.reload}}
 	byUser := a.collatesByUser || opts.Recorder != nil || opts.OnFetch != nil
@@ -61,18 +55,13 @@ func newLoader[T, D any](opts Options, batched bool, a *assembler[T, D]) (*Loade
 			s.traits |= streamed
 		}
 		if byUser {
-			return s.callingUser()
+			s.traits |= callsUser
 		}
 		return s.spec
 	}
 	if err := l.configure(opts); err != nil {
 		return nil, err
 	}
-	ahead := opts.Prefetch
-	if l.autoPrefetches() {
-		ahead = maxAutoAhead
-	}
-	a.released = make(chan D, ahead+2)
 	l.activate()
 	return l, nil
 }

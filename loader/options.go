@@ -23,17 +23,14 @@ type Options struct {
 	// World is zero, both come from the loader's run, or else there is one rank.
 	Rank, World int
 
-	// Workers is how many goroutines load samples. With at most one, no two
-	// calls of the pipeline's functions overlap.
+	// cairn always reads its own data sets ahead, by about 16 MiB. Your code runs in the background
+	// only if you set Workers or Prefetch, and otherwise within Next, on its goroutine. It includes
+	// any function in a stage, a collate function, Recorder, OnFetch, and any data but a set whose
+	// [DatasetInfo] allows Prefetch, as those of package dataset do.
+	//
+	// Workers is how many goroutines run your code. With at most one, no two calls of it overlap.
 	Workers int
-	// Prefetch is how many batches are loaded before they are asked for.
-	//
-	// If Workers and Prefetch are both zero, a loader prefetches exactly when it has none of
-	// your code to call.
-	//
-	// Your code then runs only within Next, on its goroutine. It includes any function in a
-	// stage, a collate function, Recorder, OnFetch, and any data but a set whose [DatasetInfo]
-	// allows Prefetch, as those of package dataset do. Workers: 1 turns prefetching off.
+	// Prefetch is how many batches are made ready before they are asked for.
 	Prefetch int
 
 	// Tail says what becomes of a last batch that is not full.
@@ -84,6 +81,9 @@ const (
 	// of a sample; see [Batch.Pads].
 	PadTail
 )
+
+// inUse returns how many batches may be in use at a time, apart from those that are read ahead.
+func (o Options) inUse() int { return max(min(o.Prefetch, maxParallel), 0) + 2 }
 
 func (o Options) check(world int) error {
 	switch {

@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,10 +69,10 @@ type DatasetInfo struct {
 	// then split fewer of its files, so Bulky affects the order.
 	Bulky bool
 
-	// Prefetch allows reading in the background even if [Options] do not ask for it.
+	// Prefetch has the set read ahead in the background, by many goroutines, whatever the [Options].
 	// Cairn's sets allow it unless reading them runs the user's code.
 	Prefetch bool
-	// SampleBytes is about the size of a sample. It bounds how much is prefetched.
+	// SampleBytes is about the size of a sample. It bounds how much is read ahead.
 	SampleBytes int64
 	// Tokens is the length of every sample, if the samples are []int32. The loader
 	// then passes GetBatch samples that share one allocation.
@@ -102,15 +103,14 @@ func From[T any](data Dataset[T]) Source[T] {
 		return constant(invalid[T](errors.New("the data set is nil")))
 	}
 	info, inherited := infoOf(data)
-	r := spec{length: data.Len(), sampleBytes: info.SampleBytes}
-	if !info.Prefetch {
-		r.traits |= callsUser
+	r := spec{length: data.Len(), tokens: cmp.Or(info.Tokens, anyLength)}
+	if info.Prefetch {
+		r.traits, r.sampleBytes = readsOwn, cmp.Or(info.SampleBytes, groupBytes)
+	} else {
+		r = r.callingUser()
 	}
 	if info.Files != nil {
 		r.files = []*datafile.Group{info.Files}
-	}
-	if r.sampleBytes == 0 {
-		r.traits |= unsized
 	}
 	var identity string
 	if f, ok := data.(Fingerprinter); info.Fingerprint != "" {
@@ -119,7 +119,7 @@ func From[T any](data Dataset[T]) Source[T] {
 		identity = ", " + f.Fingerprint()
 	}
 	if sharded, ok := data.(Sharded[T]); ok && r.length < 0 {
-		set := &shardSet[T]{Sharded: sharded, enough: enoughUnits}
+		set := &shardSet[T]{Sharded: sharded, enough: enoughUnits, sampleBytes: r.sampleBytes}
 		if info.Bulky {
 			set.enough = enoughBulkyUnits
 		}
@@ -133,7 +133,6 @@ func From[T any](data Dataset[T]) Source[T] {
 	if b, ok := data.(Blocked); ok {
 		r.blocks = b.BlockEnds()
 	}
-	reserveTokens, _ := any(reserve).(func([]T, int))
 	batches, batched := data.(BatchGetter[T])
 	if batched {
 		r.traits |= batchReads
@@ -148,10 +147,6 @@ func From[T any](data Dataset[T]) Source[T] {
 				r.bad, whole = errSkipped, false
 			}
 		}
-		// The samples of a lane go separate ways, so they must not share an allocation.
-		if reserveTokens != nil && info.Tokens > 0 && len(refs) > 0 && refs[0].position != unplaced {
-			reserveTokens(out, info.Tokens)
-		}
 		if batched && whole && getBatch(ctx, batches, refs, out) == nil {
 			return nil
 		}
@@ -161,24 +156,19 @@ func From[T any](data Dataset[T]) Source[T] {
 		})
 	}
 	return Source[T]{func(set setting) node[T] {
-		return node[T]{spec: r, read: func(ctx context.Context, refs []ref, out []T) error {
-			return read(ctx, refs, out, set.skippedSamples)
+		return node[T]{spec: r, read: func(l *load, refs []ref, out []T) {
+			// The samples of a lane go separate ways, so they must not share an allocation.
+			if rows, ok := any(&out).(*[][]int32); ok && info.Tokens > 0 && !l.presized && refs[0].position != unplaced {
+				cutRows(*rows, nil, info.Tokens)
+			}
+			step := func(ctx context.Context) error { return read(ctx, refs, out, set.skippedSamples) }
+			if info.Prefetch {
+				l.own = append(l.own, step)
+			} else {
+				l.then(step)
+			}
 		}}
 	}}
-}
-
-// reserve gives room for length tokens to each sample that lacks it, from one allocation.
-func reserve(batch [][]int32, length int) {
-	var room []int32
-	for i, sample := range batch {
-		if cap(sample) >= length {
-			continue
-		}
-		if room == nil {
-			room = make([]int32, (len(batch)-i)*length)
-		}
-		batch[i], room = room[:length:length], room[length:]
-	}
 }
 
 func getBatch[T any](ctx context.Context, data BatchGetter[T], refs []ref, out []T) error {

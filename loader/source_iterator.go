@@ -89,7 +89,7 @@ func fromIterator[T any](seq bool, open func(context.Context, Share, []byte) (It
 		return constant(invalid[T](fmt.Errorf("%d is not a Sharing", opts.Sharing)))
 	}
 	sharing := sharings[opts.Sharing]
-	r := spec{length: unknown, traits: userStream | callsUser | unstableIDs | sharing.traits}.limitedTo(int64(opts.Shards))
+	r := spec{length: unknown, traits: userStream | callsUser | lanesCallUser | unstableIDs | sharing.traits}.limitedTo(int64(opts.Shards))
 	r = r.then(&fingerprint.Stream{Seq: seq, Fingerprint: opts.Fingerprint, Sharing: sharing.name})
 	if opts.Endless {
 		r.length = unbounded

@@ -193,7 +193,7 @@ func (s node[T]) lane(sh share, saved []byte) lane[T] {
 		return s.open(sh, saved)
 	}
 	sh.scatter = sh.scatter || s.has(repeated)
-	return &indexedLane[T]{src: s, share: sh, round: wire.NewReader(saved).Int()}
+	return newIndexedLane(s, sh, wire.NewReader(saved).Int())
 }
 
 // counted is the part of a stage that has one input and one counter.

@@ -19,6 +19,17 @@ type indexedLane[T any] struct {
 	round  int64
 	refs   []ref // read but not yet yielded
 	values []T
+	queue  readQueue[*loadingChunk[T]]
+	// queued is the round after the chunks in the queue.
+	queued int64
+}
+
+func newIndexedLane[T any](src node[T], sh share, round int64) *indexedLane[T] {
+	l := &indexedLane[T]{src: src, share: sh, round: round, queued: round}
+	if src.has(readsOwn) {
+		l.queue.most = int(max(min(maxChunks*chunkBytes/readAhead/(src.sampleBytes+sampleOverhead), maxChunks), 1))
+	}
+	return l
 }
 
 func (l *indexedLane[T]) next(ctx context.Context) (item[T], error) {
@@ -33,12 +44,21 @@ func (l *indexedLane[T]) next(ctx context.Context) (item[T], error) {
 }
 
 func (l *indexedLane[T]) fill(ctx context.Context) error {
+	c := l.queue.take(ctx, l.startChunk)
+	if len(c.refs) == 0 {
+		return errEnd
+	}
+	l.refs, l.values = c.refs, c.values
+	return c.finish(ctx)
+}
+
+func (l *indexedLane[T]) startChunk() (*loadingChunk[T], func(context.Context)) {
 	rounds := int64(1)
 	if l.src.has(batchReads) {
 		rounds = readAhead
 	}
-	l.refs = make([]ref, 0, rounds)
-	for round := l.round; round < l.round+rounds; round++ {
+	refs := make([]ref, 0, rounds)
+	for round := l.queued; round < l.queued+rounds; round++ {
 		turn := uint64(l.index)
 		if l.scatter && !l.straddles(round) {
 			turn += stablehash.Hash(shareTag, uint64(l.origin.epoch), uint64(round)) % uint64(l.count)
@@ -46,14 +66,11 @@ func (l *indexedLane[T]) fill(ctx context.Context) error {
 		r := l.origin
 		r.index = round*int64(l.count) + int64(turn%uint64(l.count))
 		if l.src.length == unbounded || r.index < l.src.length {
-			l.refs = append(l.refs, r)
+			refs = append(refs, r)
 		}
 	}
-	if len(l.refs) == 0 {
-		return errEnd
-	}
-	l.values = make([]T, len(l.refs))
-	return l.src.read(ctx, l.refs, l.values)
+	l.queued += rounds
+	return startChunk(l.src.read, refs)
 }
 
 // straddles reports whether a round holds the end of an epoch or the seam. Such a round is not
@@ -75,12 +92,16 @@ func (e *explainer) indexed(s *storedStage, r *wire.Reader) {
 	e.add(data, "has read %d samples", r.Int())
 }
 
-func (l *indexedLane[T]) close() error { return nil }
+func (l *indexedLane[T]) close() error {
+	l.queue.drop()
+	return nil
+}
 
 // discard passes over the next n samples of a lane.
 func discard[T any](ctx context.Context, l lane[T], n int64) error {
 	if indexed, ok := l.(*indexedLane[T]); ok && n > 0 {
-		indexed.round, indexed.refs = indexed.round+n, nil
+		indexed.queue.drop()
+		indexed.round, indexed.queued, indexed.refs = indexed.round+n, indexed.round+n, nil
 		return nil
 	}
 	for range n {

@@ -10,10 +10,6 @@ import (
 	"github.com/cairn/cairn/iterstate"
 )
 
-// A reader sets out[i] to the sample at refs[i]. On the way down to the data,
-// each stage rewrites the refs in terms of the stage before it.
-type reader[T any] func(ctx context.Context, refs []ref, out []T) error
-
 // A ref follows one sample through the stages.
 type ref struct {
 	position     int64  // in the global order, or unplaced
@@ -81,33 +77,6 @@ func joinNames(outer, inner string) string {
 	return outer + "/" + inner
 }
 
-// readRouted has each sample read by the input whose index route returns. route also rewrites
-// the ref for that input. An index of -1 leaves the sample zero.
-func readRouted[T any](ctx context.Context, inputs []reader[T], refs []ref, out []T, route func(*ref) int) error {
-	chosen := make([][]int, len(inputs))
-	for i := range refs {
-		if k := route(&refs[i]); k >= 0 {
-			chosen[k] = append(chosen[k], i)
-		}
-	}
-	for k, places := range chosen {
-		if len(places) == 0 {
-			continue
-		}
-		part, values := make([]ref, len(places)), make([]T, len(places))
-		for j, i := range places {
-			part[j] = refs[i]
-		}
-		if err := inputs[k](ctx, part, values); err != nil {
-			return err
-		}
-		for j, i := range places {
-			refs[i], out[i] = part[j], values[j]
-		}
-	}
-	return nil
-}
-
 // try calls a user's function for the sample, unless the sample is bad already.
 func (r *ref) try(ctx context.Context, f func() error) error {
 	if err := ctx.Err(); err != nil || r.bad != nil {
@@ -137,12 +106,4 @@ func each(ctx context.Context, refs []ref, f func(i int) error) error {
 		}
 	}
 	return nil
-}
-
-func readers[T any](sources []node[T]) []reader[T] {
-	reads := make([]reader[T], len(sources))
-	for i, s := range sources {
-		reads[i] = s.read
-	}
-	return reads
 }

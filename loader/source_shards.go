@@ -50,6 +50,8 @@ type shardSet[T any] struct {
 	exact bool
 	// enough is how many pieces a lane needs to even out the errors in guessed sizes.
 	enough int64
+	// sampleBytes is 0 unless the set may be read ahead.
+	sampleBytes int64
 }
 
 // fromShards returns the stream of a set. wrapped is set for a user's type that embeds one of
@@ -94,6 +96,9 @@ func (set *shardSet[T]) open(sh share, saved []byte) lane[T] {
 	} else {
 		l.pieces = set.assignEvenly(sh, sh.shardOrder, sh.piecesWanted(set.enough))
 	}
+	if set.sampleBytes > 0 {
+		return newAheadLane(l, set.sampleBytes+sampleOverhead)
+	}
 	return l
 }
 
@@ -108,36 +113,43 @@ type shardLane[T any] struct {
 	piece  piece          // the one that reader is in
 }
 
-func (l *shardLane[T]) next(ctx context.Context) (it item[T], err error) {
-	for {
+func (l *shardLane[T]) next(ctx context.Context) (item[T], error) {
+	s := l.nextSample(ctx)
+	return l.item(s), s.err
+}
+
+func (l *shardLane[T]) nextSample(ctx context.Context) (s shardSample[T]) {
+	for s.decode == nil && s.err == nil {
+		ok := true
 		if l.reader == nil {
-			var ok bool
 			l.piece, ok = l.pieces(l.done)
-			if !ok {
-				return it, errEnd
-			}
 		}
-		if err := ctx.Err(); err != nil {
-			return it, err
+		switch {
+		case !ok:
+			s.err = errEnd
+		case ctx.Err() != nil:
+			s.err = ctx.Err()
+		default:
+			s.err = guard.Call(func() (err error) {
+				s.id, s.decode, err = l.read(ctx)
+				return err
+			})
 		}
-		var decode func() (T, error)
-		it.ref = l.origin
-		err := guard.Call(func() (err error) {
-			it.id, decode, err = l.read(ctx)
-			return err
-		})
-		if err != nil {
-			return it, err
-		}
-		if decode == nil {
-			continue
-		}
+	}
+	s.after = l.shardState
+	return s
+}
+
+func (l *shardLane[T]) item(s shardSample[T]) item[T] {
+	it := item[T]{ref: l.origin, value: s.value}
+	it.id = s.id
+	if decode := s.decode; decode != nil {
 		it.compute = func(ctx context.Context, r *ref) (value T, err error) {
 			err = r.try(ctx, func() (err error) { value, err = decode(); return err })
 			return value, err
 		}
-		return it, nil
 	}
+	return it
 }
 
 // read returns the next sample of the piece. decode is nil if the piece has ended, or if the
@@ -186,9 +198,9 @@ type shardState struct {
 	done, n int64
 }
 
-func (l *shardLane[T]) save(b []byte) ([]byte, error) {
-	return wire.AppendInt(wire.AppendInt(b, l.done), l.n), nil
-}
+func (s shardState) append(b []byte) []byte { return wire.AppendInt(wire.AppendInt(b, s.done), s.n) }
+
+func (l *shardLane[T]) save(b []byte) ([]byte, error) { return l.append(b), nil }
 
 func readShardState(r *wire.Reader) shardState { return shardState{done: r.Int(), n: r.Int()} }
 

@@ -20,6 +20,9 @@ const (
 	unknown   = -2 // it is a stream that ends, but nobody knows where
 )
 
+// anyLength is the tokens of a spec whose samples are not all alike.
+const anyLength = -1
+
 // A spec is all that is known about a node but its samples, so it does not depend on their
 // type.
 type spec struct {
@@ -50,9 +53,10 @@ type spec struct {
 	shards int64
 	// pool is the number of samples in the data sets, without any repetition.
 	pool int64
-	// sampleBytes is about the most memory that an average sample takes, unless the spec is
-	// unsized.
+	// sampleBytes is about the most memory that an average sample of cairn's own sets takes.
 	sampleBytes int64
+	// tokens, if positive, is [DatasetInfo.Tokens] of all the data sets, whose samples an indexed source leaves as they are.
+	tokens int
 	// splits counts the Splits so far.
 	splits uint64
 	traits
@@ -65,20 +69,21 @@ type spec struct {
 type traits uint32
 
 const (
-	digested    traits = 1 << iota // samples have digests
-	named                          // samples have the names of their sources
-	repeated                       // ids come more than once
-	unstableIDs                    // an id does not stand for the same content, or all of it, each time
-	shuffled                       // a Shuffle has been applied
-	batchReads                     // the data set is a BatchGetter
-	userStream                     // some samples come from an iterator of the user's
-	oneLane                        // the stream cannot be split
-	rankLanes                      // the stream has a lane for each rank
-	inShards                       // some samples come from shards that are read from their start
-	callsUser                      // the loader has to call some code of the user's
-	streamed                       // the whole source is a stream; set by the loader, not by a stage
-	sequenced                      // a stage after a mix has a place of its own, as Concat and Repeat do
-	unsized                        // the size of some samples is unknown
+	digested      traits = 1 << iota // samples have digests
+	named                            // samples have the names of their sources
+	repeated                         // ids come more than once
+	unstableIDs                      // an id does not stand for the same content, or all of it, each time
+	shuffled                         // a Shuffle has been applied
+	batchReads                       // the data set is a BatchGetter
+	userStream                       // some samples come from an iterator of the user's
+	oneLane                          // the stream cannot be split
+	rankLanes                        // the stream has a lane for each rank
+	inShards                         // some samples come from shards that are read from their start
+	callsUser                        // the loader has to call some code of the user's
+	streamed                         // the whole source is a stream; set by the loader, not by a stage
+	sequenced                        // a stage after a mix has a place of its own, as Concat and Repeat do
+	readsOwn                         // some samples come from a data set that may be read ahead
+	lanesCallUser                    // a lane of the source calls some code of the user's, which it cannot defer
 )
 
 func (t traits) has(trait traits) bool { return t&trait != 0 }
@@ -129,7 +134,15 @@ func (r spec) keyedBy(tag, seed uint64) spec {
 
 // callingUser returns the spec with a function of the user's in it.
 func (r spec) callingUser() spec {
-	r.traits |= callsUser
+	r.traits |= callsUser | lanesCallUser
+	return r
+}
+
+// needingValues returns the spec of a stage that makes the deferred calls of its input.
+func (r spec) needingValues() spec {
+	if r.has(callsUser) {
+		return r.callingUser()
+	}
 	return r
 }
 
@@ -164,6 +177,10 @@ func (r spec) withInput(name string, input spec) spec {
 	r.key = stablehash.Hash(r.key, input.key)
 	r.traits, r.firstBatchErr = r.traits|input.traits, cmp.Or(r.firstBatchErr, input.firstBatchErr)
 	r.sampleBytes += input.sampleBytes
+	r.tokens = cmp.Or(r.tokens, input.tokens)
+	if r.tokens != input.tokens {
+		r.tokens = anyLength
+	}
 	r.pool, r.splits = min(r.pool, math.MaxInt32)+min(input.pool, math.MaxInt32), r.splits+input.splits
 	return r.limitedTo(input.shards)
 }

@@ -20,12 +20,17 @@ type filler[T any] interface {
 	close() error
 }
 
+// A preparer is a filler that can start its next fill in the background. It is told so once
+// three quarters of the last fill are gone, which makes room for most of it.
+type preparer interface{ prepare(context.Context) }
+
 // A buffer is the lane of a filler. Its state is the filler's state before the current fill,
 // and how many samples of that fill have been yielded. A restore repeats the fill.
 type buffer[T any] struct {
 	filler[T]
-	before []byte
-	items  []item[T] // nil until they are filled again
+	preparer preparer // the filler, or nil
+	before   []byte
+	items    []item[T] // nil until they are filled again
 	bufferState
 }
 
@@ -41,6 +46,7 @@ func buffered[T any](open func(sh share, saved []byte) filler[T]) opener[T] {
 		r := wire.NewReader(saved)
 		b := &buffer[T]{bufferState: readBufferState(r), before: r.Rest()}
 		b.filler = open(sh, b.before)
+		b.preparer, _ = b.filler.(preparer)
 		return b
 	}
 }
@@ -58,6 +64,9 @@ func (b *buffer[T]) next(ctx context.Context) (it item[T], err error) {
 	}
 	it, b.items[b.offset] = b.items[b.offset], it
 	b.offset++
+	if b.preparer != nil && 4*b.offset >= 3*len(b.items) {
+		b.preparer.prepare(ctx)
+	}
 	if b.offset == len(b.items) {
 		b.items, b.offset = nil, 0
 	}

@@ -92,8 +92,8 @@ func concat[T any](sources []node[T], indexed, format1 bool) node[T] {
 		}
 		return t
 	}
-	return node[T]{spec: r, read: func(ctx context.Context, refs []ref, out []T) error {
-		return readRouted(ctx, readers(sources), refs, out, func(r *ref) int {
+	return node[T]{spec: r, read: func(l *load, refs []ref, out []T) {
+		readRouted(l, readers(sources), refs, out, func(r *ref) int {
 			after, _ := slices.BinarySearch(starts, r.index+1)
 			r.index -= starts[after-1]
 			r.enter(strconv.Itoa(after-1), uint64(after-1))

@@ -13,17 +13,18 @@ func (s Source[T]) Digest(digest func(T) uint64) Source[T] {
 		r := s.callingUser()
 		r.traits |= digested
 		if !s.indexed() {
+			r.traits = s.traits | digested | callsUser // The call is deferred.
 			return node[T]{spec: r, open: func(sh share, saved []byte) lane[T] {
 				return digestLane[T]{s.open(sh, saved), digest}
 			}}
 		}
-		return node[T]{spec: r, read: func(ctx context.Context, refs []ref, out []T) error {
-			if err := s.read(ctx, refs, out); err != nil {
-				return err
-			}
-			return each(ctx, refs, func(i int) error {
-				refs[i].digest = digest(out[i])
-				return nil
+		return node[T]{spec: r, read: func(l *load, refs []ref, out []T) {
+			s.read(l, refs, out)
+			l.then(func(ctx context.Context) error {
+				return each(ctx, refs, func(i int) error {
+					refs[i].digest = digest(out[i])
+					return nil
+				})
 			})
 		}}
 	})

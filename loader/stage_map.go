@@ -57,24 +57,25 @@ func Map[T, U any](src Source[T], f func(Sample, T) (U, error)) Source[U] {
 			return invalid[U](err)
 		}
 		r := src.then(&fingerprint.Map{}).keyedBy(mapTag, 0).callingUser()
-		r.blocks = src.blocks
+		r.blocks, r.tokens = src.blocks, anyLength
 		if !src.indexed() {
+			r.traits = src.traits | callsUser // The call is deferred.
 			return node[U]{spec: r, open: func(sh share, saved []byte) lane[U] {
 				return &mapLane[T, U]{openCounted(src, sh, saved), sh.key(r.key), f}
 			}}
 		}
-		return node[U]{spec: r, read: func(ctx context.Context, refs []ref, out []U) error {
+		return node[U]{spec: r, read: func(l *load, refs []ref, out []U) {
 			generators := make([]generator, len(refs))
 			for i := range refs {
 				generators[i].seed = stablehash.Hash(r.key, refs[i].salt, uint64(refs[i].epoch), uint64(refs[i].index))
 			}
 			in := make([]T, len(refs))
-			if err := src.read(ctx, refs, in); err != nil {
-				return err
-			}
-			return each(ctx, refs, func(i int) (err error) {
-				out[i], err = f(refs[i].sample(&generators[i]), in[i])
-				return err
+			src.read(l, refs, in)
+			l.then(func(ctx context.Context) error {
+				return each(ctx, refs, func(i int) (err error) {
+					out[i], err = f(refs[i].sample(&generators[i]), in[i])
+					return err
+				})
 			})
 		}}
 	})

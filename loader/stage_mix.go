@@ -2,7 +2,6 @@ package loader
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -164,6 +163,9 @@ func (m *mixer[T]) spec(seed uint64, wanted era, inputs []node[T], keyedByParts 
 			r.length = unknown
 		}
 	}
+	if m.tokens != nil {
+		r = r.needingValues()
+	}
 	line := &fingerprint.Mix{OfTokens: m.tokens != nil, Seed: seed, Parts: wanted.fingerprint()}
 	r = r.then(line)
 	if m.tracked {
@@ -215,9 +217,9 @@ func (m *mixer[T]) index(r spec, set setting) node[T] {
 		return t
 	}
 	inputs := readers(m.inputs)
-	return node[T]{spec: r, read: func(ctx context.Context, refs []ref, out []T) error {
+	return node[T]{spec: r, read: func(l *load, refs []ref, out []T) {
 		c := c // for its cache
-		return readRouted(ctx, inputs, refs, out, func(r *ref) (slot int) {
+		readRouted(l, inputs, refs, out, func(r *ref) (slot int) {
 			_, slot, r.index = c.at(r.index)
 			m.enter(r, slot)
 			return slot

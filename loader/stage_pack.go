@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 
 	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/internal/format/wire"
@@ -44,8 +45,9 @@ func Pack[E any](src Source[[]E], opts PackOptions) Source[Row[E]] {
 		if err := require(opts.Length > 0, "cannot pack rows of %d tokens", opts.Length); err != nil {
 			return invalid[Row[E]](err)
 		}
-		r := src.withRepeatCounts().then(&fingerprint.Pack{Length: opts.Length, Whole: opts.Whole}).uncounted()
+		r := src.withRepeatCounts().then(&fingerprint.Pack{Length: opts.Length, Whole: opts.Whole}).uncounted().needingValues()
 		r.traits |= unstableIDs
+		r.sampleBytes = int64(opts.Length) * int64(reflect.TypeFor[E]().Size())
 		return node[Row[E]]{spec: r, open: buffered(func(sh share, saved []byte) filler[Row[E]] {
 			used, before := readCounted(wire.NewReader(saved))
 			p := &packer[E]{PackOptions: opts, used: int(used), before: before, named: src.has(named), skippedSamples: set.skippedSamples}

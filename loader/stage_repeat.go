@@ -104,7 +104,7 @@ func (c *cycle[T]) locate(position int64) (epoch, index int64) {
 	return c.epoch + 1 + index/c.later.length, index % c.later.length
 }
 
-func (c *cycle[T]) read(ctx context.Context, refs []ref, out []T) error {
+func (c *cycle[T]) read(l *load, refs []ref, out []T) {
 	route := func(r *ref) int {
 		epoch, index := c.locate(r.index)
 		r.index = index
@@ -112,12 +112,13 @@ func (c *cycle[T]) read(ctx context.Context, refs []ref, out []T) error {
 		return int(min(epoch-c.epoch, 1))
 	}
 	if len(c.first.mixes) > 0 {
-		return readRouted(ctx, []reader[T]{c.first.read, c.later.read}, refs, out, route)
+		readRouted(l, []reader[T]{c.first.read, c.later.read}, refs, out, route)
+		return
 	}
 	for i := range refs {
 		route(&refs[i])
 	}
-	return c.later.read(ctx, refs, out)
+	c.later.read(l, refs, out)
 }
 
 func (c *cycle[T]) countParts(n int64) partCounts {

@@ -2,7 +2,6 @@ package loader
 
 import (
 	"cmp"
-	"context"
 
 	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/internal/stablehash"
@@ -23,7 +22,7 @@ func (s Source[T]) Shuffle(seed uint64) Source[T] {
 		}
 		r := s.then(&fingerprint.Shuffle{Seed: seed, Samples: s.length}).keyedBy(shuffleTag, seed).rearranged()
 		r.traits |= shuffled
-		return node[T]{spec: r, read: func(ctx context.Context, refs []ref, out []T) error {
+		return node[T]{spec: r, read: func(l *load, refs []ref, out []T) {
 			for i := range refs {
 				r := &refs[i]
 				epoch := uint64(r.epoch)
@@ -32,7 +31,7 @@ func (s Source[T]) Shuffle(seed uint64) Source[T] {
 				}
 				r.index = stablehash.Permute(stablehash.Hash(seed, epoch), s.length, r.index)
 			}
-			return s.read(ctx, refs, out)
+			s.read(l, refs, out)
 		}}
 	})
 }

@@ -48,7 +48,8 @@ func (s Source[T]) ShuffleBlocks(seed uint64, opts BlockOptions) Source[T] {
 			r = r.uncounted()
 		}
 		return node[T]{spec: r, open: buffered(func(sh share, saved []byte) filler[T] {
-			b := &blockReader[T]{s.read, cut, cut.assignWhole(sh, &r.key), sh, r.key, window, wire.NewReader(saved).Int()}
+			b := &blockReader[T]{read: s.read, blocks: cut, pieces: cut.assignWhole(sh, &r.key), share: sh, key: r.key, window: window}
+			b.taken = wire.NewReader(saved).Int()
 			if !sh.format1 {
 				b.pieces = cut.assignEvenly(sh, &r.key, sh.piecesWanted(0))
 			}
@@ -66,19 +67,28 @@ type blockReader[T any] struct {
 	key    uint64
 	window int
 	taken  int64
+	queue  readQueue[*loadingChunk[T]] // of the pieces after taken; nil stands for the end
 }
 
+// prepare starts to read the next window.
+func (b *blockReader[T]) prepare(ctx context.Context) { b.queue.fill(ctx, b.window, b.startPiece) }
+
 func (b *blockReader[T]) fill(ctx context.Context) (items []item[T], err error) {
+	b.prepare(ctx)
 	first := b.taken
 	for range b.window {
-		p, ok := b.pieces(b.taken)
-		if !ok {
+		c := b.queue.take(ctx, b.startPiece)
+		if c == nil {
 			break
 		}
-		if items, err = b.appendPiece(ctx, items, p); err != nil {
+		b.taken++
+		if err := c.finish(ctx); err != nil {
 			return nil, err
 		}
-		b.taken++
+		items = slices.Grow(items, len(c.refs))
+		for i := range c.refs {
+			items = append(items, item[T]{ref: c.refs[i], value: c.values[i]})
+		}
 	}
 	if b.taken == first {
 		return nil, errEnd
@@ -87,21 +97,18 @@ func (b *blockReader[T]) fill(ctx context.Context) (items []item[T], err error) 
 	return items, nil
 }
 
-func (b *blockReader[T]) appendPiece(ctx context.Context, items []item[T], p piece) ([]item[T], error) {
-	if p.size() == 0 {
-		return items, nil
+func (b *blockReader[T]) startPiece() (*loadingChunk[T], func(context.Context)) {
+	p, ok := b.pieces(b.taken + int64(len(b.queue.chunks)))
+	if !ok {
+		return nil, nil
 	}
-	start, _ := b.blocks.bounds(p.unit)
-	refs, values := make([]ref, p.size()), make([]T, p.size())
+	refs := make([]ref, p.size())
 	for i := range refs {
+		start, _ := b.blocks.bounds(p.unit)
 		refs[i] = b.share.origin
 		refs[i].index = start + p.from + int64(i)
 	}
-	err := b.read(ctx, refs, values)
-	for i := range refs {
-		items = append(items, item[T]{ref: refs[i], value: values[i]})
-	}
-	return items, err
+	return startChunk(b.read, refs)
 }
 
 func (b *blockReader[T]) save(state []byte) ([]byte, error) {
@@ -112,4 +119,7 @@ func (e *explainer) blocks(s *storedStage, r *wire.Reader) {
 	e.add(s, "%d samples into the window after %d blocks", readBufferState(r).offset, r.Int())
 }
 
-func (b *blockReader[T]) close() error { return nil }
+func (b *blockReader[T]) close() error {
+	b.queue.drop()
+	return nil
+}

@@ -103,7 +103,7 @@ func (s node[T]) splitter(byKey bool, fraction float64, seed uint64, held bool) 
 func (sp splitter[T]) exactly(from, to int64) node[T] {
 	r := sp.side
 	r.length = to - from
-	return node[T]{spec: r, read: func(ctx context.Context, refs []ref, out []T) error {
+	return node[T]{spec: r, read: func(l *load, refs []ref, out []T) {
 		for i := range refs {
 			at := &refs[i]
 			if r.has(shuffled) && !at.firstEpochOrder && at.epoch != 0 {
@@ -111,7 +111,7 @@ func (sp splitter[T]) exactly(from, to int64) node[T] {
 			}
 			at.index, at.firstEpochOrder = stablehash.Permute(sp.key, sp.src.length, from+at.index), true
 		}
-		return sp.src.read(ctx, refs, out)
+		sp.src.read(l, refs, out)
 	}}
 }
 

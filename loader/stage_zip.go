@@ -62,7 +62,7 @@ func zip[A, B any](mode ZipMode, first node[A], second node[B]) node[Pair[A, B]]
 	}
 	r := spec{}.withInput("first", first.spec).withInput("second", second.spec)
 	r = r.withRepeatCounts().then(&fingerprint.Zip{Mode: mode.String()})
-	r.sizes = nil
+	r.sizes, r.tokens = nil, anyLength
 	if mode == Cycle {
 		r.traits |= repeated
 	}
@@ -89,7 +89,7 @@ func zip[A, B any](mode ZipMode, first node[A], second node[B]) node[Pair[A, B]]
 	if len(finite) > 0 || !r.has(rankLanes) {
 		r.traits |= oneLane
 	}
-	return node[Pair[A, B]]{spec: r, open: z.open}
+	return node[Pair[A, B]]{spec: r.needingValues(), open: z.open}
 }
 
 type zipper[A, B any] struct {
@@ -111,30 +111,26 @@ func pair[A, B any](a item[A], hasA bool, b item[B], hasB bool) item[Pair[A, B]]
 	return item[Pair[A, B]]{ref: r, value: Pair[A, B]{a.value, b.value, hasA, hasB}}
 }
 
-func (z zipper[A, B]) read(ctx context.Context, refs []ref, out []Pair[A, B]) error {
-	as, aRefs, err := readSide(ctx, z.first, z.mode, 0, refs)
-	if err != nil {
-		return err
-	}
-	bs, bRefs, err := readSide(ctx, z.second, z.mode, 1, refs)
-	if err != nil {
-		return err
-	}
-	for i, r := range refs {
-		it := pair(item[A]{ref: aRefs[i], value: as[i]}, reaches(z.first, z.mode, r.index),
-			item[B]{ref: bRefs[i], value: bs[i]}, reaches(z.second, z.mode, r.index))
-		refs[i], out[i] = it.ref, it.value
-	}
-	return nil
+func (z zipper[A, B]) read(l *load, refs []ref, out []Pair[A, B]) {
+	as, aRefs := readSide(l, z.first, z.mode, 0, refs)
+	bs, bRefs := readSide(l, z.second, z.mode, 1, refs)
+	l.then(func(context.Context) error {
+		for i, r := range refs {
+			it := pair(item[A]{ref: aRefs[i], value: as[i]}, reaches(z.first, z.mode, r.index),
+				item[B]{ref: bRefs[i], value: bs[i]}, reaches(z.second, z.mode, r.index))
+			refs[i], out[i] = it.ref, it.value
+		}
+		return nil
+	})
 }
 
 func reaches[T any](s node[T], mode ZipMode, index int64) bool {
 	return mode == Cycle || s.length == unbounded || index < s.length
 }
 
-func readSide[T any](ctx context.Context, s node[T], mode ZipMode, side uint64, refs []ref) ([]T, []ref, error) {
+func readSide[T any](l *load, s node[T], mode ZipMode, side uint64, refs []ref) ([]T, []ref) {
 	refs, values := slices.Clone(refs), make([]T, len(refs))
-	return values, refs, readRouted(ctx, []reader[T]{s.read}, refs, values, func(r *ref) int {
+	readRouted(l, []reader[T]{s.read}, refs, values, func(r *ref) int {
 		if !reaches(s, mode, r.index) {
 			return -1
 		}
@@ -144,6 +140,7 @@ func readSide[T any](ctx context.Context, s node[T], mode ZipMode, side uint64, 
 		r.enter("", side)
 		return 0
 	})
+	return values, refs
 }
 
 // A zipSide is one input of a zipLane.

@@ -83,7 +83,7 @@ func openFiles[T any](ctx context.Context, g *datafile.Group, pattern string, se
 		if err != nil {
 			return fmt.Errorf("%s: %w", f.Name, err)
 		}
-		rows := shard.Shard[T]{Name: f.Name, Samples: f.rows(), Read: readRows[T](f, memo), BlockEnds: f.blockEnds}
+		rows := shard.Shard[T]{Name: f.Name, Samples: f.rows(), MemoryBytes: f.Size, Read: readRows[T](f, memo), BlockEnds: f.blockEnds}
 		opened[i] = columnar.File[T]{Shard: rows, Plan: f.schema.plan, Digest: f.digest}
 		return nil
 	})

@@ -40,6 +40,7 @@ type file struct {
 	limit  int64 // MaxRecord
 	digest uint64
 	plan   *plan
+	memory int64       // about what its rows take when they are decoded
 	groups []*rowGroup // without the empty ones
 
 	cache   *cache
@@ -209,6 +210,9 @@ func (f *file) readGroups(m *metadata, n int) error {
 		}
 		g := &rowGroup{first: f.rows(), rows: entry.Rows, blocks: countBlocks(entry.Rows, chunks), entry: at}
 		blocks += g.blocks
+		for _, c := range chunks {
+			f.memory += min(max(c.Meta.Uncompressed, c.Meta.Sizes.Unencoded, c.Meta.Values*valueBytes/2), maxCount)
+		}
 		if blocks > f.Size {
 			return columnar.Damaged("row group %d claims more than %d bytes can hold", i, f.Size)
 		}

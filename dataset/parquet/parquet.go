@@ -99,7 +99,7 @@ func openFiles[T any](ctx context.Context, g *datafile.Group, pattern string, se
 		if err := f.readFooter(ctx, plans); err != nil {
 			return fmt.Errorf("%s: %w", f.Name, err)
 		}
-		rows := shard.Shard[T]{Name: f.Name, Samples: f.rows(), Read: readRows[T](f), BlockEnds: f.blockEnds}
+		rows := shard.Shard[T]{Name: f.Name, Samples: f.rows(), MemoryBytes: f.memory, Read: readRows[T](f), BlockEnds: f.blockEnds}
 		files[i], opened[i] = f, columnar.File[T]{Shard: rows, Plan: f.plan.Plan, Digest: f.digest}
 		return nil
 	})

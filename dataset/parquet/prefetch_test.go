@@ -26,7 +26,7 @@ func TestRowsArePrefetchedUnlessReadThroughAnFS(t *testing.T) {
 		})
 		return n
 	}
-	testutil.Equal(t, []int64{fetched(path, parquet.Options{}), fetched("data", holding(t, file))}, []int64{3, 1})
+	testutil.Equal(t, []int64{fetched(path, parquet.Options{}), fetched("data", holding(t, file))}, []int64{9, 1})
 }
 
 func TestTheRowsOfAClosedSetAreNotLeftOutAsBad(t *testing.T) {

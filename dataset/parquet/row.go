@@ -2,8 +2,8 @@ package parquet
 
 import (
 	"bytes"
-	"encoding/binary"
 	"slices"
+	"unsafe"
 
 	"github.com/cairn/cairn/dataset/internal/columnar"
 	"github.com/cairn/cairn/dataset/parquet/internal/page"
@@ -82,21 +82,28 @@ func (r *row) Packed(c *columnar.Column, _, n int) []byte {
 	if s.indexes == nil {
 		return s.values.Data[from*c.Width : s.next*c.Width]
 	}
-	r.gathered = gather(slices.Grow(r.gathered[:0], n*c.Width), s.values, s.indexes[from:s.next])
+	r.gathered = slices.Grow(r.gathered[:0], n*c.Width)[:n*c.Width]
+	gather(r.gathered, s.values, s.indexes[from:s.next])
 	return r.gathered
 }
 
-// gather appends numbers of 4 or 8 bytes from a dictionary.
-func gather(dst []byte, dict page.Values, indexes []uint32) []byte {
-	le := binary.LittleEndian
-	for _, i := range indexes {
-		if dict.Width == 4 {
-			dst = le.AppendUint32(dst, le.Uint32(dict.Data[4*int(i):]))
-		} else {
-			dst = le.AppendUint64(dst, le.Uint64(dict.Data[8*int(i):]))
-		}
+// gather fills dst with numbers of 4 or 8 bytes from a dictionary.
+func gather(dst []byte, dict page.Values, indexes []uint32) {
+	if dict.Width == 4 {
+		pick(valuesIn[[4]byte](dst), valuesIn[[4]byte](dict.Data), indexes)
+	} else {
+		pick(valuesIn[[8]byte](dst), valuesIn[[8]byte](dict.Data), indexes)
 	}
-	return dst
+}
+
+func pick[V [4]byte | [8]byte](dst, dict []V, indexes []uint32) {
+	for i, index := range indexes {
+		dst[i] = dict[index]
+	}
+}
+
+func valuesIn[V [4]byte | [8]byte](data []byte) []V {
+	return unsafe.Slice((*V)(unsafe.Pointer(unsafe.SliceData(data))), len(data)/int(unsafe.Sizeof(*new(V))))
 }
 
 // isAbsent reports whether the next entry falls short of a definition level, as for a
@@ -139,6 +146,9 @@ func (s *columnRun) elements(depth byte) int {
 		return 0
 	}
 	n := 1
+	if depth == 1 { // as for tokens
+		return n + bytes.Count(s.Repetition[1:page.RowLength(s.Repetition)], []byte{1})
+	}
 	for _, level := range s.Repetition[1:] {
 		if level < depth {
 			break

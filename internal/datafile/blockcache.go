@@ -27,9 +27,8 @@ const (
 
 // A blockCache reads a group's remote files through the machine's cache.
 //
-// If the data fits, a miss fetches the whole block, so each block is fetched once. If not, a block is
-// fetched only for a sequential reader, or when it misses twice in a short while. Shuffled reads then
-// fetch only the bytes that they need.
+// A block is fetched whole if it is read densely, or if all the data is small. Shuffled reads fetch only
+// the bytes that they need, since a block takes as long as hundreds of samples. blockcache_fetch.go has the rules.
 type blockCache struct {
 	disk *diskcache.Cache
 	room int64
@@ -42,8 +41,13 @@ type blockCache struct {
 	// allCost is the cost of all open groups in this process that use the same folder.
 	allCost *atomic.Int64
 	fetched atomic.Int64 // the cost of all that was fetched for the cache
-	// missed holds recent misses, each at its number modulo the length.
-	missed [64]atomic.Int64
+
+	mu sync.Mutex
+	// visits holds the blocks that were read of late, each at its number modulo the length.
+	visits [256]visit
+	// runAtEnd is the run that had led to the end of a file, when that last happened.
+	runAtEnd int64
+	flights  map[int64]*flight
 }
 
 var costByFolder sync.Map // of *atomic.Int64
@@ -53,7 +57,7 @@ func newBlockCache(disk *diskcache.Cache) *blockCache {
 	room := disk.Room()
 	// A power of two makes processes agree on it although the room varies.
 	size := min(max(int64(1)<<bits.Len64(uint64(room/64)), minBlockSize), maxBlockSize)
-	return &blockCache{disk: disk, room: room, size: size, nonce: rand.Text(), allCost: allCost.(*atomic.Int64)}
+	return &blockCache{disk: disk, room: room, size: size, nonce: rand.Text(), flights: make(map[int64]*flight), allCost: allCost.(*atomic.Int64)}
 }
 
 // A cachedFile is what the blockCache knows of a file.
@@ -126,44 +130,25 @@ func (c *blockCache) fill(ctx context.Context, f *File, p []byte, offset int64, 
 		return err
 	}
 	c.eachSpan(f, p, offset, func(s span) bool {
-		entry := c.extent(f, s.start, s.size)
+		entry, dense := c.extent(f, s.start, s.size), c.visit(f, s, sequential)
 		if entry.ReadAt(s.p, s.within, s.size) {
 			return true
 		}
-		block := f.cached.firstBlock + s.start/c.size
-		missedTwice := c.missed[block%int64(len(c.missed))].Swap(block) == block
-		if sequential || missedTwice || int64(len(s.p)) == s.size || c.fits() {
-			err = c.fetch(ctx, f, entry, s)
-		} else {
-			err = f.readUncached(ctx, s.p, s.start+s.within)
+		if fl := c.flightFor(f, s, dense); fl != nil {
+			select {
+			case <-fl.done:
+				err = fl.err
+			case <-ctx.Done():
+				err = ctx.Err()
+			}
+			if err != nil || entry.ReadAt(s.p, s.within, s.size) {
+				return err == nil
+			}
 		}
+		err = f.readUncached(ctx, s.p, s.start+s.within)
 		return err == nil
 	})
 	return err
-}
-
-// fetch reads a span that the entry lacks, and fills the entry unless another process does so first.
-func (c *blockCache) fetch(ctx context.Context, f *File, entry *diskcache.Entry, s span) error {
-	var claim diskcache.Claim
-	if diskcache.Cost(s.size) <= c.room {
-		claim = entry.Claim(ctx, fetchPatience)
-	}
-	defer claim.Release()
-	if !claim.Stores() {
-		return f.readUncached(ctx, s.p, s.start+s.within)
-	}
-	if entry.ReadAt(s.p, s.within, s.size) {
-		return nil
-	}
-	f.cached.stored.Store(true)
-	content, err := f.download(ctx, s.start, s.size)
-	if err != nil {
-		return err
-	}
-	c.fetched.Add(diskcache.Cost(s.size))
-	copy(s.p, content[s.within:])
-	claim.Store(ctx, content)
-	return nil
 }
 
 // peek reads metadata, such as a footer, which gets an entry of its own in place of its whole block.
@@ -176,7 +161,13 @@ func (c *blockCache) peek(ctx context.Context, f *File, p []byte, offset int64) 
 	if entry.ReadAt(p, 0, size) || c.eachSpan(f, p, offset, func(s span) bool { return c.extent(f, s.start, s.size).ReadAt(s.p, s.within, s.size) }) {
 		return nil
 	}
-	return c.fetch(ctx, f, entry, span{p, offset, size, 0})
+	if diskcache.Cost(size) <= c.room {
+		err := f.group.interruptibly(ctx, func() error { return c.store(f.group.ctx, f, offset, size) })
+		if err != nil || entry.ReadAt(p, 0, size) {
+			return err
+		}
+	}
+	return f.readUncached(ctx, p, offset)
 }
 
 // close removes the blocks that nobody else can use.

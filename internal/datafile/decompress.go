@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
 
@@ -130,7 +129,8 @@ func (f *File) decompress(from *io.SectionReader, c Compression) (d *decompresso
 	d = &decompressor{file: f, kind: c, from: from, buffer: bufio.NewReaderSize(from, int(min(f.Size, 64<<10)))}
 	switch c {
 	case Gzip:
-		d.ReadCloser, err = gzip.NewReader(d.buffer)
+		d.gzip = &gunzip{from: d.buffer, consumed: d.consumed}
+		d.ReadCloser = d.gzip
 	case Zlib:
 		d.ReadCloser, err = zlib.NewReader(d.buffer)
 	case Zstd:
@@ -150,11 +150,13 @@ func (f *File) decompress(from *io.SectionReader, c Compression) (d *decompresso
 
 type decompressor struct {
 	io.ReadCloser
+	gzip     *gunzip // the same, or nil
 	file     *File
 	kind     Compression
 	from     *io.SectionReader
 	buffer   *bufio.Reader // of from
 	produced int64
+	err      error
 }
 
 // consumed returns how much of the file has been decompressed.
@@ -170,7 +172,15 @@ func (d *decompressor) isBomb() bool {
 	return d.produced > max(2*d.file.group.MaxRecord, 8<<20) && d.exceedsMaxRatio()
 }
 
-func (d *decompressor) Read(p []byte) (int, error) {
+// Read repeats a fault, so that none is lost with a reader that gives up.
+func (d *decompressor) Read(p []byte) (n int, _ error) {
+	if d.err == nil {
+		n, d.err = d.read(p)
+	}
+	return n, d.err
+}
+
+func (d *decompressor) read(p []byte) (int, error) {
 	n, err := d.ReadCloser.Read(p)
 	d.produced += int64(n)
 	if d.isBomb() {

@@ -2,11 +2,13 @@ package datafile
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
 
 	"github.com/zeebo/xxh3"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/cairn/cairn/internal/datafile/diskcache"
 	"github.com/cairn/cairn/internal/format/wire"
@@ -49,15 +51,20 @@ func (f *File) probe(ctx context.Context, probes, size int64, read func(ctx cont
 	_, _ = hash.Write(wire.AppendInt(nil, f.Size))
 	last := f.Size - size
 	stride := max(size, (last+probes-2)/(probes-1), 1)
-	probe := make([]byte, size)
-	for offset := int64(0); offset < last+stride; offset += stride {
-		if err := read(ctx, probe, min(offset, last)); err != nil {
+	count, atOnce := (last+2*stride-1)/stride, int64(1)
+	if f.group.Remote() {
+		atOnce = max(count, 1)
+	}
+	pieces := make([]byte, atOnce*size)
+	for first := int64(0); first < count; first += atOnce {
+		var reads errgroup.Group
+		for i := range atOnce {
+			reads.Go(func() error { return read(ctx, pieces[i*size:][:size], min((first+i)*stride, last)) })
+		}
+		if err := cmp.Or(reads.Wait(), f.checkNotLFSPointer(pieces)); err != nil {
 			return 0, err
 		}
-		if err := f.checkNotLFSPointer(probe); err != nil {
-			return 0, err
-		}
-		_, _ = hash.Write(probe)
+		_, _ = hash.Write(pieces)
 	}
 	return hash.Sum64(), nil
 }

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/cairn/cairn/internal/datafile/simd"
 	"github.com/cairn/cairn/internal/guard"
+	"github.com/cairn/cairn/internal/simd"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -23,6 +23,8 @@ type File struct {
 	Digest uint64
 	// Compression is set by the format, if the file is compressed as a whole.
 	Compression Compression
+	// Marker is set by a format whose records can be read from the middle of the file.
+	Marker Marker
 
 	group  *Group
 	cached cachedFile // if the file is remote
@@ -140,18 +142,17 @@ func (f *File) readUncached(ctx context.Context, p []byte, offset int64) error {
 	if f.group.cache == nil {
 		return f.read(p, offset)
 	}
-	own, err := f.download(ctx, offset, int64(len(p)))
-	copy(p, own)
-	return err
-}
-
-// download reads into memory of its own, since the read may go on after ctx has ended.
-func (f *File) download(ctx context.Context, offset, size int64) ([]byte, error) {
-	own := make([]byte, size)
-	if err := f.group.interruptibly(ctx, func() error { return f.read(own, offset) }); err != nil {
-		return nil, err
+	leave, err := f.group.gate.enter(ctx, int64(len(p)))
+	if err != nil {
+		return err
 	}
-	return own, nil
+	defer leave()
+	own := make([]byte, len(p)) // The read may go on after ctx has ended.
+	if err := f.group.interruptibly(ctx, func() error { return f.read(own, offset) }); err != nil {
+		return err
+	}
+	copy(p, own)
+	return nil
 }
 
 func (f *File) read(p []byte, offset int64) error {
@@ -170,8 +171,14 @@ func (f *File) openAndRead(p []byte, offset int64) error {
 	f.mu.RUnlock()
 
 	f.mu.Lock()
+	err := f.openHandle()
+	if err == nil && f.group.Remote() && offset+int64(len(p)) > startSize {
+		f.markUsed()
+		f.mu.Unlock() // Other reads need not wait for this request.
+		return f.openAndRead(p, offset)
+	}
 	defer f.mu.Unlock()
-	if err := f.openHandle(); err != nil {
+	if err != nil {
 		return err
 	}
 	return f.readOpen(p, offset)

@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/afero"
 
 	"github.com/cairn/cairn/internal/datafile/diskcache"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -45,7 +46,9 @@ type Group struct {
 	store   store
 	handles *handles
 	disk    *diskcache.Cache
-	cache   *blockCache // nil unless the files are remote
+	// These are nil unless the files are remote.
+	cache *blockCache
+	gate  *gate
 
 	// ctx ends with Close, which then waits for the reads that their callers have abandoned.
 	ctx     context.Context
@@ -88,6 +91,8 @@ func NewGroup(opts Options) (*Group, error) {
 
 func (g *Group) useRemote(s store) {
 	g.store, g.handles, g.cache = s, remoteHandles(), newBlockCache(g.disk)
+	g.gate = newGate()
+	g.ctx = guard.OnRetry(g.ctx, g.gate.slowDown)
 }
 
 func defaultCacheDir() string {
@@ -207,16 +212,23 @@ func (g *Group) Close() (err error) {
 	return err
 }
 
+// inBackground starts a read that Close waits for. It reports false if it is too late for that.
+func (g *Group) inBackground(read func()) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.ctx.Err() != nil {
+		return false
+	}
+	g.reading.Go(read)
+	return true
+}
+
 // interruptibly returns when read does, or when ctx ends. In the second case read is still running.
 func (g *Group) interruptibly(ctx context.Context, read func() error) error {
 	result := make(chan error, 1)
-	g.mu.Lock()
-	if g.ctx.Err() == nil {
-		g.reading.Go(func() { result <- read() })
-	} else {
-		result <- ErrClosed
+	if !g.inBackground(func() { result <- read() }) {
+		return ErrClosed
 	}
-	g.mu.Unlock()
 	select {
 	case err := <-result:
 		return err

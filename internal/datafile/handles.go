@@ -44,7 +44,10 @@ func (h *handles) admit(f *File) {
 			h.open = append(h.open, oldest)
 			continue
 		}
-		_ = oldest.closeHandle() // It was only read.
+		// To open a remote file again would cost a request, and its head.
+		if remote, ok := oldest.handle.(interface{ DropHead() bool }); !ok || !remote.DropHead() {
+			_ = oldest.closeHandle() // It was only read.
+		}
 		oldest.mu.Unlock()
 	}
 	h.open = append(h.open, f)

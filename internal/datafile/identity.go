@@ -12,6 +12,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/cairn/cairn/internal/datafile/diskcache"
 	"github.com/cairn/cairn/internal/format/fingerprint"
 	"github.com/cairn/cairn/internal/stablehash"
 	"github.com/cairn/cairn/iterstate"
@@ -122,7 +123,10 @@ func (f *File) readSum(ctx context.Context, count func(int64)) (uint64, error) {
 		return 0, err
 	}
 	defer content.Close()
-	return content.Sum()
+	if content.marks != nil {
+		f.Marker.MarkAll(ctx, content)
+	}
+	return content.Sum(ctx)
 }
 
 // A SummingReader gives a file's content, and hashes it on the way.
@@ -131,6 +135,8 @@ type SummingReader struct {
 	io.Closer
 	hash *xxh3.Hasher
 	size int64
+	markList
+	marks *diskcache.Entry // nil if the file gets none
 }
 
 // Summing returns the file's content, decompressed. It reports the stored bytes that it reads to count.
@@ -139,7 +145,11 @@ func (f *File) Summing(ctx context.Context, count func(int64)) (*SummingReader, 
 	if err != nil {
 		return nil, err
 	}
+	r := &SummingReader{Closer: content, hash: xxh3.New(), size: f.Size, marks: f.marks(ctx)}
 	if d, ok := content.(*decompressor); ok {
+		if r.marks != nil {
+			r.watch(d.gzip, f.Size)
+		}
 		report, reported := count, int64(0)
 		count = func(int64) {
 			consumed := d.consumed()
@@ -147,14 +157,19 @@ func (f *File) Summing(ctx context.Context, count func(int64)) (*SummingReader, 
 			reported = consumed
 		}
 	}
-	hash := xxh3.New()
-	return &SummingReader{io.TeeReader(Counting(content, count), hash), content, hash, f.Size}, nil
+	r.Reader = io.TeeReader(Counting(content, count), r.hash)
+	return r, nil
 }
 
 // Sum reads what is left, and so has the checksums of compressed data verified.
-func (r *SummingReader) Sum() (uint64, error) {
+func (r *SummingReader) Sum(ctx context.Context) (uint64, error) {
 	// Discard would bring a buffer of its own, which is too small.
 	_, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, r.Reader, make([]byte, min(r.size+512, 1<<20)))
+	if err == nil && r.encoded != nil {
+		claim, _ := r.marks.TryClaim(ctx)
+		defer claim.Release()
+		claim.Store(ctx, r.encoded)
+	}
 	return max(r.hash.Sum64(), 1), err
 }
 

@@ -1,15 +1,22 @@
 package datafile
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // A Memo is an LRU cache of decoded blocks. It stays within Options.MemoryBytes, except that it always
 // keeps the newest block. It is safe for concurrent use.
 type Memo[K comparable, V any] struct {
 	group *Group
+	// loading holds the blocks that are being loaded within MemoryBytes too, by the size of the largest so far.
+	loading *semaphore.Weighted
+	largest atomic.Int64
 
 	mu      sync.Mutex
 	entries map[K]*memoEntry[K, V]
@@ -25,13 +32,15 @@ type memoEntry[K comparable, V any] struct {
 	loaded  chan struct{}
 	element *list.Element // nil if the load failed
 	value   V
+	// err is for those who have waited. If it is nil after a failure, which was the caller's own, they try again.
+	err     error
 	size    int64
 	samples int
 }
 
 // NewMemo returns an empty memo.
 func NewMemo[K comparable, V any](g *Group) *Memo[K, V] {
-	return &Memo[K, V]{group: g, entries: make(map[K]*memoEntry[K, V])}
+	return &Memo[K, V]{group: g, loading: semaphore.NewWeighted(g.MemoryBytes), entries: make(map[K]*memoEntry[K, V])}
 }
 
 // Get returns the block with a key. Unless the block is cached or being loaded, Get calls load, which
@@ -50,20 +59,20 @@ func (m *Memo[K, V]) Get(ctx context.Context, key K, samples int, load func() (V
 		e.samples += samples
 		m.mu.Unlock()
 		if !ok {
-			return m.load(e, load)
+			return m.load(ctx, e, load)
 		}
 		select {
 		case <-ctx.Done():
 			return v, ctx.Err()
 		case <-e.loaded:
 		}
-		if e.element != nil {
-			return e.value, nil
+		if e.element != nil || e.err != nil {
+			return e.value, e.err
 		}
 	}
 }
 
-func (m *Memo[K, V]) load(e *memoEntry[K, V], load func() (V, int64, error)) (v V, err error) {
+func (m *Memo[K, V]) load(ctx context.Context, e *memoEntry[K, V], load func() (V, int64, error)) (v V, err error) {
 	ok := false
 	defer func() { // also on a panic
 		m.mu.Lock()
@@ -74,10 +83,19 @@ func (m *Memo[K, V]) load(e *memoEntry[K, V], load func() (V, int64, error)) (v 
 			return
 		}
 		e.element, m.size = m.recent.PushFront(e), m.size+e.size
+		m.largest.Store(max(m.largest.Load(), e.size))
 		m.trim()
 	}()
+	room := min(cmp.Or(m.largest.Load(), m.group.MemoryBytes/2), m.group.MemoryBytes)
+	if err := m.loading.Acquire(ctx, room); err != nil {
+		return v, err
+	}
+	defer m.loading.Release(room)
 	e.value, e.size, err = load()
 	ok = err == nil
+	if ctx.Err() == nil {
+		e.err = err
+	}
 	return e.value, err
 }
 

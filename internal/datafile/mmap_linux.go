@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cairn/cairn/internal/datafile/simd"
+	"github.com/cairn/cairn/internal/simd"
 )
 
 const (

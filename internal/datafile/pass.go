@@ -86,7 +86,9 @@ func (r *runningPass) each(ctx context.Context, step func(context.Context, int) 
 	return ctx.Err()
 }
 
-func (r *runningPass) entry(i int) *diskcache.Entry { return r.Files[i].entry(r.Key(i)) }
+func (r *runningPass) entry(i int) *diskcache.Entry {
+	return r.Files[i].entry(diskcache.Indexes, r.Key(i))
+}
 
 func (r *runningPass) load(i int) []byte {
 	if entry := r.entry(i); entry != nil {

@@ -41,10 +41,20 @@ func Moved(ctx context.Context) { report(ctx, (*call).moved) }
 
 // Retrying lets a back end report a failed request that it is going to repeat.
 func Retrying(ctx context.Context, err error) {
+	if notify, ok := ctx.Value(retryKey{}).(func()); ok {
+		notify()
+	}
 	report(ctx, func(c *call) {
 		c.retrying = err
 		c.failed(err)
 	})
+}
+
+type retryKey struct{}
+
+// OnRetry returns a context under which each call of [Retrying] also calls notify.
+func OnRetry(ctx context.Context, notify func()) context.Context {
+	return context.WithValue(ctx, retryKey{}, notify)
 }
 
 func report(ctx context.Context, change func(*call)) {

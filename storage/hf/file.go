@@ -69,6 +69,9 @@ func (f *file) ReadAt(p []byte, off int64) (int, error) {
 	return ranges.ReadAt(p, off)
 }
 
+// DropHead is that of [remote.File].
+func (f *file) DropHead() bool { return f.ranges != nil && f.ranges.DropHead() }
+
 func (f *file) opened() (*remote.File, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -82,6 +82,9 @@ func (f *rangelessFile) ReadAt(p []byte, off int64) (int, error) {
 	return whole.ReadAt(p, off)
 }
 
+// DropHead declines, since only Close frees the download.
+func (*rangelessFile) DropHead() bool { return false }
+
 func (f *rangelessFile) downloaded() (*download, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"flag"
 	"slices"
 	"testing"
 	"time"
@@ -8,11 +9,15 @@ import (
 	"github.com/cairn/cairn/internal/testutil"
 )
 
+var trialLength = flag.Duration("trial", 10*time.Second, "how long a trial measures a rate")
+
 // A contest has its entrants take turns, so that all meet the same moods of the
 // machine. The first round warms them up, and is not counted.
 type contest struct {
 	b        *testing.B
 	entrants []*entrant
+	// length is that of a trial which measures a rate.
+	length time.Duration
 }
 
 // An entrant is one way to do the work, and the figure of each of its trials.
@@ -30,9 +35,11 @@ func (c *contest) enter(name string, trial func() float64) *entrant {
 
 // hold runs the rounds, and reports each entrant's median in a unit.
 func (c *contest) hold(unit string) {
+	c.length = *trialLength / 10
 	for _, e := range c.entrants {
 		e.trial()
 	}
+	c.length = *trialLength
 	for c.b.Loop() {
 		for _, e := range c.entrants {
 			e.figures = append(e.figures, e.trial())

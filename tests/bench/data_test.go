@@ -2,6 +2,7 @@ package bench
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"io"
@@ -10,9 +11,9 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/cairn/cairn/dataset"
+	"github.com/klauspost/compress/gzip"
+
 	"github.com/cairn/cairn/internal/testutil"
-	"github.com/cairn/cairn/loader"
 )
 
 // writeSynced writes a file that stays in the page cache, and costs no later trial a write.
@@ -25,40 +26,37 @@ func writeSynced(b *testing.B, name string, write func(*bufio.Writer) error) (pa
 	return path
 }
 
-func tokenFile(b *testing.B, size int64) (string, loader.Dataset[[]int32]) {
-	path := writeSynced(b, "tokens.bin", func(w *bufio.Writer) error {
+func tokenFile(b *testing.B, size int64) string {
+	return writeSynced(b, "tokens.bin", func(w *bufio.Writer) error {
 		_, err := io.CopyN(w, rand.NewChaCha8([32]byte{}), size)
 		return err
 	})
-	tokens, err := dataset.Tokens(path, dataset.TokenOptions{SeqLen: seqLen})
-	testutil.Must(b, err)
-	b.Cleanup(func() { testutil.Must(b, tokens.Close()) })
-	return path, tokens
 }
 
-type line struct {
-	ID     int    `json:"id"`
-	Source string `json:"source"`
-	Text   string `json:"text"`
-}
-
-func jsonFile(b *testing.B, lines int) (string, loader.Dataset[line]) {
+func writeLines(w io.Writer, lines int) (err error) {
 	const letters = "abcdefghijklmnopqrstuvwxyz     "
 	r := rand.New(rand.NewPCG(1, 2))
-	path := writeSynced(b, "text.jsonl", func(w *bufio.Writer) (err error) {
-		for i := 0; i < lines && err == nil; i++ {
-			text := make([]byte, 400+r.IntN(101))
-			for k := range text {
-				text[k] = letters[r.IntN(len(letters))]
-			}
-			err = json.NewEncoder(w).Encode(line{i, "synthetic", string(text)})
+	for i := 0; i < lines && err == nil; i++ {
+		text := make([]byte, 400+r.IntN(101))
+		for k := range text {
+			text[k] = letters[r.IntN(len(letters))]
 		}
-		return err
-	})
-	var opts dataset.JSONOptions
-	opts.CacheDir = b.TempDir()
-	set, err := dataset.JSONLines[line](b.Context(), path, opts)
-	testutil.Must(b, err)
-	b.Cleanup(func() { testutil.Must(b, set.Close()) })
-	return path, set
+		err = json.NewEncoder(w).Encode(line{i, "synthetic", string(text)})
+	}
+	return err
+}
+
+func jsonFile(b *testing.B, lines int) string {
+	return writeSynced(b, "text.jsonl", func(w *bufio.Writer) error { return writeLines(w, lines) })
+}
+
+// writeGzipLines writes one gzip member of about that size.
+func writeGzipLines(w io.Writer, size int) (lines int, err error) {
+	const some, packedLine = 10_000, 300
+	var text bytes.Buffer
+	z, err := gzip.NewWriterLevel(w, gzip.BestSpeed)
+	for err = errors.Join(err, writeLines(&text, some)); lines*packedLine < size && err == nil; lines += some {
+		_, err = z.Write(text.Bytes())
+	}
+	return lines, errors.Join(err, z.Close())
 }

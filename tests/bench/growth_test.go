@@ -28,7 +28,7 @@ func BenchmarkResume(b *testing.B) {
 	}))
 	c.hold("s")
 	b.ReportMetric(memory, "MiB")
-	if p := startPeer(b, "torchdata", "loaders.py"); p != nil {
+	if p := startPeer(b, "loaders", "loaders.py"); p != nil {
 		o := p.run("resume", fmt.Sprint(samples), filepath.Join(b.TempDir(), "state"))
 		b.Logf("torchdata takes %.3g s and %.0f MiB", o.Seconds, o.MiB)
 		b.ReportMetric(o.Seconds/median(own.figures), "torchdata/cairn")
@@ -49,7 +49,7 @@ func BenchmarkGrowth(b *testing.B) {
 			return job{Samples: 1e9, Steps: 100 * times, SaveEvery: 1, KeepEvery: 1}
 		}},
 		{"data", func(b *testing.B, times int64) job {
-			path, _ := tokenFile(b, times*256<<20)
+			path := tokenFile(b, times*256<<20)
 			return job{Tokens: path, Steps: 100_000}
 		}},
 	} {

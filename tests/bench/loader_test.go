@@ -1,148 +1,189 @@
 package bench
 
 import (
+	"bufio"
+	"os"
 	"path/filepath"
-	"runtime"
+	"strconv"
 	"testing"
 	"time"
 
-	"github.com/cairn/cairn"
-	"github.com/cairn/cairn/checkpoint"
+	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/internal/testutil"
-	"github.com/cairn/cairn/loader"
 )
 
-const (
-	batchSize = 32
-	seqLen    = 1024
-	// heapSize stands for a small model. The heap's size sets how often Go collects.
-	heapSize = 64 << 20
-)
+// enterReading enters cairn. Each trial starts with an empty cache.
+func (c *contest) enterReading(name string, r reading) *entrant {
+	return c.enter(name, func() float64 {
+		dir := c.b.TempDir()
+		defer os.RemoveAll(dir)
+		c.b.Setenv("CAIRN_CACHE_DIR", dir)
+		r.Length = c.length
+		return launchChild(c.b, "reading", r).Rate
+	})
+}
 
-var (
-	plain = loader.Options{Batch: batchSize}
-	// A loader that has a function of the user's to call is not prefetched unless asked.
-	direct     = loader.Options{Batch: batchSize, OnFetch: func(int64) func(error) { return nil }}
-	prefetched = loader.Options{Batch: batchSize, OnFetch: direct.OnFetch, Workers: 2, Prefetch: 8}
-)
+// enterOnBothHeaps enters cairn without any other heap, and beside 1 GiB.
+func (c *contest) enterOnBothHeaps(name string, r reading) []*entrant {
+	heavy := r
+	heavy.HeapMiB = 1024
+	return []*entrant{c.enterReading(name, r), c.enterReading(name+"+1GiB", heavy)}
+}
 
-// enterPaces enters cairn with each of those options. report compares them with others.
-func enterPaces(c *contest, suffix string, trial func(loader.Options) float64) (report func(others ...*entrant)) {
-	own := []*entrant{
-		c.enter("cairn"+suffix, func() float64 { return trial(plain) }),
-		c.enter("direct"+suffix, func() float64 { return trial(direct) }),
-		c.enter("prefetched"+suffix, func() float64 { return trial(prefetched) }),
+// enterPeer enters a peer with the setting that suits it best.
+func (c *contest) enterPeer(p *peer, reader, where string, settings ...int) *entrant {
+	if p == nil {
+		return nil
 	}
-	return func(others ...*entrant) {
-		for _, e := range own {
-			c.compare(e, others...)
+	rate := func(setting int, length time.Duration) float64 {
+		return p.run("rate", reader, where, strconv.Itoa(setting), strconv.FormatFloat(length.Seconds(), 'f', 1, 64)).Rate
+	}
+	var chosen int
+	var best float64
+	for _, setting := range settings {
+		if r := rate(setting, *trialLength/3); r > best {
+			chosen, best = setting, r
 		}
+	}
+	c.b.Logf("%s is fastest with the setting %d of %d", reader, chosen, settings)
+	return c.enter(reader, func() float64 { return rate(chosen, c.length) })
+}
+
+func (c *contest) compareAll(own []*entrant, others ...*entrant) {
+	for _, e := range own {
+		c.compare(e, others...)
 	}
 }
 
-// BenchmarkTokens reads shuffled samples of 1,024 tokens in a run, which journals
-// every batch. A loader alone, and a bare loop, show where the time goes.
+// BenchmarkTokens reads shuffled samples of 1,024 tokens in a run, which journals every batch.
 func BenchmarkTokens(b *testing.B) {
-	defer runtime.KeepAlive(make([]byte, heapSize))
-	path, tokens := tokenFile(b, 256<<20)
-	c := contest{b: b}
-	torchdata := enterTorchdata(&c, path, "")
-	enter := func(suffix string, reuse bool) (report func()) {
-		limit := c.enter("bare"+suffix, func() float64 { return bareRate(b, path, reuse) })
-		alone := c.enter("alone"+suffix, func() float64 { return rateAlone(b, tokens, reuse) })
-		reportPaces := enterPaces(&c, suffix, func(opts loader.Options) float64 { return rate(b, tokens, opts, cairn.Options{}, reuse) })
-		return func() {
-			c.compare(limit, torchdata)
-			c.compare(alone, limit, torchdata)
-			reportPaces(limit, torchdata)
-		}
-	}
-	reportFresh, reportReused := enter("", false), enter("+reused", true)
+	path, c := tokenFile(b, 256<<20), contest{b: b}
+	torchdata := c.enterPeer(startPeer(b, "loaders", "loaders.py"), "torchdata", path, 0, 2)
+	fresh := c.enter("bare", func() float64 { return bareRate(&c, path, false) })
+	reused := c.enter("bare+reused", func() float64 { return bareRate(&c, path, true) })
+	kept := c.enterOnBothHeaps("cairn", reading{Format: "tokens", Pattern: path, Shuffle: true})
+	released := c.enterOnBothHeaps("released", reading{Format: "tokens", Pattern: path, Shuffle: true, Release: true})
+	mapped := c.enterOnBothHeaps("mapped", reading{Format: "tokens", Pattern: path, Shuffle: true, Map: true})
 	c.hold("samples/s")
-	reportFresh()
-	reportReused()
+	c.compareAll(append(kept, mapped...), torchdata, fresh)
+	c.compareAll(released, torchdata, reused)
 }
 
 // BenchmarkJSONLines does the same with decoded lines of about 500 bytes.
 func BenchmarkJSONLines(b *testing.B) {
-	defer runtime.KeepAlive(make([]byte, heapSize))
-	path, lines := jsonFile(b, 200_000)
-	c := contest{b: b}
-	limit := c.enter("pread", func() float64 { return preadRate(b, path, 500) })
-	torchdata := enterTorchdata(&c, path, "")
-	report := enterPaces(&c, "", func(opts loader.Options) float64 { return rate(b, lines, opts, cairn.Options{}, false) })
+	path, c := jsonFile(b, 200_000), contest{b: b}
+	torchdata := c.enterPeer(startPeer(b, "loaders", "loaders.py"), "torchdata", path, 0, 2)
+	limit := c.enter("bare", func() float64 { return bareJSONRate(&c, path) })
+	own := c.enterOnBothHeaps("cairn", reading{Format: "jsonl", Pattern: path, Shuffle: true})
 	c.hold("samples/s")
-	report(limit, torchdata)
+	c.compareAll(own, torchdata, limit)
 }
 
 // BenchmarkSynced reads tokens and waits for the disk at each batch.
 func BenchmarkSynced(b *testing.B) {
-	defer runtime.KeepAlive(make([]byte, heapSize))
-	path, tokens := tokenFile(b, 256<<20)
-	c, synced := contest{b: b}, cairn.Options{SyncEveryStep: true}
-	limit := c.enter("fsync", func() float64 { return fsyncRate(b) * batchSize })
-	torchdata := enterTorchdata(&c, path, filepath.Join(b.TempDir(), "state"))
-	report := enterPaces(&c, "", func(opts loader.Options) float64 { return rate(b, tokens, opts, synced, false) })
+	path, c := tokenFile(b, 256<<20), contest{b: b}
+	torchdata := c.enterPeer(startPeer(b, "loaders", "loaders.py"), "synced", path, 0)
+	limit := c.enter("fsync", func() float64 { return fsyncRate(&c) * batchSize })
+	own := c.enterReading("cairn", reading{Format: "tokens", Pattern: path, Shuffle: true, Synced: true})
 	c.hold("samples/s")
-	report(limit, torchdata)
+	c.compare(own, torchdata, limit)
 }
 
-// enterTorchdata enters the peer with the number of workers that suits it best.
-// It syncs its state to a path at each batch, unless that is empty.
-func enterTorchdata(c *contest, data, state string) *entrant {
-	p := startPeer(c.b, "torchdata", "loaders.py")
+// startReaders returns the peer that writes and reads the other formats.
+func startReaders(b *testing.B) *peer {
+	p := startPeer(b, "loaders", "readers.py")
 	if p == nil {
-		return nil
+		b.Skip("the peers write this data")
 	}
-	workers, best := "", 0.0
-	for _, n := range []string{"2", "1", "0"} {
-		if rate := p.run("rate", data, n, state).Rate; rate > best {
-			workers, best = n, rate
-		}
-	}
-	c.b.Logf("torchdata is fastest with %s workers", workers)
-	return c.enter("torchdata", func() float64 { return p.run("rate", data, workers, state).Rate })
+	return p
 }
 
-// rate returns the samples a second of a training run, from its first batch on.
-func rate[T any](b *testing.B, set loader.Dataset[T], opts loader.Options, runOpts cairn.Options, release bool) float64 {
-	data, err := loader.New(loader.From(set).Shuffle(1).Repeat(loader.Forever), opts)
-	testutil.Must(b, err)
-	defer data.Close()
-	runOpts.Logger = testutil.Quiet
-	run, err := cairn.Open(b.Context(), b.TempDir(), runOpts)
-	testutil.Must(b, err)
-	defer run.Close()
-	run.Track("model", checkpoint.JSON(new(int)))
-
-	var start time.Time
-	for batch, err := range cairn.Batches(b.Context(), run, data) {
-		if err != nil {
-			b.Fatal(err)
-		}
-		if release {
-			batch.Release()
-		}
-		if batch.Step == 1 {
-			start = time.Now()
-		} else if spent := time.Since(start); spent > time.Second {
-			return float64((batch.Step-1)*batchSize) / spent.Seconds()
-		}
-	}
-	b.Fatal("the data has ended")
-	return 0
+func (p *peer) prepare(kind, tokens string) (dir string) {
+	dir = p.b.TempDir()
+	p.run("prepare", kind, dir, tokens)
+	return dir
 }
 
-// rateAlone returns the samples a second of a loader without a run, and so without a journal.
-func rateAlone[T any](b *testing.B, set loader.Dataset[T], release bool) float64 {
-	data, err := loader.New(loader.From(set).Shuffle(1).Repeat(loader.Forever), plain)
-	testutil.Must(b, err)
-	defer data.Close()
-	return batchSize * perSecond(b, func() error {
-		batch, err := data.Next(b.Context())
-		if release {
-			batch.Release()
-		}
+// BenchmarkFormats reads each format in the order in which it is stored.
+func BenchmarkFormats(b *testing.B) {
+	for _, f := range []struct {
+		kind, format, peer string
+		settings           []int
+	}{
+		{"parquet", "parquet", "pyarrow", []int{32, 1000}},
+		{"arrow", "arrow", "arrow", []int{0, 2}},
+		{"gzip", "jsonl", "lines", []int{0, 2}},
+		{"zstd", "jsonl", "lines", []int{0, 2}},
+		{"webdataset", "webdataset", "webdataset", []int{0, 2}},
+	} {
+		b.Run(f.kind, func(b *testing.B) {
+			p, c := startReaders(b), contest{b: b}
+			dir := p.prepare(f.kind, "")
+			rival := c.enterPeer(p, f.peer, dir, f.settings...)
+			var limit *entrant
+			if f.format == "jsonl" {
+				limit = c.enter("bare", func() float64 { return bareUnpackRate(&c, dir) })
+			}
+			own := c.enterOnBothHeaps("cairn", reading{Format: f.format, Pattern: dir})
+			c.hold("samples/s")
+			c.compareAll(own, rival, limit)
+		})
+	}
+}
+
+// BenchmarkRivals reads the same shuffled tokens with each loader, from the format that it is made for.
+func BenchmarkRivals(b *testing.B) {
+	for _, place := range []string{"local", "remote"} {
+		b.Run(place, func(b *testing.B) {
+			publish := func(dir string) string { return dir }
+			if place == "remote" {
+				url, endpoint := startDistantStore(b)
+				publish = func(dir string) string {
+					to := url + "/" + filepath.Base(dir)
+					rclone(b, endpoint, dir, to, "")
+					return to
+				}
+			}
+			p, path, c := startReaders(b), tokenFile(b, 512<<20), contest{b: b}
+			mds := publish(p.prepare("streaming", path))
+			rivals := []*entrant{c.enterPeer(p, "streaming", mds, 0, 2), c.enterPeer(p, "litdata", publish(p.prepare("litdata", path)), 0, 2)}
+			if place == "local" { // Grain cannot read from S3.
+				rivals = append(rivals, c.enterPeer(p, "grain", p.prepare("grain", path), 0, 2))
+			}
+			own := []*entrant{
+				c.enterReading("tokens", reading{Format: "tokens", Pattern: publish(filepath.Dir(path)), Shuffle: true}),
+				c.enterReading("mds", reading{Format: "mds", Pattern: mds, Shuffle: true}),
+			}
+			c.hold("samples/s")
+			c.compareAll(own, rivals...)
+		})
+	}
+}
+
+// BenchmarkGzipResume opens a gzip file of 1 GB at samples around its middle, as a resume does.
+func BenchmarkGzipResume(b *testing.B) {
+	lines, c := 0, contest{b: b}
+	path := writeSynced(b, "text.jsonl.gz", func(w *bufio.Writer) (err error) {
+		lines, err = writeGzipLines(w, 1e9)
 		return err
 	})
+	b.Setenv("CAIRN_CACHE_DIR", b.TempDir())
+	openAt := func(skip int) error {
+		set, err := dataset.JSONLines[line](b.Context(), path, dataset.JSONOptions{})
+		testutil.Must(b, err)
+		defer set.Close()
+		_, err = set.Get(b.Context(), int64(skip))
+		return err
+	}
+	testutil.Must(b, openAt(0))
+	own := c.enter("resume", func() (mean float64) {
+		const places = 20
+		for i := range places {
+			mean += seconds(b, func() error { return openAt(lines/2 + i*lines/1009) }) / places
+		}
+		return mean
+	})
+	start := c.enter("first-4MB", func() float64 { return seconds(b, func() error { return gunzipStart(path, 4e6) }) })
+	c.hold("s")
+	c.compare(own, start)
 }

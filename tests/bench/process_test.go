@@ -12,27 +12,35 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testutil.Main(m, map[string]func([]string) error{"tensors": smallTensorsMain, "tier": tierMain, "remote": remoteMain, "job": func(args []string) error {
-		var j job
+	testutil.Main(m, map[string]func([]string) error{
+		"tensors": smallTensorsMain, "tier": tierMain, "remote": remoteMain, "job": childMain(job.train), "reading": childMain(reading.measure),
+	})
+}
+
+// childMain returns the program that [launchChild] starts.
+func childMain[T job | reading](measure func(T) (outcome, error)) func([]string) error {
+	return func(args []string) error {
+		var j T
 		if err := json.Unmarshal([]byte(args[0]), &j); err != nil {
 			return err
 		}
-		o, err := j.train()
+		o, err := measure(j)
 		return errors.Join(err, json.NewEncoder(os.Stdout).Encode(o))
-	}})
+	}
 }
 
 // launch runs a job in a new process, whose memory is all the job's own.
 func launch(b *testing.B, j job) outcome { return launchChild(b, "job", j) }
 
-func launchChild[T job | smallTensors | remoteJob](b *testing.B, name string, j T) (o outcome) {
+func launchChild[T job | reading | smallTensors | remoteJob](b *testing.B, name string, j T) (o outcome) {
 	if _, err := peakMemory(); err != nil {
 		b.Skip(err)
 	}
 	arg, err := json.Marshal(j)
 	testutil.Must(b, err)
 	cmd := testutil.Child(b, name, string(arg))
-	cmd.Stderr = os.Stderr
+	cmd.Dir, cmd.Stderr = b.TempDir(), os.Stderr
+	defer os.RemoveAll(cmd.Dir)
 	out, err := cmd.Output()
 	testutil.Must(b, errors.Join(err, json.Unmarshal(out, &o)))
 	return o

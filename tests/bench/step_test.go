@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cairn/cairn"
+	"github.com/cairn/cairn/dataset"
 	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
@@ -18,7 +19,9 @@ import (
 func BenchmarkOverhead(b *testing.B) {
 	const first, steps = 250, 1000
 	m, c := newModel(4), contest{b: b}
-	_, tokens := tokenFile(b, 256<<20)
+	tokens, err := dataset.Tokens(tokenFile(b, 256<<20), dataset.TokenOptions{SeqLen: seqLen})
+	testutil.Must(b, err)
+	defer tokens.Close()
 	step := func() {
 		m.train()
 		spin()
@@ -30,9 +33,9 @@ func BenchmarkOverhead(b *testing.B) {
 		}
 		return time.Since(start).Seconds()
 	})
-	withCairn := func(opts loader.Options) func() float64 {
+	withCairn := func(src loader.Source[[]int32], opts loader.Options) func() float64 {
 		return inScratch(b, func(dir string) float64 {
-			data, err := loader.New(loader.From(tokens).Shuffle(1).Repeat(loader.Forever), opts)
+			data, err := loader.New(src, opts)
 			testutil.Must(b, err)
 			defer data.Close()
 			run, err := cairn.Open(b.Context(), dir, cairn.Options{SaveEvery: 500, SaveMode: cairn.Async, Logger: testutil.Quiet})
@@ -57,9 +60,15 @@ func BenchmarkOverhead(b *testing.B) {
 			return time.Since(start).Seconds()
 		})
 	}
-	report := enterPaces(&c, "", func(opts loader.Options) float64 { return withCairn(opts)() })
+	src := loader.From(tokens).Shuffle(1).Repeat(loader.Forever)
+	mapped := loader.Map(src, func(_ loader.Sample, sample []int32) ([]int32, error) { return sample, nil })
+	own := []*entrant{
+		c.enter("cairn", withCairn(src, plain)),
+		c.enter("mapped", withCairn(mapped, plain)),
+		c.enter("mapped+prefetch", withCairn(mapped, loader.Options{Batch: batchSize, Prefetch: 8})),
+	}
 	c.hold("s")
-	report(bare)
+	c.compareAll(own, bare)
 }
 
 // BenchmarkCursorWrite times the one system call that each such step needs: a write

@@ -4,6 +4,9 @@ import (
 	"encoding/binary"
 	"math"
 	"reflect"
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
 )
 
 // A bulk decoder fills a list of numbers, such as tokens, without reflection for each.
@@ -35,6 +38,11 @@ func bulkIntegers[E uint8 | int8 | uint16 | int32 | uint32 | int64 | int](leaf *
 	least, mask, width := int64(math.MinInt64), int64(-1), leaf.Width
 	if leaf.Kind == Unsigned {
 		least, mask = 0, int64(uint64(math.MaxUint64)>>(64-8*width))
+	}
+	if signed := ^E(0) < 0; width == int(unsafe.Sizeof(E(0))) && signed == (leaf.Kind == Signed) && !cpu.IsBigEndian {
+		return inBulk(func(dst []E, packed []byte) int {
+			return copy(unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(dst))), len(dst)*width), packed) / width
+		})
 	}
 	return inBulk(func(dst []E, packed []byte) int {
 		for i := range dst {

@@ -8,7 +8,10 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/cairn/cairn/internal/datafile"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/loader"
 )
 
@@ -23,7 +26,9 @@ type Set[T any] struct {
 	// starts has the id of each shard's first sample, and then the id after the last shard.
 	starts   []int64
 	isStream bool
-	closed   atomic.Bool
+	// userDecodes is set if reading a sample calls the user's code, which must stay on the caller's goroutine.
+	userDecodes bool
+	closed      atomic.Bool
 }
 
 // An OpenFunc opens a format's files in a group. It returns their shards, and a
@@ -77,6 +82,9 @@ func (s *Set[T]) Fingerprint() string { return s.info.Fingerprint + s.info.Files
 // DatasetInfo implements [loader.Describer].
 func (s *Set[T]) DatasetInfo() loader.DatasetInfo { return s.info }
 
+// CallsUser notes that reading a sample runs the user's code. It comes before any read.
+func (s *Set[T]) CallsUser() { s.userDecodes, s.info.Prefetch = true, false }
+
 // Files returns the names of the shards.
 func (s *Set[T]) Files() []string {
 	names := make([]string, len(s.shards))
@@ -121,6 +129,29 @@ func (s *Set[T]) GetBatch(ctx context.Context, ids []int64, out []T) error {
 	case len(out) < len(ids):
 		return s.wrap(fmt.Errorf("there is room for %d samples, but %d are asked for", len(out), len(ids)))
 	}
+	if s.info.Files.Fetching() && !s.userDecodes {
+		return s.fetchAll(ctx, ids, out)
+	}
+	return s.read(ctx, ids, out)
+}
+
+// fetchAll reads samples at once, but for those that follow each other.
+func (s *Set[T]) fetchAll(ctx context.Context, ids []int64, out []T) error {
+	var reads errgroup.Group
+	reads.SetLimit(datafile.MaxRequests)
+	for len(ids) > 0 {
+		n := 1
+		for n < len(ids) && ids[n] == ids[0]+int64(n) {
+			n++
+		}
+		run, into := ids[:n], out[:n]
+		reads.Go(func() error { return guard.Call(func() error { return s.read(ctx, run, into) }) })
+		ids, out = ids[n:], out[n:]
+	}
+	return reads.Wait()
+}
+
+func (s *Set[T]) read(ctx context.Context, ids []int64, out []T) error {
 	for _, id := range ids {
 		if i, err := s.shardOf(id); err == nil && s.shards[i].Prefetch != nil {
 			s.shards[i].Prefetch(id - s.starts[i])

@@ -58,7 +58,17 @@ func (e *Entry) ReadAt(p []byte, offset, size int64) bool {
 		return false
 	}
 	defer unix.Close(fd)
-	return stored == storedSize(size) && e.read(fd, p, offset, size)
+	return stored == storedSize(size) && e.read(fd, p, offset, int64(len(p)), size)
+}
+
+// Intact reports whether the entry has all of a content of that size.
+func (e *Entry) Intact(size int64) bool {
+	fd, stored, ok := e.open()
+	if !ok {
+		return false
+	}
+	defer unix.Close(fd)
+	return stored == storedSize(size) && e.read(fd, nil, 0, size, size)
 }
 
 // Load returns the whole content, or nil unless it is there and intact.
@@ -73,7 +83,7 @@ func (e *Entry) Load() []byte {
 		return nil
 	}
 	content := make([]byte, size)
-	if !e.read(fd, content, 0, size) {
+	if !e.read(fd, content, 0, size, size) {
 		return nil
 	}
 	return content
@@ -99,14 +109,15 @@ func (e *Entry) open() (fd int, stored int64, ok bool) {
 	return fd, stat.Size, true
 }
 
-func (e *Entry) read(fd int, p []byte, offset, size int64) bool {
+// read verifies n bytes, and copies as many as fit into p.
+func (e *Entry) read(fd int, p []byte, offset, n, size int64) bool {
 	chunk := chunks.Get().(*[chunkPages * stride]byte)
 	defer chunks.Put(chunk)
 	number, skip := offset/pageSize, offset%pageSize
-	last := max(offset, offset+int64(len(p))-1) / pageSize
+	last := max(offset, offset+n-1) / pageSize
 	for number <= last {
 		pages := chunk[:min(min(last+1-number, chunkPages)*stride, storedSize(size)-number*stride)]
-		if n, _ := unix.Pread(fd, pages, number*stride); n != len(pages) {
+		if got, _ := unix.Pread(fd, pages, number*stride); got != len(pages) {
 			return false
 		}
 		for len(pages) > 0 {

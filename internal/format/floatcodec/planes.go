@@ -1,6 +1,10 @@
 package floatcodec
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/cairn/cairn/internal/simd"
+)
 
 // This file converts between floats and byte planes, which lie end to end in a
 // buffer as long as the floats. The common widths go eight floats at a time.
@@ -89,7 +93,7 @@ func join2(floats, planes []byte) (done int) {
 // split4 pairs float i with float i+4 in a word, and then transposes the two
 // 4×4 matrices of bytes side by side.
 func split4(planes, floats []byte) (done int) {
-	count := len(floats) / 4
+	count, done := len(floats)/4, simd.SplitFloats(planes, floats)
 	for ; done+8 <= count; done += 8 {
 		group := (*[32]byte)(floats[4*done:])
 		a, b := swapHalves(le.Uint64(group[:]), le.Uint64(group[16:]))

@@ -3,6 +3,8 @@ package safetensors
 import (
 	"bytes"
 	"encoding/binary"
+
+	"github.com/cairn/cairn/internal/simd"
 )
 
 // HasNaN reports whether any element of a tensor's data is NaN.
@@ -38,7 +40,7 @@ func anyAbove(data []byte, bits int, limit uint64) bool {
 		add |= (1<<(bits-1) - 1 - limit) << shift
 	}
 	word, magnitudes := binary.LittleEndian.Uint64, ^signs
-	var carries uint64
+	carries, data := simd.OrSums(data, magnitudes, add)
 	for ; len(data) >= 32; data = data[32:] {
 		carries |= (word(data)&magnitudes + add) | (word(data[8:])&magnitudes + add) |
 			(word(data[16:])&magnitudes + add) | (word(data[24:])&magnitudes + add)

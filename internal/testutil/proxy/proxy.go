@@ -57,11 +57,20 @@ func Start(t testing.TB, service string, link Link) *Proxy {
 	}
 	p := new(Proxy)
 	p.Inject(Pass)
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		time.Sleep(link.Delay)
+	t.Cleanup(transport.CloseIdleConnections)
+	p.URL = Serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// Otherwise the start of the answer closes a request's body that is still being forwarded.
 		_ = http.NewResponseController(w).EnableFullDuplex()
 		(*p.fault.Load())(w, r, func(w http.ResponseWriter) { forward.ServeHTTP(w, r) })
+	}), link)
+	return p
+}
+
+// Serve runs a handler behind a link until the test ends, and returns its URL.
+func Serve(t testing.TB, handler http.Handler, link Link) (url string) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		time.Sleep(link.Delay)
+		handler.ServeHTTP(w, r)
 	}))
 	ctx, endStalls := context.WithCancel(context.Background())
 	server.Config.BaseContext = func(net.Listener) context.Context { return ctx }
@@ -70,10 +79,8 @@ func Start(t testing.TB, service string, link Link) *Proxy {
 	t.Cleanup(func() {
 		endStalls()
 		server.Close()
-		transport.CloseIdleConnections()
 	})
-	p.URL = server.URL
-	return p
+	return server.URL
 }
 
 // Inject has all requests from now on meet a fault. [Pass] ends that.

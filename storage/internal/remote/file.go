@@ -111,6 +111,16 @@ func (f *File) Size() int64 { return f.object.size }
 // Version implements storage.Versioned.
 func (f *File) Version() string { return f.object.version }
 
+// DropHead frees the first bytes, for a reader that keeps many files open. It reports false, and does
+// nothing, if they are all that can be read. It must not overlap with a read.
+func (f *File) DropHead() bool {
+	if f.Version() == "" || f.Size() <= HeadSize {
+		return false
+	}
+	f.object.head = nil
+	return true
+}
+
 // Close implements storage.File.
 func (f *File) Close() error { return nil }
 

@@ -12,7 +12,7 @@ import (
 
 // IdleConnections covers parallel parts and reads, which the default of
 // package http would make reconnect all the time.
-const IdleConnections = 64
+const IdleConnections = 512
 
 // progressKey finds the func() that tells watch of traffic.
 type progressKey struct{}

@@ -81,18 +81,18 @@ def sync_state(loader, path):
     os.replace(path + ".tmp", path)
 
 
-def rate(path, workers, state_path):
+def rate(kind, path, workers, seconds):
     """Samples a second. Each epoch's shuffle and first batch are not timed."""
     loader, samples, spent = shuffled(data_set(path), int(workers)), 0, 0.0
-    while spent < 1:
+    while spent < float(seconds):
         batches = iter(loader)
         next(batches)
         start = time.perf_counter()
         for batch in batches:
             samples += len(batch)
-            if state_path:
-                sync_state(loader, state_path)
-            if spent + time.perf_counter() - start >= 1:
+            if kind == "synced":
+                sync_state(loader, path + ".state")
+            if spent + time.perf_counter() - start >= float(seconds):
                 break
         spent += time.perf_counter() - start
     return {"rate": samples / spent}

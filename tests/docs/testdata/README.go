@@ -7,5 +7,5 @@ import (
 var (
 	ctx       context.Context
 	weights   []float32
-	trainStep func([]float32, [][]int32) float64
+	trainStep func([]float32, []int32) float64
 )

@@ -9,8 +9,8 @@ import (
 	"sync"
 
 	"github.com/andybalholm/brotli"
+	"github.com/golang/snappy"
 	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/zstd"
 	"github.com/parquet-go/parquet-go/format"
 	"github.com/pierrec/lz4/v4"
@@ -52,10 +52,11 @@ func decompress(kind format.CompressionCodec, src []byte, size int) ([]byte, err
 	return dst, nil
 }
 
+// decodeSnappy does without klauspost's decoder, whose fast form also takes S2's codes, and so some damage.
 func decodeSnappy(dst, src []byte) (int, error) {
 	n, err := snappy.DecodedLen(src)
 	if err == nil && n == len(dst) {
-		_, err = snappy.DecodeStrict(dst, src)
+		_, err = snappy.Decode(dst, src)
 	}
 	return n, err
 }

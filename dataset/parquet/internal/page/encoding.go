@@ -131,19 +131,29 @@ func decodeRuns[E byte | uint32](dst []E, data []byte, width int) error {
 			if value>>width != 0 {
 				return columnar.Damaged("%d is not a number of %d bits", value, width)
 			}
-			for i := range dst[:n] {
-				dst[i] = E(value)
-			}
+			fill(dst[:n], E(value))
 		}
 		dst, data = dst[n:], data[min(size, len(data)):]
 	}
 	return nil
 }
 
+func fill[E byte | uint32](dst []E, value E) {
+	if len(dst) > 0 {
+		dst[0] = value
+	}
+	for n := 1; n < len(dst); n *= 2 {
+		copy(dst[n:], dst[:n])
+	}
+}
+
 // unpack fills dst with numbers of up to 64 bits, lowest bit first. data has enough.
 func unpack[E byte | uint32 | uint64](dst []E, data []byte, width int) {
-	mask := uint64(1)<<width - 1
-	for i := range dst {
+	mask, i := uint64(1)<<width-1, 0
+	for at := 0; width <= 56 && i < len(dst) && at>>3+8 <= len(data); i, at = i+1, at+width {
+		dst[i] = E(binary.LittleEndian.Uint64(data[at>>3:]) >> (at & 7) & mask)
+	}
+	for ; i < len(dst); i++ {
 		rest, shift := data[i*width>>3:], i*width&7
 		x := wire.Uint(rest) >> shift
 		if shift+width > 64 {

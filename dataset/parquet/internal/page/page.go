@@ -125,14 +125,25 @@ func decodeLevels(data []byte, n int, highest byte) ([]byte, error) {
 }
 
 func (p *Page) findRows(maxDefinition byte) {
-	var values uint32
-	for i, level := range p.Definition {
-		if p.Repetition == nil || p.Repetition[i] == 0 {
-			p.starts = append(p.starts, Position{uint32(i), values})
+	var at Position
+	for int(at.Entry) < len(p.Definition) {
+		n := 1
+		if p.Repetition != nil {
+			n = RowLength(p.Repetition[at.Entry:])
 		}
-		if level == maxDefinition {
-			values++
+		if p.Repetition == nil || p.Repetition[at.Entry] == 0 {
+			p.starts = append(p.starts, at)
 		}
+		at.Value += uint32(bytes.Count(p.Definition[at.Entry:][:n], []byte{maxDefinition}))
+		at.Entry += uint32(n)
 	}
-	p.starts = append(p.starts, Position{uint32(len(p.Definition)), values})
+	p.starts = append(p.starts, at)
+}
+
+// RowLength returns how many entries there are before the next row begins. There is at least one.
+func RowLength(repetition []byte) int {
+	if n := bytes.IndexByte(repetition[1:], 0); n >= 0 {
+		return 1 + n
+	}
+	return len(repetition)
 }

@@ -18,7 +18,9 @@ var (
 	t                     *testing.T
 	rows                  []Row
 	encode                func(Row, *rand.Rand) (Enc, error)
-	backward func(Enc, *rand.Rand)
+	weights               []float32
+	trainStep             func([]float32, []int32)
+	backward              func(Enc, *rand.Rand)
 	src, web, code, maths loader.Source[Row]
 	data, other           *loader.Loader[[]Enc]
 	opts                  loader.Options

@@ -1,4 +1,4 @@
-// Package simd holds the two routines that are worth assembly on amd64. Other
+// Package simd holds the routines that are worth assembly on amd64. Other
 // processors get the same results from Go.
 package simd
 

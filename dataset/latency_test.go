@@ -1,0 +1,119 @@
+package dataset_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cairn/cairn/dataset"
+	"github.com/cairn/cairn/internal/guard"
+	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/loader"
+	"github.com/cairn/cairn/storage"
+)
+
+const latency = 30 * time.Millisecond
+
+// A distant store holds 8 GiB of zeros. If more than limit requests are in flight, it has them repeated.
+type distant struct {
+	storage.Backend
+	limit                                int64
+	inFlight, requests, refused, fetched atomic.Int64
+}
+
+type distantFile struct {
+	io.Closer
+	*distant
+	ctx context.Context
+}
+
+func (*distant) String() string { return "mem://distant" }
+
+func (d *distant) Open(ctx context.Context, _ string) (storage.File, error) {
+	return distantFile{io.NopCloser(nil), d, ctx}, nil
+}
+
+func (distantFile) Size() int64 { return 8 << 30 }
+
+func (distantFile) Version() string { return "1" }
+
+func (f distantFile) ReadAt(p []byte, _ int64) (int, error) {
+	for {
+		f.requests.Add(1)
+		refused := f.inFlight.Add(1) > f.limit
+		time.Sleep(latency)
+		f.inFlight.Add(-1)
+		if !refused {
+			f.fetched.Add(int64(len(p)))
+			clear(p)
+			return len(p), nil
+		}
+		f.refused.Add(1)
+		guard.Retrying(f.ctx, errors.New("slow down"))
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+// read returns how many samples of 4 KiB come in the time of a request, in no real time.
+func (d *distant) read(t *testing.T, cacheDir string, batch, samples int, order func(loader.Source[[]int32]) loader.Source[[]int32]) (rate int) {
+	synctest.Test(t, func(t *testing.T) {
+		s, err := dataset.Tokens("a.tokens", dataset.TokenOptions{
+			SeqLen: 1024, Type: dataset.Uint32, Options: dataset.Options{Storage: d, CacheDir: cacheDir, CacheBytes: 1 << 30, Logger: testutil.Quiet},
+		})
+		testutil.Must(t, err)
+		defer s.Close()
+		l, err := loader.New(order(loader.From(s)), loader.Options{Batch: batch})
+		testutil.Must(t, err)
+		defer l.Close()
+		start := time.Now()
+		d.fetched.Store(0)
+		for range samples / batch {
+			_, err := l.Next(t.Context())
+			testutil.Must(t, err)
+		}
+		rate = int(time.Duration(samples) * latency / time.Since(start))
+	})
+	return rate
+}
+
+func shuffled(src loader.Source[[]int32]) loader.Source[[]int32] { return src.Shuffle(1) }
+
+func TestShuffledReadsHideAStoresLatency(t *testing.T) {
+	mapped := func(src loader.Source[[]int32]) loader.Source[[]int32] {
+		return loader.Map(src.Shuffle(1), func(_ loader.Sample, sample []int32) ([]int32, error) { return sample, nil })
+	}
+	filtered := func(src loader.Source[[]int32]) loader.Source[[]int32] {
+		return src.Shuffle(1).Filter(func([]int32) bool { return true })
+	}
+	for i, order := range []func(loader.Source[[]int32]) loader.Source[[]int32]{shuffled, mapped, filtered} {
+		for _, batch := range []int{1, 32, 2048} {
+			d := &distant{limit: 256}
+			rate := d.read(t, t.TempDir(), batch, 8192, order)
+			if rate < []int{160, 160, 120}[i] || d.refused.Load() > 0 || d.fetched.Load() > 3*8192<<12 {
+				t.Errorf("order %d, batches of %d: %d samples at a time, %d requests refused, %d bytes", i, batch, rate, d.refused.Load(), d.fetched.Load())
+			}
+		}
+	}
+}
+
+func TestReadsBackOffWhenTheStoreThrottles(t *testing.T) {
+	d := &distant{limit: 40}
+	rate := d.read(t, os.DevNull, 32, 20_000, shuffled)
+	if rate < 20 || d.refused.Load() > d.requests.Load()/8 {
+		t.Errorf("%d samples at a time, and %d of %d requests refused", rate, d.refused.Load(), d.requests.Load())
+	}
+}
+
+func TestReadsInOrderFetchSeveralBlocksAtOnce(t *testing.T) {
+	testutil.Slow(t)
+	d := &distant{limit: 256}
+	rate := d.read(t, t.TempDir(), 32, 40<<10, func(src loader.Source[[]int32]) loader.Source[[]int32] { return src })
+	if rate < 1500 || d.fetched.Load() > 240<<20 || d.requests.Load() > 128+80 {
+		t.Errorf("%d samples at a time, in %d requests for %d bytes", rate, d.requests.Load(), d.fetched.Load())
+	}
+}
