@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"flag"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -92,6 +93,14 @@ func Edit(t T, fsys afero.Fs, path string, change func([]byte) []byte) {
 	data, err := afero.ReadFile(fsys, path)
 	Must(t, err)
 	Must(t, afero.WriteFile(fsys, path, change(data), 0o666))
+}
+
+// Writing returns the function that gives a store's Put or Create some content.
+func Writing(content []byte) func(io.Writer) error {
+	return func(w io.Writer) error {
+		_, err := w.Write(content)
+		return err
+	}
 }
 
 // FlipBit is a change for Edit that flips one bit in the middle.

@@ -61,8 +61,8 @@ func TestDialectsCreateLargeFilesOnce(t *testing.T) {
 			f, b := openDialect(t, name)
 			f.Inject("POST uploadId", proxy.LoseAnswer)
 			f.Inject("PUT", proxy.LoseAnswer)
-			testutil.Must(t, b.Create(t.Context(), "f", content(data)))
-			testutil.WantIs(t, b.Create(t.Context(), "f", content(noise(s3.MinPartSize+2))), fs.ErrExist)
+			testutil.Must(t, b.Create(t.Context(), "f", testutil.Writing(data)))
+			testutil.WantIs(t, b.Create(t.Context(), "f", testutil.Writing(noise(s3.MinPartSize+2))), fs.ErrExist)
 			wantFile(t, b, "f", data)
 
 			s3.SetCopySize(b, s3.MinPartSize)
@@ -77,7 +77,7 @@ func TestDialectsCreateLargeFilesOnce(t *testing.T) {
 func TestSweepRemovesWhatGoogleStaged(t *testing.T) {
 	f, b := openDialect(t, "Google")
 	f.Inject("DELETE", s3test.Refuse(http.StatusForbidden, "AccessDenied"))
-	testutil.Must(t, b.Create(t.Context(), "d/f", content(noise(s3.MinPartSize+1))))
+	testutil.Must(t, b.Create(t.Context(), "d/f", testutil.Writing(noise(s3.MinPartSize+1))))
 	wantList(t, b, "d", storage.Entry{Name: "f"})
 	testutil.Equal(t, len(f.Keys()), 2)
 	testutil.Must(t, b.(storage.Sweeper).Sweep(t.Context(), "d"))
@@ -109,7 +109,7 @@ func TestTheEndpointImpliesTheDialect(t *testing.T) {
 		client := awss3.New(awss3.Options{Region: "auto", BaseEndpoint: &c.endpoint, UsePathStyle: c.pathStyle, Credentials: aws.AnonymousCredentials{}, HTTPClient: network})
 		b, err := s3.New(client, "bucket", "", s3.Options{})
 		testutil.Must(t, err)
-		testutil.Must(t, b.Create(t.Context(), "f", content(nil)))
+		testutil.Must(t, b.Create(t.Context(), "f", testutil.Writing(nil)))
 		testutil.Equal(t, []string{network.last.URL.Hostname(), b.String()}, []string{c.host, c.url})
 		if network.last.Header.Get(c.condition) == "" {
 			t.Errorf("%s was sent no %s", c.endpoint, c.condition)
@@ -149,7 +149,7 @@ func TestPublicBucketNeedsNoCredentials(t *testing.T) {
 	wantFile(t, b, "f", noise(10))
 	testutil.Equal(t, asked.Load(), once)
 
-	err = b.Put(t.Context(), "g", content(nil))
+	err = b.Put(t.Context(), "g", testutil.Writing(nil))
 	testutil.WantError(t, err, "no credentials were found")
 	testutil.Equal(t, errors.Is(err, fs.ErrPermission), true)
 	wantFile(t, b, "f", noise(10))

@@ -39,7 +39,7 @@ func TestIntegrationSeaweedFS(t *testing.T) {
 		b, errs := open(t), make([]error, 3)
 		var racers sync.WaitGroup
 		for i := range errs {
-			racers.Go(func() { errs[i] = b.Create(t.Context(), "f", content([]byte("the same bytes"))) })
+			racers.Go(func() { errs[i] = b.Create(t.Context(), "f", testutil.Writing([]byte("the same bytes"))) })
 		}
 		racers.Wait()
 		losers := slices.DeleteFunc(errs, func(err error) bool { return err == nil })
@@ -51,8 +51,8 @@ func TestIntegrationSeaweedFS(t *testing.T) {
 
 	t.Run("Multipart", func(t *testing.T) {
 		b, data := open(t), noise(20<<20)
-		testutil.Must(t, b.Create(t.Context(), "f", content(data)))
-		testutil.WantIs(t, b.Create(t.Context(), "f", content(data[1:])), fs.ErrExist)
+		testutil.Must(t, b.Create(t.Context(), "f", testutil.Writing(data)))
+		testutil.WantIs(t, b.Create(t.Context(), "f", testutil.Writing(data[1:])), fs.ErrExist)
 		wantFile(t, b, "f", data)
 		testutil.Equal(t, uploads(t), nil)
 

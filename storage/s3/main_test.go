@@ -2,7 +2,6 @@ package s3_test
 
 import (
 	"bytes"
-	"io"
 	"math/rand/v2"
 	"testing"
 
@@ -18,16 +17,9 @@ func noise(n int) []byte {
 	return data
 }
 
-func content(data []byte) func(io.Writer) error {
-	return func(w io.Writer) error {
-		_, err := w.Write(data)
-		return err
-	}
-}
-
 func put(t *testing.T, b storage.Backend, name string, data []byte) {
 	t.Helper()
-	testutil.Must(t, b.Put(t.Context(), name, content(data)))
+	testutil.Must(t, b.Put(t.Context(), name, testutil.Writing(data)))
 }
 
 func readAll(f storage.File) ([]byte, error) {

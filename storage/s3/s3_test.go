@@ -54,7 +54,7 @@ func TestMissingBucketIsNotAMissingFile(t *testing.T) {
 	_, openErr := b.Open(ctx, "f")
 	_, listErr := b.List(ctx, ".")
 	for _, err := range []error{
-		openErr, listErr, b.Create(ctx, "f", content(nil)), b.Delete(ctx, "f"), b.DeleteAll(ctx, "d"),
+		openErr, listErr, b.Create(ctx, "f", testutil.Writing(nil)), b.Delete(ctx, "f"), b.DeleteAll(ctx, "d"),
 		b.(storage.Cloner).Clone(ctx, "f", "g"), b.(storage.Sweeper).Sweep(ctx, "."),
 	} {
 		wantNoAbsence(t, err, "bucket does not exist")

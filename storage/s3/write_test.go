@@ -24,7 +24,7 @@ func TestPartBoundaries(t *testing.T) {
 		f, b := newFake(t)
 		data := noise(size)
 		testutil.Must(t, b.Put(t.Context(), "f", func(w io.Writer) error {
-			return errors.Join(content(data[:7])(w), content(data[7:])(w))
+			return errors.Join(testutil.Writing(data[:7])(w), testutil.Writing(data[7:])(w))
 		}))
 		wantFile(t, b, "f", data)
 		testutil.Equal(t, f.Count("PUT uploadId"), parts)
@@ -47,16 +47,16 @@ func TestCreateKnowsItsOwnWrite(t *testing.T) {
 		t.Run(op, func(t *testing.T) {
 			f, b := newFake(t)
 			f.Inject(op, s3test.Refuse(http.StatusServiceUnavailable, "SlowDown"), proxy.LoseAnswer)
-			testutil.Must(t, b.Create(t.Context(), "f", content(data)))
+			testutil.Must(t, b.Create(t.Context(), "f", testutil.Writing(data)))
 			wantFile(t, b, "f", data)
 
 			f.Inject(op, s3test.Refuse(http.StatusInternalServerError, "InternalError"), proxy.LoseAnswer)
-			testutil.WantIs(t, b.Create(t.Context(), "f", content(data)), fs.ErrExist)
+			testutil.WantIs(t, b.Create(t.Context(), "f", testutil.Writing(data)), fs.ErrExist)
 			testutil.Equal(t, f.Unfinished(), 0)
 
 			f.Inject(op, proxy.LoseAnswer)
 			f.Inject("GET", outage(s3test.Refuse(http.StatusServiceUnavailable, ""))...)
-			testutil.WantError(t, b.Create(t.Context(), "g", content(data)), "unknown")
+			testutil.WantError(t, b.Create(t.Context(), "g", testutil.Writing(data)), "unknown")
 		})
 	}
 }
@@ -65,16 +65,16 @@ func TestConflictRepeatsAPutButStartsAnUploadAgain(t *testing.T) {
 	f, b := newFake(t)
 	conflict, data := s3test.Refuse(http.StatusConflict, "ConditionalRequestConflict"), noise(s3.MinPartSize+1)
 	f.Inject("PUT", conflict)
-	testutil.Must(t, b.Create(t.Context(), "small", content(nil)))
+	testutil.Must(t, b.Create(t.Context(), "small", testutil.Writing(nil)))
 
 	f.Inject("POST uploadId", conflict)
 	watched := guard.Watch(b, testutil.Quiet)
-	testutil.WantIs(t, watched.Create(t.Context(), "large", content(data)), storage.ErrUnavailable)
+	testutil.WantIs(t, watched.Create(t.Context(), "large", testutil.Writing(data)), storage.ErrUnavailable)
 	testutil.Equal(t, []int{f.Count("POST uploadId"), f.Unfinished()}, []int{1, 0})
-	testutil.Must(t, b.Create(t.Context(), "large", content(data)))
+	testutil.Must(t, b.Create(t.Context(), "large", testutil.Writing(data)))
 
 	f.Inject("POST uploadId", conflict)
-	testutil.WantIs(t, b.Create(t.Context(), "large", content(data)), fs.ErrExist)
+	testutil.WantIs(t, b.Create(t.Context(), "large", testutil.Writing(data)), fs.ErrExist)
 }
 
 func TestFailedUploadIsAborted(t *testing.T) {
@@ -92,7 +92,7 @@ func TestFailedUploadIsAborted(t *testing.T) {
 		calls := 0
 		testutil.WantIs(t, b.Put(ctx, "f", func(w io.Writer) error {
 			calls++
-			testutil.Must(t, content(data)(w))
+			testutil.Must(t, testutil.Writing(data)(w))
 			return end(f, cancel)
 		}), want)
 		cancel()
@@ -125,7 +125,7 @@ func TestCloneInParts(t *testing.T) {
 	testutil.WantIs(t, cloner.Clone(t.Context(), "a", "b"), fs.ErrExist)
 
 	f.Inject("POST uploads", func(w http.ResponseWriter, r *http.Request, serve func(http.ResponseWriter)) {
-		if err := b.Put(r.Context(), "a", content(noise(2501))); err != nil {
+		if err := b.Put(r.Context(), "a", testutil.Writing(noise(2501))); err != nil {
 			t.Error(err)
 		}
 		serve(w)

@@ -129,13 +129,6 @@ func large(seed byte) []byte {
 	return data
 }
 
-func content(data []byte) func(io.Writer) error {
-	return func(w io.Writer) error {
-		_, err := w.Write(data)
-		return err
-	}
-}
-
 func wantFile(t *testing.T, b storage.Backend, name string, want []byte) {
 	t.Helper()
 	f, err := b.Open(t.Context(), name)
@@ -160,21 +153,23 @@ func (r *rig) largeFile(t *testing.T) {
 	b, ctx, first, second := r.open(t), t.Context(), large(1), large(2)
 	// A rival finishes while the first writer is under way.
 	testutil.WantIs(t, b.Create(ctx, "d/f", func(w io.Writer) error {
-		err := content(second)(w)
-		testutil.Must(t, b.Create(ctx, "d/f", content(first)))
+		err := testutil.Writing(second)(w)
+		testutil.Must(t, b.Create(ctx, "d/f", testutil.Writing(first)))
 		return err
 	}), fs.ErrExist)
-	testutil.WantIs(t, b.Create(ctx, "d/f", content(first)), fs.ErrExist)
+	testutil.WantIs(t, b.Create(ctx, "d/f", testutil.Writing(first)), fs.ErrExist)
 	wantFile(t, b, "d/f", first)
 
 	broken := errors.New("broken")
-	testutil.WantIs(t, b.Put(ctx, "d/g", func(w io.Writer) error { return errors.Join(content(first)(w), content(first)(w), broken) }), broken)
+	testutil.WantIs(t, b.Put(ctx, "d/g", func(w io.Writer) error {
+		return errors.Join(testutil.Writing(first)(w), testutil.Writing(first)(w), broken)
+	}), broken)
 	wantList(t, b, "d", storage.Entry{Name: "f"})
 
 	f, err := b.Open(ctx, "d/f")
 	testutil.Must(t, err)
 	defer f.Close()
-	testutil.Must(t, b.Put(ctx, "d/f", content(second)))
+	testutil.Must(t, b.Put(ctx, "d/f", testutil.Writing(second)))
 	_, err = f.ReadAt(make([]byte, f.Size()), 0)
 	testutil.WantError(t, err, "replaced")
 	testutil.Must(t, b.DeleteAll(ctx, "d"))
@@ -190,7 +185,7 @@ func (r *rig) manyParts(t *testing.T) {
 	bucket.DefaultParts.Size = 100
 	b := r.open(t)
 	bucket.DefaultParts = usual
-	testutil.Must(t, b.Create(t.Context(), "d/f", content(data)))
+	testutil.Must(t, b.Create(t.Context(), "d/f", testutil.Writing(data)))
 	wantFile(t, b, "d/f", data)
 	testutil.Must(t, b.Delete(t.Context(), "d/f"))
 	wantList(t, b, ".") // No scratch object keeps the folder.
@@ -217,8 +212,8 @@ func (r *rig) eachFault(t *testing.T) {
 			if strings.HasPrefix(name, "stall") {
 				policy(b).Stall = time.Second
 			}
-			testutil.Must(t, b.Create(ctx, "d/small", content(data[:100])))
-			testutil.Must(t, b.Create(ctx, "d/large", content(data)))
+			testutil.Must(t, b.Create(ctx, "d/small", testutil.Writing(data[:100])))
+			testutil.Must(t, b.Create(ctx, "d/large", testutil.Writing(data)))
 			wantFile(t, b, "d/large", data)
 			wantList(t, b, "d", storage.Entry{Name: "large"}, storage.Entry{Name: "small"})
 		})
@@ -246,7 +241,7 @@ func (r *rig) longListing(t *testing.T) {
 	for i := range n {
 		name := fmt.Sprintf("%04d é+%%?#", i)
 		want = append(want, storage.Entry{Name: name})
-		puts.Go(func() error { return b.Put(t.Context(), "d/"+name, content(nil)) })
+		puts.Go(func() error { return b.Put(t.Context(), "d/"+name, testutil.Writing(nil)) })
 	}
 	testutil.Must(t, puts.Wait())
 	wantList(t, b, "d", want...)
@@ -269,7 +264,7 @@ func (r *rig) sweep(t *testing.T) {
 	if !ok {
 		t.Skip("the service discards unfinished files by itself")
 	}
-	testutil.Must(t, b.Put(ctx, "a/done", content(data[:1])))
+	testutil.Must(t, b.Put(ctx, "a/done", testutil.Writing(data[:1])))
 	var deletes atomic.Int32
 	parts := make(chan struct{}, 10)
 	r.inject(func(w http.ResponseWriter, req *http.Request, serve func(http.ResponseWriter)) {
@@ -284,7 +279,7 @@ func (r *rig) sweep(t *testing.T) {
 	})
 	for _, name := range []string{"a/sub/f", "ab/f"} {
 		testutil.WantError(t, b.Put(ctx, name, func(w io.Writer) error {
-			testutil.Must(t, content(data)(w))
+			testutil.Must(t, testutil.Writing(data)(w))
 			<-parts
 			return errors.New("killed")
 		}), "killed")
