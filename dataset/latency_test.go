@@ -3,6 +3,7 @@ package dataset_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"sync/atomic"
@@ -22,7 +23,10 @@ const latency = 30 * time.Millisecond
 // A distant store holds 8 GiB of zeros. If more than limit requests are in flight, it has them repeated.
 type distant struct {
 	storage.Backend
-	limit                                int64
+	limit int64
+	// step is how long the trainer takes for a batch, and parts how many sets it mixes.
+	step                                 time.Duration
+	parts                                int
 	inFlight, requests, refused, fetched atomic.Int64
 }
 
@@ -59,15 +63,23 @@ func (f distantFile) ReadAt(p []byte, _ int64) (int, error) {
 	}
 }
 
-// read returns how many samples of 4 KiB come in the time of a request, in no real time.
+// read returns how many samples of 4 KiB come for each request that the trainer waits for, in no real time.
 func (d *distant) read(t *testing.T, cacheDir string, batch, samples int, order func(loader.Source[[]int32]) loader.Source[[]int32]) (rate int) {
 	synctest.Test(t, func(t *testing.T) {
-		s, err := dataset.Tokens("a.tokens", dataset.TokenOptions{
-			SeqLen: 1024, Type: dataset.Uint32, Options: dataset.Options{Storage: d, CacheDir: cacheDir, CacheBytes: 1 << 30, Logger: testutil.Quiet},
-		})
-		testutil.Must(t, err)
-		defer s.Close()
-		l, err := loader.New(order(loader.From(s)), loader.Options{Batch: batch})
+		parts := make([]loader.Part[[]int32], max(d.parts, 1))
+		for i := range parts {
+			s, err := dataset.Tokens(fmt.Sprint(i, ".tokens"), dataset.TokenOptions{
+				SeqLen: 1024, Type: dataset.Uint32, Options: dataset.Options{Storage: d, CacheDir: cacheDir, CacheBytes: 1 << 30, Logger: testutil.Quiet},
+			})
+			testutil.Must(t, err)
+			defer s.Close()
+			parts[i] = loader.Part[[]int32]{Name: fmt.Sprint(i), Weight: 1, Source: order(loader.From(s))}
+		}
+		src := parts[0].Source
+		if len(parts) > 1 {
+			src = loader.Mix(1, parts...)
+		}
+		l, err := loader.New(src, loader.Options{Batch: batch})
 		testutil.Must(t, err)
 		defer l.Close()
 		start := time.Now()
@@ -75,6 +87,8 @@ func (d *distant) read(t *testing.T, cacheDir string, batch, samples int, order 
 		for range samples / batch {
 			_, err := l.Next(t.Context())
 			testutil.Must(t, err)
+			time.Sleep(d.step)
+			start = start.Add(d.step)
 		}
 		rate = int(time.Duration(samples) * latency / time.Since(start))
 	})
@@ -97,6 +111,14 @@ func TestShuffledReadsHideAStoresLatency(t *testing.T) {
 			if rate < []int{160, 160, 120}[i] || d.refused.Load() > 0 || d.fetched.Load() > 3*8192<<12 {
 				t.Errorf("order %d, batches of %d: %d samples at a time, %d requests refused, %d bytes", i, batch, rate, d.refused.Load(), d.fetched.Load())
 			}
+		}
+	}
+}
+
+func TestNeitherLongStepsNorAMixMakeReadsTakeTurns(t *testing.T) {
+	for batch, d := range map[int]*distant{2048: {limit: 256, step: 5 * time.Second}, 32: {limit: 1 << 20, parts: 20}} {
+		if rate := d.read(t, os.DevNull, batch, 8192, shuffled); rate < 200 {
+			t.Errorf("batches of %d: %d samples at a time", batch, rate)
 		}
 	}
 }

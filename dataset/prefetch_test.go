@@ -2,6 +2,7 @@ package dataset_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/netip"
 	"os"
 	"slices"
@@ -140,5 +141,33 @@ func TestReleasedTokensAreReusedAsOneBlock(t *testing.T) {
 			b.Release()
 		}
 		testutil.Equal(t, len(blocks) < 300, true)
+	}
+}
+
+func TestLargeSamplesAreNotReadFarAhead(t *testing.T) {
+	const size = 1 << 20
+	var members []string
+	for i := range 60 {
+		members = append(members, fmt.Sprint(i, ".bin"), strings.Repeat("x", size))
+	}
+	b := newBucket(t, files{"a.tar": tarOf(members...)})
+	for _, stream := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			s, err := dataset.WebDataset(t.Context(), "a.tar", dataset.WebDatasetOptions{Options: dataset.Options{Storage: b, Stream: stream, Logger: testutil.Quiet}})
+			testutil.Must(t, err)
+			defer s.Close()
+			src := loader.From(s)
+			if !stream {
+				src = src.Filter(func(dataset.WebSample) bool { return true })
+			}
+			l, err := loader.New(src, loader.Options{Batch: 2, Lanes: 1})
+			testutil.Must(t, err)
+			defer l.Close()
+			b.bytes.Store(0)
+			_, err = l.Next(t.Context())
+			testutil.Must(t, err)
+			synctest.Wait()
+			testutil.Equal(t, b.bytes.Load() < 9*size, true)
+		})
 	}
 }

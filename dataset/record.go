@@ -83,7 +83,7 @@ func openRecords[T any](ctx context.Context, pattern string, opts Options, forma
 		files, decoders := make([]*recordFile, len(paths)), make([]decoder[T], len(paths))
 		err = g.OpenAll(ctx, paths, func(i int, f *datafile.File) (err error) {
 			files[i] = &recordFile{File: f, number: i, limit: g.MaxRecord}
-			decoders[i], err = format.prepare(ctx, files[i])
+			decoders[i], err = format.prepare(ctx, files[i], g.Stream)
 			return err
 		})
 		if err == nil && format.agree != nil {
@@ -127,7 +127,7 @@ func shardsOf[T any](ctx context.Context, g *datafile.Group, files []*recordFile
 	return shards, datafile.Fingerprint(digests), nil
 }
 
-func (format recordFormat[T]) prepare(ctx context.Context, f *recordFile) (decoder[T], error) {
+func (format recordFormat[T]) prepare(ctx context.Context, f *recordFile, guess bool) (decoder[T], error) {
 	c, start, err := f.DetectCompression(ctx)
 	if err != nil {
 		return nil, err
@@ -142,15 +142,28 @@ func (format recordFormat[T]) prepare(ctx context.Context, f *recordFile) (decod
 	}
 	f.headDigest, f.empty = xxh3.Hash(head), len(head) == 0
 	decode, err := format.inspect(ctx, f, head)
-	f.recordSize = int64(len(head))
-	if f.lineBased {
-		f.recordSize /= int64(1 + bytes.Count(head, []byte{f.text.eol}))
-	}
 	f.Marker = f
+	if err == nil && guess {
+		f.recordSize = f.guessRecordSize(ctx, head)
+	}
 	if _, named := errors.AsType[*datafile.ReadError](err); err != nil && !named {
 		err = fmt.Errorf("%s: %w", f.Name, err)
 	}
 	return decode, err
+}
+
+// guessRecordSize goes by the records within the head. Without a whole one, it is that of the file.
+func (f *recordFile) guessRecordSize(ctx context.Context, head []byte) int64 {
+	var n, last int64
+	for r, err := f.records(ctx, bytes.NewReader(head), datafile.Mark{}); err == nil; {
+		if _, err = r.next(); err == nil {
+			n, last = n+1, r.in.at.offset
+		}
+	}
+	if n < 2 { // The last may be cut off.
+		return max(f.Size, int64(len(head)))
+	}
+	return last / (n - 1)
 }
 
 // extent returns where a record starts, and how far it is to the next.

@@ -27,6 +27,8 @@ const (
 	maxGroups    = aheadBytes / groupBytes
 	// sampleOverhead stands for what a sample takes beyond its bytes, such as a map.
 	sampleOverhead = 512
+	// unknownBytes stands for a size that a data set cannot tell.
+	unknownBytes = aheadBytes/2 - sampleOverhead
 	// maxReadAhead is the most batches that are read but not handed out.
 	maxReadAhead = (maxGroups + 1) * maxGroupSize
 )

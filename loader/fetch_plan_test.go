@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"reflect"
 	"runtime"
 	"slices"
@@ -79,7 +80,7 @@ func TestOwnDataIsPrefetchedWithinAMemoryBound(t *testing.T) {
 		"many tiny samples": {sized(8).Repeat(100), loader.Options{Batch: 2048}, 15},
 		"1 GiB":             {sized(1 << 30), loader.Options{}, 1},
 		"a large part":      {loader.Concat(sized(8), sized(1<<30)), loader.Options{}, 1},
-		"an unknown part":   {loader.Concat(sized(8), sized(0)), loader.Options{}, 15},
+		"an unknown part":   {loader.Concat(sized(8), sized(0)), loader.Options{}, 2},
 		"a stream":          {sized(1<<20).ShuffleWindow(10, 1), loader.Options{Batch: 6}, 2},
 		"more than that":    {sized(1 << 30), loader.Options{Prefetch: 3}, 3},
 		"one worker":        {sized(1 << 20), loader.Options{Batch: 6, Workers: 1}, 2},
@@ -164,6 +165,11 @@ func TestOwnDataIsReadAheadOfAUsersFunctions(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAWindowMayBeFarLargerThanTheData(t *testing.T) {
+	src := loader.From(newOwnSet(40, 8)).ShuffleBlocks(1, loader.BlockOptions{Size: 1, Window: math.MaxInt32})
+	testutil.Equal(t, sorted(unbroken(t, src)), seq(0, 39))
 }
 
 func TestWaitingForOwnDataIsNotLimitedByTheCores(t *testing.T) {

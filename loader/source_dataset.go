@@ -105,7 +105,7 @@ func From[T any](data Dataset[T]) Source[T] {
 	info, inherited := infoOf(data)
 	r := spec{length: data.Len(), tokens: cmp.Or(info.Tokens, anyLength)}
 	if info.Prefetch {
-		r.traits, r.sampleBytes = readsOwn, cmp.Or(info.SampleBytes, groupBytes)
+		r.traits, r.sampleBytes = readsOwn, cmp.Or(info.SampleBytes, unknownBytes)
 	} else {
 		r = r.callingUser()
 	}
@@ -163,7 +163,7 @@ func From[T any](data Dataset[T]) Source[T] {
 			}
 			step := func(ctx context.Context) error { return read(ctx, refs, out, set.skippedSamples) }
 			if info.Prefetch {
-				l.own = append(l.own, step)
+				l.own, l.remote = append(l.own, step), l.remote || info.Files != nil && info.Files.Remote()
 			} else {
 				l.then(step)
 			}

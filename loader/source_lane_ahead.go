@@ -10,6 +10,9 @@ import (
 // A lane reads ahead in chunks of about chunkBytes, and holds up to maxChunks of them.
 const chunkBytes, maxChunks = 128 << 10, 8
 
+// chunksOf returns how many chunks of a size a lane may read ahead.
+func chunksOf(size int64) int { return int(max(min(maxChunks*chunkBytes/size, maxChunks), 1)) }
+
 // A readQueue holds the chunks of cairn's own data that a lane is reading ahead. It starts with one, and
 // takes on another each time that the lane has to wait. So a part that a mix seldom draws costs little.
 type readQueue[C any] struct {

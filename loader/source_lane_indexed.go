@@ -22,12 +22,17 @@ type indexedLane[T any] struct {
 	queue  readQueue[*loadingChunk[T]]
 	// queued is the round after the chunks in the queue.
 	queued int64
+	rounds int64 // in a chunk
 }
 
 func newIndexedLane[T any](src node[T], sh share, round int64) *indexedLane[T] {
-	l := &indexedLane[T]{src: src, share: sh, round: round, queued: round}
-	if src.has(readsOwn) {
-		l.queue.most = int(max(min(maxChunks*chunkBytes/readAhead/(src.sampleBytes+sampleOverhead), maxChunks), 1))
+	l := &indexedLane[T]{src: src, share: sh, round: round, queued: round, rounds: 1}
+	if src.has(batchReads) {
+		l.rounds = readAhead
+	}
+	if size := src.sampleBytes + sampleOverhead; src.has(readsOwn) {
+		l.rounds = min(l.rounds, max(chunkBytes/size, 1))
+		l.queue.most = chunksOf(l.rounds * size)
 	}
 	return l
 }
@@ -53,12 +58,8 @@ func (l *indexedLane[T]) fill(ctx context.Context) error {
 }
 
 func (l *indexedLane[T]) startChunk() (*loadingChunk[T], func(context.Context)) {
-	rounds := int64(1)
-	if l.src.has(batchReads) {
-		rounds = readAhead
-	}
-	refs := make([]ref, 0, rounds)
-	for round := l.queued; round < l.queued+rounds; round++ {
+	refs := make([]ref, 0, l.rounds)
+	for round := l.queued; round < l.queued+l.rounds; round++ {
 		turn := uint64(l.index)
 		if l.scatter && !l.straddles(round) {
 			turn += stablehash.Hash(shareTag, uint64(l.origin.epoch), uint64(round)) % uint64(l.count)
@@ -69,7 +70,7 @@ func (l *indexedLane[T]) startChunk() (*loadingChunk[T], func(context.Context)) 
 			refs = append(refs, r)
 		}
 	}
-	l.queued += rounds
+	l.queued += l.rounds
 	return startChunk(l.src.read, refs)
 }
 

@@ -1,6 +1,10 @@
 package loader
 
-import "context"
+import (
+	"context"
+
+	"golang.org/x/sync/errgroup"
+)
 
 // A reader adds to a load the steps that set out[i] to the sample at refs[i]. It reads nothing
 // itself. On the way down to the data, each stage rewrites the refs in terms of the stage before it.
@@ -13,6 +17,8 @@ type load struct {
 	own []step
 	// rest runs after those, in order.
 	rest []step
+	// remote is set if an own step may wait for a store.
+	remote bool
 	// presized is set if each sample already has room, which any of the data sets can fill.
 	presized bool
 	// planned is set once a job has added its steps.
@@ -27,10 +33,14 @@ func (l *load) then(s step) { l.rest = append(l.rest, s) }
 
 // readOwn runs the own steps, and keeps their error for finish.
 func (l *load) readOwn(ctx context.Context) {
-	for _, s := range l.own {
-		if l.err == nil {
-			l.err = s(ctx)
+	if l.remote && len(l.own) > 1 {
+		var reads errgroup.Group
+		for _, s := range l.own {
+			reads.Go(func() error { return s(ctx) })
 		}
+		l.err = reads.Wait()
+	} else {
+		l.run(ctx, l.own)
 	}
 	l.own = nil
 }
@@ -38,13 +48,17 @@ func (l *load) readOwn(ctx context.Context) {
 // finish runs all the steps that are left.
 func (l *load) finish(ctx context.Context) error {
 	l.readOwn(ctx)
-	for _, s := range l.rest {
+	l.run(ctx, l.rest)
+	l.rest = nil
+	return l.err
+}
+
+func (l *load) run(ctx context.Context, steps []step) {
+	for _, s := range steps {
 		if l.err == nil {
 			l.err = s(ctx)
 		}
 	}
-	l.rest = nil
-	return l.err
 }
 
 // readRouted has each sample read by the input whose index route returns. route also rewrites

@@ -32,7 +32,7 @@ type shardSample[T any] struct {
 
 func newAheadLane[T any](input *shardLane[T], sampleBytes int64) *aheadLane[T] {
 	l := &aheadLane[T]{input: input, size: int(max(chunkBytes/sampleBytes, 1)), turn: make(chan struct{}), state: input.shardState}
-	l.queue.most = int(max(min(maxChunks*chunkBytes/sampleBytes, maxChunks), 1))
+	l.queue.most = chunksOf(sampleBytes)
 	close(l.turn)
 	return l
 }

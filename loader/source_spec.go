@@ -176,7 +176,7 @@ func (r spec) withInput(name string, input spec) spec {
 	r.repeatCounts = slices.Concat(r.repeatCounts, input.repeatCounts)
 	r.key = stablehash.Hash(r.key, input.key)
 	r.traits, r.firstBatchErr = r.traits|input.traits, cmp.Or(r.firstBatchErr, input.firstBatchErr)
-	r.sampleBytes += input.sampleBytes
+	r.sampleBytes = max(r.sampleBytes, input.sampleBytes)
 	r.tokens = cmp.Or(r.tokens, input.tokens)
 	if r.tokens != input.tokens {
 		r.tokens = anyLength

@@ -71,12 +71,14 @@ type blockReader[T any] struct {
 }
 
 // prepare starts to read the next window.
-func (b *blockReader[T]) prepare(ctx context.Context) { b.queue.fill(ctx, b.window, b.startPiece) }
+func (b *blockReader[T]) prepare(ctx context.Context) {
+	b.queue.fill(ctx, min(b.window, maxChunks), b.startPiece)
+}
 
 func (b *blockReader[T]) fill(ctx context.Context) (items []item[T], err error) {
-	b.prepare(ctx)
 	first := b.taken
-	for range b.window {
+	for left := b.window; left > 0; left-- {
+		b.queue.fill(ctx, min(left, maxChunks), b.startPiece)
 		c := b.queue.take(ctx, b.startPiece)
 		if c == nil {
 			break

@@ -62,7 +62,7 @@ func zip[A, B any](mode ZipMode, first node[A], second node[B]) node[Pair[A, B]]
 	}
 	r := spec{}.withInput("first", first.spec).withInput("second", second.spec)
 	r = r.withRepeatCounts().then(&fingerprint.Zip{Mode: mode.String()})
-	r.sizes, r.tokens = nil, anyLength
+	r.sizes, r.tokens, r.sampleBytes = nil, anyLength, first.sampleBytes+second.sampleBytes
 	if mode == Cycle {
 		r.traits |= repeated
 	}

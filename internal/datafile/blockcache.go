@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/zeebo/xxh3"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/cairn/cairn/internal/datafile/diskcache"
 )
@@ -38,8 +39,7 @@ type blockCache struct {
 
 	// blocks and cost are those of the group's files. The blocks of all files are numbered consecutively.
 	blocks, cost atomic.Int64
-	// allCost is the cost of all open groups in this process that use the same folder.
-	allCost *atomic.Int64
+	*folderUse
 	fetched atomic.Int64 // the cost of all that was fetched for the cache
 
 	mu sync.Mutex
@@ -50,14 +50,22 @@ type blockCache struct {
 	flights  map[int64]*flight
 }
 
-var costByFolder sync.Map // of *atomic.Int64
+// A folderUse is shared by the groups in this process that use the same folder, such as the parts of a mix.
+type folderUse struct {
+	allCost atomic.Int64 // of those that are open
+	// buffers bounds the blocks in memory, and filling is set while one is fetched that nobody waits for.
+	buffers *semaphore.Weighted
+	filling atomic.Bool
+}
+
+var usesByFolder sync.Map // of *folderUse
 
 func newBlockCache(disk *diskcache.Cache) *blockCache {
-	allCost, _ := costByFolder.LoadOrStore(disk.Dir(), new(atomic.Int64))
+	use, _ := usesByFolder.LoadOrStore(disk.Dir(), &folderUse{buffers: semaphore.NewWeighted(2 * maxInFlight / maxBlockSize)})
 	room := disk.Room()
 	// A power of two makes processes agree on it although the room varies.
 	size := min(max(int64(1)<<bits.Len64(uint64(room/64)), minBlockSize), maxBlockSize)
-	return &blockCache{disk: disk, room: room, size: size, nonce: rand.Text(), flights: make(map[int64]*flight), allCost: allCost.(*atomic.Int64)}
+	return &blockCache{disk: disk, room: room, size: size, nonce: rand.Text(), flights: make(map[int64]*flight), folderUse: use.(*folderUse)}
 }
 
 // A cachedFile is what the blockCache knows of a file.

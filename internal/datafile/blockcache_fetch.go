@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/cairn/cairn/internal/datafile/diskcache"
+	"github.com/cairn/cairn/internal/guard"
 )
 
 const (
@@ -30,8 +31,9 @@ type visit struct {
 
 // A flight is a block on its way into the cache.
 type flight struct {
-	done chan struct{}
-	err  error
+	done  chan struct{}
+	err   error
+	fills bool // it holds folderUse.filling
 }
 
 // visit notes a read. It reports whether the block is read densely, and if that is news, starts
@@ -81,6 +83,9 @@ func (c *blockCache) launch(f *File, start int64) *flight {
 	land := func() {
 		delete(c.flights, block)
 		close(fl.done)
+		if fl.fills {
+			c.filling.Store(false)
+		}
 	}
 	c.flights[block] = fl
 	if !f.group.inBackground(func() {
@@ -102,15 +107,17 @@ func (c *blockCache) flightFor(f *File, s span, dense bool) *flight {
 	defer c.mu.Unlock()
 	switch fits := c.fits(); {
 	case diskcache.Cost(s.size) > c.room || !c.disk.Writable():
-	case dense, fits && c.cost.Load() <= maxInFlight:
+	case dense, fits && c.allCost.Load() <= maxInFlight:
 		v := &c.visits[block%int64(len(c.visits))]
 		if v.block == block && v.fetched && c.flights[block] == nil {
 			*v = visit{} // The block has been evicted, and will be again. It has to earn the fetch after this one.
 		}
 		v.fetched = v.block == block
 		return c.launch(f, s.start)
-	case fits && len(c.flights) == 0:
-		c.launch(f, s.start)
+	case fits && len(c.flights) == 0 && !c.filling.Swap(true):
+		fl := c.launch(f, s.start)
+		fl.fills = !guard.IsClosed(fl.done)
+		c.filling.Store(fl.fills)
 	}
 	return nil
 }
@@ -130,6 +137,10 @@ func (c *blockCache) store(ctx context.Context, f *File, start, size int64) erro
 		return ErrClosed
 	}
 	defer leave()
+	if c.buffers.Acquire(ctx, 1) != nil {
+		return ErrClosed
+	}
+	defer c.buffers.Release(1)
 	buffer := blockBuffers.Get().(*[maxBlockSize]byte)
 	defer blockBuffers.Put(buffer)
 	content := slices.Grow(buffer[:0], int(size))[:size]

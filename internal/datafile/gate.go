@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cairn/cairn/internal/guard"
@@ -25,7 +26,9 @@ type gate struct {
 	limit           float64
 	requests, bytes int64 // in flight
 	waiting         []*request
-	entered, slowed time.Time
+	slowed          time.Time
+
+	asked atomic.Bool // since the last call of Fetching
 }
 
 type request struct {
@@ -38,7 +41,8 @@ func newGate() *gate { return &gate{limit: MaxRequests} }
 // enter waits until a read of so many bytes may begin.
 func (g *gate) enter(ctx context.Context, size int64) (leave func(), _ error) {
 	r := &request{size, make(chan struct{})}
-	g.update(func() { g.waiting, g.entered = append(g.waiting, r), time.Now() })
+	g.asked.Store(true)
+	g.update(func() { g.waiting = append(g.waiting, r) })
 	leave = func() {
 		g.update(func() {
 			if !guard.IsClosed(r.admitted) {
@@ -81,12 +85,5 @@ func (g *gate) slowDown() {
 // Remote reports whether the files are in a store.
 func (g *Group) Remote() bool { return g.cache != nil }
 
-// Fetching reports whether reads have had to ask the store of late, so that it pays to make them all at once.
-func (g *Group) Fetching() bool {
-	if !g.Remote() {
-		return false
-	}
-	g.gate.mu.Lock()
-	defer g.gate.mu.Unlock()
-	return g.gate.entered.IsZero() || time.Since(g.gate.entered) < time.Second
-}
+// Fetching reports whether a read has had to ask the store since the last call, so that it pays to make the next ones all at once.
+func (g *Group) Fetching() bool { return g.Remote() && g.gate.asked.Swap(false) }

@@ -57,7 +57,8 @@ type Group struct {
 
 	// included are the files that the data set's identity covers. The list is fixed once the set is
 	// open.
-	included []*File
+	included    []*File
+	pointsApart func() int64 // in its gzip files
 
 	mu    sync.Mutex
 	files []*File
@@ -81,7 +82,7 @@ func NewGroup(opts Options) (*Group, error) {
 	}
 
 	g := &Group{Options: opts, store: fileSystem{cmp.Or(opts.FS, afero.NewOsFs())}, handles: localHandles()}
-	g.disk = diskcache.New(opts.CacheDir, limit, opts.Logger)
+	g.disk, g.pointsApart = diskcache.New(opts.CacheDir, limit, opts.Logger), sync.OnceValue(g.seekEvery)
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	if opts.Storage != nil {
 		g.useRemote(opts.Storage)

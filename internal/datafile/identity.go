@@ -148,7 +148,7 @@ func (f *File) Summing(ctx context.Context, count func(int64)) (*SummingReader, 
 	r := &SummingReader{Closer: content, hash: xxh3.New(), size: f.Size, marks: f.marks(ctx)}
 	if d, ok := content.(*decompressor); ok {
 		if r.marks != nil {
-			r.watch(d.gzip, f.Size)
+			r.watch(d.gzip, f)
 		}
 		report, reported := count, int64(0)
 		count = func(int64) {

@@ -87,7 +87,7 @@ func (r *runningPass) each(ctx context.Context, step func(context.Context, int) 
 }
 
 func (r *runningPass) entry(i int) *diskcache.Entry {
-	return r.Files[i].entry(diskcache.Indexes, r.Key(i))
+	return r.Files[i].entry(r.Key(i))
 }
 
 func (r *runningPass) load(i int) []byte {

@@ -16,7 +16,7 @@ const (
 
 // entry returns the place for a result of a [Pass], or nil if the result is not to be cached. An entry
 // that is stale or damaged is computed again, so the layout of a result may change freely.
-func (f *File) entry(kind diskcache.Kind, key string) *diskcache.Entry {
+func (f *File) entry(key string) *diskcache.Entry {
 	g, stamp := f.group, f.stamp()
 	if key == "" || stamp.hash() == 0 || f.Size <= minCachedSize {
 		return nil
@@ -26,5 +26,5 @@ func (f *File) entry(kind diskcache.Kind, key string) *diskcache.Entry {
 	if g.cache != nil {
 		name += stamp.version // Two revisions of a remote file may be in use at once.
 	}
-	return g.disk.Entry(kind, name, stamp.hash()^f.Digest)
+	return g.disk.Entry(diskcache.Indexes, name, stamp.hash()^f.Digest)
 }

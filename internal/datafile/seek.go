@@ -18,8 +18,17 @@ import (
 // SeekEvery is how much of a file lies between its points, which take 32 KiB each. Tests lower it.
 var SeekEvery int64 = 4 << 20
 
-// maxSeekPoints spreads the points of a large file further apart.
-const maxSeekPoints = 1024
+// Points lie further apart in a large file, and in a corpus whose points would push other indexes out of the cache.
+const maxSeekPoints, pointBytes, pointsShare = 1024, 32 << 10, 8
+
+// seekEvery is called once all files are open.
+func (g *Group) seekEvery() int64 {
+	var size int64
+	for _, f := range g.included {
+		size += f.Size
+	}
+	return max(SeekEvery, size/max(g.disk.Room()/pointsShare/pointBytes, 1))
+}
 
 // A Mark is where a record begins in a file's content. Its Line counts from 1, or is 0.
 type Mark struct{ Record, Offset, Line int64 }
@@ -37,7 +46,7 @@ func (f *File) marks(ctx context.Context) *diskcache.Entry {
 	if f.Marker == nil || f.Compression != Gzip || f.Size < 2*SeekEvery {
 		return nil
 	}
-	return f.entry(diskcache.Blocks, f.Marker.MarkKey(ctx))
+	return f.entry(f.Marker.MarkKey(ctx))
 }
 
 // markList collects the marks of a file.
@@ -46,8 +55,8 @@ type markList struct {
 	encoded  []byte
 }
 
-func (l *markList) watch(z *gunzip, size int64) {
-	z.found, z.every = func(p seekPoint) { l.unmarked = append(l.unmarked, p) }, max(SeekEvery, size/maxSeekPoints)
+func (l *markList) watch(z *gunzip, f *File) {
+	z.found, z.every = func(p seekPoint) { l.unmarked = append(l.unmarked, p) }, max(f.group.pointsApart(), f.Size/maxSeekPoints)
 }
 
 // Mark is called for each record in turn.

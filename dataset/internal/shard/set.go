@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -129,26 +130,31 @@ func (s *Set[T]) GetBatch(ctx context.Context, ids []int64, out []T) error {
 	case len(out) < len(ids):
 		return s.wrap(fmt.Errorf("there is room for %d samples, but %d are asked for", len(out), len(ids)))
 	}
-	if s.info.Files.Fetching() && !s.userDecodes {
-		return s.fetchAll(ctx, ids, out)
+	if s.info.Files.Remote() && !s.userDecodes {
+		return s.readRemote(ctx, ids, out)
 	}
 	return s.read(ctx, ids, out)
 }
 
-// fetchAll reads samples at once, but for those that follow each other.
-func (s *Set[T]) fetchAll(ctx context.Context, ids []int64, out []T) error {
+// readRemote reads one run of consecutive samples after another while the cache has them, and from then on all at once.
+func (s *Set[T]) readRemote(ctx context.Context, ids []int64, out []T) (err error) {
 	var reads errgroup.Group
 	reads.SetLimit(datafile.MaxRequests)
-	for len(ids) > 0 {
+	for atOnce := false; len(ids) > 0 && err == nil; {
 		n := 1
 		for n < len(ids) && ids[n] == ids[0]+int64(n) {
 			n++
 		}
 		run, into := ids[:n], out[:n]
-		reads.Go(func() error { return guard.Call(func() error { return s.read(ctx, run, into) }) })
 		ids, out = ids[n:], out[n:]
+		atOnce = atOnce || len(ids) > 0 && s.info.Files.Fetching()
+		if atOnce {
+			reads.Go(func() error { return guard.Call(func() error { return s.read(ctx, run, into) }) })
+		} else {
+			err = s.read(ctx, run, into)
+		}
 	}
-	return reads.Wait()
+	return cmp.Or(err, reads.Wait())
 }
 
 func (s *Set[T]) read(ctx context.Context, ids []int64, out []T) error {
