@@ -62,7 +62,9 @@ func TestIntegrationDataOnS3(t *testing.T) {
 		testutil.Equal(t, line, text[:63])
 
 		put("large/", files{"a.txt": text[:70_003] + "\n" + text[70_004:]})
-		_, err = s.Get(t.Context(), 1<<16)
+		for i := int64(0); i < s.Len() && err == nil; i += 1000 { // The cache has a third of the old file.
+			_, err = s.Get(t.Context(), i)
+		}
 		testutil.WantError(t, err, "large/a.txt", "replaced")
 		open(3<<16 + 1)
 	})
