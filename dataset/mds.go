@@ -229,16 +229,7 @@ func (s *mdsShard) shard(memo *datafile.Memo[*mdsShard, []byte]) shard.Shard[mds
 			return nil
 		})(ctx, ids, firstID, out)
 	}
-	return shard.Shard[mdsSample]{Name: s.file.Name, Samples: s.Samples, MemoryBytes: s.Raw.Bytes, Read: read, Prefetch: s.prefetch}
-}
-
-func (s *mdsShard) prefetch(i int64) {
-	if s.file.Compression == "" {
-		s.file.View([]int64{4 + 4*i}, 8, func(_ int, bounds []byte) {
-			start := int64(binary.LittleEndian.Uint32(bounds))
-			s.file.Prefetch(start, max(int64(binary.LittleEndian.Uint32(bounds[4:]))-start, 1))
-		})
-	}
+	return shard.Shard[mdsSample]{Name: s.file.Name, Samples: s.Samples, MemoryBytes: s.Raw.Bytes, Read: read}
 }
 
 func (s *mdsShard) decompress(ctx context.Context) (raw []byte, size int64, err error) {
