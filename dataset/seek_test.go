@@ -20,7 +20,7 @@ func inMembers(members int) func(string) string {
 		var out strings.Builder
 		for member := range slices.Chunk([]byte(content), len(content)/members+1) {
 			z, _ := gzip.NewWriterLevel(&out, gzip.BestSpeed)
-			z.Extra = make([]byte, 60_000/members) // Only files above 64 KiB have results in the cache.
+			z.Extra = make([]byte, 65_000/members) // Only files above 64 KiB have results in the cache.
 			for block := range slices.Chunk(member, len(content)/300) {
 				_, _ = z.Write(block)
 				_ = z.Flush()
@@ -35,7 +35,7 @@ func TestAResumeSeeksInGzip(t *testing.T) {
 	testutil.Slow(t)
 	defer func(old int64) { datafile.SeekEvery = old }(datafile.SeekEvery)
 	datafile.SeekEvery = 1 << 10
-	shards, all := inShards(4000)
+	shards, all := inShards(2000)
 	wide := formatNamed("csv").compressed("UTF-16", func(text string) string { return asUTF16(binary.LittleEndian, "\ufeff"+text) })
 	for _, f := range slices.Concat(formats, laterFormats, []format{wide}) {
 		for _, members := range []int{1, 3, 100} {

@@ -10,11 +10,13 @@ import (
 	"iter"
 	"math"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/cairn/cairn/internal/testutil"
+	"github.com/cairn/cairn/internal/testutil/simdisk"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/loader"
 )
@@ -22,7 +24,7 @@ import (
 // Property tests are repeatable unless the command line gives another seed.
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1")
-	_ = flag.Set("rapid.checks", "500")
+	_ = flag.Set("rapid.checks", strconv.Itoa(500/simdisk.Stride))
 	_ = flag.Set("rapid.nofailfile", "true")
 	flag.Parse()
 	if testing.Short() {

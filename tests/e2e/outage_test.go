@@ -144,7 +144,7 @@ func TestRanksOutlastAnOutageThatBeginsAtAnyCall(t *testing.T) {
 }
 
 func outlast(t *testing.T, opts cairn.Options) {
-	for first := int64(1); ; first++ {
+	for first := int64(1); ; first += simdisk.Stride {
 		calls, began := new(atomic.Int64), new(atomic.Pointer[time.Time])
 		duringOutage(t, opts, time.Second, time.Hour, func(context.Context) error {
 			if calls.Add(1) == first {

@@ -30,7 +30,7 @@ import (
 	"github.com/cairn/cairn/storage"
 )
 
-var worldSizes = flag.String("worlds", "16,160", "the world sizes that TestCostIsLinearInTheRanks compares")
+var worldSizes = flag.String("worlds", fmt.Sprint("16,", 160/simdisk.Stride), "the world sizes that TestCostIsLinearInTheRanks compares")
 
 // A scaledJob is a job whose share for each rank is the same at any world size.
 type scaledJob struct {

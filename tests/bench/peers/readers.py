@@ -26,7 +26,7 @@ import webdataset
 import zstandard
 from absl import flags
 from array_record.python.array_record_module import ArrayRecordWriter
-from litdata.streaming import Cache
+from litdata.streaming import Cache, downloader
 from serve import serve
 from torch.utils.data import DataLoader
 
@@ -144,6 +144,7 @@ def read_streaming(where, workers, scratch):
 
 
 def read_litdata(where, workers, scratch):
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # The benchmark's store has no certificate.
     cache = scratch if "://" in where else None
     data = litdata.StreamingDataset(where, cache, litdata.TokensLoader(1024), shuffle=True)
     return torch_epochs(data, workers, litdata.StreamingDataLoader)
