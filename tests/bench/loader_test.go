@@ -135,9 +135,10 @@ func BenchmarkFormats(b *testing.B) {
 func BenchmarkRivals(b *testing.B) {
 	for _, place := range []string{"local", "remote"} {
 		b.Run(place, func(b *testing.B) {
-			publish := func(dir string) string { return dir }
+			publish, workers := func(dir string) string { return dir }, []int{0, 2}
 			if place == "remote" {
 				url, endpoint := startDistantStore(b)
+				workers = workers[:1] // With workers, a peer can hang as its trial ends.
 				publish = func(dir string) string {
 					to := url + "/" + filepath.Base(dir)
 					rclone(b, endpoint, dir, to, "")
@@ -146,7 +147,7 @@ func BenchmarkRivals(b *testing.B) {
 			}
 			p, path, c := startReaders(b), tokenFile(b, 512<<20), contest{b: b}
 			mds := publish(p.prepare("streaming", path))
-			rivals := []*entrant{c.enterPeer(p, "streaming", mds, 0, 2), c.enterPeer(p, "litdata", publish(p.prepare("litdata", path)), 0, 2)}
+			rivals := []*entrant{c.enterPeer(p, "streaming", mds, workers...), c.enterPeer(p, "litdata", publish(p.prepare("litdata", path)), workers...)}
 			if place == "local" { // Grain cannot read from S3.
 				rivals = append(rivals, c.enterPeer(p, "grain", p.prepare("grain", path), 0, 2))
 			}
