@@ -106,7 +106,7 @@ func TestShuffledReadsHideAStoresLatency(t *testing.T) {
 	}
 	for i, order := range []func(loader.Source[[]int32]) loader.Source[[]int32]{shuffled, mapped, filtered} {
 		for _, batch := range []int{1, 32, 2048} {
-			d := &distant{limit: 300} // Close abandons some.
+			d := &distant{limit: 256}
 			rate := d.read(t, t.TempDir(), batch, 8192, order)
 			if rate < []int{128, 128, 64}[i] || d.refused.Load() > 0 || d.fetched.Load() > 3*8192<<12 {
 				t.Errorf("order %d, batches of %d: %d samples at a time, %d requests refused, %d bytes", i, batch, rate, d.refused.Load(), d.fetched.Load())

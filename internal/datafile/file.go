@@ -146,9 +146,16 @@ func (f *File) readUncached(ctx context.Context, p []byte, offset int64) error {
 	if err != nil {
 		return err
 	}
-	defer leave()
-	own := make([]byte, len(p)) // The read may go on after ctx has ended.
-	if err := f.group.interruptibly(ctx, func() error { return f.read(own, offset) }); err != nil {
+	// The read may go on after ctx has ended, so it has memory of its own and keeps its place at the gate.
+	own, leave := make([]byte, len(p)), sync.OnceFunc(leave)
+	err = f.group.interruptibly(ctx, func() error {
+		defer leave()
+		return f.read(own, offset)
+	})
+	if errors.Is(err, ErrClosed) {
+		leave()
+	}
+	if err != nil {
 		return err
 	}
 	copy(p, own)
