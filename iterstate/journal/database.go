@@ -47,6 +47,8 @@ func openDatabase(disk vfs.FS, dir string, maxBytes int64, readOnly bool) (*data
 		CacheSize:             1<<20 + 3*memTable, // Memtables are charged to it.
 		MaxOpenFiles:          100,
 		L0StopWritesThreshold: math.MaxInt32, // A stall would hang the loader.
+		// Each compaction rewrites older tables too, and the records are seldom read.
+		L0CompactionThreshold: int(max(maxBytes/memTable/4, 4)),
 		Logger:                fatalToError{d.fs},
 		EventListener: &pebble.EventListener{
 			TableStatsLoaded: func(pebble.TableStatsInfo) { markStatsLoaded() },
