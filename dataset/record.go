@@ -154,16 +154,12 @@ func (format recordFormat[T]) prepare(ctx context.Context, f *recordFile, guess 
 
 // guessRecordSize goes by the records within the head. Without a whole one, it is that of the file.
 func (f *recordFile) guessRecordSize(ctx context.Context, head []byte) int64 {
-	var n, last int64
-	for r, err := f.records(ctx, bytes.NewReader(head), datafile.Mark{}); err == nil; {
-		if _, err = r.next(); err == nil {
-			n, last = n+1, r.in.at.offset
-		}
-	}
-	if n < 2 { // The last may be cut off.
+	var last datafile.Mark // It may be cut off.
+	_, _ = f.walk(ctx, bytes.NewReader(head), func(m datafile.Mark) { last = m })
+	if last.Record == 0 {
 		return max(f.Size, int64(len(head)))
 	}
-	return last / (n - 1)
+	return last.Offset / last.Record
 }
 
 // extent returns where a record starts, and how far it is to the next.

@@ -83,25 +83,19 @@ func (f *recordFile) summarize(ctx context.Context, indexed bool, count func(int
 		return s, err
 	}
 	defer content.Close()
-	records, err := f.records(ctx, content, datafile.Mark{})
-	if err != nil {
-		return s, err
-	}
 	s.index = new(offsets)
-	for {
-		switch _, err := records.next(); {
-		case isEnd(err):
-			s.records, s.size = records.n, records.in.offset
-			s.sum, err = content.Sum(ctx)
-			return s, err
-		case err != nil:
-			return s, err
-		case indexed:
-			s.index.add(records.in.at.offset)
-		default:
-			content.Mark(records.mark())
+	s.size, err = f.walk(ctx, content, func(m datafile.Mark) {
+		s.records++
+		if indexed {
+			s.index.add(m.Offset)
+		} else {
+			content.Mark(m)
 		}
+	})
+	if err == nil {
+		s.sum, err = content.Sum(ctx)
 	}
+	return s, err
 }
 
 func (f *recordFile) summarizeInParts(ctx context.Context, slots chan struct{}, count func(int64)) (summary, error) {

@@ -61,11 +61,6 @@ func (f *recordFile) recordsFrom(ctx context.Context, skip int64) (*recordReader
 	return r, nil
 }
 
-// mark returns where the last record began.
-func (r *recordReader) mark() datafile.Mark {
-	return datafile.Mark{Record: r.n - 1, Offset: r.in.at.offset, Line: r.in.at.line}
-}
-
 // MarkKey implements [datafile.Marker].
 func (f *recordFile) MarkKey(ctx context.Context) string {
 	if f.resolveFraming(ctx) != nil {
@@ -76,11 +71,20 @@ func (f *recordFile) MarkKey(ctx context.Context) string {
 
 // MarkAll implements [datafile.Marker].
 func (f *recordFile) MarkAll(ctx context.Context, content *datafile.SummingReader) {
-	for r, err := f.records(ctx, content, datafile.Mark{}); err == nil; {
-		if _, err = r.next(); err == nil {
-			content.Mark(r.mark())
+	_, _ = f.walk(ctx, content, content.Mark)
+}
+
+// walk passes visit the start of each record of the content, and returns the content's size.
+func (f *recordFile) walk(ctx context.Context, content io.Reader, visit func(datafile.Mark)) (size int64, _ error) {
+	r, err := f.records(ctx, content, datafile.Mark{})
+	for err == nil {
+		if _, err = r.next(); isEnd(err) {
+			return r.in.offset, nil
+		} else if err == nil {
+			visit(datafile.Mark{Record: r.n - 1, Offset: r.in.at.offset, Line: r.in.at.line})
 		}
 	}
+	return 0, err
 }
 
 // next returns the next record, which is valid until the next call, or io.EOF.

@@ -49,9 +49,6 @@ type fetching[D any] struct {
 	ctx    context.Context
 	cancel func()
 
-	// readsOnly leaves each job to another fetcher, once cairn's own sets are read.
-	readsOnly bool
-
 	step    int64 // of the last batch begun
 	leftOut int64 // bad samples in the batches committed
 }
@@ -87,7 +84,7 @@ func (l *Loader[D]) fetchOnce(ctx context.Context) (*batchJob[D], error) {
 
 func (l *Loader[D]) startFetching(ctx context.Context) fetcher[D] {
 	l.prefetched = new(loanSet)
-	f := fetching[D]{
+	f := &fetching[D]{
 		pass: l.startPass(l.layout, l.state), opts: l.opts, fetched: func() { l.counters.fetched.Add(1) },
 		loans: l.prefetched, step: l.state.Step, leftOut: l.state.LeftOut,
 	}
@@ -102,11 +99,11 @@ func (l *Loader[D]) startFetching(ctx context.Context) fetcher[D] {
 	}
 	reads, calls := l.planReads(), l.planCalls()
 	if !l.callsUser() {
-		return startPrefetcher(f, reads, &l.exiting)
+		return startPrefetcher(f, f, reads, &l.exiting)
 	}
 	if l.cutsAhead() {
 		reads.parts = max(reads.parts, calls.parts)
-		reader := startPrefetcher(fetching[D]{pass: f.pass, closePass: f.closePass, ctx: f.ctx, readsOnly: true}, reads, &l.exiting)
+		reader := startPrefetcher(&fetching[D]{pass: f.pass, closePass: f.closePass, ctx: f.ctx}, readingOnly[D]{f.ctx}, reads, &l.exiting)
 		f.closePass = func() {}
 		f.pass.next = func(ctx context.Context, _ runner) (*batchJob[D], error) {
 			j, _, err := reader.take(ctx)
@@ -114,7 +111,7 @@ func (l *Loader[D]) startFetching(ctx context.Context) fetcher[D] {
 		}
 	}
 	if calls.workers > 0 {
-		return startPrefetcher(f, calls, &l.exiting)
+		return startPrefetcher(f, f, calls, &l.exiting)
 	}
 	return &directFetcher[D]{f}
 }
@@ -146,20 +143,10 @@ func (f *fetching[D]) begin(run runner) (j *batchJob[D], err error) {
 	return j, nil
 }
 
-// loadPart leaves the errors of reading ahead with the job, since it may never be asked for.
-func (f *fetching[D]) loadPart(j *batchJob[D], i int) error {
-	if f.readsOnly {
-		j.part(i).readOwn(f.ctx)
-		return nil
-	}
-	return j.part(i).finish(f.ctx)
-}
+func (f *fetching[D]) loadPart(j *batchJob[D], i int) error { return j.part(i).finish(f.ctx) }
 
 // end finishes a job, unless loading it has failed.
 func (f *fetching[D]) end(j *batchJob[D], err error) error {
-	if f.readsOnly {
-		return err
-	}
 	if err == nil {
 		err = guard.Call(func() error { return f.finish(j) })
 	}
@@ -195,9 +182,6 @@ func (f *fetching[D]) finish(j *batchJob[D]) error {
 // commit counts the jobs' bad samples and records the jobs, in order. It returns how many may
 // be handed out, and why the next may not.
 func (f *fetching[D]) commit(jobs ...*batchJob[D]) (n int, err error) {
-	if f.readsOnly {
-		return len(jobs), nil
-	}
 	entries := make([]iterstate.Entry, 0, len(jobs))
 	for _, j := range jobs {
 		if err = j.countBad(&f.leftOut, f.opts.MaxBad); err != nil {
@@ -211,8 +195,28 @@ func (f *fetching[D]) commit(jobs ...*batchJob[D]) (n int, err error) {
 	return len(entries), err
 }
 
+// A finisher does steps 2 and 3 for a prefetcher. [fetching] is one, and explains the methods.
+type finisher[D any] interface {
+	loadPart(j *batchJob[D], i int) error
+	end(j *batchJob[D], err error) error
+	commit(jobs ...*batchJob[D]) (n int, err error)
+}
+
+// readingOnly is the finisher that reads cairn's own sets, and leaves the rest of each job to another
+// fetcher. A read's error stays with its job, since that may never be asked for.
+type readingOnly[D any] struct{ ctx context.Context }
+
+func (r readingOnly[D]) loadPart(j *batchJob[D], i int) error {
+	j.part(i).readOwn(r.ctx)
+	return nil
+}
+
+func (readingOnly[D]) end(_ *batchJob[D], err error) error { return err }
+
+func (readingOnly[D]) commit(jobs ...*batchJob[D]) (int, error) { return len(jobs), nil }
+
 // A directFetcher does all the work on the caller's goroutine.
-type directFetcher[D any] struct{ fetching[D] }
+type directFetcher[D any] struct{ *fetching[D] }
 
 func (f *directFetcher[D]) take(ctx context.Context) (_ *batchJob[D], alive bool, err error) {
 	uninterrupted := context.AfterFunc(ctx, f.cancel)

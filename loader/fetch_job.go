@@ -122,10 +122,7 @@ func recycle[V any](free chan V, v V) {
 
 func (a *assembler[T, D]) startPass(l layout, from iterstate.State) pass[D] {
 	set, _ := settingOf(from) // The loader has checked it.
-	src := a.src.node(set)
-	if !src.indexed() {
-		src.traits |= streamed
-	}
+	src := a.src.whole(set)
 	c := newCutter(src, l, from)
 	return pass[D]{close: c.close, next: func(ctx context.Context, run runner) (*batchJob[D], error) {
 		if src.firstBatchErr != nil {

@@ -22,8 +22,9 @@ var errGoexit = errors.New("a function of the pipeline called runtime.Goexit")
 // A group needs a permit from the consumer to begin, which bounds the groups under way and
 // means that no send on begun or ready can block.
 type prefetcher[D any] struct {
-	fetching[D]
+	*fetching[D]
 	prefetchPlan
+	finisher   finisher[D]
 	goroutines *sync.WaitGroup
 	permits    chan struct{}
 	tasks      chan func()
@@ -35,11 +36,12 @@ type prefetcher[D any] struct {
 	current *jobGroup[D]
 }
 
-func startPrefetcher[D any](base fetching[D], p prefetchPlan, goroutines *sync.WaitGroup) *prefetcher[D] {
+func startPrefetcher[D any](base *fetching[D], finisher finisher[D], p prefetchPlan, goroutines *sync.WaitGroup) *prefetcher[D] {
 	room := max(p.depth, 1)
 	f := &prefetcher[D]{
 		fetching:     base,
 		prefetchPlan: p,
+		finisher:     finisher,
 		goroutines:   goroutines,
 		permits:      make(chan struct{}, room),
 		tasks:        make(chan func(), room+p.workers),
@@ -120,14 +122,14 @@ func (f *prefetcher[D]) load(g *jobGroup[D], jobs []*batchJob[D], after error) {
 	if len(jobs) != 1 {
 		f.tasks <- func() {
 			g.fill(jobs, after, func(j *batchJob[D]) error {
-				return f.end(j, runSerially(j.split(f.parts), func(i int) error { return f.loadPart(j, i) }))
+				return f.finisher.end(j, runSerially(j.split(f.parts), func(i int) error { return f.finisher.loadPart(j, i) }))
 			})
 		}
 		return
 	}
 	j := jobs[0]
-	f.spread(j.split(f.parts), func(i int) error { return f.loadPart(j, i) }, func(err error) {
-		g.fill(jobs, after, func(j *batchJob[D]) error { return f.end(j, err) })
+	f.spread(j.split(f.parts), func(i int) error { return f.finisher.loadPart(j, i) }, func(err error) {
+		g.fill(jobs, after, func(j *batchJob[D]) error { return f.finisher.end(j, err) })
 	})
 }
 
@@ -219,7 +221,7 @@ func (f *prefetcher[D]) deliver(groups []*jobGroup[D]) bool {
 	for _, g := range groups {
 		jobs = append(jobs, g.jobs...)
 	}
-	n, err := f.commit(jobs...)
+	n, err := f.finisher.commit(jobs...)
 	for _, g := range groups {
 		if n < len(g.jobs) {
 			f.ready <- &jobGroup[D]{jobs: g.jobs[:n], err: err}

@@ -50,10 +50,7 @@ func newLoader[T, D any](opts Options, batched bool, a *assembler[T, D]) (*Loade
 	l := &Loader[D]{startPass: a.startPass, core: core{batched: batched, reload: a.reload}}
 	byUser := a.collatesByUser || opts.Recorder != nil || opts.OnFetch != nil
 	l.specOf = func(set setting) spec {
-		s := a.src.node(set)
-		if !s.indexed() {
-			s.traits |= streamed
-		}
+		s := a.src.whole(set)
 		if byUser {
 			s.traits |= callsUser
 		}

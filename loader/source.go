@@ -82,6 +82,24 @@ func (s Source[T]) node(set setting) node[T] {
 	return s.build(set)
 }
 
+// whole returns the node of a loader's source, which no stage follows.
+func (s Source[T]) whole(set setting) node[T] {
+	n := s.node(set)
+	if !n.indexed() {
+		n.traits |= streamed
+	}
+	return n
+}
+
+// deferringCall returns the spec with a function of the user's in it, whose call a lane can leave for later.
+func (s node[T]) deferringCall() spec {
+	if s.indexed() { // A lane that reads this source later cannot.
+		return s.callingUser()
+	}
+	s.traits |= callsUser
+	return s.spec
+}
+
 // stage returns the source that build makes of src. A mistake in src is passed on instead.
 func stage[T, U any](src Source[T], input func(setting) setting, build func(node[T], setting) node[U]) Source[U] {
 	return Source[U]{func(set setting) node[U] {

@@ -10,10 +10,9 @@ func (s Source[T]) Digest(digest func(T) uint64) Source[T] {
 		if err := require(digest != nil, "the function for Digest is nil"); err != nil {
 			return invalid[T](err)
 		}
-		r := s.callingUser()
+		r := s.deferringCall()
 		r.traits |= digested
 		if !s.indexed() {
-			r.traits = s.traits | digested | callsUser // The call is deferred.
 			return node[T]{spec: r, open: func(sh share, saved []byte) lane[T] {
 				return digestLane[T]{s.open(sh, saved), digest}
 			}}

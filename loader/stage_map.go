@@ -56,10 +56,9 @@ func Map[T, U any](src Source[T], f func(Sample, T) (U, error)) Source[U] {
 		if err := require(f != nil, "the function for Map is nil"); err != nil {
 			return invalid[U](err)
 		}
-		r := src.then(&fingerprint.Map{}).keyedBy(mapTag, 0).callingUser()
+		r := src.deferringCall().then(&fingerprint.Map{}).keyedBy(mapTag, 0)
 		r.blocks, r.tokens = src.blocks, anyLength
 		if !src.indexed() {
-			r.traits = src.traits | callsUser // The call is deferred.
 			return node[U]{spec: r, open: func(sh share, saved []byte) lane[U] {
 				return &mapLane[T, U]{openCounted(src, sh, saved), sh.key(r.key), f}
 			}}

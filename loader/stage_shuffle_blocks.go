@@ -105,8 +105,8 @@ func (b *blockReader[T]) startPiece() (*loadingChunk[T], func(context.Context)) 
 		return nil, nil
 	}
 	refs := make([]ref, p.size())
+	start, _ := b.blocks.bounds(p.unit)
 	for i := range refs {
-		start, _ := b.blocks.bounds(p.unit)
 		refs[i] = b.share.origin
 		refs[i].index = start + p.from + int64(i)
 	}

@@ -211,7 +211,7 @@ func (f *file) readGroups(m *metadata, n int) error {
 		g := &rowGroup{first: f.rows(), rows: entry.Rows, blocks: countBlocks(entry.Rows, chunks), entry: at}
 		blocks += g.blocks
 		for _, c := range chunks {
-			f.memory += min(max(c.Meta.Uncompressed, c.Meta.Sizes.Unencoded, c.Meta.Values*valueBytes/2), maxCount)
+			f.memory += c.decodedSize(valueBytes / 2) // Tokens and floats mostly have 32 bits.
 		}
 		if blocks > f.Size {
 			return columnar.Damaged("row group %d claims more than %d bytes can hold", i, f.Size)
@@ -223,6 +223,11 @@ func (f *file) readGroups(m *metadata, n int) error {
 
 // maxCount keeps the sums of a footer's numbers from overflowing.
 const maxCount = 1 << 40
+
+// decodedSize estimates a chunk's size in memory, if a value takes at least so many bytes.
+func (c *chunkEntry) decodedSize(perValue int64) int64 {
+	return min(max(c.Meta.Uncompressed, c.Meta.Sizes.Unencoded, c.Meta.Values*perValue), maxCount)
+}
 
 // chunksOf checks and returns the chunks of the plan's leaves.
 func (f *file) chunksOf(g *groupEntry) ([]*chunkEntry, error) {
@@ -254,7 +259,7 @@ func (f *file) chunksOf(g *groupEntry) ([]*chunkEntry, error) {
 func countBlocks(rows int64, chunks []*chunkEntry) int64 {
 	size, block := rows*rowBytes, int64(blockBytes)
 	for _, c := range chunks {
-		size += min(max(c.Meta.Uncompressed, c.Meta.Sizes.Unencoded, c.Meta.Values*valueBytes), maxCount)
+		size += c.decodedSize(valueBytes)
 		if pages := c.dataPages(); pages > 0 {
 			block = max(block, min(c.Meta.Uncompressed, maxCount)/pages*3/2)
 		}

@@ -36,10 +36,12 @@ type flight struct {
 	fills bool // it holds folderUse.filling
 }
 
+func (c *blockCache) blockAt(f *File, offset int64) int64 { return f.cached.firstBlock + offset/c.size }
+
 // visit notes a read. It reports whether the block is read densely, and if that is news, starts
 // to fetch the blocks that follow. The longer a reader has gone in order, the more.
 func (c *blockCache) visit(f *File, s span, sequential bool) (dense bool) {
-	block := f.cached.firstBlock + s.start/c.size
+	block := c.blockAt(f, s.start)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	v := &c.visits[block%int64(len(c.visits))]
@@ -75,7 +77,7 @@ func (c *blockCache) visit(f *File, s span, sequential bool) (dense bool) {
 
 // launch returns the flight of a block, which it starts if there is none. The caller holds the lock.
 func (c *blockCache) launch(f *File, start int64) *flight {
-	block := f.cached.firstBlock + start/c.size
+	block := c.blockAt(f, start)
 	if fl := c.flights[block]; fl != nil {
 		return fl
 	}
@@ -102,7 +104,7 @@ func (c *blockCache) launch(f *File, start int64) *flight {
 // flightFor returns the flight that a read which has missed is to wait for, or nil if it is to fetch its own
 // bytes. Such reads fill a cache that has room in the background, one block at a time.
 func (c *blockCache) flightFor(f *File, s span, dense bool) *flight {
-	block := f.cached.firstBlock + s.start/c.size
+	block := c.blockAt(f, s.start)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch fits := c.fits(); {

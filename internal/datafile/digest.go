@@ -58,10 +58,11 @@ func (f *File) probe(ctx context.Context, probes, size int64, read func(ctx cont
 	pieces := make([]byte, atOnce*size)
 	for first := int64(0); first < count; first += atOnce {
 		var reads errgroup.Group
-		for i := range atOnce {
-			reads.Go(func() error { return read(ctx, pieces[i*size:][:size], min((first+i)*stride, last)) })
+		readPiece := func(i int64) error { return read(ctx, pieces[i*size:][:size], min((first+i)*stride, last)) }
+		for i := int64(1); i < atOnce; i++ {
+			reads.Go(func() error { return readPiece(i) })
 		}
-		if err := cmp.Or(reads.Wait(), f.checkNotLFSPointer(pieces)); err != nil {
+		if err := cmp.Or(readPiece(0), reads.Wait(), f.checkNotLFSPointer(pieces)); err != nil {
 			return 0, err
 		}
 		_, _ = hash.Write(pieces)

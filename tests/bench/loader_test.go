@@ -64,9 +64,11 @@ func BenchmarkTokens(b *testing.B) {
 	kept := c.enterOnBothHeaps("cairn", reading{Format: "tokens", Pattern: path, Shuffle: true})
 	released := c.enterOnBothHeaps("released", reading{Format: "tokens", Pattern: path, Shuffle: true, Release: true})
 	mapped := c.enterOnBothHeaps("mapped", reading{Format: "tokens", Pattern: path, Shuffle: true, Map: true})
+	empty := c.enterReading("nothing", reading{Format: "nothing", Shuffle: true})
 	c.hold("samples/s")
 	c.compareAll(append(kept, mapped...), torchdata, fresh)
 	c.compareAll(released, torchdata, reused)
+	c.compareAll([]*entrant{empty, fresh}, torchdata)
 }
 
 // BenchmarkJSONLines does the same with decoded lines of about 500 bytes.

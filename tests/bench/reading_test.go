@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"reflect"
 	"runtime"
 	"runtime/pprof"
 	"time"
@@ -49,6 +50,19 @@ type row struct {
 	Tokens []int32
 }
 
+// nothing is a data set whose samples cost nothing to read, which leaves their order and the journal.
+type nothing struct{}
+
+func (nothing) Len() int64 { return 1 << 17 }
+
+func (nothing) Get(context.Context, int64) (struct{}, error) { return struct{}{}, nil }
+
+func (nothing) GetBatch(context.Context, []int64, []struct{}) error { return nil }
+
+func (nothing) DatasetInfo() loader.DatasetInfo {
+	return loader.DatasetInfo{Type: reflect.TypeFor[nothing](), Prefetch: true, SampleBytes: 1}
+}
+
 // measure returns the samples a second: from the first batch on, or for remote data from the start.
 func (r reading) measure() (outcome, error) {
 	heap := make([]byte, r.HeapMiB<<20)
@@ -59,6 +73,8 @@ func (r reading) measure() (outcome, error) {
 		return readSet(r, func() (*dataset.Set[[]int32], error) {
 			return dataset.Tokens(r.Pattern, dataset.TokenOptions{SeqLen: seqLen})
 		})
+	case "nothing":
+		return readSet(r, func() (nothing, error) { return nothing{}, nil })
 	case "jsonl":
 		return readSet(r, func() (*dataset.Set[line], error) {
 			return dataset.JSONLines[line](ctx, r.Pattern, dataset.JSONOptions{})

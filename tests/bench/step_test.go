@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -26,13 +27,17 @@ func BenchmarkOverhead(b *testing.B) {
 		m.train()
 		spin()
 	}
-	bare := c.enter("bare", func() float64 {
-		start := time.Now()
-		for range steps {
-			step()
+	bareWith := func(more func()) func() float64 {
+		return func() float64 {
+			start := time.Now()
+			for range steps {
+				step()
+				more()
+			}
+			return time.Since(start).Seconds()
 		}
-		return time.Since(start).Seconds()
-	})
+	}
+	bare := c.enter("bare", bareWith(func() {}))
 	withCairn := func(src loader.Source[[]int32], opts loader.Options) func() float64 {
 		return inScratch(b, func(dir string) float64 {
 			data, err := loader.New(src, opts)
@@ -63,6 +68,7 @@ func BenchmarkOverhead(b *testing.B) {
 	src := loader.From(tokens).Shuffle(1).Repeat(loader.Forever)
 	mapped := loader.Map(src, func(_ loader.Sample, sample []int32) ([]int32, error) { return sample, nil })
 	own := []*entrant{
+		c.enter("bare+writes", bareWith(writeAsAJournal(b))),
 		c.enter("cairn", withCairn(src, plain)),
 		c.enter("mapped", withCairn(mapped, plain)),
 		c.enter("mapped+prefetch", withCairn(mapped, loader.Options{Batch: batchSize, Prefetch: 8})),
@@ -71,22 +77,21 @@ func BenchmarkOverhead(b *testing.B) {
 	c.compareAll(own, bare)
 }
 
-// BenchmarkCursorWrite times the one system call that each such step needs: a write
-// of 512 bytes to a file, when the caches are as a step has left them.
-func BenchmarkCursorWrite(b *testing.B) {
-	f, err := os.Create(filepath.Join(b.TempDir(), "cursor"))
-	testutil.Must(b, err)
-	defer f.Close()
-	c, slot := contest{b: b}, make([]byte, 512)
-	c.enter("pwrite", func() (mean float64) {
-		const steps = 200
-		for range steps {
-			spin()
-			mean += 1e6 / steps * seconds(b, func() error { _, err := f.WriteAt(slot, 0); return err })
-		}
-		return mean
-	})
-	c.hold("µs")
+// writeAsAJournal returns the two system calls that a step needs if its batch is made within it. One
+// appends the batch's record, and one overwrites the cursor.
+func writeAsAJournal(b *testing.B) func() {
+	create := func(name string) *os.File {
+		f, err := os.Create(filepath.Join(b.TempDir(), name))
+		testutil.Must(b, err)
+		b.Cleanup(func() { f.Close() })
+		return f
+	}
+	log, cursor, content := create("log"), create("cursor"), make([]byte, 512)
+	return func() {
+		_, appendErr := log.Write(content)
+		_, err := cursor.WriteAt(content, 0)
+		testutil.Must(b, errors.Join(appendErr, err))
+	}
 }
 
 func spin() {

@@ -27,9 +27,7 @@ type Set[T any] struct {
 	// starts has the id of each shard's first sample, and then the id after the last shard.
 	starts   []int64
 	isStream bool
-	// userDecodes is set if reading a sample calls the user's code, which must stay on the caller's goroutine.
-	userDecodes bool
-	closed      atomic.Bool
+	closed   atomic.Bool
 }
 
 // An OpenFunc opens a format's files in a group. It returns their shards, and a
@@ -84,7 +82,7 @@ func (s *Set[T]) Fingerprint() string { return s.info.Fingerprint + s.info.Files
 func (s *Set[T]) DatasetInfo() loader.DatasetInfo { return s.info }
 
 // CallsUser notes that reading a sample runs the user's code. It comes before any read.
-func (s *Set[T]) CallsUser() { s.userDecodes, s.info.Prefetch = true, false }
+func (s *Set[T]) CallsUser() { s.info.Prefetch = false }
 
 // Files returns the names of the shards.
 func (s *Set[T]) Files() []string {
@@ -130,7 +128,7 @@ func (s *Set[T]) GetBatch(ctx context.Context, ids []int64, out []T) error {
 	case len(out) < len(ids):
 		return s.wrap(fmt.Errorf("there is room for %d samples, but %d are asked for", len(out), len(ids)))
 	}
-	if s.info.Files.Remote() && !s.userDecodes {
+	if s.info.Files.Remote() && s.info.Prefetch { // The user's code stays on the caller's goroutine.
 		return s.readRemote(ctx, ids, out)
 	}
 	return s.read(ctx, ids, out)

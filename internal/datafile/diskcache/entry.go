@@ -53,22 +53,19 @@ func (e *Entry) checksum(page []byte, number, size int64) uint64 {
 // ReadAt fills p from an offset of the content, which has size bytes in all. It reports false, and may
 // have written to p, unless those bytes are there and intact.
 func (e *Entry) ReadAt(p []byte, offset, size int64) bool {
-	fd, stored, ok := e.open()
-	if !ok {
-		return false
-	}
-	defer unix.Close(fd)
-	return stored == storedSize(size) && e.read(fd, p, offset, int64(len(p)), size)
+	return e.openAndRead(p, offset, int64(len(p)), size)
 }
 
 // Intact reports whether the entry has all of a content of that size.
-func (e *Entry) Intact(size int64) bool {
+func (e *Entry) Intact(size int64) bool { return e.openAndRead(nil, 0, size, size) }
+
+func (e *Entry) openAndRead(p []byte, offset, n, size int64) bool {
 	fd, stored, ok := e.open()
 	if !ok {
 		return false
 	}
 	defer unix.Close(fd)
-	return stored == storedSize(size) && e.read(fd, nil, 0, size, size)
+	return stored == storedSize(size) && e.read(fd, p, offset, n, size)
 }
 
 // Load returns the whole content, or nil unless it is there and intact.
