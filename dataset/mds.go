@@ -208,28 +208,33 @@ func (s *mdsShard) openZipped(ctx context.Context, g *datafile.Group, among int)
 	return nil
 }
 
-// An mdsReader fills p from a shard's raw bytes. The range must lie within them.
-type mdsReader func(ctx context.Context, p []byte, offset int64) error
-
 func (s *mdsShard) shard(memo *datafile.Memo[*mdsShard, []byte]) shard.Shard[mdsSample] {
-	readRaw := s.samplesIn(s.file.Fill)
 	read := func(ctx context.Context, ids []int64, firstID int64, out []mdsSample) error {
-		if s.file.Compression == "" {
-			if err := s.verifyRaw(ctx); err != nil {
-				return err
-			}
-			return readRaw(ctx, ids, firstID, out)
+		raw, err := s.rawBytes(ctx, memo, len(ids))
+		for len(ids) > 0 && err == nil {
+			n := shard.CountRun(ids)
+			err = s.readRun(ctx, raw, ids[:n], firstID, out[:n])
+			ids, out = ids[n:], out[n:]
 		}
-		raw, err := memo.Get(ctx, s, len(ids), func() ([]byte, int64, error) { return s.decompress(ctx) })
-		if err != nil {
-			return err
-		}
-		return s.samplesIn(func(_ context.Context, p []byte, offset int64) error {
-			copy(p, raw[offset:])
-			return nil
-		})(ctx, ids, firstID, out)
+		return err
 	}
 	return shard.Shard[mdsSample]{Name: s.file.Name, Samples: s.Samples, MemoryBytes: s.Raw.Bytes, Read: read}
+}
+
+// rawBytes returns the shard's verified content, for reading so many samples.
+func (s *mdsShard) rawBytes(ctx context.Context, memo *datafile.Memo[*mdsShard, []byte], samples int) (filler, error) {
+	if s.file.Compression == "" {
+		return s.file, s.verifyRaw(ctx)
+	}
+	raw, err := memo.Get(ctx, s, samples, func() ([]byte, int64, error) { return s.decompress(ctx) })
+	return inMemory(raw), err
+}
+
+type inMemory []byte
+
+func (m inMemory) Fill(_ context.Context, p []byte, offset int64) error {
+	copy(p, m[offset:])
+	return nil
 }
 
 func (s *mdsShard) decompress(ctx context.Context) (raw []byte, size int64, err error) {
@@ -250,30 +255,33 @@ func (s *mdsShard) decompress(ctx context.Context) (raw []byte, size int64, err 
 	return raw[:n], int64(n), s.verify(bytes.NewReader(raw[:n]))
 }
 
-// samplesIn reads samples out of the raw bytes that read gives.
-func (s *mdsShard) samplesIn(read mdsReader) shard.ReadFunc[mdsSample] {
-	return shard.OneByOne(func(ctx context.Context, i int64, _ mdsSample) (mdsSample, error) {
-		var bounds [8]byte
-		if err := read(ctx, bounds[:], 4+4*i); err != nil {
-			return nil, err
+// readRun reads consecutive samples, whose offsets take one read.
+func (s *mdsShard) readRun(ctx context.Context, raw filler, ids []int64, firstID int64, out []mdsSample) error {
+	first, offsets := ids[0]-firstID, make([]byte, 4*len(ids)+4)
+	if err := raw.Fill(ctx, offsets, 4+4*first); err != nil {
+		return err
+	}
+	spanOf := func(n int64) (start, size int64) {
+		bounds := offsets[4*(n-first):]
+		start = int64(binary.LittleEndian.Uint32(bounds))
+		return start, int64(binary.LittleEndian.Uint32(bounds[4:])) - start
+	}
+	for n := first; n < first+int64(len(ids)); n++ {
+		switch start, size := spanOf(n); {
+		case start < 8+4*s.Samples || size < 0 || start+size > s.Raw.Bytes:
+			return s.mismatch(4+4*n, "sample %d is to lie from byte %d to %d", n, start, start+size)
+		case size > s.limit:
+			return fmt.Errorf("%s: at offset %d: %w", s.file.Name, start, tooLarge(s.limit))
 		}
-		start, end := int64(binary.LittleEndian.Uint32(bounds[:])), int64(binary.LittleEndian.Uint32(bounds[4:]))
-		switch {
-		case start < 8+4*s.Samples || end < start || end > s.Raw.Bytes:
-			return nil, s.mismatch(4+4*i, "sample %d is to lie from byte %d to %d", i, start, end)
-		case end-start > s.limit:
-			return nil, fmt.Errorf("%s: at offset %d: %w", s.file.Name, start, tooLarge(s.limit))
-		}
-		sample := make([]byte, end-start)
-		if err := read(ctx, sample, start); err != nil {
-			return nil, err
-		}
-		fields, ok := s.split(sample)
+	}
+	return readSpans(raw, spanOf, func(_ context.Context, n int64, sample []byte, _ mdsSample) (mdsSample, error) {
+		fields, ok := s.split(bytes.Clone(sample))
 		if !ok {
-			return nil, s.mismatch(start, "the columns of sample %d do not add up to its %d bytes", i, len(sample))
+			start, size := spanOf(n)
+			return nil, s.mismatch(start, "the columns of sample %d do not add up to its %d bytes", n, size)
 		}
 		return fields, nil
-	})
+	})(ctx, ids, firstID, out)
 }
 
 // split takes a sample apart: the sizes of the columns that vary, and then all columns.

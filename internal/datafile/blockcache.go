@@ -53,9 +53,9 @@ type blockCache struct {
 // A folderUse is shared by the groups in this process that use the same folder, such as the parts of a mix.
 type folderUse struct {
 	allCost atomic.Int64 // of those that are open
-	// buffers bounds the blocks in memory, and filling is set while one is fetched that nobody waits for.
+	// buffers bounds the blocks in memory, and filling counts those on their way that nobody waits for.
 	buffers *semaphore.Weighted
-	filling atomic.Bool
+	filling atomic.Int64
 }
 
 var usesByFolder sync.Map // of *folderUse

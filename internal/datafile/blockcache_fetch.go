@@ -16,6 +16,9 @@ const (
 	denseBytes = 256 << 10
 	// aheadShare is the part of a small cache that one reader's blocks may take.
 	aheadShare = 16
+	// slowFill is the size of data from which the cache is filled one block at a time. Each block takes
+	// bandwidth from the samples that are waited for, and the less data there is, the sooner it pays that back.
+	slowFill = 8 << 30
 )
 
 // A visit is what is known of the recent reads of a block.
@@ -33,7 +36,7 @@ type visit struct {
 type flight struct {
 	done  chan struct{}
 	err   error
-	fills bool // it holds folderUse.filling
+	fills bool // it counts in folderUse.filling
 }
 
 func (c *blockCache) blockAt(f *File, offset int64) int64 { return f.cached.firstBlock + offset/c.size }
@@ -86,7 +89,7 @@ func (c *blockCache) launch(f *File, start int64) *flight {
 		delete(c.flights, block)
 		close(fl.done)
 		if fl.fills {
-			c.filling.Store(false)
+			c.filling.Add(-1)
 		}
 	}
 	c.flights[block] = fl
@@ -102,12 +105,13 @@ func (c *blockCache) launch(f *File, start int64) *flight {
 }
 
 // flightFor returns the flight that a read which has missed is to wait for, or nil if it is to fetch its own
-// bytes. Such reads fill a cache that has room in the background, one block at a time.
+// bytes. Such reads fill a cache that has room in the background.
 func (c *blockCache) flightFor(f *File, s span, dense bool) *flight {
 	block := c.blockAt(f, s.start)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch fits := c.fits(); {
+	fits, fillers := c.fits(), min(max(slowFill/max(c.allCost.Load(), 1), 1), maxAhead)
+	switch {
 	case diskcache.Cost(s.size) > c.room || !c.disk.Writable():
 	case dense, fits && c.allCost.Load() <= maxInFlight:
 		v := &c.visits[block%int64(len(c.visits))]
@@ -116,10 +120,11 @@ func (c *blockCache) flightFor(f *File, s span, dense bool) *flight {
 		}
 		v.fetched = v.block == block
 		return c.launch(f, s.start)
-	case fits && len(c.flights) == 0 && !c.filling.Swap(true):
-		fl := c.launch(f, s.start)
-		fl.fills = !guard.IsClosed(fl.done)
-		c.filling.Store(fl.fills)
+	case fits && c.flights[block] == nil && max(int64(len(c.flights)), c.filling.Load()) < fillers:
+		if fl := c.launch(f, s.start); !guard.IsClosed(fl.done) {
+			fl.fills = true
+			c.filling.Add(1)
+		}
 	}
 	return nil
 }

@@ -153,9 +153,14 @@ func BenchmarkRivals(b *testing.B) {
 			if place == "local" { // Grain cannot read from S3.
 				rivals = append(rivals, c.enterPeer(p, "grain", p.prepare("grain", path), 0, 2))
 			}
-			own := []*entrant{
-				c.enterReading("tokens", reading{Format: "tokens", Pattern: publish(filepath.Dir(path)), Shuffle: true}),
-				c.enterReading("mds", reading{Format: "mds", Pattern: mds, Shuffle: true}),
+			var own []*entrant
+			for _, r := range []reading{{Format: "tokens", Pattern: publish(filepath.Dir(path))}, {Format: "mds", Pattern: mds}} {
+				whole, blocks := r, r
+				whole.Shuffle, whole.Release, blocks.Block = true, true, 2048
+				own = append(own, c.enterReading(r.Format, whole))
+				if place == "remote" { // as the peers shuffle
+					own = append(own, c.enterReading(r.Format+"+blocks", blocks))
+				}
 			}
 			c.hold("samples/s")
 			c.compareAll(own, rivals...)

@@ -32,6 +32,8 @@ var plain = loader.Options{Batch: batchSize}
 type reading struct {
 	Format, Pattern string
 	Shuffle         bool
+	// Block, if set, is the size for ShuffleBlocks.
+	Block int
 	// Map adds a function that does nothing, and Release has the loop release each batch.
 	Map, Release, Synced bool
 	// HeapMiB stands for a model in the host's memory, which has Go collect less often.
@@ -104,6 +106,9 @@ func readSet[T any, S loader.Dataset[T]](r reading, open func() (S, error)) (o o
 	src := loader.From(set)
 	if r.Shuffle {
 		src = src.Shuffle(1)
+	}
+	if r.Block > 0 {
+		src = src.ShuffleBlocks(1, loader.BlockOptions{Size: r.Block})
 	}
 	src = src.Repeat(loader.Forever)
 	if r.Map {

@@ -139,10 +139,7 @@ func (s *Set[T]) readRemote(ctx context.Context, ids []int64, out []T) (err erro
 	var reads errgroup.Group
 	reads.SetLimit(datafile.MaxRequests)
 	for atOnce := false; len(ids) > 0 && err == nil; {
-		n := 1
-		for n < len(ids) && ids[n] == ids[0]+int64(n) {
-			n++
-		}
+		n := CountRun(ids)
 		run, into := ids[:n], out[:n]
 		ids, out = ids[n:], out[n:]
 		atOnce = atOnce || len(ids) > 0 && s.info.Files.Fetching()

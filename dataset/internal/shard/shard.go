@@ -54,3 +54,11 @@ func CountLeading(ids []int64, from, to int64) int {
 	}
 	return len(ids)
 }
+
+// CountRun returns how many ids at the start of the list are consecutive.
+func CountRun(ids []int64) (n int) {
+	for n < len(ids) && ids[n] == ids[0]+int64(n) {
+		n++
+	}
+	return n
+}
