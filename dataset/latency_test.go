@@ -1,6 +1,7 @@
 package dataset_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,10 +21,10 @@ import (
 
 const latency = 30 * time.Millisecond
 
-// A distant store holds 8 GiB of zeros. If more than limit requests are in flight, it has them repeated.
+// A distant store holds files of zeros, by default of 8 GiB. If more than limit requests are in flight, it has them repeated.
 type distant struct {
 	storage.Backend
-	limit int64
+	limit, size int64
 	// step is how long the trainer takes for a batch, and parts how many sets it mixes.
 	step                                 time.Duration
 	parts                                int
@@ -42,7 +43,7 @@ func (d *distant) Open(ctx context.Context, _ string) (storage.File, error) {
 	return distantFile{io.NopCloser(nil), d, ctx}, nil
 }
 
-func (distantFile) Size() int64 { return 8 << 30 }
+func (f distantFile) Size() int64 { return cmp.Or(f.size, 8<<30) }
 
 func (distantFile) Version() string { return "1" }
 
@@ -137,5 +138,14 @@ func TestReadsInOrderFetchSeveralBlocksAtOnce(t *testing.T) {
 	rate := d.read(t, t.TempDir(), 32, 40<<10, func(src loader.Source[[]int32]) loader.Source[[]int32] { return src })
 	if rate < 1500 || d.fetched.Load() > 256<<20 || d.requests.Load() > 400 {
 		t.Errorf("%d samples at a time, in %d requests for %d bytes", rate, d.requests.Load(), d.fetched.Load())
+	}
+}
+
+func TestShuffledReadsFillTheCacheQuicklyWithSmallData(t *testing.T) {
+	testutil.Slow(t)
+	d := &distant{limit: 256, size: 128 << 20}
+	d.read(t, t.TempDir(), 32, 16<<10, shuffled)
+	if d.requests.Load() > 1200 || d.fetched.Load() > d.size*11/10 {
+		t.Errorf("%d requests for %d bytes", d.requests.Load(), d.fetched.Load())
 	}
 }

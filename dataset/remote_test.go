@@ -104,6 +104,23 @@ func TestRemoteReadsFetchLittle(t *testing.T) {
 	}
 }
 
+func TestSamplesSideBySideAreReadAtOnce(t *testing.T) {
+	shards, all := inShards(1000)
+	for _, name := range []string{"mds", "lines"} {
+		f := formatNamed(name)
+		b := newBucket(t, f.write(shards...))
+		s, err := f.open(t.Context(), "d", dataset.Options{Storage: b, CacheDir: os.DevNull, Logger: testutil.Quiet})
+		testutil.Must(t, err)
+		defer s.Close()
+		b.requests.Store(0)
+		got, _ := launch(t, s.Source, loader.Options{Batch: 250, World: 1}, nil, 4)
+		testutil.Equal(t, got, all)
+		if b.requests.Load() > 40 {
+			t.Errorf("%s: %d requests", name, b.requests.Load())
+		}
+	}
+}
+
 func TestAResumeRereadsNoFileThatALaneHasFinished(t *testing.T) {
 	shards, _ := inShards(slices.Repeat([]int{10}, 20)...)
 	f := formats[0].compressed("gzip", gzipped)

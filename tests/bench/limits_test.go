@@ -57,8 +57,9 @@ func bareJSONRate(c *contest, path string) float64 {
 	})
 }
 
-// bareUnpackRate is the lines a second of all cores, if each does nothing but decompress a file and decode its lines.
-func bareUnpackRate(c *contest, dir string) float64 {
+// bareUnpackRate is the lines a second of all cores, if each does nothing but decompress files and decode their lines.
+// Each core takes 1,024 lines from one of so many files, and then turns to the next.
+func bareUnpackRate(c *contest, dir string, files int) float64 {
 	paths, err := filepath.Glob(dir + "/*")
 	testutil.Must(c.b, err)
 	packed, err := os.ReadFile(paths[0])
@@ -70,16 +71,18 @@ func bareUnpackRate(c *contest, dir string) float64 {
 		unpack = func() (io.Reader, error) { return gzip.NewReader(bytes.NewReader(packed)) }
 	}
 	return onGoroutines(runtime.GOMAXPROCS(0), func() float64 {
-		lines := bufio.NewScanner(bytes.NewReader(nil))
+		open, n := make([]*bufio.Scanner, files), 0
 		return c.perSecond(64, func() error {
-			for !lines.Scan() {
+			n++
+			lines := &open[n/1024%files]
+			for *lines == nil || !(*lines).Scan() {
 				text, err := unpack()
 				if err != nil {
 					return err
 				}
-				lines = bufio.NewScanner(text)
+				*lines = bufio.NewScanner(text)
 			}
-			return json.Unmarshal(lines.Bytes(), new(line))
+			return json.Unmarshal((*lines).Bytes(), new(line))
 		})
 	})
 }

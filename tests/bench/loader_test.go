@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"testing"
 	"time"
@@ -77,8 +78,9 @@ func BenchmarkJSONLines(b *testing.B) {
 	torchdata := c.enterPeer(startPeer(b, "loaders", "loaders.py"), "torchdata", path, 0, 2)
 	limit := c.enter("bare", func() float64 { return bareJSONRate(&c, path) })
 	own := c.enterOnBothHeaps("cairn", reading{Format: "jsonl", Pattern: path, Shuffle: true})
+	empty := c.enterReading("nothing", reading{Format: "nothing", Shuffle: true})
 	c.hold("samples/s")
-	c.compareAll(own, torchdata, limit)
+	c.compareAll(own, torchdata, limit, empty)
 }
 
 // BenchmarkSynced reads tokens and waits for the disk at each batch.
@@ -124,7 +126,8 @@ func BenchmarkFormats(b *testing.B) {
 			rival := c.enterPeer(p, f.peer, dir, f.settings...)
 			var limit *entrant
 			if f.format == "jsonl" {
-				limit = c.enter("bare", func() float64 { return bareUnpackRate(&c, dir) })
+				// A loader has as many files open as it has lanes.
+				limit = c.enter("bare", func() float64 { return bareUnpackRate(&c, dir, max(8/runtime.GOMAXPROCS(0), 1)) })
 			}
 			own := c.enterOnBothHeaps("cairn", reading{Format: f.format, Pattern: dir})
 			c.hold("samples/s")
