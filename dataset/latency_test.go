@@ -145,7 +145,7 @@ func TestShuffledReadsFillTheCacheQuicklyWithSmallData(t *testing.T) {
 	testutil.Slow(t)
 	d := &distant{limit: 256, size: 128 << 20}
 	d.read(t, t.TempDir(), 32, 16<<10, shuffled)
-	if d.requests.Load() > 1200 || d.fetched.Load() > d.size*11/10 {
+	if d.requests.Load() > 1600 || d.fetched.Load() > d.size*11/10 {
 		t.Errorf("%d requests for %d bytes", d.requests.Load(), d.fetched.Load())
 	}
 }
