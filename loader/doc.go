@@ -11,8 +11,8 @@
 // A source begins with [From], [FromSlice], [FromIterator] or [FromSeq]. A stage
 // that keeps the type of the samples is a method, such as [Source.Shuffle],
 // [Source.Repeat] or [Source.Filter]. A stage that changes the type, or takes several
-// sources, is a function: [Map], [FlatMap], [Pack], [Mix], [MixTokens], [Concat] and
-// [Zip]. Then [New] makes batches that are slices, [NewCollated] batches of a type of
+// sources, is a function: [Map], [FlatMap], [Pack], [PackBestFit], [Bucket], [Mix],
+// [MixTokens], [Concat] and [Zip]. Then [New] makes batches that are slices, [NewCollated] batches of a type of
 // your own, and [NewBatched] passes on batches that a source has made itself.
 //
 // # Data of your own

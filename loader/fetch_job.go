@@ -201,18 +201,24 @@ func dropBad[T any](t traits, d *draft[T], samples []T) (kept []T, bad []*Sample
 	}
 	for i := range d.refs {
 		r := &d.refs[i]
-		if r.bad == errSkipped {
-			continue
-		}
-		if r.bad != nil {
-			r.bad.Position = r.position
-			bad = append(bad, r.bad)
-			continue
+		report := func(failure *SampleError) {
+			failure.Position = r.position
+			bad = append(bad, failure)
 		}
 		if r.members != nil {
 			for _, m := range *r.members {
-				e.Members = append(e.Members, iterstate.Member{Of: len(kept), Sample: m.Sample})
+				if m.bad != nil {
+					report(m.bad)
+				} else if r.bad == nil {
+					e.Members = append(e.Members, iterstate.Member{Of: len(kept), Sample: m.Sample})
+				}
 			}
+		}
+		if r.bad != nil {
+			if r.bad != errSkipped {
+				report(r.bad)
+			}
+			continue
 		}
 		kept, e.Positions, e.IDs = append(kept, samples[i]), append(e.Positions, r.position), append(e.IDs, r.id)
 		if t.has(named) {

@@ -30,12 +30,14 @@ type ref struct {
 	sourceEpoch uint32
 }
 
-// A member is a document of a packed row, or a half of a pair.
+// A member is a document of a packed row, a sample of a group, or a half of a pair.
 type member struct {
 	iterstate.Sample
 	epoch int64
 	// continued is set if the document began in an earlier row.
 	continued bool
+	// bad is set if it has been left out of its group.
+	bad *SampleError
 }
 
 func (r *ref) name() iterstate.Sample { return iterstate.Sample{Source: r.source, ID: r.id} }

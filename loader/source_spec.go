@@ -100,6 +100,7 @@ const (
 	shareTag
 	shardTag
 	positionTag
+	groupTag
 )
 
 // then returns the spec with a further stage in its fingerprint and in its shape.

@@ -19,7 +19,7 @@ func allStages() []Stage {
 	return []Stage{
 		&Data{}, &Shards{}, &Stream{}, &Stream{Seq: true},
 		&Shuffle{}, &ShuffleShards{}, &ShuffleWindow{}, &ShuffleBlocks{}, &Split{}, &Split{ByKey: true},
-		&Map{}, &Filter{}, &FlatMap{}, &Pack{}, &Take{}, &Repeat{}, &Epochs{},
+		&Map{}, &Filter{}, &FlatMap{}, &Pack{}, &Groups{}, &Groups{BestFit: true}, &Take{}, &Repeat{}, &Epochs{},
 		&Concat{}, &Zip{}, &Mix{}, &Mix{OfTokens: true}, &Options{}, &FixedWorld{},
 	}
 }
@@ -87,6 +87,13 @@ type (
 		Length int
 		Whole  bool
 	}
+	Groups struct {
+		BestFit bool // for PackBestFit, which has no Samples or Multiple
+		Tokens, Samples, Multiple int
+		Seed uint64
+		Count int64
+		Lengths uint64 // a hash of those of all samples
+	}
 	Take   struct{ Samples int64 }
 	Repeat struct{}
 	Concat struct{ Sources int }
@@ -134,6 +141,14 @@ func (*FlatMap) syntax() (string, []any) { return "flat_map", nil }
 func (s *Pack) syntax() (string, []any) {
 	return "pack(length=%d, whole=%t)", []any{&s.Length, &s.Whole}
 }
+
+func (s *Groups) syntax() (string, []any) {
+	if s.BestFit {
+		return "pack_best_fit(length=%d, seed=%d, rows=%d, lengths=%016x)", []any{&s.Tokens, &s.Seed, &s.Count, &s.Lengths}
+	}
+	return "bucket(tokens=%d, samples=%d, multiple=%d, seed=%d, groups=%d, lengths=%016x)", []any{&s.Tokens, &s.Samples, &s.Multiple, &s.Seed, &s.Count, &s.Lengths}
+}
+
 func (s *Take) syntax() (string, []any)   { return "take(%d)", []any{&s.Samples} }
 func (*Repeat) syntax() (string, []any)   { return "repeat", nil }
 func (s *Concat) syntax() (string, []any) { return "concat(sources=%d)", []any{&s.Sources} }
