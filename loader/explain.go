@@ -58,7 +58,7 @@ func newStoredStage(n *fingerprint.Node, set setting) *storedStage {
 	switch stage := n.Stage.(type) {
 	case *fingerprint.Mix:
 		s.stream = s.stream || set.lanes
-	case *fingerprint.Shuffle, *fingerprint.ShuffleBlocks, *fingerprint.Zip, *fingerprint.Groups:
+	case *fingerprint.Shuffle, *fingerprint.ShuffleBlocks, *fingerprint.Zip, *fingerprint.Grouping:
 		set = reordering(set)
 	case *fingerprint.Split:
 		if !stage.ByKey {

@@ -18,8 +18,8 @@ type document = []int32
 
 func lengthOf(d document) int { return len(d) }
 
-// documents have 1 to 200 tokens, which all equal their id plus one.
-func documents(n int) (docs []document) {
+// unevenDocuments have 1 to 200 tokens, which all equal their id plus one.
+func unevenDocuments(n int) (docs []document) {
 	r := rand.New(rand.NewPCG(1, 2))
 	for id := range int32(n) {
 		docs = append(docs, slices.Repeat(document{id + 1}, 1+r.IntN(1+r.IntN(200))))
@@ -42,7 +42,7 @@ func idsIn(groups []loader.Group[document]) (all []int64) {
 }
 
 func TestBucketsFitTheirBudgetAndAreDrawnAnewInEachEpoch(t *testing.T) {
-	docs := documents(3000)
+	docs := unevenDocuments(3000)
 	for _, opts := range []loader.BucketOptions{{Tokens: 1000}, {Tokens: 1000, Multiple: 16, Samples: 20}, {Samples: 8, Workers: 3}} {
 		all := unbroken(t, bucket(t, loader.FromSlice(docs).Shuffle(1), opts).Repeat(2))
 		first, second := all[:len(all)/2], all[len(all)/2:]
@@ -66,7 +66,7 @@ func TestBucketsFitTheirBudgetAndAreDrawnAnewInEachEpoch(t *testing.T) {
 }
 
 func TestBestFitKeepsDocumentsWhole(t *testing.T) {
-	docs := append(documents(2000), document{})
+	docs := append(unevenDocuments(2000), document{})
 	src, err := loader.PackBestFit(t.Context(), loader.FromSlice(docs), loader.BestFitOptions{Length: 256})
 	testutil.Must(t, err)
 	var all []int64
@@ -117,8 +117,8 @@ func TestGroupsOfRealTextHaveLittlePadding(t *testing.T) {
 
 func TestGroupsEndTogetherAndResumeOnAnyWorldSize(t *testing.T) {
 	mix := loader.Mix(1,
-		loader.Part[document]{Name: "a", Weight: 2, Source: loader.FromSlice(documents(300)).Shuffle(2)},
-		loader.Part[document]{Name: "b", Weight: 1, Source: loader.FromSlice(documents(50)).Repeat(4)})
+		loader.Part[document]{Name: "a", Weight: 2, Source: loader.FromSlice(unevenDocuments(300)).Shuffle(2)},
+		loader.Part[document]{Name: "b", Weight: 1, Source: loader.FromSlice(unevenDocuments(50)).Repeat(4)})
 	src := bucket(t, mix, loader.BucketOptions{Tokens: 600}).Repeat(3)
 	want := unbroken(t, src)
 	got, states := attempt(t, src, loader.Options{World: 4}, 5)
@@ -129,7 +129,7 @@ func TestGroupsEndTogetherAndResumeOnAnyWorldSize(t *testing.T) {
 }
 
 func TestABadOrSkippedSampleLeavesItsGroupAndNoOther(t *testing.T) {
-	src := loader.Map(loader.FromSlice(documents(200)), func(s loader.Sample, d document) (document, error) {
+	src := loader.Map(loader.FromSlice(unevenDocuments(200)), func(s loader.Sample, d document) (document, error) {
 		if s.ID == 7 {
 			return nil, errors.New("unreadable")
 		}
@@ -169,11 +169,11 @@ func TestGroupingRefusesWhatItCannotPlan(t *testing.T) {
 		opts loader.BucketOptions
 	}{
 		"1 of the 3 samples are longer than 4, and the longest has 5": {docs, loader.BucketOptions{Tokens: 5, Multiple: 2}},
-		"needs Tokens or Samples":   {docs, loader.BucketOptions{}},
-		"call Repeat later":         {docs.Repeat(loader.Forever), loader.BucketOptions{Tokens: 9}},
-		"a stream cannot":           {docs.ShuffleWindow(2, 1), loader.BucketOptions{Tokens: 9}},
-		"2 Lengths for 3 samples":   {docs, loader.BucketOptions{Tokens: 9, Lengths: []int{1, 5}}},
-		"could be measured: sample": {broken, loader.BucketOptions{Tokens: 9}},
+		"needs Tokens or Samples":                                     {docs, loader.BucketOptions{}},
+		"call Repeat later":                                           {docs.Repeat(loader.Forever), loader.BucketOptions{Tokens: 9}},
+		"a stream cannot":                                             {docs.ShuffleWindow(2, 1), loader.BucketOptions{Tokens: 9}},
+		"2 Lengths for 3 samples":                                     {docs, loader.BucketOptions{Tokens: 9, Lengths: []int{1, 5}}},
+		"could be measured: sample":                                   {broken, loader.BucketOptions{Tokens: 9}},
 	} {
 		_, err := loader.Bucket(t.Context(), c.src, lengthOf, c.opts)
 		testutil.WantError(t, err, want)
@@ -191,4 +191,19 @@ func TestPad(t *testing.T) {
 	padded, mask := loader.Pad([]document{{1, 2}, {}, {3}}, 1, -1)
 	testutil.Equal(t, padded, document{1, 2, -1, -1, 3, -1})
 	testutil.Equal(t, mask, []bool{true, true, false, false, true, false})
+}
+
+func TestTheOrderOfGroupsIsPinned(t *testing.T) {
+	docs := loader.FromSlice(unevenDocuments(400))
+	rows, err := loader.PackBestFit(t.Context(), docs, loader.BestFitOptions{Length: 200, Seed: 2})
+	testutil.Must(t, err)
+	var got strings.Builder
+	for epoch := range 2 {
+		groups := unbroken(t, bucket(t, docs, loader.BucketOptions{Tokens: 600, Multiple: 2, Seed: 1}).Repeat(2))
+		packed := unbroken(t, rows.Repeat(2))
+		for i := range 4 {
+			fmt.Fprintln(&got, groups[epoch*len(groups)/2+i].IDs, packed[epoch*len(packed)/2+i].IDs)
+		}
+	}
+	testutil.Golden(t, "order/groups.txt", got.String())
 }

@@ -62,7 +62,7 @@ type groupPlan struct {
 const unreadable = -1
 
 // source returns the groups. line is the stage's line, but for what the lengths decide.
-func (g grouper[T, G]) source(ctx context.Context, line fingerprint.Groups) (_ Source[G], err error) {
+func (g grouper[T, G]) source(ctx context.Context, line fingerprint.Grouping) (_ Source[G], err error) {
 	in := g.src.node(reordering(setting{}))
 	if err := cmp.Or(
 		in.err,

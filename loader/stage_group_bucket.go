@@ -72,7 +72,7 @@ func Bucket[T any](ctx context.Context, src Source[T], length func(T) int, opts 
 			g.Length = roundUp(g.Length, multiple)
 			return g
 		},
-	}.source(ctx, fingerprint.Groups{Tokens: opts.Tokens, Samples: opts.Samples, Multiple: multiple, Seed: opts.Seed})
+	}.source(ctx, fingerprint.Grouping{Tokens: opts.Tokens, Samples: opts.Samples, Multiple: multiple, Seed: opts.Seed})
 }
 
 func roundUp(n, step int) int { return (n + step - 1) / step * step }

@@ -42,7 +42,7 @@ func PackBestFit[E any](ctx context.Context, src Source[[]E], opts BestFitOption
 			}
 			return row
 		},
-	}.source(ctx, fingerprint.Groups{BestFit: true, Tokens: opts.Length, Seed: opts.Seed})
+	}.source(ctx, fingerprint.Grouping{BestFit: true, Tokens: opts.Length, Seed: opts.Seed})
 }
 
 // fitBest packs falling lengths into rows of a capacity.

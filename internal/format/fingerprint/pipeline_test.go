@@ -22,6 +22,8 @@ var lines = map[string]Line{
 	"filter":                               {"", &Filter{}},
 	"flat_map":                             {"", &FlatMap{}},
 	"pack(length=8, whole=true)":           {"", &Pack{8, true}},
+	"pack_best_fit(length=8, seed=1, rows=3, lengths=00000000000000ab)":                    {"", &Grouping{true, 8, 0, 0, 1, 3, 0xab}},
+	"bucket(tokens=64, samples=0, multiple=8, seed=1, groups=3, lengths=00000000000000ab)": {"", &Grouping{false, 64, 0, 8, 1, 3, 0xab}},
 	"take(3): take(4)":                     {"take(3): ", &Take{4}},
 	"zip(en): epochs(2): take(4)":          {"zip(en): epochs(2): ", &Take{4}},
 	"data(samples=1): take(4)":             {"data(samples=1): ", &Take{4}},

@@ -19,7 +19,7 @@ func allStages() []Stage {
 	return []Stage{
 		&Data{}, &Shards{}, &Stream{}, &Stream{Seq: true},
 		&Shuffle{}, &ShuffleShards{}, &ShuffleWindow{}, &ShuffleBlocks{}, &Split{}, &Split{ByKey: true},
-		&Map{}, &Filter{}, &FlatMap{}, &Pack{}, &Groups{}, &Groups{BestFit: true}, &Take{}, &Repeat{}, &Epochs{},
+		&Map{}, &Filter{}, &FlatMap{}, &Pack{}, &Grouping{}, &Grouping{BestFit: true}, &Take{}, &Repeat{}, &Epochs{},
 		&Concat{}, &Zip{}, &Mix{}, &Mix{OfTokens: true}, &Options{}, &FixedWorld{},
 	}
 }
@@ -87,12 +87,12 @@ type (
 		Length int
 		Whole  bool
 	}
-	Groups struct {
-		BestFit bool // for PackBestFit, which has no Samples or Multiple
+	Grouping struct {
+		BestFit                   bool // for PackBestFit, which has no Samples or Multiple
 		Tokens, Samples, Multiple int
-		Seed uint64
-		Count int64
-		Lengths uint64 // a hash of those of all samples
+		Seed                      uint64
+		Count                     int64
+		Lengths                   uint64 // a hash of those of all samples
 	}
 	Take   struct{ Samples int64 }
 	Repeat struct{}
@@ -142,7 +142,7 @@ func (s *Pack) syntax() (string, []any) {
 	return "pack(length=%d, whole=%t)", []any{&s.Length, &s.Whole}
 }
 
-func (s *Groups) syntax() (string, []any) {
+func (s *Grouping) syntax() (string, []any) {
 	if s.BestFit {
 		return "pack_best_fit(length=%d, seed=%d, rows=%d, lengths=%016x)", []any{&s.Tokens, &s.Seed, &s.Count, &s.Lengths}
 	}
