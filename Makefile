@@ -8,11 +8,12 @@ APIDIFF := bin/apidiff-$(APIDIFF_VERSION)
 LAST_RELEASE := 6e7c0638c5a06eae8210959123991e747b8199c5
 MODULES := $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod examples/*/go.mod))
 CUDA_PACKAGES := ./internal/cuda/... ./device/cuda ./cmd/cairn-gpu-check
+PEERS ?= $(CURDIR)/bin/peers
 TAGS := integration,nfs
 # Runs a command in each module.
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: build gpu-check test race lint lint-python integration integration-cuda integration-nfs integration-mpi integration-clusters soak compat stored-runs bench bench-restart bench-peers clean
+.PHONY: build gpu-check test race lint lint-python integration integration-cuda integration-nfs integration-models integration-mpi integration-clusters soak compat stored-runs bench bench-restart bench-peers clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -o bin/cairn ./cmd/cairn
@@ -85,6 +86,10 @@ CLUSTERS := Slurm|Kubernetes
 integration-clusters:
 	$(GO) test -count 1 -tags integration -timeout 30m -run '$(CLUSTERS)' ./cmd/cairn
 
+# Needs micromamba, and downloads distilbert/distilgpt2. CI leaves it out, for the size of PyTorch.
+integration-models: $(PEERS)/transformers
+	PATH=$</bin:$$PATH $(GO) test -count 1 -tags integration -v -run RealModel ./cmd/cairn
+
 # Needs apt-get, cpio and qemu-system-x86_64, in which it boots Debian's kernel. That takes minutes, so CI leaves it out.
 integration-nfs:
 	CGO_ENABLED=0 GOOS=linux GOARCH=amd64 $(GO) test -c -tags nfs -o bin/nfs/e2e.test ./tests/e2e
@@ -99,7 +104,6 @@ soak:
 # BENCH selects benchmarks, as in `make bench-peers BENCH=Save`.
 BENCH ?= .
 ROUNDS ?= 5
-PEERS ?= $(CURDIR)/bin/peers
 contests = $(GO) test -v -timeout 0 -run '^$$' -bench '$(BENCH)' -benchtime $(ROUNDS)x ./tests/bench
 
 bench:
@@ -117,6 +121,7 @@ bench-peers: $(PEERS)/loaders $(PEERS)/dcp $(PEERS)/orbax
 # No one version of Python has all the peers.
 $(PEERS)/loaders: PACKAGES := python=3.12 pip pytorch-cpu torchvision torchdata=0.11.0 numpy orjson pyarrow=25 datasets=5.0.1 webdataset=1.0.2 zstandard
 $(PEERS)/loaders: FROM_PYPI := grain==0.2.19 litdata==0.2.78 mosaicml-streaming==0.13.0
+$(PEERS)/transformers: PACKAGES := python=3.12 pytorch-cpu transformers safetensors numpy
 $(PEERS)/dcp: PACKAGES := python=3.13 pytorch-cpu=2.14.1 safetensors numpy
 $(PEERS)/orbax: PACKAGES := python=3.11 orbax-checkpoint=0.11.39 'jaxlib=*=cpu*'
 $(PEERS)/%:

@@ -46,6 +46,35 @@ func Open(ctx context.Context, dir string, opts Options) (*Run, error) {
 // Batches, or between [Loop.Next] and [Loop.Done].
 func (r *Run) Track(name string, item checkpoint.Item) { r.attempt.Track(name, item) }
 
+// Configure records how the trainer is set up, such as its learning rate and its sizes. config is a
+// struct, a map, or a set of parsed flags such as [flag.CommandLine]. Each attempt stores rank 0's, and logs how
+// it differs from that of the work that it resumes. A mistake is reported as one of [Run.Track] is.
+//
+// A field's setting has the name of its json tag, or else its own, after those of the fields around it and a dot.
+// The tag `cairn:"fixed"` or `cairn:"secret"` marks it as [Fixed] or [Secret] does, and `cairn:"-"` leaves it out.
+func (r *Run) Configure(config any, marks ...Mark) {
+	var all Mark
+	for _, m := range marks {
+		all = Mark{append(all.fixed, m.fixed...), append(all.secret, m.secret...)}
+	}
+	r.attempt.Configure(config, all.fixed, all.secret)
+}
+
+// A Mark applies to some settings of [Run.Configure], and to all within them.
+type Mark struct{ fixed, secret []string }
+
+// Fixed marks settings that may not change: a resume with other values is refused.
+func Fixed(names ...string) Mark { return Mark{fixed: names} }
+
+// Secret marks settings whose values are neither stored nor logged. Those named as credentials
+// are, such as "hf-token", "APIKey" or "password", need no mark.
+func Secret(names ...string) Mark { return Mark{secret: names} }
+
+// Attach adds a file to each checkpoint, such as a config.json or a tokenizer, which `cairn export`
+// writes beside the weights. A resume neither restores nor compares it. Every rank
+// calls Attach with the same names before the run starts, and rank 0's content counts.
+func (r *Run) Attach(name string, content []byte) { r.attempt.Attach(name, content) }
+
 // Output returns the rank's file of results, such as output/predictions.rank-0.jsonl
 // in the run's folder for the name "predictions.jsonl". What a step writes to it is
 // there exactly once, whatever happens: a resume cuts off all that the steps to be

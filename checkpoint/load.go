@@ -26,22 +26,6 @@ type Info struct {
 	Skipped []error
 }
 
-// A LoadOption adjusts one load. A load with options only reads: later saves
-// do not take its checkpoint for their base, and it leaves the local tier aside. The zero value counts as no option.
-type LoadOption struct{ apply func(*query) }
-
-type query struct {
-	partial bool
-	step    *int64
-}
-
-// Partial lets the checkpoint hold items and tensors that the state does not
-// ask for. They are not read.
-func Partial() LoadOption { return LoadOption{func(q *query) { q.partial = true }} }
-
-// AtStep loads the checkpoint of that step, and falls back to no other.
-func AtStep(step int64) LoadOption { return LoadOption{func(q *query) { q.step = &step }} }
-
 // Load restores all of state, in place, from the newest good checkpoint. A store
 // that has no other ranks writes nothing for it. Several ranks agree on one
 // checkpoint, and each reads only what it needs.
@@ -52,12 +36,7 @@ func AtStep(step int64) LoadOption { return LoadOption{func(q *query) { q.step =
 // [ErrNotFound], and the state is untouched. After other errors, tensors may
 // hold anything.
 func (s *Store) Load(ctx context.Context, state State, opts ...LoadOption) (info Info, err error) {
-	var q query
-	for _, opt := range opts {
-		if opt.apply != nil {
-			opt.apply(&q)
-		}
-	}
+	q := queryOf(opts)
 	err = s.do(ctx, "loading from "+s.backend.String(), func() error {
 		if err := s.join(ctx); err != nil {
 			return err
@@ -93,7 +72,7 @@ func (s *Store) find(ctx context.Context, state State, q query) (found, error) {
 		return found{Candidates: []catalog.ID{id}}, err
 	}
 	o := found{Candidates: listing.Lineage, Loss: ranks.FaultOf(listing.Loss(s.backend)), Attempt: listing.LastAttempt}
-	if s.tier != nil && q == (query{}) {
+	if s.tier != nil && !q.adjusted {
 		if o.Local, err = s.findLocal(ctx, listing); err != nil {
 			return o, err
 		}
@@ -141,6 +120,9 @@ func (s *Store) load(ctx context.Context, state State, q query) (Info, error) {
 			return Info{}, fmt.Errorf("step %d: %w", from.base.Step, err)
 		}
 		s.setBase(from, q)
+		if m := r.matched; !q.adjusted && s.place.Leads() && len(m.Missing)+len(m.Unused)+len(m.Resized) > 0 {
+			s.log.InfoContext(ctx, "the tensors differ from the checkpoint's", "new", some(m.Missing), "dropped", some(m.Unused), "resized", some(m.Resized))
+		}
 		return Info{from.base.Step, from.base.Attempt, r.from.Created, from.local != nil, skipped}, nil
 	}
 
@@ -153,12 +135,14 @@ func (s *Store) load(ctx context.Context, state State, q query) (Info, error) {
 
 // readTogether has all ranks read, and returns the damage that any has found.
 func (s *Store) readTogether(ctx context.Context, id catalog.ID, state State, q query) (r *restore, damage *ranks.Fault, err error) {
-	from, err := s.openTogether(ctx, id, state)
+	from, err := s.openTogether(ctx, id, state, q)
 	if errors.Is(err, ranks.ErrTimeout) {
 		return nil, nil, err // Another round would wait as long again.
 	}
 	if err == nil {
-		r, err = s.read(ctx, newRestore(from, q.partial, &s.mirrors), state, false)
+		r = newRestore(from, q, &s.mirrors)
+		defer r.sendReport()
+		r, err = s.read(ctx, r, state, false)
 	}
 	if errors.Is(err, ErrDamaged) {
 		damage, err = ranks.FaultOf(err), nil
@@ -176,7 +160,7 @@ func (s *Store) agreeOnDamage(ctx context.Context, damage *ranks.Fault, failure 
 // setBase notes the base of later saves. Unless that is where this store's
 // own attempt stands anyway, they need a new one.
 func (s *Store) setBase(from loaded, q query) {
-	if q != (query{}) {
+	if q.adjusted {
 		return
 	}
 	s.loaded = &from

@@ -45,7 +45,7 @@ func (s *Store) upload(ctx context.Context, part *catalog.Manifest, earlier *his
 			if _, cloned := s.reuse(ctx, to, content, id, f.Name); cloned {
 				return nil
 			}
-			return from.CopyFile(ctx, f.Name, s.backend)
+			return from.CopyFile(ctx, f.Name, from.In(s.backend))
 		})
 	}
 	return stored, uploads.Wait()

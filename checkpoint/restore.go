@@ -17,35 +17,34 @@ import (
 // changes nothing. Then tensors are read in place, checked as they arrive.
 // Only when no rank can find damage any more is the rest assigned.
 type restore struct {
-	from    *catalog.Checkpoint
-	partial bool
-	// deferred is set while an item is prepared whose spans are all late.
+	from *catalog.Checkpoint
+	query
+	// These are set while an item is prepared: deferred if its reads are all late, and dropped from its marks.
 	deferred bool
-	// late holds the spans of optional tensors. They wait for the third phase,
-	// because a fallback to a checkpoint without them could not undo the reading.
-	spans, late catalog.Spans
+	dropped  []string
+	// late holds the reads of the tensors that may keep some of their values. They wait for the third
+	// phase, because a fallback to a checkpoint without them could not undo the reading.
+	early, late readings
 	assignments map[string]func() error // by item
 	// Remote tensors are read into mirrors, and those pushed in the third phase.
 	mirrors *mirrors
 	filled  []Mirror
+	matched Report
 }
 
-func newRestore(from *catalog.Checkpoint, partial bool, m *mirrors) *restore {
-	return &restore{
-		from: from, partial: partial, mirrors: m,
-		spans: catalog.Spans{}, late: catalog.Spans{}, assignments: make(map[string]func() error),
-	}
+func newRestore(from *catalog.Checkpoint, q query, m *mirrors) *restore {
+	return &restore{from: from, query: q, mirrors: m, assignments: make(map[string]func() error)}
 }
 
 // openTogether has rank 0 read the manifest, and gives each other rank its part of that.
-func (s *Store) openTogether(ctx context.Context, id catalog.ID, state State) (*catalog.Checkpoint, error) {
+func (s *Store) openTogether(ctx context.Context, id catalog.ID, state State, q query) (*catalog.Checkpoint, error) {
 	if s.place.World == 1 {
 		return catalog.Open(ctx, s.backend, id)
 	}
 	wants := make(map[string]catalog.Want)
 	for name, item := range state {
 		ts, known := marksOf(item).Item.(Tensors)
-		wants[name] = catalog.Want{Boxes: ts.boxes(), All: !known}
+		wants[name] = catalog.Want{Boxes: ts.boxes(), All: !known || q.rename != nil}
 	}
 	excerpt, err := ranks.Scatter(ctx, s.group, "find the pieces", wants, nil, func(all []map[string]catalog.Want) (func(int) *catalog.Manifest, error) {
 		whole, err := catalog.Open(ctx, s.backend, id)
@@ -75,13 +74,21 @@ func (s *Store) read(ctx context.Context, r *restore, state State, checkOnly boo
 		_, saved := entries[name]
 		return !saved && marksOf(state[name]).optional
 	})
-	if err := sameNames("items", slices.Sorted(maps.Keys(entries)), wanted); err != nil {
+	saved := slices.Sorted(maps.Keys(entries))
+	if err := (nameMismatch{
+		"items", lacking(saved, wanted), lacking(wanted, saved),
+		`to drop an item of tensors, track checkpoint.Drop(checkpoint.Tensors{}, "") under its name`, "wrap a new item in checkpoint.Optional",
+	}).err(); err != nil {
 		return nil, err
+	}
+	for _, name := range lacking(state.names(), saved) {
+		ts, _ := marksOf(state[name]).Item.(Tensors)
+		r.matched.Missing = append(r.matched.Missing, within(name, ts.names())...)
 	}
 
 	for _, name := range wanted {
 		item := marksOf(state[name])
-		r.deferred = item.optional || checkOnly
+		r.deferred, r.dropped = item.optional || checkOnly, item.dropped
 		err := guard.Refuse(s.checkEntry(from, entries[name], item))
 		if err == nil {
 			err = item.prepare(ctx, r, entries[name])
@@ -90,10 +97,10 @@ func (s *Store) read(ctx context.Context, r *restore, state State, checkOnly boo
 			return nil, fmt.Errorf("item %q: %w", name, err)
 		}
 	}
-	if err := from.Check(ctx, r.late); err != nil {
+	if err := r.late.check(ctx, from); err != nil {
 		return nil, err
 	}
-	return r, from.Read(ctx, r.spans)
+	return r, r.early.run(ctx, from.Read)
 }
 
 func (s *Store) checkEntry(from *catalog.Checkpoint, entry catalog.Item, item marked) error {
@@ -109,7 +116,7 @@ func (s *Store) checkEntry(from *catalog.Checkpoint, entry catalog.Item, item ma
 }
 
 func (r *restore) assign(ctx context.Context) error {
-	if err := r.from.Read(ctx, r.late); err != nil {
+	if err := r.late.run(ctx, r.from.Read); err != nil {
 		return err
 	}
 	if err := r.push(ctx); err != nil {

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"context"
+	"slices"
 
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/iterstate"
@@ -21,6 +22,8 @@ type marked struct {
 	Item
 	scope    scope
 	optional bool
+	// dropped holds the prefixes of the stored tensors that a load passes over.
+	dropped []string
 }
 
 func marksOf(item Item) marked {
@@ -54,6 +57,14 @@ func FromRankZero(item Item) Item {
 func Optional(item Item) Item {
 	m := marksOf(item)
 	m.optional = true
+	return m
+}
+
+// Drop marks an item of [Tensors] that no longer has some of the checkpoint's, such as those of a
+// head. A load passes over the tensors that the item lacks and whose names start with one of the prefixes.
+func Drop(item Item, prefixes ...string) Item {
+	m := marksOf(item)
+	m.dropped = slices.Concat(m.dropped, prefixes)
 	return m
 }
 

@@ -22,7 +22,7 @@ type State map[string]Item
 
 // An Item is a part of a program's state that can be saved, and restored in
 // place. [Tensors], [TensorFuncs], [JSON], [Binary], [Funcs] and [Iterator] make
-// one, and [PerRank], [FromRankZero] and [Optional] mark it.
+// one, and [PerRank], [FromRankZero], [Optional] and [Drop] mark it.
 type Item interface {
 	kind() catalog.Kind
 	// check reports what would keep the item from being saved.
@@ -75,24 +75,40 @@ func (s State) check() error {
 
 func (s State) names() []string { return slices.Sorted(maps.Keys(s)) }
 
-// sameNames explains how the names in a checkpoint differ from the program's.
-// Both lists are sorted.
-func sameNames(what string, saved, wanted []string) error {
-	only := func(list, other []string) []string {
-		return slices.DeleteFunc(slices.Clone(list), func(name string) bool {
-			_, found := slices.BinarySearch(other, name)
-			return found
-		})
+// lacking returns the names of one sorted list that another lacks.
+func lacking(list, other []string) []string {
+	return slices.DeleteFunc(slices.Clone(list), func(name string) bool {
+		_, found := slices.BinarySearch(other, name)
+		return found
+	})
+}
+
+// A nameMismatch is how the names in a checkpoint differ from the program's, and what would mend each side.
+type nameMismatch struct {
+	what              string
+	unused, missing   []string
+	toDrop, toLetPass string
+}
+
+func (m nameMismatch) err() error {
+	var faults, remedies []string
+	if len(m.unused) > 0 {
+		faults, remedies = append(faults, fmt.Sprintf("the checkpoint has %s that the program lacks: %s", m.what, some(m.unused))), append(remedies, m.toDrop)
 	}
-	var faults []string
-	if extra := only(saved, wanted); len(extra) > 0 {
-		faults = append(faults, fmt.Sprintf("the checkpoint has %s that the program lacks: %q", what, extra))
-	}
-	if missing := only(wanted, saved); len(missing) > 0 {
-		faults = append(faults, fmt.Sprintf("the program has %s that the checkpoint lacks: %q", what, missing))
+	if len(m.missing) > 0 {
+		faults, remedies = append(faults, fmt.Sprintf("the program has %s that the checkpoint lacks: %s", m.what, some(m.missing))), append(remedies, m.toLetPass)
 	}
 	if len(faults) == 0 {
 		return nil
 	}
-	return guard.Refuse(errors.New(strings.Join(faults, "; ")))
+	return guard.Refuse(fmt.Errorf("%s; %s", strings.Join(faults, "; "), strings.Join(remedies, "; ")))
+}
+
+// some lists the first few names.
+func some(names []string) string {
+	const limit = 12
+	if len(names) > limit {
+		return fmt.Sprintf("%q and %d more", names[:limit], len(names)-limit)
+	}
+	return fmt.Sprintf("%q", names)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"sync"
 	"unsafe"
 
@@ -71,7 +72,7 @@ type traits struct {
 	// variable, if set, returns the memory that the program's variable has now.
 	variable func() []byte
 
-	optional, allowNaN, frozen bool
+	optional, resizable, allowNaN, frozen bool
 }
 
 // plainTraits holds, by DType, the traits of a tensor that has no others.
@@ -195,6 +196,13 @@ func (t Tensor) Optional() Tensor {
 	return t.with(func(own *traits) { own.optional = true })
 }
 
+// Resizable marks a tensor whose sizes may differ from the checkpoint's, such as an embedding
+// after the vocabulary has grown. A load fills the elements whose indexes both have, and leaves
+// the others as they are.
+func (t Tensor) Resizable() Tensor {
+	return t.with(func(own *traits) { own.resizable = true })
+}
+
 // AllowNaN marks a tensor that may come to hold NaN. Without the mark, a save is
 // refused with [ErrNaN] if a tensor holds NaN that had none in the checkpoint before,
 // or at the start of a run. Infinities are always allowed.
@@ -220,6 +228,23 @@ func (t Tensor) box() catalog.Box {
 		return catalog.Whole(t.shape)
 	}
 	return catalog.Box{Offset: t.shared.shard.offset, Shape: t.shape}
+}
+
+// tiedTo reports whether two tensors are the same view of the same memory.
+func (t Tensor) tiedTo(other Tensor) bool {
+	return t.place() == other.place() && t.dtype() == other.dtype() && t.box().Equal(other.box()) && slices.Equal(t.globalShape(), other.globalShape())
+}
+
+// A place is where a tensor's memory is.
+type place struct {
+	address uintptr
+	size    int
+	remote  bool
+}
+
+func (t Tensor) place() place {
+	address, size := t.extent()
+	return place{address, size, t.remote() != nil}
 }
 
 func (t Tensor) check() error {

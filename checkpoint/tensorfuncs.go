@@ -63,6 +63,10 @@ func (f tensorFuncs) capture(p *part) error {
 func (f tensorFuncs) prepare(ctx context.Context, r *restore, entry catalog.Item) error {
 	loaded, views := make(map[string]RawTensor), make(Tensors)
 	for t := range entry.Tensors.All() {
+		name := r.programName(t.Name)
+		if name == "" && r.rename != nil {
+			continue
+		}
 		size, err := safetensors.Size(t.DType, t.Shape)
 		if err != nil {
 			return fmt.Errorf("tensor %q: %w", t.Name, err)
@@ -71,7 +75,7 @@ func (f tensorFuncs) prepare(ctx context.Context, r *restore, entry catalog.Item
 		for i, n := range t.Shape {
 			raw.Shape[i] = int(n)
 		}
-		loaded[t.Name], views[t.Name] = raw, TensorAs(raw.DType, raw.Data, raw.Shape...)
+		loaded[name], views[name] = raw, TensorAs(raw.DType, raw.Data, raw.Shape...)
 	}
 	r.assignments[entry.Name] = func() error { return f.load(loaded) }
 	return views.prepare(ctx, r, entry)

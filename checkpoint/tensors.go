@@ -2,7 +2,6 @@ package checkpoint
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,11 +9,13 @@ import (
 
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/safetensors"
-	"github.com/cairn/cairn/internal/guard"
 )
 
 // Tensors is an [Item] of named tensors, stored as plain safetensors. A load
-// requires the same names, types and shapes.
+// requires the same names, types and shapes, but see [Tensor.Optional],
+// [Tensor.Resizable] and [Drop].
+//
+// Tied weights may be in it under several names. Each is stored, and a load needs only one.
 type Tensors map[string]Tensor
 
 func (Tensors) kind() catalog.Kind { return catalog.Tensors }
@@ -37,8 +38,8 @@ func (ts Tensors) check() error {
 	return nil
 }
 
-// checkDisjoint refuses tensors that share memory: a restore would overwrite
-// one with the other.
+// checkDisjoint refuses tensors that share memory, since a restore would overwrite
+// one with the other. Tied weights within an item pass.
 func checkDisjoint(s State) error {
 	type view struct {
 		from, to   uintptr
@@ -58,8 +59,9 @@ func checkDisjoint(s State) error {
 	for _, views := range spaces {
 		slices.SortStableFunc(views, func(a, b view) int { return cmp.Compare(a.from, b.from) })
 		for i := 1; i < len(views); i++ {
-			if a, b := views[i-1], views[i]; a.to > b.from {
-				return fmt.Errorf("the tensors %s/%s and %s/%s share memory: track tied weights once", a.item, a.name, b.item, b.name)
+			a, b := views[i-1], views[i]
+			if ts, _ := marksOf(s[a.item]).Item.(Tensors); a.to > b.from && (a.item != b.item || !ts[a.name].tiedTo(ts[b.name])) {
+				return fmt.Errorf("the tensors %s/%s and %s/%s share memory: only tied weights may, with one type and shape and in one item", a.item, a.name, b.item, b.name)
 			}
 		}
 	}
@@ -77,45 +79,4 @@ func (ts Tensors) boxes() (table catalog.Table) {
 		table.Add(catalog.Tensor{Name: name, DType: string(t.dtype()), Shape: t.globalShape(), Pieces: []catalog.Piece{{Box: t.box()}}})
 	}
 	return table
-}
-
-func (ts Tensors) prepare(ctx context.Context, r *restore, entry catalog.Item) error {
-	var saved []string
-	for row := range entry.Tensors.Len() {
-		name := entry.Tensors.Name(row)
-		if _, asked := ts[name]; asked || !r.partial {
-			saved = append(saved, name)
-		}
-	}
-	slices.Sort(saved)
-	wanted := slices.DeleteFunc(ts.names(), func(name string) bool {
-		_, found := slices.BinarySearch(saved, name)
-		return !found && ts[name].traits().optional
-	})
-	if err := sameNames("tensors", saved, wanted); err != nil {
-		return err
-	}
-	for row := range entry.Tensors.Len() {
-		name := entry.Tensors.Name(row)
-		t, asked := ts[name]
-		if !asked {
-			continue
-		}
-		from := entry.Tensors.At(row)
-		if from.DType != string(t.dtype()) || !slices.Equal(from.Shape, t.globalShape()) {
-			return guard.Refuse(fmt.Errorf("tensor %q is %s %v in the checkpoint, but %s %v in the program", name, from.DType, from.Shape, t.dtype(), t.globalShape()))
-		}
-		spans := r.spans
-		if t.traits().optional || r.deferred {
-			spans = r.late
-		}
-		into, err := r.destination(ctx, t)
-		if err == nil {
-			err = spans.Add(from, t.box(), into)
-		}
-		if err != nil {
-			return fmt.Errorf("tensor %q: %w", name, err)
-		}
-	}
-	return nil
 }

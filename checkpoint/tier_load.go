@@ -66,7 +66,7 @@ func (s *Store) passOverLocal(ctx context.Context, cause error) {
 func (s *Store) readLocally(ctx context.Context, c localCheckpoint, state State, lastResort bool) (r *restore, damage *ranks.Fault, err error) {
 	from, err := s.openLocally(ctx, c)
 	if err == nil {
-		r, err = s.read(ctx, newRestore(from, false, &s.mirrors), state, lastResort)
+		r, err = s.read(ctx, newRestore(from, query{}, &s.mirrors), state, lastResort)
 	}
 	if errors.Is(err, ranks.ErrTimeout) {
 		return nil, nil, err

@@ -18,6 +18,7 @@ import (
 	"github.com/cairn/cairn/batching"
 	"github.com/cairn/cairn/internal/cli/copyrun"
 	"github.com/cairn/cairn/internal/cli/datasets"
+	"github.com/cairn/cairn/internal/cli/diff"
 	"github.com/cairn/cairn/internal/cli/drill"
 	"github.com/cairn/cairn/internal/cli/inspect"
 	"github.com/cairn/cairn/internal/cli/repair"
@@ -47,6 +48,8 @@ var printedBy = []printing{
 	{"report", "run --out report.html", reflect.TypeFor[reported]()},
 	{"export", "run --out model", reflect.TypeFor[exported]()},
 	{"copy", "run copy", reflect.TypeFor[copyrun.Result]()},
+	{"fork", "run fork", reflect.TypeFor[copyrun.Forked]()},
+	{"diff", "run fork", reflect.TypeFor[diff.Result]()},
 	{"rollback", "run --step 2", reflect.TypeFor[repair.Rollback]()},
 	{"skip", "run --steps 3", reflect.TypeFor[skipResult]()},
 	{"accept", "run", reflect.TypeFor[acceptResult]()},

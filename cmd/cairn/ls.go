@@ -32,6 +32,7 @@ JSON keys: checkpoints, each with
   name, step, attempt, created, bytes, abandoned, pinned
   world         the world size that saved it
   score         the value by which the best checkpoints are kept
+  best          it has the best score, and is what 'export --best' takes
   metrics       the last value of each metric
   metric_steps  the step in which each of those values was logged
   local         it is only in the local tier
@@ -60,6 +61,9 @@ func printListing(t *table, l listing) {
 		notes := metricTexts(c.Summary)
 		if c.Damage != "" {
 			notes = append(notes, "DAMAGED")
+		}
+		if c.Best {
+			notes = append(notes, "best")
 		}
 		if c.Pinned {
 			notes = append(notes, "pinned")

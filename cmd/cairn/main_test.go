@@ -22,7 +22,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"cairn": main, "reader": reader, "faulty": faultyMain, "mixer": mixerMain})
+	testscript.Main(m, map[string]func(){"cairn": main, "reader": reader, "faulty": faultyMain, "mixer": mixerMain, "tuner": tunerMain})
 }
 
 func TestScripts(t *testing.T) { testscript.Run(t, scripts(t, "script")) }

@@ -20,8 +20,8 @@ func statusCommand() *cobra.Command {
 		Use:   "status RUN",
 		Short: "Show whether a run is alive, how far it is, and where its time went",
 		Long: `Show a run's state, its step and rate, its newest checkpoint, the work that a
-crash would lose, its repairs, its goodput and its attempts. The exit code is 0
-in every state:
+crash would lose, its repairs, the changes of its configuration, its goodput and
+its attempts. The exit code is 0 in every state:
 
   alive      a job or a supervisor holds the run's lock; or, where the lock
              cannot be seen, the last heartbeat is less than 45s old
@@ -65,6 +65,9 @@ JSON keys:
   orders               the repairs: kind, text and pending
   cursors              the last step of each rank with a journal in the folder
   attempts             the world size, times, steps and outcome of each
+  parent               of a fork: its run and id, and the step and attempt there
+  config, build        the trainer's settings, and what the program was built from
+  config_changes       each with its step, attempt, name, was and now
   warnings             damaged records, which were left out`,
 		Example: "  cairn status runs/lm\n  cairn status s3://bucket/lm --json | jq -r .state",
 		Args:    cobra.ExactArgs(1),

@@ -36,6 +36,7 @@ import (
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/gc"
 	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/format/settings"
 	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/internal/ranks/health"
 )
@@ -67,8 +68,11 @@ type env struct {
 	folder  *folder
 	store   *checkpoint.Store
 	tracked checkpoint.State
-	signals *signals // nil before Start
-	health  *health.Tracker
+	// attached holds an item for each attached file, and described the trainer's configuration.
+	attached  checkpoint.State
+	described settings.Description
+	signals   *signals // nil before Start
+	health    *health.Tracker
 	// step counts the steps that are done, over all attempts. Only the Attempt sets it.
 	step atomic.Int64
 }

@@ -71,6 +71,9 @@ type startingPoint struct {
 // resume brings the attempt to its starting point.
 func (a *Attempt) resume(ctx context.Context) error {
 	r := &resumer{env: a.env, output: a.output, input: a.input, peers: a.peers, journal: a.journal}
+	if err := a.concealCommands(ctx); err != nil {
+		a.Log.WarnContext(ctx, "cannot take a secret out of the recorded command", "error", err)
+	}
 	if err := r.join(ctx); err != nil {
 		return err
 	}
@@ -100,6 +103,9 @@ func (a *Attempt) resume(ctx context.Context) error {
 	a.summaries.restore(start.Step, r.saved.metrics, start.Step-r.base.Step)
 	a.saver.resumeAt(start, *r.saved.unchangedSince)
 	if a.Leads() {
+		if err := r.recordConfig(ctx, a.number, start.Step); err != nil {
+			return fmt.Errorf("cairn: recording the configuration: %w", err)
+		}
 		past := a.readPast(ctx, a.number)
 		cursor, _ := a.journal.last()
 		a.saver.cadence.learn(past, cursor)
@@ -169,6 +175,7 @@ type resumer struct {
 	stop   *rundir.Stop
 	// leader is rank 0's folder.
 	leader rundir.Folder
+	config rundir.Config // on rank 0
 }
 
 // join meets the other ranks, and attaches the loader.
@@ -320,6 +327,9 @@ type records struct {
 // readRecords is rank 0's part of load.
 func (r *resumer) readRecords(ctx context.Context) (found records, err error) {
 	if err := r.checkFresh(ctx); err != nil {
+		return found, err
+	}
+	if err := r.compareConfig(ctx); err != nil {
 		return found, err
 	}
 	if found.Stop, err = r.readStop(ctx); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync/atomic"
 	"time"
 
@@ -175,10 +176,12 @@ func (s *saver) save(ctx context.Context, b boundary, rehearsal, background bool
 	if this.pin {
 		opts = append(opts, checkpoint.Pinned())
 	}
+	state := own.with(s.tracked)
+	maps.Copy(state, s.attached)
 	if background {
-		return s.saveInBackground(ctx, this, own.with(s.tracked), opts)
+		return s.saveInBackground(ctx, this, state, opts)
 	}
-	return s.saveEnded(ctx, this, s.store.Save(ctx, b.step, own.with(s.tracked), opts...))
+	return s.saveEnded(ctx, this, s.store.Save(ctx, b.step, state, opts...))
 }
 
 // gather makes the checks before a save, and returns the run's own items.

@@ -115,7 +115,7 @@ func (c *copier) copyCheckpoint(ctx context.Context, metered storage.Backend, id
 		c.result.Present++
 		return nil
 	}
-	if err := c.copyFiles(ctx, source.In(metered)); err != nil {
+	if err := c.copyFiles(ctx, source.In(metered), source.In(c.to)); err != nil {
 		return err
 	}
 	if err := c.write(ctx, name, bytes.NewReader(manifest)); err != nil {
@@ -125,8 +125,8 @@ func (c *copier) copyCheckpoint(ctx context.Context, metered storage.Backend, id
 	return nil
 }
 
-func (c *copier) copyFiles(ctx context.Context, source *catalog.Checkpoint) error {
-	present, err := catalog.Files(ctx, c.to, source.ID())
+func (c *copier) copyFiles(ctx context.Context, source, target *catalog.Checkpoint) error {
+	present, err := catalog.Files(ctx, c.to, target.ID())
 	if err != nil {
 		return err
 	}
@@ -136,14 +136,14 @@ func (c *copier) copyFiles(ctx context.Context, source *catalog.Checkpoint) erro
 	copies.SetLimit(parallelFiles)
 	for _, f := range source.Files {
 		copies.Go(func() error {
-			if present[f.Name] && source.In(c.to).VerifyFile(ctx, f.Name) == nil {
+			if present[f.Name] && target.VerifyFile(ctx, f.Name) == nil {
 				return nil
 			}
-			if err := source.CopyFile(ctx, f.Name, c.to); err != nil {
+			if err := source.CopyFile(ctx, f.Name, target); err != nil {
 				return err
 			}
 			sent.Add(f.Stored())
-			if err := source.In(c.to).VerifyFile(ctx, f.Name); err != nil {
+			if err := target.VerifyFile(ctx, f.Name); err != nil {
 				// The cause is not wrapped, since it says nothing of the source.
 				return fmt.Errorf("reading back what was written: %s", err.Error())
 			}

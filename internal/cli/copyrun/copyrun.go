@@ -1,4 +1,4 @@
-// Package copyrun copies a run to another store.
+// Package copyrun copies a run to another store, or forks it.
 //
 // The destination is marked as unfinished first and freed last, and in between no job or
 // command takes it for a run. Every file is whole or absent, so a copy that was killed goes
@@ -84,6 +84,9 @@ func (c *copier) claim(ctx context.Context) error {
 	}
 	if err != nil {
 		return err
+	}
+	if mark.Fork {
+		return fmt.Errorf("%s is an unfinished fork of %s: copy to a new or empty place", c.to, mark.From)
 	}
 	if err := c.checkSameRun(ctx); err != nil {
 		return err

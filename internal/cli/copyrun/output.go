@@ -57,6 +57,9 @@ func (c *copier) copyExtent(ctx context.Context, name string, want rundir.Extent
 		if want.Sum != 0 && want != *got {
 			return fmt.Errorf("%w: it fails its checksum", catalog.ErrDamaged)
 		}
+		if c.mark.Fork {
+			return nil
+		}
 		// The checkpoints that a rollback has abandoned need the rest.
 		return copyBytes(w, io.NewSectionReader(f, want.Size, f.Size()), f.Size()-want.Size)
 	})

@@ -98,7 +98,7 @@ func (c *copier) copyRecords(ctx context.Context, r records) error {
 		return err
 	}
 	for _, n := range numbers {
-		names = append(names, rundir.ProgressName(n), rundir.EndName(n))
+		names = append(names, rundir.ProgressName(n), rundir.EndName(n), rundir.ConfigName(n))
 	}
 	if err := c.copyEach(ctx, r, c.from, append(names, rundir.StopName, rundir.RepairsName, rundir.FirstBatchName)); err != nil {
 		return err

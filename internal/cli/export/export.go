@@ -5,37 +5,46 @@ package export
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"slices"
 
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/safetensors"
+	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/storage"
 )
 
 const (
 	singleName = "model.safetensors"
 	indexName  = "model.safetensors.index.json"
-	// windowSize is how much tensor data is held in memory.
-	windowSize = 64 << 20
 )
 
 // Options say what to export, and how.
 type Options struct {
 	// Item names the tensors. If empty, it means "model", or the only item of tensors.
 	Item string
+	// Others are further checkpoints. Each float is then the mean over all.
+	Others []*catalog.Checkpoint
+	// DType, if set, is the type that floats are converted to.
+	DType string
 	// MaxFileSize is exceeded only by a file of one tensor.
 	MaxFileSize int64
 	// Progress, if set, is told how many of the tensors' bytes are written.
 	Progress func(done, total int64)
 }
 
-// Write exports one item of tensors into a folder that holds no model yet, and
-// returns the names of the files. The file that loaders look for is written last.
-func Write(ctx context.Context, c *catalog.Checkpoint, out storage.Backend, opts Options) (names []string, err error) {
-	entry, err := choose(c, opts.Item)
+// A file is one that an export writes.
+type file struct {
+	name  string
+	write func(io.Writer) error
+}
+
+// Write exports one item of tensors and the attached files into a folder that holds no model yet, and
+// returns the names of the files. The file that loaders look for is written last, and a failure removes the others.
+func Write(ctx context.Context, c *catalog.Checkpoint, out storage.Backend, opts Options) (names []string, _ error) {
+	model, err := openModel(c, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -43,137 +52,58 @@ func Write(ctx context.Context, c *catalog.Checkpoint, out storage.Backend, opts
 	if err != nil {
 		return nil, err
 	}
+	there := make(map[string]bool)
 	for _, e := range entries {
-		if e.Name == singleName || e.Name == indexName {
-			return nil, fmt.Errorf("%s already holds %s: remove it, or export to another folder", out, e.Name)
+		there[e.Name] = true
+	}
+	for _, name := range []string{singleName, indexName} {
+		if there[name] {
+			return nil, fmt.Errorf("%s already holds %s: remove it, or export to another folder", out, name)
 		}
 	}
+	files, err := attachedFiles(ctx, c, out, there)
+	if err != nil {
+		return nil, err
+	}
+	for _, f := range append(files, model.files(ctx)...) {
+		if err := out.Put(ctx, f.name, f.write); err != nil {
+			return nil, errors.Join(err, remove(ctx, out, slices.DeleteFunc(names, func(name string) bool { return there[name] })))
+		}
+		names = append(names, f.name)
+	}
+	return names, nil
+}
 
-	stored := make(map[string]catalog.Tensor)
-	var all []safetensors.Tensor
+func remove(ctx context.Context, b storage.Backend, names []string) (err error) {
+	ctx, done := guard.Outlast(ctx)
+	defer done()
+	for _, name := range names {
+		err = errors.Join(err, b.Delete(ctx, name))
+	}
+	return err
+}
+
+// files shares the tensors out among files, and adds an index if there are several.
+func (m *model) files(ctx context.Context) (files []file) {
 	index := safetensors.Index{WeightMap: make(map[string]string)}
-	for t := range entry.Tensors.All() {
-		size, _ := safetensors.Size(t.DType, t.Shape) // checked with the manifest
-		stored[t.Name], all = t, append(all, safetensors.Tensor{Name: t.Name, DType: t.DType, Shape: t.Shape, Size: size})
-		index.Metadata.TotalSize += size
-	}
-	var done int64
-	wrote := func(n int) {
-		done += int64(n)
-		if opts.Progress != nil {
-			opts.Progress(done, index.Metadata.TotalSize)
-		}
-	}
-	slices.SortFunc(all, safetensors.ByAlignment)
-	files := safetensors.Divide(all, opts.MaxFileSize)
-	for i, tensors := range files {
+	index.Metadata.TotalSize = m.size
+	shards := safetensors.Divide(m.tensors, m.MaxFileSize)
+	for i, tensors := range shards {
 		name := singleName
-		if len(files) > 1 {
-			name = fmt.Sprintf("model-%05d-of-%05d.safetensors", i+1, len(files))
+		if len(shards) > 1 {
+			name = fmt.Sprintf("model-%05d-of-%05d.safetensors", i+1, len(shards))
 		}
-		if err := out.Put(ctx, name, func(w io.Writer) error { return writeFile(ctx, w, c, tensors, stored, wrote) }); err != nil {
-			return nil, err
-		}
-		names = append(names, name)
 		for _, t := range tensors {
 			index.WeightMap[t.Name] = name
 		}
+		files = append(files, file{name, func(w io.Writer) error { return m.write(ctx, w, tensors) }})
 	}
 	if len(files) == 1 {
-		return names, nil
+		return files
 	}
-	return append(names, indexName), out.Put(ctx, indexName, func(w io.Writer) error {
+	return append(files, file{indexName, func(w io.Writer) error {
 		enc := json.NewEncoder(w)
 		enc.SetIndent("", "  ")
 		return enc.Encode(index)
-	})
-}
-
-func choose(c *catalog.Checkpoint, name string) (catalog.Item, error) {
-	var names []string
-	for _, item := range c.Items {
-		if item.Tensors.Len() > 0 && item.Rank == nil {
-			names = append(names, item.Name)
-		}
-	}
-	if name == "" {
-		name = "model"
-		if len(names) == 1 {
-			name = names[0]
-		}
-	}
-	if !slices.Contains(names, name) {
-		return catalog.Item{}, fmt.Errorf("%s has no tensors under %q that all ranks share: choose among %q", c.ID(), name, names)
-	}
-	item, _ := c.Item(name)
-	return item, nil
-}
-
-func writeFile(ctx context.Context, w io.Writer, c *catalog.Checkpoint, tensors []safetensors.Tensor, stored map[string]catalog.Tensor, wrote func(n int)) error {
-	header, err := safetensors.Header(tensors)
-	if err != nil {
-		return err
-	}
-	if _, err := w.Write(header); err != nil {
-		return err
-	}
-	// Small tensors are read together, since a block is checked whole.
-	data, spans := make([]byte, 0, windowSize), make(catalog.Spans)
-	flush := func() error {
-		err := c.Read(ctx, spans)
-		if err == nil {
-			_, err = w.Write(data)
-			wrote(len(data))
-		}
-		data = data[:0]
-		clear(spans)
-		return err
-	}
-	for _, t := range tensors {
-		for box := range stripes(t.Shape, windowSize*8/safetensors.Bits(t.DType)) {
-			size, err := safetensors.Size(t.DType, box.Shape)
-			if err == nil && len(data)+int(size) > cap(data) {
-				err = flush()
-			}
-			if err == nil {
-				data = data[:len(data)+int(size)]
-				err = spans.Add(stored[t.Name], box, data[len(data)-int(size):])
-			}
-			if err != nil {
-				return fmt.Errorf("tensor %q: %w", t.Name, err)
-			}
-		}
-	}
-	return flush()
-}
-
-// stripes cuts a shape, in row-major order, into boxes of at most limit elements.
-func stripes(shape []int64, limit int64) iter.Seq[catalog.Box] {
-	return func(yield func(catalog.Box) bool) {
-		if !slices.Contains(shape, 0) {
-			cut(catalog.Whole(shape), 0, limit, yield)
-		}
-	}
-}
-
-func cut(box catalog.Box, dim int, limit int64, yield func(catalog.Box) bool) bool {
-	elements := int64(1)
-	for _, n := range box.Shape {
-		elements *= n
-	}
-	if elements <= limit {
-		return yield(box)
-	}
-	rows := max(limit/(elements/box.Shape[dim]), 1)
-	if rows > 4 {
-		rows -= rows % 4 // Elements of 4 or 6 bits then end on a byte.
-	}
-	for at := int64(0); at < box.Shape[dim]; at += rows {
-		part := catalog.Box{Offset: slices.Clone(box.Offset), Shape: slices.Clone(box.Shape)}
-		part.Offset[dim], part.Shape[dim] = at, min(rows, box.Shape[dim]-at)
-		if !cut(part, dim+1, limit, yield) {
-			return false
-		}
-	}
-	return true
+	}})
 }

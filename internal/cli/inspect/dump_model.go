@@ -192,7 +192,22 @@ func (m *models) readHeader(ctx context.Context, file string) error {
 		return nil
 	}
 	return m.files.with(ctx, file, func(f *io.SectionReader) (err error) {
-		m.headers[file], err = safetensors.ReadWithAliases(f, f.Size())
+		m.headers[file], err = withAliases(f)
 		return err
 	})
+}
+
+// withAliases returns the tensors of a file, and then each tied weight with the data of the tensor that is stored.
+func withAliases(f *io.SectionReader) ([]safetensors.Tensor, error) {
+	tensors, aliases, err := safetensors.ReadWithAliases(f, f.Size())
+	stored := make(map[string]safetensors.Tensor, len(tensors))
+	for _, t := range tensors {
+		stored[t.Name] = t
+	}
+	for _, alias := range slices.Sorted(maps.Keys(aliases)) {
+		t := stored[aliases[alias]]
+		t.Name = alias
+		tensors = append(tensors, t)
+	}
+	return tensors, err
 }

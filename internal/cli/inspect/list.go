@@ -33,6 +33,8 @@ type Listed struct {
 	// Abandoned is set if a rollback or a fallback has left it behind.
 	Abandoned bool `json:"abandoned"`
 	Pinned    bool `json:"pinned"`
+	// Best is set for the checkpoint with the best score.
+	Best bool `json:"best,omitempty"`
 	// Local is set if it is only in the local tier, and so is lost with a machine. Only its
 	// step and time are known then.
 	Local bool `json:"local,omitempty"`
@@ -65,6 +67,13 @@ func (r *Run) list(ctx context.Context) ([]Listed, error) {
 		entry.Abandoned, entry.Pinned = !listing.Counts(id), pins[id]
 		return entry, err
 	})
+	if err == nil && slices.ContainsFunc(list, func(l Listed) bool { return l.Score != nil }) {
+		var ranking []catalog.ID
+		ranking, err = listing.Ranking(ctx, r.store)
+		for i := range list {
+			list[i].Best = len(ranking) > 0 && list[i].StepID == ranking[0].StepID()
+		}
+	}
 	var progress *rundir.Progress
 	if listing.Newest.Tier != "" {
 		progress, _ = rundir.Read[rundir.Progress](ctx, r.store, rundir.ProgressName(listing.Newest.Number))

@@ -37,7 +37,7 @@ func (r *Run) Overview(ctx context.Context) (_ *Overview, err error) {
 
 // curves includes the points that only the newest checkpoint holds.
 func (r *Run) curves(ctx context.Context, s *Status) (map[string][]metrics.Point, error) {
-	q := metriclog.Query{Attempt: s.newest, ByCursor: s.ByCursor, Wanted: func(string) bool { return true }}
+	q := metriclog.Query{Attempt: s.newest, ByCursor: s.ByCursor}
 	c, err := r.Checkpoint(ctx, AnyStep)
 	if err != nil {
 		return nil, err

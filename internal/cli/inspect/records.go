@@ -34,6 +34,7 @@ type attemptRecords struct {
 	progress *rundir.Progress
 	end      *rundir.End
 	start    *rundir.Start
+	config   *rundir.Config
 }
 
 func (a *attemptRecords) isRollback() bool { return len(a.Rollback) > 0 }
@@ -72,7 +73,7 @@ func (recs *records) newestAttempt() *attemptRecords { return last(recs.attempts
 // checkpoint, although the run resumes from its cursors.
 func (recs *records) cursorsDropped() bool {
 	return recs.repairs != nil && !slices.ContainsFunc(recs.attempts, func(a *attemptRecords) bool {
-		return a.Number >= recs.repairs.CursorsFrom && !a.isRollback()
+		return a.Number >= recs.repairs.CursorsFrom && a.Trains()
 	})
 }
 
@@ -115,7 +116,11 @@ func (recs *records) readAttempts(ctx context.Context, store storage.Backend, d 
 		}
 		a := &attemptRecords{Attempt: record}
 		// The end is read first, so that the progress is never older than the end.
-		return a, cmp.Or(load(ctx, recs, store, rundir.EndName(n), &a.end), load(ctx, recs, store, rundir.ProgressName(n), &a.progress))
+		return a, cmp.Or(
+			load(ctx, recs, store, rundir.EndName(n), &a.end),
+			load(ctx, recs, store, rundir.ProgressName(n), &a.progress),
+			load(ctx, recs, store, rundir.ConfigName(n), &a.config),
+		)
 	})
 	recs.attempts = withoutNil(attempts)
 	return err
@@ -158,7 +163,7 @@ func (recs *records) pairStarts(supervised bool) {
 			if start.Attempt != 0 || !start.Ended.IsZero() {
 				return a.Number == start.Attempt
 			}
-			return supervised && start == last(recs.starts) && !a.isRollback() && !a.Started.Before(start.Started)
+			return supervised && start == last(recs.starts) && a.Trains() && !a.Started.Before(start.Started)
 		})
 		if at >= 0 {
 			recs.attempts[at].start = start

@@ -37,7 +37,7 @@ func (h *history) runningAttempt(l locks) int {
 	switch a := h.newestAttempt(); {
 	case a == nil, h.identity == nil && l.job == nil:
 		return 0
-	case a.isRollback(), a.end != nil, a.start != nil && !a.start.Ended.IsZero():
+	case !a.Trains(), a.end != nil, a.start != nil && !a.start.Ended.IsZero():
 		return 0
 	case l.job != nil && l.job.Since.After(a.Started): // A later process has the lock.
 		return 0
@@ -77,6 +77,8 @@ func (h *history) endedState(a Attempt) (State, string) {
 		return Dead, "no attempt has begun"
 	case newest.isRollback():
 		return Dead, fmt.Sprintf("rolled back to step %d, and not started since", newest.Base().Step)
+	case newest.Parent != nil:
+		return Dead, "forked, and not started since"
 	case newest.complete() && !newest.commandFailed():
 		return Finished, fmt.Sprintf("attempt %d %s %v ago", a.Number, a.Outcome, ago)
 	case newest.preempted():

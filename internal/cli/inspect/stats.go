@@ -7,7 +7,6 @@ import (
 	"math"
 	"math/bits"
 	"strconv"
-	"sync"
 
 	"github.com/cairn/cairn/internal/format/safetensors"
 )
@@ -54,11 +53,11 @@ func newAccumulator(dtype string, size int64) accumulator {
 	case "F64":
 		return accumulatorOf(size, width, func(b []byte) float64 { return math.Float64frombits(le.Uint64(b)) })
 	}
-	table, ok := smallFloats[dtype]
-	if !ok {
+	values := safetensors.SmallFloats(dtype)
+	if values == nil {
 		return nil
 	}
-	switch values := table(); width {
+	switch width {
 	case 2:
 		return accumulatorOf(size, width, func(b []byte) float32 { return values[le.Uint16(b)] })
 	case 1:
@@ -120,62 +119,4 @@ func (t *typedAccumulator[N]) stats() *Stats {
 		s.Mean = json.Number(strconv.FormatFloat(mean, 'g', -1, 64))
 	}
 	return s
-}
-
-// smallFloats gives the value of each bit pattern of the floats narrower than 32 bits.
-var smallFloats = map[string]func() []float32{
-	"BF16":        floatFormat{8, 7, 127, ieee}.table(),
-	"F16":         floatFormat{5, 10, 15, ieee}.table(),
-	"F8_E5M2":     floatFormat{5, 2, 15, ieee}.table(),
-	"F8_E4M3":     floatFormat{4, 3, 7, topIsNaN}.table(),
-	"F8_E5M2FNUZ": floatFormat{5, 2, 16, minusZeroIsNaN}.table(),
-	"F8_E4M3FNUZ": floatFormat{4, 3, 8, minusZeroIsNaN}.table(),
-	"F8_E8M0":     floatFormat{8, 0, 127, topIsNaN}.table(),
-	"F4":          floatFormat{2, 1, 1, allFinite}.table(),
-}
-
-// A floatFormat without a mantissa has no sign and no zero either.
-type floatFormat struct {
-	exponentBits, mantissaBits, bias int
-	specials                         specials
-}
-
-// specials says which patterns of a format are not finite.
-type specials int
-
-const (
-	ieee specials = iota
-	topIsNaN
-	minusZeroIsNaN
-	allFinite
-)
-
-func (f floatFormat) table() func() []float32 {
-	return sync.OnceValue(func() []float32 {
-		values := make([]float32, 2<<(f.exponentBits+f.mantissaBits))
-		for pattern := range values {
-			values[pattern] = float32(f.value(pattern))
-		}
-		return values
-	})
-}
-
-func (f floatFormat) value(pattern int) float64 {
-	signBit, one := 1<<(f.exponentBits+f.mantissaBits), 1<<f.mantissaBits
-	magnitude, sign := pattern%signBit, 1-2*(pattern/signBit)
-	exponent, mantissa := magnitude/one, magnitude%one
-	infinity := signBit - one
-	switch {
-	case f.specials == ieee && magnitude == infinity:
-		return math.Inf(sign)
-	case f.specials == ieee && magnitude > infinity,
-		f.specials == topIsNaN && magnitude == signBit-1,
-		f.specials == minusZeroIsNaN && pattern == signBit:
-		return math.NaN()
-	case exponent == 0 && f.mantissaBits > 0:
-		exponent = 1
-	default:
-		mantissa += one
-	}
-	return math.Ldexp(float64(sign*mantissa), exponent-f.bias-f.mantissaBits)
 }

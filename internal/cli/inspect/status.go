@@ -9,6 +9,7 @@ import (
 
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/rundir"
+	"github.com/cairn/cairn/internal/format/settings"
 	"github.com/cairn/cairn/internal/ranks"
 	"github.com/cairn/cairn/internal/ranks/health"
 	"github.com/cairn/cairn/iterstate"
@@ -56,6 +57,12 @@ type Status struct {
 	Repairs  []Repair  `json:"orders"`
 	Cursors  []Cursor  `json:"cursors,omitempty"`
 	Attempts []Attempt `json:"attempts"`
+	// Parent is set if the run is a fork.
+	Parent *catalog.Parent `json:"parent,omitempty"`
+	// Config and Build are those of the last attempt that has recorded them.
+	Config  settings.Values `json:"config,omitempty"`
+	Build   settings.Values `json:"build,omitempty"`
+	Changes []ConfigChange  `json:"config_changes,omitempty"`
 	// Warnings name the damage that was met in passing. Only Verify looks for damage.
 	Warnings []string `json:"warnings,omitempty"`
 
@@ -175,6 +182,7 @@ func (h *history) currentCursors() (cursors []Cursor) {
 func (s *Status) summarize(h *history, held locks) {
 	s.Time, s.Repairs, s.Warnings, s.Step = h.now, h.listRepairs(), h.warnings, h.Base().Step
 	s.Attempts, s.Times = h.timeline()
+	s.setConfig(h)
 	a := last(s.Attempts)
 	s.State, s.Reason = h.state(held, a)
 	s.Preempted = s.State == Dead && h.preempted(a)

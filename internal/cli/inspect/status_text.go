@@ -12,6 +12,9 @@ import (
 	"github.com/cairn/cairn/internal/ranks"
 )
 
+// shownChanges is how many of the last changes of the configuration are facts.
+const shownChanges = 10
+
 // A Fact is a line of a status, in words.
 type Fact struct{ Name, Text string }
 
@@ -60,6 +63,15 @@ func (s *Status) Facts() []Fact {
 	}
 	if s.Replay != nil {
 		add("repeated", "%s", replayText(s.Replay))
+	}
+	if p := s.Parent; p != nil {
+		add("fork", "of %s, at step %d", p.Run, p.Step)
+	}
+	if earlier := len(s.Changes) - shownChanges; earlier > 0 {
+		add("changed", "%s, which --json lists, and then:", english.Plural(earlier, "earlier setting", ""))
+	}
+	for _, c := range s.Changes[max(len(s.Changes)-shownChanges, 0):] {
+		add("changed", "%v, after step %d", c.Change, c.Step)
 	}
 	for _, o := range s.Repairs {
 		add("repair", "%v", o)

@@ -69,7 +69,7 @@ type history struct {
 	now     time.Time
 }
 
-// timeline returns the attempts other than rollbacks, and where their time went.
+// timeline returns the attempts that trained, and where their time went.
 func (h *history) timeline() (attempts []Attempt, total Times) {
 	found := make(map[int]rundir.LastStep)
 	for _, recs := range h.attempts {
@@ -79,7 +79,7 @@ func (h *history) timeline() (attempts []Attempt, total Times) {
 	}
 	attempts = []Attempt{}
 	for _, recs := range h.attempts {
-		if !recs.isRollback() {
+		if recs.Trains() {
 			attempts = append(attempts, h.outline(recs, found[recs.Number]))
 		}
 	}

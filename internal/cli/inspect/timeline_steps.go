@@ -64,7 +64,7 @@ func (h *history) followCursors(attempts []Attempt, kept, undone map[int]int64) 
 		limit = h.Head.Step
 	}
 	for _, recs := range slices.Backward(h.attempts) {
-		if recs.isRollback() {
+		if !recs.Trains() {
 			rolledBack = true
 			continue
 		}

@@ -93,7 +93,7 @@ func (r *Run) verifyRecords(ctx context.Context) Part {
 	attempts, err := catalog.Attempts(ctx, r.store)
 	part.note(err)
 	for _, n := range attempts {
-		names = append(names, catalog.AttemptPath(n), rundir.ProgressName(n), rundir.EndName(n))
+		names = append(names, catalog.AttemptPath(n), rundir.ProgressName(n), rundir.EndName(n), rundir.ConfigName(n))
 	}
 	for _, name := range names {
 		part.note(checkRecord(ctx, r.store, name))

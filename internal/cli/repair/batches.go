@@ -112,12 +112,12 @@ func (br *batchRecords) close() {
 	}
 }
 
-// lastTrainingAttempt returns the last attempt that was no rollback, or 0.
+// lastTrainingAttempt returns the last attempt that trained, or 0.
 func (r *Run) lastTrainingAttempt(ctx context.Context) (int, error) {
 	n := r.listing.LastAttempt
 	for ; n > 0; n-- {
 		record, err := catalog.ReadAttempt(ctx, r.store, n)
-		if err != nil || record.Rollback == nil {
+		if err != nil || record.Trains() {
 			return n, err
 		}
 	}

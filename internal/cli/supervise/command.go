@@ -156,7 +156,7 @@ func (s *supervisor) recorded(ctx context.Context, name string) (rundir.Command,
 		return none, err
 	}
 	if command.Concealed {
-		return none, fmt.Errorf("the command was recorded without the credentials in its URLs: start it with `cairn run`, or have it take them from the environment: %s", quote(command.Args...))
+		return none, fmt.Errorf("the command was recorded without its credentials: start it with `cairn run`, or have it take them from the environment: %s", quote(command.Args...))
 	}
 	// The command names the old folder, where it would start from nothing.
 	if then, err := os.Stat(command.Run); err != nil || !os.SameFile(here, then) {

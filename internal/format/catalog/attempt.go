@@ -38,7 +38,19 @@ type Attempt struct {
 	// Rollback is set if the record stands for a rollback, which trains nothing. It
 	// holds the lineage from before the rollback.
 	Rollback []ID `json:"rollback_from,omitempty"`
+	// Parent is set in the first record of a fork, which trains nothing either. Its one checkpoint is a copy.
+	Parent *Parent `json:"parent,omitempty"`
 }
+
+// A Parent is the run that another was forked from, and the checkpoint that was copied.
+type Parent struct {
+	Run string `json:"run"`
+	ID  string `json:"id,omitempty"`
+	iterstate.StepID
+}
+
+// Trains reports whether the record is that of a job, rather than of a command.
+func (a Attempt) Trains() bool { return len(a.Rollback) == 0 && a.Parent == nil }
 
 // Base returns the zero ID if the attempt inherits nothing.
 func (a Attempt) Base() ID { return cmp.Or(Last(a.Local), Last(a.Inherits)) }

@@ -27,9 +27,9 @@ func Unreadable(err error) error {
 // readAhead is how many blocks a copy reads at once.
 const readAhead = 4
 
-// CopyFile gives another store one of the checkpoint's files, under the same name and
+// CopyFile gives a copy of the checkpoint, from [Checkpoint.In], one of its files
 // byte for byte. A file that fails its checksums does not arrive.
-func (c *Checkpoint) CopyFile(ctx context.Context, name string, to storage.Backend) error {
+func (c *Checkpoint) CopyFile(ctx context.Context, name string, to *Checkpoint) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	f, err := c.open(ctx, name)
@@ -54,7 +54,7 @@ func (c *Checkpoint) CopyFile(ctx context.Context, name string, to storage.Backe
 	for i := range min(len(f.Sums), readAhead) {
 		begin(i)
 	}
-	return to.Put(ctx, path.Join(c.dir, name), func(w io.Writer) error {
+	return to.backend.Put(ctx, path.Join(to.dir, name), func(w io.Writer) error {
 		for i := range f.Sums {
 			slot := &slots[i%readAhead]
 			if err := <-slot.done; err != nil {
@@ -82,6 +82,14 @@ func (c *Checkpoint) In(b storage.Backend) *Checkpoint {
 	return &other
 }
 
+// OfAttempt returns the same checkpoint as if another attempt had saved it.
+func (c *Checkpoint) OfAttempt(number int) *Checkpoint {
+	other := *c
+	other.Format, other.Attempt = 0, number
+	other.dir = other.ID().Dir()
+	return &other
+}
+
 // CopyName is the file that marks a store into which a run is being copied. It is among
 // the attempts' records, so a scan sees it without a further request.
 const CopyName = AttemptsDir + "/copy.json"
@@ -91,9 +99,14 @@ type Copy struct {
 	From string `json:"from"`
 	// Held lists the checkpoints that the copy has pinned at its source.
 	Held []ID `json:"held,omitempty"`
+	// Fork is set if the copy is a fork's.
+	Fork bool `json:"fork,omitempty"`
 }
 
 func unfinishedCopy(ctx context.Context, b storage.Backend) error {
 	c, _ := checkedjson.Read[Copy](ctx, b, CopyName)
+	if c.Fork {
+		return guard.Refuse(fmt.Errorf("%s is an unfinished fork of %s: run `cairn fork` again", b, c.From))
+	}
 	return guard.Refuse(fmt.Errorf("%s is an unfinished copy: run `cairn copy %s %[1]s` again; if the original is gone, remove %[1]s/%[3]s to use what has arrived", b, c.From, CopyName))
 }

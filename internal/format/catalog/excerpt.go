@@ -104,7 +104,7 @@ func (x *Index) tensors(item *Item, want Want) (part Table) {
 			t.tree.pieces, t.Pieces = t.Pieces, nil
 		}
 		// The rank itself reports a tensor that does not fit.
-		if box, wanted := boxes[t.Name]; wanted && box.Within(t.Shape) {
+		if box, wanted := boxes[t.Name]; wanted && len(box.Shape) == len(t.Shape) {
 			for _, p := range t.tree.meeting(nil, box) {
 				t.Pieces = append(t.Pieces, *p)
 			}

@@ -116,9 +116,26 @@ func (t Tensor) checkDisjoint() error {
 // Spans says, by file, where the parts of some memory are to be read from.
 type Spans map[string][]Span
 
-// Add adds the spans that fill data with a box of the tensor. It fails unless they fill all of it.
+// Add adds the spans that fill data with a box of the tensor, as far as the box lies within it.
 func (s Spans) Add(t Tensor, want Box, data []byte) error {
-	bits, left := safetensors.Bits(t.DType), volume(want.Shape)
+	bits := safetensors.Bits(t.DType)
+	return t.Runs(want, func(r Run) {
+		s[r.File] = append(s[r.File], Span{r.Start, data[r.First*bits/8:][:r.Count*bits/8]})
+	})
+}
+
+// A Run is Count elements that lie side by side: in a file from the byte Start on, and in a box from its element First on.
+type Run struct {
+	File                string
+	Start, First, Count int64
+}
+
+// Runs calls use with the runs of a box, as far as the box lies within the tensor. It fails unless they cover all that.
+func (t Tensor) Runs(want Box, use func(Run)) error {
+	bits, left := safetensors.Bits(t.DType), int64(0)
+	if whole := Whole(t.Shape); whole.meets(want) {
+		left = volume(whole.intersect(want).Shape)
+	}
 	for _, p := range t.Pieces {
 		if !p.meets(want) {
 			continue
@@ -132,13 +149,13 @@ func (s Spans) Add(t Tensor, want Box, data []byte) error {
 				break
 			}
 		}
-		length := volume(common.Shape[outer:]) * bits
+		count := volume(common.Shape[outer:])
 		for point := slices.Clone(common.Offset); ; {
-			from, to := p.index(point)*bits, want.index(point)*bits
-			if (from|to|length)%8 != 0 {
+			from, to := p.index(point), want.index(point)
+			if (from*bits|to*bits|count*bits)%8 != 0 {
 				return fmt.Errorf("the shard %v of %s elements does not begin and end on whole bytes", want, t.DType)
 			}
-			s[p.File] = append(s[p.File], Span{p.Start + from/8, data[to/8:][:length/8]})
+			use(Run{p.File, p.Start + from*bits/8, to, count})
 			if !advance(point[:outer], common) {
 				break
 			}

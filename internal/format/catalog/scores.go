@@ -42,18 +42,34 @@ func (r Retention) best(ctx context.Context, b storage.Backend, lineage []ID, sc
 	if r.Best == 0 {
 		return nil, nil
 	}
-	rivals := make(map[criterion][]ID)
+	rivals, _, err := r.rank(ctx, b, lineage, scores)
+	for _, ids := range rivals {
+		best = append(best, ids[:min(r.Best, len(ids))]...)
+	}
+	return best, err
+}
+
+// Ranking returns the checkpoints of the lineage from the best to the worst. It leaves
+// out those without a score, and those that were scored by another metric than the newest.
+func (s *Listing) Ranking(ctx context.Context, b storage.Backend) ([]ID, error) {
+	rivals, newest, err := s.Newest.Keep.rank(ctx, b, s.Lineage, make(Scores))
+	return rivals[newest], err
+}
+
+// rank returns the checkpoints of each criterion, the best first, and the criterion of the newest.
+func (r Retention) rank(ctx context.Context, b storage.Backend, lineage []ID, scores Scores) (rivals map[criterion][]ID, newest criterion, _ error) {
+	rivals = make(map[criterion][]ID)
 	for _, id := range lineage {
 		if _, known := scores[id]; !known {
 			score, err := r.readScore(ctx, b, id)
 			if err == nil {
 				scores[id] = score
 			} else if !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrGone) {
-				return nil, err
+				return nil, newest, err
 			}
 		}
 		if s := scores[id]; s != nil {
-			rivals[s.criterion] = append(rivals[s.criterion], id)
+			rivals[s.criterion], newest = append(rivals[s.criterion], id), s.criterion
 		}
 	}
 	for c, ids := range rivals {
@@ -63,9 +79,8 @@ func (r Retention) best(ctx context.Context, b storage.Backend, lineage []ID, sc
 			}
 			return cmp.Compare(scores[x].value, scores[y].value)
 		})
-		best = append(best, ids[:min(r.Best, len(ids))]...)
 	}
-	return best, nil
+	return rivals, newest, nil
 }
 
 // readScore takes the criterion from the retention of the attempt that saved.

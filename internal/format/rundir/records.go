@@ -191,7 +191,7 @@ type Policy struct {
 
 // A Record is any of the JSON files that this package describes.
 type Record interface {
-	Identity | Stop | End | Command | Start | Repairs | Progress | Outage | FirstBatch
+	Identity | Stop | End | Command | Start | Repairs | Progress | Outage | FirstBatch | Config
 }
 
 // Read returns the record in a file, or nil if there is no such file.

@@ -41,6 +41,9 @@ const (
 	FinishedItem  = catalog.OwnPrefix + "finished"  // only if samples ahead are done
 )
 
+// AttachedPrefix starts the name of the item of each attached file.
+const AttachedPrefix = catalog.OwnPrefix + "file."
+
 // JournalsDir is the folder of all journals in the run at dir.
 func JournalsDir(dir string) string { return filepath.Join(dir, "journal") }
 

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"strconv"
 )
@@ -93,23 +92,20 @@ func Read(r io.ReaderAt, size int64) ([]Tensor, error) {
 	return tensors, err
 }
 
-// ReadWithAliases is Read, but adds the tied weights, which share their data with another
-// tensor. The save_model of safetensors stores one of them, and notes each of the others
-// in the metadata as "its name": "that of the stored one".
-func ReadWithAliases(r io.ReaderAt, size int64) ([]Tensor, error) {
+// ReadWithAliases is Read, and also returns for each tied weight the name of the tensor that has its data.
+// The save_model of safetensors stores one of them, and notes the others so in the metadata.
+func ReadWithAliases(r io.ReaderAt, size int64) (tensors []Tensor, aliases map[string]string, _ error) {
 	tensors, metadata, err := readHeader(r, size)
-	stored := make(map[string]Tensor, len(tensors))
+	stored, aliases := make(map[string]bool, len(tensors)), make(map[string]string)
 	for _, t := range tensors {
-		stored[t.Name] = t
+		stored[t.Name] = true
 	}
-	for _, alias := range slices.Sorted(maps.Keys(metadata)) {
-		_, taken := stored[alias]
-		if t, ok := stored[metadata[alias]]; ok && !taken && alias != formatKey {
-			t.Name = alias
-			tensors = append(tensors, t)
+	for alias, name := range metadata {
+		if stored[name] && !stored[alias] && alias != formatKey {
+			aliases[alias] = name
 		}
 	}
-	return tensors, err
+	return tensors, aliases, err
 }
 
 func readHeader(r io.ReaderAt, size int64) (tensors []Tensor, metadata map[string]string, err error) {

@@ -37,7 +37,7 @@ type Config struct {
 	Workers   int
 	Hidden    int
 	Seed      uint64
-	Logger    *slog.Logger
+	Logger    *slog.Logger `cairn:"-"`
 }
 
 // Train trains until cfg.Steps, from wherever the run in cfg.Dir stands. It
@@ -73,6 +73,7 @@ func Train(ctx context.Context, cfg Config, out io.Writer) error {
 
 	t := newTrainer(cfg)
 	t.track(run)
+	run.Configure(cfg)
 	if _, err := cairn.Start(ctx, run, data); err != nil {
 		return err
 	}

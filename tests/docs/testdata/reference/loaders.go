@@ -22,6 +22,7 @@ var (
 	trainStep             func([]float32, []int32)
 	backward              func(Enc, *rand.Rand)
 	src, web, code, maths loader.Source[Row]
+	encoded               loader.Source[Enc]
 	data, other           *loader.Loader[[]Enc]
 	opts                  loader.Options
 	batch                 loader.Batch[[]Enc]
