@@ -1,12 +1,12 @@
 package dataset
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/loader"
@@ -152,15 +152,21 @@ type streamReader[T any] struct {
 }
 
 func (r *streamReader[T]) Next() (id int64, decode func() (T, error), err error) {
+	return r.NextIn(new([]byte))
+}
+
+// NextIn is Next for a loader that reuses memory. It appends the record there, until decode has returned.
+func (r *streamReader[T]) NextIn(memory *[]byte) (id int64, decode func() (T, error), err error) {
 	record, err := r.next()
 	if isEnd(err) {
 		return 0, nil, err
 	} else if err != nil {
 		return 0, nil, wrap(err)
 	}
-	record, at := bytes.Clone(record), r.in.at
+	*memory = append(*memory, record...)
+	kept, at := slices.Clip((*memory)[len(*memory)-len(record):]), r.in.at
 	return r.firstID + r.n - 1, func() (T, error) {
-		v, err := r.shard.decode(record)
+		v, err := r.shard.decode(kept)
 		if err != nil {
 			return v, wrap(r.file.errorAt(at, err))
 		}

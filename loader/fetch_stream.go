@@ -32,6 +32,7 @@ type runningLane[T any] struct {
 	// In one round of pull, the lane is asked for want samples, and puts them into got.
 	want int
 	got  []item[T]
+	room []item[T] // behind got
 }
 
 func newStreamCutter[T any](src node[T], l layout, from iterstate.State) *streamCutter[T] {
@@ -173,7 +174,8 @@ func (c *streamCutter[T]) pull(ctx context.Context, run runner, items []item[T],
 		for _, l := range turns {
 			if len(l.got) > 0 {
 				l.got[0].omit = c.omitted != nil && c.omitted.HasSample(l.now.Index, l.now.Samples-int64(len(l.got)))
-				items, l.got, n = append(items, l.got[0]), l.got[1:], n-1
+				items, n = append(items, l.got[0]), n-1
+				l.got[0], l.got = item[T]{}, l.got[1:]
 			}
 		}
 	}
@@ -204,7 +206,8 @@ func (c *streamCutter[T]) planTurns(n int) (turns []*runningLane[T]) {
 }
 
 func (l *runningLane[T]) pull(ctx context.Context) (err error) {
-	l.got, l.now.Parts = make([]item[T], 0, l.want), slices.Clone(l.now.Parts)
+	l.room = slices.Grow(l.room, l.want)
+	l.got, l.now.Parts = l.room, slices.Clone(l.now.Parts)
 	for len(l.got) < l.want && !l.ended {
 		it, err := l.next(ctx)
 		l.ended = errors.Is(err, errEnd)

@@ -35,6 +35,11 @@ type ShardReader[T any] interface {
 	Close() error
 }
 
+// A recordReader is a [ShardReader] that can append its records to the caller's memory, and so make no garbage.
+type recordReader[T any] interface {
+	NextIn(memory *[]byte) (id int64, decode func() (T, error), err error)
+}
+
 // Measured is [Sharded] data that knows how large its shards are, so that lanes can get
 // equal shares. Without it, all shards are taken to be the same size.
 type Measured interface {
@@ -111,6 +116,8 @@ type shardLane[T any] struct {
 	shardState
 	reader ShardReader[T] // nil between pieces
 	piece  piece          // the one that reader is in
+	// memory, if set, is where a [recordReader] may keep records until they are decoded.
+	memory *[]byte
 }
 
 func (l *shardLane[T]) next(ctx context.Context) (item[T], error) {
@@ -169,7 +176,11 @@ func (l *shardLane[T]) read(ctx context.Context) (id int64, decode func() (T, er
 		}
 		l.reader = reader
 	}
-	id, decode, err = l.reader.Next()
+	if r, ok := l.reader.(recordReader[T]); ok && l.memory != nil {
+		id, decode, err = r.NextIn(l.memory)
+	} else {
+		id, decode, err = l.reader.Next()
+	}
 	switch ended := err == io.EOF && ctx.Err() == nil; { //nolint:errorlint // as io.Reader has it
 	case ended && counted:
 		return 0, nil, fmt.Errorf("shard %d ends after %d of its %d samples", p.unit, skip, l.data.whole(p.unit).size())

@@ -2,6 +2,7 @@ package loader
 
 import (
 	"context"
+	"sync"
 
 	"github.com/cairn/cairn/internal/guard"
 )
@@ -50,11 +51,17 @@ func (l *aheadLane[T]) next(ctx context.Context) (item[T], error) {
 	return l.input.item(s), nil
 }
 
+// recordBuffers hold the records of a chunk until they are decoded.
+var recordBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
 func (l *aheadLane[T]) startChunk() (*[]shardSample[T], func(context.Context)) {
 	chunk, before, turn := new([]shardSample[T]), l.turn, make(chan struct{})
 	l.turn = turn
 	return chunk, func(ctx context.Context) {
 		<-before
+		records := recordBuffers.Get().(*[]byte)
+		defer recordBuffers.Put(records)
+		*records, l.input.memory = (*records)[:0], records
 		*chunk = l.read(ctx)
 		close(turn)
 		for i := range *chunk {

@@ -51,6 +51,7 @@ func train(ctx context.Context) error {
 
 	m := newModel()
 	base := checkpoint.Tensors{"logits": checkpoint.TensorVar(&m.base, vocab, vocab).Frozen()}
+	run.Configure(flag.CommandLine)
 	run.Track("base", base)
 	run.Track("adapter", checkpoint.Tensors{"delta": checkpoint.TensorVar(&m.delta, vocab, vocab)})
 

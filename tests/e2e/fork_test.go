@@ -2,11 +2,14 @@ package e2e_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 
 	"github.com/spf13/afero"
@@ -94,6 +97,61 @@ func TestAForkOfDamageLeavesNothing(t *testing.T) {
 	testutil.WantIs(t, err, checkpoint.ErrDamaged)
 	left, _ := os.ReadDir(fork.dir)
 	testutil.Equal(t, len(left), 0)
+}
+
+// A halting store takes so many writes, and then refuses all, as if its process were killed.
+type halting struct {
+	storage.Backend
+	left *atomic.Int64
+}
+
+func (h halting) do(write func() error) error {
+	if h.left.Add(-1) < 0 {
+		return errBreak
+	}
+	return write()
+}
+
+func (h halting) Put(ctx context.Context, name string, write func(io.Writer) error) error {
+	return h.do(func() error { return h.Backend.Put(ctx, name, write) })
+}
+
+func (h halting) Create(ctx context.Context, name string, write func(io.Writer) error) error {
+	return h.do(func() error { return h.Backend.Create(ctx, name, write) })
+}
+
+func (h halting) Delete(ctx context.Context, name string) error {
+	return h.do(func() error { return h.Backend.Delete(ctx, name) })
+}
+
+func (h halting) DeleteAll(ctx context.Context, dir string) error {
+	return h.do(func() error { return h.Backend.DeleteAll(ctx, dir) })
+}
+
+func TestAForkThatIsCutOffIsRefusedUntilItIsMadeAgain(t *testing.T) {
+	j := onRealDisk(t, cairn.Options{SaveEvery: 2, MaxSteps: 4})
+	want := j.launch(t.Context())
+	run, err := inspect.OpenRun(t.Context(), j.dir)
+	testutil.Must(t, errors.Join(want.err, err))
+	c, err := run.Checkpoint(t.Context(), 2)
+	testutil.Must(t, err)
+	for writes := int64(1); ; writes++ {
+		j.dir = t.TempDir()
+		to, err := storage.Dir(j.dir)
+		testutil.Must(t, err)
+		cut := halting{to, new(atomic.Int64)}
+		cut.left.Store(writes)
+		if _, err := copyrun.Fork(t.Context(), run, c, cut, nil); err == nil {
+			testutil.Equal(t, writes > 8, true)
+			return
+		}
+		testutil.WantError(t, j.launch(t.Context()).err, "is an unfinished fork")
+		_, err = copyrun.Fork(t.Context(), run, c, to, nil)
+		got := j.launch(t.Context())
+		testutil.Must(t, errors.Join(err, got.err))
+		testutil.Equal(t, got.steps, []int64{3, 4})
+		testutil.Equal(t, got.weights, want.weights)
+	}
 }
 
 func TestAForkGoesOnWithAcceptedData(t *testing.T) {

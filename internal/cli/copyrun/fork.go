@@ -80,11 +80,11 @@ func (c *copier) checkEmpty(ctx context.Context) error {
 
 // clearFork removes all that a fork writes, and its mark last.
 func (c *copier) clearFork(ctx context.Context) (err error) {
-	for _, name := range []string{rundir.IdentityName, rundir.RepairsName, rundir.StopName, rundir.ConfigName(forkAttempt), catalog.AttemptPath(forkAttempt)} {
-		err = errors.Join(err, c.to.Delete(ctx, name))
-	}
 	for _, dir := range []string{catalog.CheckpointsDir, metriclog.Dir, rundir.OutputDir} {
 		err = errors.Join(err, c.to.DeleteAll(ctx, dir))
+	}
+	for _, name := range []string{rundir.IdentityName, rundir.RepairsName, rundir.StopName, rundir.ConfigName(forkAttempt), catalog.AttemptPath(forkAttempt)} {
+		err = errors.Join(err, c.to.Delete(ctx, name))
 	}
 	if err != nil {
 		return err
@@ -97,12 +97,11 @@ func (c *copier) fork(ctx context.Context, source *catalog.Checkpoint) error {
 	if err != nil {
 		return err
 	}
-	// The data comes first, since a live job may prune it.
-	target := source.In(c.to).OfAttempt(forkAttempt)
-	if err := c.copyFiles(ctx, source.In(inspect.Metered(c.from, source.Size(), c.progress)), target); err != nil {
+	if err := c.forkAttempt(ctx, source, identity); err != nil {
 		return err
 	}
-	if err := c.forkAttempt(ctx, source, identity); err != nil {
+	target := source.In(c.to).OfAttempt(forkAttempt)
+	if err := c.copyFiles(ctx, source.In(inspect.Metered(c.from, source.Size(), c.progress)), target); err != nil {
 		return err
 	}
 	if err := target.Commit(ctx, c.to); err != nil {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/big"
+	"net/netip"
 	"net/url"
 	"reflect"
 	"regexp"
@@ -177,26 +179,20 @@ func textOf(v reflect.Value) (text string, ok bool) {
 	case !v.CanInterface():
 		return "", false
 	}
-	// A type that shows nothing but through its text, such as a time. The text of any other may give a secret field away.
-	if t := reflect.Indirect(v).Type(); t == reflect.TypeFor[url.URL]() {
-		return new(reflect.Indirect(v).Interface().(url.URL)).Redacted(), true
-	} else if s, ok := v.Interface().(fmt.Stringer); ok && t.Kind() == reflect.Struct && isOpaque(t) {
-		if at, ok := reflect.Indirect(v).Interface().(time.Time); ok {
-			s = at.Round(0).UTC() // without the reading of the monotonic clock
-		}
-		return s.String(), true
+	// Other structs go by their fields, since their own text may give a secret one away.
+	switch value := v.Interface().(type) {
+	case url.URL:
+		return value.Redacted(), true
+	case time.Time:
+		return value.UTC().Format(time.RFC3339Nano), true
+	case *regexp.Regexp, *big.Int, netip.Addr, netip.AddrPort:
+		return fmt.Sprint(value), true
 	}
 	return "", false
 }
 
-// isOpaque reports whether a struct is one of the standard library's without exported fields.
-func isOpaque(t reflect.Type) bool {
-	first, _, _ := strings.Cut(t.PkgPath(), "/")
-	return slices.Contains([]string{"time", "regexp", "math", "net"}, first) && !slices.ContainsFunc(reflect.VisibleFields(t), reflect.StructField.IsExported)
-}
-
 func (d *describer) set(name, text string) error {
-	if d.isSecret(name) {
+	if d.isSecret(name, text) {
 		d.Secrets, text = append(d.Secrets, text), hidden
 	}
 	_, twice := d.Values[name]
@@ -211,16 +207,18 @@ func (d *describer) set(name, text string) error {
 }
 
 var (
-	wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])|([A-Z])([A-Z][a-z])`)
-	// credential matches a name of lower-case words, and vocabulary those of a tokenizer's among them.
-	credential = regexp.MustCompile(`(^|_)(password|passwd|passphrase|secret|credentials?|(api|access|private|wandb)_?key)(_|$)|(^|_)token$`)
-	vocabulary = regexp.MustCompile(`(^|_)(pad|eos|bos|eot|unk|mask|sep|cls|start|end|stop|per)_token$`)
+	wordStart  = regexp.MustCompile(`([a-z0-9])([A-Z])|([A-Z])([A-Z][a-z])`)
 	separators = strings.NewReplacer("-", "_", ".", "_", " ", "_")
+	// These match names of lower-case words.
+	credential = regexp.MustCompile(`(^|_)(password|passwd|passphrase|secret|credentials?|(api|access|private|wandb)_?key)(_|$)`)
+	token      = regexp.MustCompile(`(^|_)token$`)
+	// ofTokenizer matches the values of a tokenizer's settings, such as pad_token.
+	ofTokenizer = regexp.MustCompile(`^(-?\d{1,7}|true|false|<\S+>|\[[A-Z]+\])$`)
 )
 
 // isSecret reports whether a setting is marked as secret, or is named as credentials are.
-func (d *describer) isSecret(name string) bool {
+func (d *describer) isSecret(name, text string) bool {
 	words := strings.ToLower(separators.Replace(wordStart.ReplaceAllString(name, "${1}${3}_${2}${4}")))
 	return slices.ContainsFunc(d.secret, func(outer string) bool { return isWithin(name, outer) }) ||
-		credential.MatchString(words) && !vocabulary.MatchString(words)
+		credential.MatchString(words) || token.MatchString(words) && !ofTokenizer.MatchString(text)
 }

@@ -48,7 +48,7 @@ func TestAStructBecomesNamedTexts(t *testing.T) {
 	testutil.Must(t, err)
 	testutil.Equal(t, d.Values, Values{
 		"Seed": "7", "lr": "0.0003", "Layers.0.Width": "8", "Layers.1.Width": "4", "Betas": "[0.9 0.95]", "Names": `["a b" c]`, "Weights.web": hidden,
-		"Every": "1m0s", "Since": "1970-01-01 00:00:00 +0000 UTC", "Hub": "https://me:xxxxx@h", "Data": "https://h/a?sig=xxxxx",
+		"Every": "1m0s", "Since": "1970-01-01T00:00:00Z", "Hub": "https://me:xxxxx@h", "Data": "https://h/a?sig=xxxxx",
 		"Login.User": hidden, "Login.Code": hidden, "HFToken": hidden, "PadToken": "3", "Limit": "nil", "warmup": "100",
 	})
 
