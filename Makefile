@@ -1,10 +1,13 @@
 GO ?= go
+# The modules that use GoMLX name a newer Go than the rest, and the go command downloads it for them.
+export GOTOOLCHAIN := auto
+NEWEST_GO := $(shell sed -n 's/^toolchain //p' gomlx/go.mod)
 LINT_VERSION := v2.15.0
-LINT := bin/golangci-lint-$(LINT_VERSION)
+LINT := bin/golangci-lint-$(LINT_VERSION)-$(NEWEST_GO)
 RUFF_VERSION := 0.16.9
 RUFF := bin/ruff-$(RUFF_VERSION)
 APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
-APIDIFF := bin/apidiff-$(APIDIFF_VERSION)
+APIDIFF := bin/apidiff-$(APIDIFF_VERSION)-$(NEWEST_GO)
 LAST_RELEASE := 6e7c0638c5a06eae8210959123991e747b8199c5
 MODULES := $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod examples/*/go.mod))
 CUDA_PACKAGES := ./internal/cuda/... ./device/cuda ./cmd/cairn-gpu-check
@@ -13,7 +16,7 @@ TAGS := integration,nfs
 # Runs a command in each module.
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: build gpu-check test race lint lint-python integration integration-cuda integration-nfs integration-models integration-mpi integration-clusters soak compat stored-runs bench bench-restart bench-peers clean
+.PHONY: build gpu-check test race lint lint-python integration integration-cuda integration-nfs integration-models integration-mpi integration-clusters integration-gpt integration-xla soak compat stored-runs require-root bench bench-restart bench-peers clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -o bin/cairn ./cmd/cairn
@@ -36,14 +39,21 @@ compat: $(APIDIFF)
 	$(GO) test -count 1 ./cmd/cairn -run FlagsAndJSONKeys
 	GO=$(GO) tests/compat/api.sh $(CURDIR)/$(APIDIFF) $(LAST_RELEASE)
 	$(call stored)
+	GO=$(GO) GOTOOLCHAIN=$(NEWEST_GO) tests/compat/install.sh
 
 $(APIDIFF):
-	GOBIN=$(CURDIR)/bin $(GO) install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
+	GOTOOLCHAIN=$(NEWEST_GO) GOBIN=$(CURDIR)/bin $(GO) install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 	mv bin/apidiff $@
 
 # Writes the runs of a new release, as in `make stored-runs RELEASE=2`. It never rewrites any.
 stored-runs:
 	$(call stored,-store $(or $(RELEASE),$(error set RELEASE)))
+
+# Has the adapter require the root at VERSION, by default the newest commit of main.
+require-root: VERSION ?= $(shell TZ=UTC git log -1 --abbrev=12 --date=format-local:%Y%m%d%H%M%S --format=v0.0.0-%cd-%h main)
+require-root:
+	cd gomlx && $(GO) mod edit -require github.com/cairn/cairn@$(VERSION)
+	$(call each,$(GO) mod tidy)
 
 # The race detector needs a C compiler.
 race:
@@ -63,8 +73,9 @@ lint-python: $(RUFF)
 $(RUFF):
 	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge ruff=$(RUFF_VERSION)
 
+# Like apidiff, it reads only code for a Go that is no newer than its own.
 $(LINT):
-	GOBIN=$(CURDIR)/bin $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	GOTOOLCHAIN=$(NEWEST_GO) GOBIN=$(CURDIR)/bin $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	mv bin/golangci-lint $@
 
 # Needs weed (SeaweedFS 4.18), minio, fake-gcs-server, azurite-blob, rclone, FUSE, Open MPI, MPICH, unshare, ip, and a python3 with numpy, safetensors and pyarrow.
@@ -89,6 +100,17 @@ integration-clusters:
 # Needs micromamba, and downloads distilbert/distilgpt2. CI leaves it out, for the size of PyTorch.
 integration-models: $(PEERS)/transformers
 	PATH=$</bin:$$PATH $(GO) test -count 1 -tags integration -v -run RealModel ./cmd/cairn
+
+# Drills and trains examples/gpt, and runs its export in Python. It needs micromamba and takes minutes, so CI leaves it out.
+integration-gpt: $(PEERS)/tiktoken
+	cd examples/gpt && PATH=$</bin:$$PATH $(GO) test -count 1 -tags integration -timeout 20m -run Integration .
+
+# Runs the adapter's tests on XLA. It needs Linux on x86-64, a C compiler and pip, and takes minutes, so CI leaves it out.
+integration-xla: bin/xla
+	cd gomlx && GOMLX_NO_AUTO_INSTALL=1 CAIRN_XLA_PLUGIN=$(CURDIR)/$</xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so $(GO) test -count 1 -tags xla -timeout 30m .
+
+bin/xla:
+	python3 -m pip install -q --no-deps --only-binary :all: --require-hashes --target $@ -r gomlx/testdata/xla-requirements.txt
 
 # Needs apt-get, cpio and qemu-system-x86_64, in which it boots Debian's kernel. That takes minutes, so CI leaves it out.
 integration-nfs:
@@ -122,6 +144,7 @@ bench-peers: $(PEERS)/loaders $(PEERS)/dcp $(PEERS)/orbax
 $(PEERS)/loaders: PACKAGES := python=3.12 pip pytorch-cpu torchvision torchdata=0.11.0 numpy orjson pyarrow=25 datasets=5.0.1 webdataset=1.0.2 zstandard
 $(PEERS)/loaders: FROM_PYPI := grain==0.2.19 litdata==0.2.78 mosaicml-streaming==0.13.0
 $(PEERS)/transformers: PACKAGES := python=3.12 pytorch-cpu transformers safetensors numpy
+$(PEERS)/tiktoken: PACKAGES := python=3.12 tiktoken safetensors numpy
 $(PEERS)/dcp: PACKAGES := python=3.13 pytorch-cpu=2.14.1 safetensors numpy
 $(PEERS)/orbax: PACKAGES := python=3.11 orbax-checkpoint=0.11.39 'jaxlib=*=cpu*'
 $(PEERS)/%:

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"strings"
 
-	mlcontext "github.com/gomlx/gomlx/pkg/ml/context"
-	"github.com/gomlx/gomlx/pkg/ml/train"
-	"github.com/gomlx/gomlx/pkg/ml/train/metrics"
+	"github.com/gomlx/gomlx/ml/model"
+	"github.com/gomlx/gomlx/ml/train"
+	"github.com/gomlx/gomlx/ml/train/metric"
 )
 
 // averages are the variables of a trainer's training metrics. GoMLX gives their
@@ -16,16 +16,14 @@ type averages struct {
 	loaded  stash
 }
 
-func scopeOf(trainer *train.Trainer, m metrics.Interface) *mlcontext.Context {
-	return trainer.Context().In(metrics.Scope).In(m.ScopeName())
-}
+func scopeOf(m metric.Interface) string { return model.JoinPath("/", metric.Scope, m.ScopeName()) }
 
-func averagePrefix(i int, m metrics.Interface) string { return fmt.Sprintf("%d/%s/", i, m.Name()) }
+func averagePrefix(i int, m metric.Interface) string { return fmt.Sprintf("%d/%s/", i, m.Name()) }
 
-func (a *averages) all(yield func(string, *mlcontext.Variable) bool) {
+func (a *averages) all(yield func(string, *model.Variable) bool) {
 	for i, m := range a.trainer.TrainMetrics() {
-		scope := scopeOf(a.trainer, m)
-		for v := range scope.IterVariablesInScope() {
+		scope := a.trainer.Store().Scope(scopeOf(m))
+		for v := range scope.IterVariables() {
 			if v.Scope() == scope.Scope() && v.HasValue() && !yield(averagePrefix(i, m)+v.Name(), v) {
 				return
 			}
@@ -42,7 +40,7 @@ func (a *averages) restore() error {
 			if !ok {
 				continue
 			}
-			v, err := a.loaded.put(key, scopeOf(a.trainer, m), name)
+			v, err := a.loaded.put(key, a.trainer.Store(), model.JoinPath(scopeOf(m), name))
 			if err != nil {
 				return err
 			}

@@ -3,8 +3,9 @@ package gomlx_test
 import (
 	"testing"
 
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	"github.com/gomlx/gomlx/pkg/ml/train"
+	"github.com/gomlx/gomlx/core/tensors"
+	"github.com/gomlx/gomlx/ml/dataset"
+	"github.com/gomlx/gomlx/ml/train"
 
 	"github.com/cairn/cairn/gomlx"
 	"github.com/cairn/cairn/internal/testutil"
@@ -26,10 +27,10 @@ func BenchmarkStep(b *testing.B) {
 	})
 }
 
-// BenchmarkReplay resumes a data set that costs nothing but its tensors' digest.
+// BenchmarkReplay resumes a data set that only copies one batch.
 func BenchmarkReplay(b *testing.B) {
 	const batches, floats = 256, 256 << 10
-	src := from(constant{tensors.FromScalarAndDimensions[float32](1, floats)})
+	src := from(dataset.Const(gomlx.Batch{Inputs: []*tensors.Tensor{tensors.FromScalarAndDimensions[float32](1, floats)}}))
 	data := must(loader.NewBatched(src, loader.Options{}))
 	defer data.Close()
 	for range batches {
@@ -41,14 +42,4 @@ func BenchmarkReplay(b *testing.B) {
 		testutil.Must(b, data.Restore(state))
 		must(data.Next(b.Context()))
 	}
-}
-
-type constant struct{ input *tensors.Tensor }
-
-func (constant) Name() string                 { return "constant" }
-func (constant) Reset()                       {}
-func (constant) IsOwnershipTransferred() bool { return false }
-
-func (c constant) Yield() (spec any, inputs, labels []*tensors.Tensor, err error) {
-	return nil, []*tensors.Tensor{c.input}, nil, nil
 }

@@ -2,30 +2,26 @@ package gomlx_test
 
 import (
 	"context"
-	"io"
 	"sync/atomic"
 	"testing"
 
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	"github.com/gomlx/gomlx/pkg/ml/train"
+	"github.com/gomlx/gomlx/core/tensors"
+	"github.com/gomlx/gomlx/ml/train"
 
 	"github.com/cairn/cairn/gomlx"
 	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
 
-// drain returns the inputs of the batches that a data set has left.
-func drain(ds train.Dataset) (batches [][]float32, err error) {
-	for {
-		_, inputs, _, err := ds.Yield()
-		if err == io.EOF { //nolint:errorlint // as GoMLX has it
-			return batches, nil
-		}
+// drain returns the inputs of a data set's batches.
+func drain(ds train.Dataset) (batches [][]float32, _ error) {
+	for b, err := range ds.Iter() {
 		if err != nil {
 			return batches, err
 		}
-		batches = append(batches, tensors.MustCopyFlatData[float32](inputs[0]))
+		batches = append(batches, tensors.MustCopyFlatData[float32](b.Inputs[0]))
 	}
+	return batches, nil
 }
 
 func TestDataset(t *testing.T) {
@@ -36,14 +32,16 @@ func TestDataset(t *testing.T) {
 	testutil.Equal(t, ds.Name(), "five")
 	for range 2 {
 		testutil.Equal(t, must(drain(ds)), [][]float32{{1, 2}, {3, 4}, {5}})
-		ds.Reset()
+		for _, err := range ds.Iter() {
+			testutil.Must(t, err)
+			break // The next iteration starts over all the same.
+		}
 	}
 
 	cancel()
 	_, err := drain(ds)
 	testutil.WantIs(t, err, context.Canceled)
 	testutil.Must(t, data.Close())
-	ds.Reset()
 	_, err = drain(ds)
 	testutil.WantError(t, err, "closed")
 }
@@ -62,13 +60,7 @@ func TestDatasetGivesBackWhatIsLent(t *testing.T) {
 	testutil.Equal(t, released.Load(), 3)
 }
 
-func TestDatasetRefuses(t *testing.T) {
-	padded := must(loader.NewCollated(loader.FromSlice(points(3)), loader.Options{Batch: 2, Tail: loader.PadTail}, sines))
-	defer padded.Close()
-	for want, data := range map[string]*loader.Loader[gomlx.Batch]{"batch 2 has 1 pads": padded, "the loader is nil": nil} {
-		ds := gomlx.NewDataset(t.Context(), "bad", data)
-		ds.Reset()
-		_, err := drain(ds)
-		testutil.WantError(t, err, want)
-	}
+func TestDatasetWithoutLoader(t *testing.T) {
+	_, err := drain(gomlx.NewDataset(t.Context(), "bad", nil))
+	testutil.WantError(t, err, "the loader is nil")
 }

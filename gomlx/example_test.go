@@ -8,15 +8,15 @@ import (
 	"log/slog"
 	"os"
 
-	"github.com/gomlx/gomlx/backends/simplego"
-	"github.com/gomlx/gomlx/pkg/core/graph"
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	mlcontext "github.com/gomlx/gomlx/pkg/ml/context"
-	"github.com/gomlx/gomlx/pkg/ml/datasets"
-	"github.com/gomlx/gomlx/pkg/ml/layers"
-	"github.com/gomlx/gomlx/pkg/ml/train"
-	"github.com/gomlx/gomlx/pkg/ml/train/losses"
-	"github.com/gomlx/gomlx/pkg/ml/train/optimizers"
+	"github.com/gomlx/compute/gobackend"
+	"github.com/gomlx/gomlx/core/graph"
+	"github.com/gomlx/gomlx/core/tensors"
+	"github.com/gomlx/gomlx/ml/dataset"
+	"github.com/gomlx/gomlx/ml/layers"
+	"github.com/gomlx/gomlx/ml/model"
+	"github.com/gomlx/gomlx/ml/train"
+	"github.com/gomlx/gomlx/ml/train/loss"
+	"github.com/gomlx/gomlx/ml/train/optimizer"
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/gomlx"
@@ -31,8 +31,8 @@ func ExampleTrain() {
 	}
 	defer os.RemoveAll(dir)
 
-	line := func(ctx *mlcontext.Context, _ any, inputs []*graph.Node) []*graph.Node {
-		return []*graph.Node{layers.Dense(ctx, inputs[0], true, 1)}
+	line := func(scope *model.Scope, _ any, inputs []*graph.Node) []*graph.Node {
+		return []*graph.Node{layers.NewDense(scope, inputs[0], 1).WithBias(true).Done()}
 	}
 	collate := func(_ gomlx.Batch, points [][2]float32) (gomlx.Batch, error) {
 		var xs, ys [][]float32
@@ -54,7 +54,7 @@ func ExampleTrain() {
 		}
 		defer run.Close()
 
-		trainer := train.NewTrainer(simplego.GetBackend(), mlcontext.New(), line, losses.MeanSquaredError, optimizers.Adam().Done(), nil, nil)
+		trainer := train.NewTrainer(gobackend.GetBackend(), model.NewStore(), line, loss.MeanSquaredError, optimizer.Adam().Done(), nil, nil)
 		return gomlx.Train(ctx, run, trainer, data, gomlx.Options{Hooks: func(loop *train.Loop) {
 			fmt.Println("starting at step", trainer.GlobalStep())
 			train.EveryNSteps(loop, 10, "report", 0, func(*train.Loop, []*tensors.Tensor) error {
@@ -80,7 +80,7 @@ func ExampleTrain() {
 func ExampleFromDataset() {
 	ctx := context.Background()
 	numbers := []float32{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}
-	ds, err := datasets.InMemoryFromData(simplego.GetBackend(), "numbers", []any{numbers}, nil)
+	ds, err := dataset.InMemoryFromData(gobackend.GetBackend(), "numbers", []any{numbers}, nil)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -105,7 +105,7 @@ func ExampleFromDataset() {
 	}
 	fmt.Println(first.Data.Inputs[0].Value(), second.Data.Inputs[0].Value())
 
-	ds.Shuffle() // by a generator that cannot be seeded
+	ds.Shuffle() // without a seed
 	if err = data.Reset(); err == nil {
 		_, err = data.Next(ctx)
 	}

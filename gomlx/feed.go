@@ -6,13 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"math"
 	"slices"
 
-	"github.com/gomlx/gomlx/pkg/core/graph"
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	mlcontext "github.com/gomlx/gomlx/pkg/ml/context"
-	"github.com/gomlx/gomlx/pkg/ml/train"
+	"github.com/gomlx/gomlx/core/graph"
+	"github.com/gomlx/gomlx/core/tensors"
+	"github.com/gomlx/gomlx/ml/model"
+	"github.com/gomlx/gomlx/ml/train"
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/loader"
@@ -22,36 +23,32 @@ import (
 // the loop comes back for the batch after, for only then has the step passed all
 // hooks and the check of its loss.
 type feed struct {
-	ctx     context.Context
-	run     *cairn.Run
-	data    *loader.Loader[Batch]
-	steps   *cairn.Loop[Batch]
-	model   *model
-	perStep int
+	ctx       context.Context
+	run       *cairn.Run
+	data      *loader.Loader[Batch]
+	steps     *cairn.Loop[Batch]
+	variables *variables
+	perStep   int
 
-	peeked *Batch
-	stood  int64 // the loader's step after the last batch that it gave the run
-	inStep bool
-	taken  int            // batches that the loop has had in this step
-	graphs []*graph.Graph // that it has run on them, in order
-	err    error          // with which Yield has ended the loop
+	peeked  *Batch
+	stood   int64 // the loader's step after the last batch that it gave the run
+	resumed bool  // and no step has ended since
+	inStep  bool
+	taken   int            // batches that the loop has had in this step
+	graphs  []*graph.Graph // that it has run on them, in order
+	err     error          // with which Iter has ended the loop
 }
 
 func batchesPerStep(trainer *train.Trainer) int { return max(trainer.NumAccumulatingSteps(), 1) }
 
-// watch notes the graphs that an executor trains with. Its logger is the one hook
-// that is told of them.
-func (f *feed) watch(exec *mlcontext.Exec, kind train.GraphType) {
+// watch notes the graphs that an executor trains with.
+func (f *feed) watch(exec *model.Exec, kind train.GraphType) {
 	if kind != train.TrainType {
 		return
 	}
-	log := exec.GetNodeLogger()
-	exec.SetNodeLogger(func(g *graph.Graph, messages []string, values []*tensors.Tensor, nodes []graph.NodeId) {
+	afterEachCall(exec, func(g *graph.Graph) {
 		if f.inStep {
 			f.graphs = append(f.graphs, g)
-		}
-		if log != nil {
-			log(g, messages, values, nodes)
 		}
 	})
 }
@@ -74,6 +71,9 @@ func (f *feed) drive(loop *train.Loop) error {
 	switch {
 	case f.err != nil:
 		return f.err
+	case err != nil && f.inStep && f.resumed && len(f.graphs) < f.taken:
+		// GoMLX has no error value for a variable of another shape.
+		return fmt.Errorf("step %d, the first since the resume: %w; %s", f.run.Step()+1, err, renewalAdvice)
 	case err != nil && f.inStep:
 		return fmt.Errorf("step %d: %w", f.run.Step()+1, err)
 	}
@@ -82,20 +82,25 @@ func (f *feed) drive(loop *train.Loop) error {
 
 func (*feed) Name() string { return "cairn" }
 
-// Reset does nothing. The loop calls it once the run is over.
-func (*feed) Reset() {}
-
-func (f *feed) Yield() (spec any, inputs, labels []*tensors.Tensor, err error) {
-	if err := f.peek(); err != nil {
-		if !errors.Is(err, io.EOF) {
-			f.err = err
+func (f *feed) Iter() iter.Seq2[Batch, error] {
+	return func(yield func(Batch, error) bool) {
+		for {
+			switch err := f.peek(); {
+			case errors.Is(err, io.EOF):
+				return
+			case err != nil:
+				f.err = err
+				yield(Batch{}, err)
+				return
+			}
+			b := *f.peeked
+			f.peeked = nil
+			f.taken++
+			if !yield(b, nil) {
+				return
+			}
 		}
-		return nil, nil, nil, err
 	}
-	b := f.peeked
-	f.peeked = nil
-	f.taken++
-	return b.Spec, b.Inputs, b.Labels, nil
 }
 
 // peek gets the next batch ready, or returns io.EOF if the run is over and saved.
@@ -118,11 +123,8 @@ func (f *feed) peek() error {
 		case errors.Is(err, io.EOF) && f.inStep:
 			err = f.endStep()
 		case err == nil:
-			var ok bool
 			f.inStep, f.stood = true, f.data.State().Step
-			if b.Data, ok, err = take(b); ok {
-				f.peeked = &b.Data
-			}
+			f.peeked, err = take(b, f.variables.opts.Mask)
 		}
 		if err != nil {
 			return err
@@ -135,19 +137,19 @@ func (f *feed) endStep() error {
 	if err := f.checkStep(); err != nil {
 		return fmt.Errorf("step %d: %w", f.run.Step()+1, err)
 	}
-	f.inStep, f.taken, f.graphs = false, 0, f.graphs[:0]
+	f.resumed, f.inStep, f.taken, f.graphs = false, false, 0, f.graphs[:0]
 	return f.steps.Done(f.ctx)
 }
 
 // checkStep refuses a step from which a resume would not be exact, and brings the
-// model's layout up to date.
+// variables' layout up to date.
 func (f *feed) checkStep() error {
-	m, whole := f.model, f.taken == f.perStep
-	end := train.GetTrainLastStepVar(m.trainer.Context())
+	vs, whole := f.variables, f.taken == f.perStep
+	end := vs.trainer.Store().GetVariable(lastStepName)
 	switch {
 	case len(f.graphs) < f.taken:
 		return errors.New("the trainer has trained before: Train needs a new one")
-	case batchesPerStep(m.trainer) != f.perStep, f.perStep > 1 && len(f.graphs) > f.taken:
+	case batchesPerStep(vs.trainer) != f.perStep, f.perStep > 1 && len(f.graphs) > f.taken:
 		return errors.New("a hook has trained or changed the accumulation of gradients, so steps no longer end with an update")
 	case f.run.Step() == 0 && !whole:
 		return fmt.Errorf("the data ends after %d batches, but an update takes %d", f.taken, f.perStep)
@@ -155,9 +157,9 @@ func (f *feed) checkStep() error {
 		return errors.New("the model has a schedule that depends on the last step: set cairn.Options.MaxSteps")
 	}
 
-	now := m.describe(f.graphs)
+	now := vs.describe(f.graphs)
 	if !whole {
-		now = now.usingAlso(m.layout) // The data has ended before the optimizer's turn.
+		now = now.usingAlso(vs.layout) // The data has ended before the optimizer's turn.
 	}
-	return m.advance(now)
+	return vs.advance(now)
 }

@@ -4,19 +4,21 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"flag"
 	"fmt"
 	"math"
 	"strings"
 	"testing"
 
-	"github.com/gomlx/gomlx/backends/simplego"
-	"github.com/gomlx/gomlx/pkg/core/graph"
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	mlcontext "github.com/gomlx/gomlx/pkg/ml/context"
-	"github.com/gomlx/gomlx/pkg/ml/layers"
-	"github.com/gomlx/gomlx/pkg/ml/train"
-	"github.com/gomlx/gomlx/pkg/ml/train/losses"
-	"github.com/gomlx/gomlx/pkg/ml/train/optimizers"
+	"github.com/gomlx/compute/gobackend"
+	"github.com/gomlx/gomlx/core/graph"
+	"github.com/gomlx/gomlx/core/tensors"
+	"github.com/gomlx/gomlx/ml/layers"
+	"github.com/gomlx/gomlx/ml/model"
+	"github.com/gomlx/gomlx/ml/train"
+	"github.com/gomlx/gomlx/ml/train/loss"
+	"github.com/gomlx/gomlx/ml/train/optimizer"
+	"go.uber.org/goleak"
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/gomlx"
@@ -24,7 +26,18 @@ import (
 	"github.com/cairn/cairn/loader"
 )
 
-func TestMain(m *testing.M) { testutil.Main(m, map[string]func([]string) error{"train": trainAlone}) }
+func TestMain(m *testing.M) {
+	flag.Parse()
+	if flag.NArg() > 0 {
+		testutil.Main(m, map[string]func([]string) error{"train": trainAlone})
+	}
+	// The workers of GoMLX's own back end last as long as the process.
+	const scheduler = "github.com/gomlx/compute/internal/gobackend/scheduler.(*Scheduler)."
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction(scheduler+"workerLoop"), goleak.IgnoreAnyFunction(scheduler+"interOpWorkerLoop"))
+}
+
+// backend is the one that the tests train on. The build tag xla replaces it.
+var backend = gobackend.GetBackend
 
 const weightsName = "/hidden/dense/weights"
 
@@ -51,12 +64,12 @@ func sines(_ gomlx.Batch, xs []float32) (gomlx.Batch, error) {
 
 // network returns a model with dropout, and a hidden layer of each name.
 func network(width int, hidden ...string) train.ModelFn {
-	return func(ctx *mlcontext.Context, _ any, inputs []*graph.Node) []*graph.Node {
+	return func(scope *model.Scope, _ any, inputs []*graph.Node) []*graph.Node {
 		x := inputs[0]
 		for _, name := range hidden {
-			x = layers.DropoutStatic(ctx, graph.Tanh(layers.Dense(ctx.In(name), x, true, width)), 0.25)
+			x = layers.DropoutStatic(scope, graph.Tanh(layers.NewDense(scope.In("%s", name), x, width).WithBias(true).Done()), 0.25)
 		}
-		return []*graph.Node{layers.Dense(ctx.In("out"), x, true, 1)}
+		return []*graph.Node{layers.NewDense(scope.In("out"), x, 1).WithBias(true).Done()}
 	}
 }
 
@@ -66,7 +79,8 @@ type job struct {
 	opts       cairn.Options
 	train      gomlx.Options
 	model      train.ModelFn
-	optimizer  optimizers.Interface
+	loss       train.LossFn
+	optimizer  optimizer.Interface
 	accumulate int
 	data       func() (*loader.Loader[gomlx.Batch], error)
 	before     func(*cairn.Run, *train.Trainer)
@@ -78,7 +92,8 @@ func newJob(dir string, steps int64) job {
 		dir:       dir,
 		opts:      cairn.Options{MaxSteps: steps, SaveEvery: 4, Logger: testutil.Quiet},
 		model:     network(8, "hidden"),
-		optimizer: optimizers.Adam().LearningRate(0.01).Done(),
+		loss:      loss.MeanSquaredError,
+		optimizer: optimizer.Adam().LearningRate(0.01).Done(),
 		data:      epochsOf(100, loader.Forever),
 	}
 }
@@ -120,9 +135,9 @@ type result struct {
 }
 
 func (j job) newTrainer() *train.Trainer {
-	variables := mlcontext.New()
-	variables.SetParam(mlcontext.ParamInitialSeed, int64(42))
-	trainer := train.NewTrainer(simplego.GetBackend(), variables, j.model, losses.MeanSquaredError, j.optimizer, nil, nil)
+	store := model.NewStore()
+	store.SetParam(model.ParamInitialSeed, int64(42))
+	trainer := train.NewTrainer(backend(), store, j.model, j.loss, j.optimizer, nil, nil)
 	if j.accumulate > 0 {
 		return must(trainer, trainer.AccumulateGradients(j.accumulate))
 	}
@@ -185,8 +200,8 @@ func (j job) wantExact(t *testing.T, crashes ...int64) result {
 
 // variables lists the bits of all that training depends on, in order.
 func (res result) variables() (list []string) {
-	for v := range res.trainer.Context().IterVariables() {
-		name := v.ScopeAndName()
+	for v := range res.trainer.Store().IterVariables() {
+		name := v.Path()
 		if strings.HasPrefix(name, "/metrics/") || strings.HasPrefix(name, "/acc_grads/") || strings.HasPrefix(name, "/trainer/") {
 			continue
 		}
@@ -201,8 +216,8 @@ func (res result) variables() (list []string) {
 	return list
 }
 
-func variable(trainer *train.Trainer, name string) *mlcontext.Variable {
-	return trainer.Context().GetVariableByScopeAndName(mlcontext.SplitScope(name))
+func variable(trainer *train.Trainer, name string) *model.Variable {
+	return trainer.Store().GetVariable(name)
 }
 
 func must[T any](value T, err error) T {

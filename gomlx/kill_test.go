@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	"github.com/gomlx/gomlx/pkg/ml/train"
+	"github.com/gomlx/gomlx/core/tensors"
+	"github.com/gomlx/gomlx/ml/train"
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/internal/testutil"
@@ -29,7 +29,8 @@ var killedJobs = map[string]func(*job){
 	"overlapped and accumulating": func(j *job) {
 		j.opts.SaveMode, j.accumulate = cairn.Overlapped, 3
 	},
-	"wrapped data set": func(j *job) { j.data = batchesOf(fromSeeds().Repeat(loader.Forever)) },
+	"varying shapes and pads": func(j *job) { j.model, j.data, j.accumulate = pooled, ragged, 2 },
+	"wrapped data set":        func(j *job) { j.data = batchesOf(fromSeeds().Repeat(loader.Forever)) },
 }
 
 // trainAlone takes the kind of job, its folder, and a number of batches. It

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	mlcontext "github.com/gomlx/gomlx/pkg/ml/context"
+	"github.com/gomlx/gomlx/ml/model"
 )
 
 // A layout is what a checkpoint says of the variables beside their values. It
@@ -20,13 +20,13 @@ type entry struct {
 	Used bool `json:"used"`
 }
 
-func (e entry) fullName() string { return mlcontext.JoinScope(e.Scope, e.Name) }
+func (e entry) path() string { return model.JoinPath(e.Scope, e.Name) }
 
 // usage says for each variable whether it is used.
 func (l layout) usage() map[string]bool {
 	used := make(map[string]bool, len(l))
 	for _, e := range l {
-		used[e.fullName()] = e.Used
+		used[e.path()] = e.Used
 	}
 	return used
 }
@@ -35,7 +35,7 @@ func (l layout) usage() map[string]bool {
 func (l layout) usingAlso(other layout) layout {
 	l, used := slices.Clone(l), other.usage()
 	for i, e := range l {
-		l[i].Used = e.Used || used[e.fullName()]
+		l[i].Used = e.Used || used[e.path()]
 	}
 	return l
 }
@@ -65,13 +65,14 @@ func (l layout) match(later layout, varies func(name string) bool) error {
 	if len(faults) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%w: %s; if that is meant, allow it in Options.Varies", ErrModelChanged, strings.Join(faults, ", and "))
+	return fmt.Errorf("%w: %s; if that is meant, raise their scope in Options.Versions, or allow them in Options.Varies", ErrModelChanged, strings.Join(faults, ", and "))
 }
 
 // some lists the first few names.
 func some(names []string) string {
 	const limit = 12
-	if slices.Sort(names); len(names) > limit {
+	slices.Sort(names)
+	if len(names) > limit {
 		return fmt.Sprintf("%q and %d more", names[:limit], len(names)-limit)
 	}
 	return fmt.Sprintf("%q", names)

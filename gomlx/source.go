@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"slices"
 	"sync"
 
-	"github.com/gomlx/gomlx/pkg/ml/train"
+	"github.com/gomlx/gomlx/ml/train"
 
 	"github.com/cairn/cairn/loader"
 )
@@ -26,8 +27,8 @@ const probeBatches = 8
 // [loader.NewBatched]. The name is its fingerprint.
 //
 // open returns the data set for an epoch of a later [loader.Source.Repeat],
-// counted from 0. It may return the same one each time. After the Reset that
-// follows, the data set must give the same batches whenever that epoch is opened.
+// counted from 0. It may return the same one each time. The data set must give
+// the same batches whenever that epoch is opened.
 //
 // A data set cannot seek, so a resume reads the epoch again up to where it was,
 // which takes as long as it did the first time. It compares a digest of all those
@@ -35,7 +36,8 @@ const probeBatches = 8
 // does the very first read, if the first few batches do not come back the same.
 //
 // The source serves one loader at a time, and nothing else may use the data set
-// meanwhile. An evaluation on it would cut the epoch short unnoticed.
+// meanwhile, unless its iterators are independent. To have a batch left out, the
+// data set yields [loader.ErrBadSample] and then goes on.
 func FromDataset(name string, open func(epoch int64) (train.Dataset, error)) loader.Source[Batch] {
 	s := &source{open: open}
 	return loader.FromIterator(s.iterate, loader.StreamOptions{Fingerprint: name})
@@ -59,27 +61,44 @@ func (s *source) iterate(ctx context.Context, share loader.Share, state []byte) 
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	r, err := s.seek(ctx, share.Epoch, state)
+	if err != nil {
+		s.release()
+		return nil, err
+	}
+	return r, nil
+}
 
+// release ends the current reader's iteration, which has a goroutine.
+func (s *source) release() {
+	if s.current != nil {
+		s.current.stop()
+	}
+	s.current = nil
+}
+
+// seek returns a reader that stands where a state says, or without one at the epoch's start.
+func (s *source) seek(ctx context.Context, epoch int64, state []byte) (*reader, error) {
 	var want place
 	if state != nil {
 		if _, err := binary.Decode(state, binary.LittleEndian, &want); err != nil {
 			return nil, fmt.Errorf("the state is not that of a GoMLX data set: %w", err)
 		}
-	} else if share.Epoch == 0 {
+	} else if epoch == 0 {
 		if err := s.probe(ctx); err != nil {
 			return nil, err
 		}
 	}
-	r, err := s.replay(ctx, share.Epoch, want.Batches)
+	r, err := s.replay(ctx, epoch, want.Batches)
 	switch {
 	case err != nil:
 		return nil, err
 	case r.at.Batches < want.Batches:
 		return nil, fmt.Errorf("%w: epoch %d of %q ends after %d, but %d had been consumed",
-			ErrNotRepeatable, share.Epoch, r.data.Name(), r.at.Batches, want.Batches)
+			ErrNotRepeatable, epoch, r.data.Name(), r.at.Batches, want.Batches)
 	case r.at != want:
 		return nil, fmt.Errorf("%w: the first %d in epoch %d of %q are not those that were consumed, so its data or its order has changed",
-			ErrNotRepeatable, want.Batches, share.Epoch, r.data.Name())
+			ErrNotRepeatable, want.Batches, epoch, r.data.Name())
 	}
 	return r, nil
 }
@@ -91,7 +110,7 @@ func (s *source) probe(ctx context.Context) error {
 	}
 	second, err := s.replay(ctx, 0, probeBatches)
 	if err == nil && first.at != second.at {
-		err = fmt.Errorf("%w: %q gave others after a Reset, so it could never be resumed; have it read in a fixed order, or seed it with the epoch",
+		err = fmt.Errorf("%w: %q gave others the second time, so it could never be resumed; have it read in a fixed order, or seed it with the epoch",
 			ErrNotRepeatable, first.data.Name())
 	}
 	return err
@@ -102,6 +121,7 @@ func (s *source) replay(ctx context.Context, epoch int64, n uint64) (*reader, er
 	if s.open == nil {
 		return nil, errors.New("the function for FromDataset is nil")
 	}
+	s.release()
 	data, err := s.open(epoch)
 	if err != nil {
 		return nil, err
@@ -110,15 +130,15 @@ func (s *source) replay(ctx context.Context, epoch int64, n uint64) (*reader, er
 		return nil, errors.New("the data set is nil")
 	}
 	r := &reader{source: s, data: data}
+	r.next, r.stop = iter.Pull2(data.Iter())
 	s.current = r
-	data.Reset()
 	for r.at.Batches < n && ctx.Err() == nil {
 		b, err := r.read()
-		if err == io.EOF { //nolint:errorlint // as GoMLX has it
+		if err == io.EOF { //nolint:errorlint // A wrapped one is a fault.
 			break
 		}
-		if err == nil && r.ownsTensors() {
-			err = b.free()
+		if err == nil {
+			err = b.Finalize()
 		}
 		if err != nil && !errors.Is(err, loader.ErrBadSample) {
 			return nil, err
@@ -131,7 +151,10 @@ func (s *source) replay(ctx context.Context, epoch int64, n uint64) (*reader, er
 type reader struct {
 	source *source
 	data   train.Dataset
+	next   func() (Batch, error, bool)
+	stop   func()
 	at     place
+	err    error // with which the iteration has ended
 }
 
 func (r *reader) Next(context.Context) (Batch, error) {
@@ -140,31 +163,36 @@ func (r *reader) Next(context.Context) (Batch, error) {
 	if r.source.current != r {
 		return Batch{}, errors.New("the data set has been opened again: a source from FromDataset serves one loader at a time")
 	}
-	b, err := r.read()
-	if err != nil || r.ownsTensors() {
-		return b, err
-	}
-	return b.clone() // The data set may overwrite them while they are prefetched.
+	return r.read()
 }
 
 func (r *reader) State() ([]byte, error) { return binary.Append(nil, binary.LittleEndian, r.at) }
 
-func (r *reader) ownsTensors() bool {
-	custom, ok := r.data.(train.DatasetCustomOwnership)
-	return !ok || custom.IsOwnershipTransferred()
+func (r *reader) Close() error {
+	r.source.mu.Lock()
+	defer r.source.mu.Unlock()
+	r.stop()
+	return nil
 }
 
 // read takes a batch and moves on. A bad one takes up a place too.
 func (r *reader) read() (Batch, error) {
-	spec, inputs, labels, err := r.data.Yield()
-	if errors.Is(err, loader.ErrBadSample) {
+	if r.err != nil {
+		return Batch{}, r.err // The end that follows a fault is not the epoch's.
+	}
+	b, err, ok := r.next()
+	switch {
+	case !ok:
+		return Batch{}, io.EOF
+	case errors.Is(err, loader.ErrBadSample):
 		r.at.Batches++
-	}
-	if err != nil {
 		return Batch{}, err
+	case err != nil:
+		r.err = fmt.Errorf("data set %q: %w", r.data.Name(), err)
+		return Batch{}, r.err
 	}
-	b := Batch{spec, slices.Clone(inputs), slices.Clone(labels)}
-	digest, err := b.digest(r.at.Digest)
-	r.at = place{r.at.Batches + 1, digest}
+	b.Inputs, b.Labels = slices.Clone(b.Inputs), slices.Clone(b.Labels)
+	sum, err := digest(b, r.at.Digest)
+	r.at = place{r.at.Batches + 1, sum}
 	return b, err
 }

@@ -3,14 +3,14 @@ package gomlx_test
 import (
 	"errors"
 	"io"
+	"iter"
 	"math/rand"
 	"slices"
 	"testing"
 
-	"github.com/gomlx/gomlx/backends/simplego"
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	"github.com/gomlx/gomlx/pkg/ml/datasets"
-	"github.com/gomlx/gomlx/pkg/ml/train"
+	"github.com/gomlx/gomlx/core/tensors"
+	"github.com/gomlx/gomlx/ml/dataset"
+	"github.com/gomlx/gomlx/ml/train"
 
 	"github.com/cairn/cairn/gomlx"
 	"github.com/cairn/cairn/internal/testutil"
@@ -22,25 +22,19 @@ import (
 type list struct {
 	xs     []float32
 	faults map[int]error
-	reused *tensors.Tensor // if set, holds every batch
-	next   int
 }
 
-func (*list) Name() string                   { return "list" }
-func (l *list) Reset()                       { l.next = 0 }
-func (l *list) IsOwnershipTransferred() bool { return l.reused == nil }
+func (*list) Name() string { return "list" }
 
-func (l *list) Yield() (spec any, inputs, labels []*tensors.Tensor, err error) {
-	if l.next == len(l.xs) {
-		return nil, nil, nil, io.EOF
+func (l *list) Iter() iter.Seq2[gomlx.Batch, error] {
+	return func(yield func(gomlx.Batch, error) bool) {
+		for i := range l.xs {
+			fault := l.faults[i]
+			if !yield(must(sines(gomlx.Batch{}, l.xs[i:i+1])), fault) || fault != nil && !errors.Is(fault, loader.ErrBadSample) {
+				return
+			}
+		}
 	}
-	x, fault := l.xs[l.next:l.next+1], l.faults[l.next]
-	l.next++
-	if l.reused != nil {
-		return nil, []*tensors.Tensor{l.reused}, nil, tensors.AssignFlatData(l.reused, x)
-	}
-	b, err := sines(gomlx.Batch{}, x)
-	return nil, b.Inputs, b.Labels, errors.Join(err, fault)
 }
 
 func from(ds train.Dataset) loader.Source[gomlx.Batch] {
@@ -84,12 +78,12 @@ func read(t *testing.T, src loader.Source[gomlx.Batch], n int, states ...itersta
 	return xs, data.State(), nil
 }
 
-func inMemory() *datasets.InMemoryDataset {
-	return must(datasets.InMemoryFromData(simplego.GetBackend(), "memory", []any{points(40)}, []any{points(40)})).BatchSize(4, true)
+func inMemory() *dataset.InMemoryDataset {
+	return must(dataset.InMemoryFromData(backend(), "memory", []any{points(40)}, []any{points(40)})).BatchSize(4, true)
 }
 
 func TestSourceResumesAnywhere(t *testing.T) {
-	drawn := inMemory().RandomWithReplacement()
+	drawn, shuffled := inMemory().RandomWithReplacement(), inMemory().Shuffle()
 	for name, src := range map[string]loader.Source[gomlx.Batch]{
 		"seeded": fromSeeds().Repeat(2),
 		"drawn": gomlx.FromDataset("test", func(epoch int64) (train.Dataset, error) {
@@ -98,7 +92,9 @@ func TestSourceResumesAnywhere(t *testing.T) {
 		"in memory": from(inMemory()).Repeat(2),
 		"infinite":  from(inMemory().Infinite(true)).Take(15),
 		"windowed":  from(inMemory()).Repeat(2).ShuffleWindow(6, 1),
-		"reusing":   from(&list{xs: points(10), reused: tensors.FromValue([]float32{0})}),
+		"shuffled": gomlx.FromDataset("test", func(epoch int64) (train.Dataset, error) {
+			return shuffled.WithRand(rand.New(rand.NewSource(epoch))), nil
+		}).Repeat(2),
 		"bad batch": from(&list{xs: points(12), faults: map[int]error{2: loader.ErrBadSample}}),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -129,11 +125,8 @@ func TestSourceIsRestoredWhilePrefetching(t *testing.T) {
 	}
 }
 
-func TestShuffledDatasetIsRefusedAtOnce(t *testing.T) {
-	ds := inMemory().Shuffle()
-	xs, _, err := read(t, gomlx.FromDataset("test", func(epoch int64) (train.Dataset, error) {
-		return ds.WithRand(rand.New(rand.NewSource(epoch))), nil // which its shuffle ignores
-	}), 1)
+func TestUnseededDatasetIsRefusedAtOnce(t *testing.T) {
+	xs, _, err := read(t, from(inMemory().Shuffle()), 1)
 	testutil.WantIs(t, err, gomlx.ErrNotRepeatable)
 	testutil.WantError(t, err, `"memory"`, "could never be resumed")
 	testutil.Equal(t, len(xs), 0)
@@ -160,7 +153,7 @@ func TestSourceFaults(t *testing.T) {
 		"the data set is nil": opening(nil, nil),
 		"no such file":        opening(nil, errors.New("no such file")),
 		"nil pointer":         opening((*list)(nil), nil),
-		"unexpected EOF":      from(&list{xs: points(20), faults: map[int]error{12: io.EOF}}), // wrapped, so not its end
+		`"list": EOF`:         from(&list{xs: points(20), faults: map[int]error{12: io.EOF}}),
 	} {
 		_, _, err := read(t, src, -1)
 		testutil.WantError(t, err, want)
@@ -178,4 +171,18 @@ func TestSourceServesOneLoader(t *testing.T) {
 		_, err = first.Next(t.Context())
 	}
 	testutil.WantError(t, err, "one loader at a time")
+}
+
+func TestFaultDoesNotEndTheEpoch(t *testing.T) {
+	fault := errors.New("unreadable")
+	data := must(loader.NewBatched(from(&list{xs: points(20), faults: map[int]error{12: fault}}), loader.Options{}))
+	defer data.Close()
+	var err error
+	for err == nil {
+		_, err = data.Next(t.Context())
+	}
+	for range 3 {
+		testutil.WantIs(t, err, fault)
+		_, err = data.Next(t.Context())
+	}
 }

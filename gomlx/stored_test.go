@@ -6,15 +6,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gomlx/gomlx/backends/simplego"
-	"github.com/gomlx/gomlx/pkg/core/graph"
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	mlcontext "github.com/gomlx/gomlx/pkg/ml/context"
-	"github.com/gomlx/gomlx/pkg/ml/datasets"
-	"github.com/gomlx/gomlx/pkg/ml/layers"
-	"github.com/gomlx/gomlx/pkg/ml/train"
-	"github.com/gomlx/gomlx/pkg/ml/train/losses"
-	"github.com/gomlx/gomlx/pkg/ml/train/optimizers"
+	"github.com/gomlx/gomlx/core/graph"
+	"github.com/gomlx/gomlx/core/tensors"
+	"github.com/gomlx/gomlx/ml/dataset"
+	"github.com/gomlx/gomlx/ml/layers"
+	"github.com/gomlx/gomlx/ml/model"
+	"github.com/gomlx/gomlx/ml/train"
+	"github.com/gomlx/gomlx/ml/train/loss"
+	"github.com/gomlx/gomlx/ml/train/optimizer"
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/gomlx"
@@ -31,6 +30,9 @@ func TestStoredRunsGoOn(t *testing.T) {
 	}})
 }
 
+// firstNames gives GoMLX's own variables the names under which the first release told them.
+var firstNames = strings.NewReplacer("/AdamOptimizer/step", "/AdamOptimizer/global_step", "#rngState_philox", "#rngState")
+
 // fitLine tells the restored variables exactly. Of the losses that follow it gives only
 // a few digits, since processors round differently.
 func fitLine(t *testing.T, dir string, steps int64) string {
@@ -38,7 +40,7 @@ func fitLine(t *testing.T, dir string, steps int64) string {
 	for i := range 20 {
 		xs, ys = append(xs, []float32{float32(i) / 8}), append(ys, []float32{float32(i)/4 + 1})
 	}
-	points, err := datasets.InMemoryFromData(simplego.GetBackend(), "points", []any{xs}, []any{ys})
+	points, err := dataset.InMemoryFromData(backend(), "points", []any{xs}, []any{ys})
 	testutil.Must(t, err)
 	points.BatchSize(2, true)
 	src := gomlx.FromDataset("points", func(int64) (train.Dataset, error) { return points, nil })
@@ -50,15 +52,15 @@ func fitLine(t *testing.T, dir string, steps int64) string {
 	testutil.Must(t, err)
 	defer run.Close()
 
-	line := func(ctx *mlcontext.Context, _ any, inputs []*graph.Node) []*graph.Node {
-		return []*graph.Node{layers.Dense(ctx, inputs[0], true, 1)}
+	line := func(scope *model.Scope, _ any, inputs []*graph.Node) []*graph.Node {
+		return []*graph.Node{layers.NewDense(scope, inputs[0], 1).WithBias(true).Done()}
 	}
-	variables := mlcontext.New()
-	trainer := train.NewTrainer(simplego.GetBackend(), variables, line, losses.MeanSquaredError, optimizers.Adam().LearningRate(0.1).Done(), nil, nil)
+	store := model.NewStore()
+	trainer := train.NewTrainer(backend(), store, line, loss.MeanSquaredError, optimizer.Adam().LearningRate(0.1).Done(), nil, nil)
 	var story strings.Builder
 	testutil.Must(t, gomlx.Train(t.Context(), run, trainer, data, gomlx.Options{Hooks: func(loop *train.Loop) {
-		for v := range variables.IterVariables() {
-			fmt.Fprintln(&story, v.ScopeAndName(), v.Trainable, v.MustValue().Value())
+		for v := range store.IterVariables() {
+			fmt.Fprintln(&story, firstNames.Replace(v.Path()), v.Trainable, v.MustValue().Value())
 		}
 		loop.OnStep("tell", 0, func(loop *train.Loop, metrics []*tensors.Tensor) error {
 			fmt.Fprintf(&story, "loop step %d: loss %.4f, average %.4f\n", loop.LoopStep, metrics[0].Value(), metrics[1].Value())

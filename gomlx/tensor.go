@@ -3,9 +3,9 @@ package gomlx
 import (
 	"fmt"
 
-	"github.com/gomlx/gomlx/pkg/core/dtypes"
-	"github.com/gomlx/gomlx/pkg/core/shapes"
-	"github.com/gomlx/gomlx/pkg/core/tensors"
+	"github.com/gomlx/compute/dtypes"
+	"github.com/gomlx/compute/shapes"
+	"github.com/gomlx/gomlx/core/tensors"
 
 	"github.com/cairn/cairn/checkpoint"
 )
@@ -23,7 +23,7 @@ var storedAs = map[dtypes.DType]checkpoint.DType{
 // is freed, which for a variable's is in the next step.
 func bytesOf(t *tensors.Tensor) (data []byte, err error) {
 	if t.Size() == 0 {
-		return nil, nil // ConstBytes would panic.
+		return nil, nil // It has no memory to point at.
 	}
 	err = t.ConstBytes(func(b []byte) { data = b })
 	return data, err
@@ -35,17 +35,25 @@ func view(t *tensors.Tensor) (checkpoint.Tensor, error) {
 	return checkpoint.TensorAs(storedAs[t.DType()], data, t.Shape().Dimensions...), err
 }
 
+// typeOf returns GoMLX's name for a stored element type.
+func typeOf(stored checkpoint.DType) (dtypes.DType, error) {
+	for dtype := range storedAs {
+		if storedAs[dtype] == stored {
+			return dtype, nil
+		}
+	}
+	return dtypes.InvalidDType, fmt.Errorf("GoMLX has no tensors of %s", stored)
+}
+
 // adopt returns a copy of a tensor that a checkpoint has loaded.
 func adopt(raw checkpoint.RawTensor) (*tensors.Tensor, error) {
-	for dtype, stored := range storedAs {
-		if stored != raw.DType {
-			continue
-		}
-		t := tensors.FromShape(shapes.Make(dtype, raw.Shape...))
-		if t.Size() == 0 {
-			return t, nil
-		}
-		return t, t.MutableBytes(func(data []byte) { copy(data, raw.Data) })
+	dtype, err := typeOf(raw.DType)
+	if err != nil {
+		return nil, err
 	}
-	return nil, fmt.Errorf("GoMLX has no tensors of %s", raw.DType)
+	t := tensors.FromShape(shapes.Make(dtype, raw.Shape...))
+	if t.Size() == 0 {
+		return t, nil
+	}
+	return t, t.MutableBytes(func(data []byte) { copy(data, raw.Data) })
 }

@@ -11,14 +11,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gomlx/gomlx/pkg/core/dtypes"
-	"github.com/gomlx/gomlx/pkg/core/graph"
-	"github.com/gomlx/gomlx/pkg/core/graph/nanlogger"
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	mlcontext "github.com/gomlx/gomlx/pkg/ml/context"
-	"github.com/gomlx/gomlx/pkg/ml/train"
-	"github.com/gomlx/gomlx/pkg/ml/train/optimizers"
-	"github.com/gomlx/gomlx/pkg/ml/train/optimizers/cosineschedule"
+	"github.com/gomlx/compute/dtypes"
+	"github.com/gomlx/gomlx/core/graph"
+	"github.com/gomlx/gomlx/core/graph/nanlogger"
+	"github.com/gomlx/gomlx/core/tensors"
+	"github.com/gomlx/gomlx/ml/model"
+	"github.com/gomlx/gomlx/ml/train"
+	"github.com/gomlx/gomlx/ml/train/optimizer"
+	"github.com/gomlx/gomlx/ml/train/optimizer/cosineschedule"
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
@@ -89,12 +89,12 @@ func TestHooksRunWithinTheStep(t *testing.T) {
 }
 
 func TestLearningRateChangesOnlyInHooks(t *testing.T) {
-	rate := func(trainer *train.Trainer) *mlcontext.Variable {
-		return optimizers.LearningRateVar(trainer.Context(), dtypes.Float32, 0)
+	rate := func(trainer *train.Trainer) *model.Variable {
+		return optimizer.LearningRateVar(trainer.Store().RootScope(), dtypes.Float32, 0)
 	}
 	j := newJob(t.TempDir(), 1)
 	j.finish(t)
-	j.opts.MaxSteps, j.optimizer = 2, optimizers.Adam().LearningRate(0.5).Done()
+	j.opts.MaxSteps, j.optimizer = 2, optimizer.Adam().LearningRate(0.5).Done()
 	testutil.Equal(t, tensors.ToScalar[float32](rate(j.finish(t).trainer).MustValue()), 0.01)
 
 	j.opts.MaxSteps = 3
@@ -218,9 +218,9 @@ func TestDataEndsWithinAnAccumulation(t *testing.T) {
 }
 
 // annealed is a model whose learning rate falls from 0.1 to 0 over the run.
-func annealed(ctx *mlcontext.Context, spec any, inputs []*graph.Node) []*graph.Node {
-	cosineschedule.New(ctx, inputs[0].Graph(), dtypes.Float32).NumCycles(1).LearningRate(0.1).Done()
-	return network(8, "hidden")(ctx, spec, inputs)
+func annealed(scope *model.Scope, spec any, inputs []*graph.Node) []*graph.Node {
+	cosineschedule.New(scope, inputs[0].Graph(), dtypes.Float32).NumCycles(1).LearningRate(0.1).Done()
+	return network(8, "hidden")(scope, spec, inputs)
 }
 
 // wantAnnealed checks the rate of the last of that many batches.
@@ -253,7 +253,7 @@ func TestScheduleEndsWithTheRunWhenAccumulationChanges(t *testing.T) {
 
 func trainOnce(trainer *train.Trainer) error {
 	b := must(sines(gomlx.Batch{}, points(8)))
-	_, err := trainer.TrainStep(nil, b.Inputs, b.Labels)
+	_, err := trainer.TrainStep(b)
 	return err
 }
 
@@ -267,9 +267,9 @@ func TestHookThatTrainsKeepsItsPhase(t *testing.T) {
 
 func TestHooksMayAttachALogger(t *testing.T) {
 	j, nans := newJob(t.TempDir(), 6), nanlogger.New()
-	j.model = func(ctx *mlcontext.Context, spec any, inputs []*graph.Node) []*graph.Node {
+	j.model = func(scope *model.Scope, spec any, inputs []*graph.Node) []*graph.Node {
 		nans.Trace(inputs[0])
-		return network(8, "hidden")(ctx, spec, inputs)
+		return network(8, "hidden")(scope, spec, inputs)
 	}
 	j.hooks = func(_ *cairn.Run, loop *train.Loop) { nans.AttachToTrainer(loop.Trainer) }
 	j.wantExact(t, 6)
@@ -330,16 +330,11 @@ func TestFaultsAreErrors(t *testing.T) {
 		"has trained before": func(j *job) {
 			j.before = func(_ *cairn.Run, trainer *train.Trainer) { testutil.Must(t, trainOnce(trainer)) }
 		},
-		"already exists":     func(j *job) { j.model = network(8, "twice", "twice") },
+		"already visited":    func(j *job) { j.model = network(8, "twice", "twice") },
 		"has 2 ranks":        func(j *job) { j.opts.World = 2 },
 		"use FromCheckpoint": func(j *job) { j.opts.Resume = cairn.FromCursor },
 		`"gomlx" is tracked twice`: func(j *job) {
 			j.before = func(run *cairn.Run, _ *train.Trainer) { run.Track("gomlx", checkpoint.JSON(new(int))) }
-		},
-		"has 3 pads": func(j *job) {
-			j.data = func() (*loader.Loader[gomlx.Batch], error) {
-				return loader.NewCollated(loader.FromSlice(points(13)), loader.Options{Batch: 8, Tail: loader.PadTail}, sines)
-			}
 		},
 		"has a nil tensor": func(j *job) {
 			j.data = batchesOf(loader.FromSlice([]gomlx.Batch{{Inputs: []*tensors.Tensor{nil}}}))

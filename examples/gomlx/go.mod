@@ -1,10 +1,13 @@
 module github.com/cairn/cairn/examples/gomlx
 
-go 1.26.0
+go 1.27
+
+toolchain go1.27.3
 
 require (
-	github.com/gomlx/gomlx v0.27.2
-	github.com/cairn/cairn v0.0.0-00010101000000-000000000000
+	github.com/gomlx/compute v0.1.45
+	github.com/gomlx/gomlx v0.28.52
+	github.com/cairn/cairn v0.0.0-20261231081550-0b71668a4e0b
 	github.com/cairn/cairn/gomlx v0.0.0-00010101000000-000000000000
 )
 
@@ -45,9 +48,8 @@ require (
 	github.com/prometheus/procfs v0.10.1 // indirect
 	github.com/rogpeppe/go-internal v1.16.0 // indirect
 	github.com/spf13/afero v1.15.0 // indirect
-	github.com/x448/float16 v0.8.4 // indirect
 	github.com/zeebo/xxh3 v1.1.0 // indirect
-	golang.org/x/exp v0.0.0-20260813180055-c1d0aacb2297 // indirect
+	golang.org/x/exp v0.0.0-20260908205506-85c1c2202aba // indirect
 	golang.org/x/sync v0.25.0 // indirect
 	golang.org/x/sys v0.51.0 // indirect
 	golang.org/x/text v0.45.0 // indirect

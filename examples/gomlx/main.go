@@ -14,14 +14,14 @@ import (
 	"math"
 	"os"
 
-	"github.com/gomlx/gomlx/backends/simplego"
-	"github.com/gomlx/gomlx/pkg/core/graph"
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	mlcontext "github.com/gomlx/gomlx/pkg/ml/context"
-	"github.com/gomlx/gomlx/pkg/ml/layers"
-	"github.com/gomlx/gomlx/pkg/ml/train"
-	"github.com/gomlx/gomlx/pkg/ml/train/losses"
-	"github.com/gomlx/gomlx/pkg/ml/train/optimizers"
+	"github.com/gomlx/compute/gobackend"
+	"github.com/gomlx/gomlx/core/graph"
+	"github.com/gomlx/gomlx/core/tensors"
+	"github.com/gomlx/gomlx/ml/layers"
+	"github.com/gomlx/gomlx/ml/model"
+	"github.com/gomlx/gomlx/ml/train"
+	"github.com/gomlx/gomlx/ml/train/loss"
+	"github.com/gomlx/gomlx/ml/train/optimizer"
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/gomlx"
@@ -60,10 +60,10 @@ func fit(ctx context.Context, dir string, steps int64, out io.Writer) error {
 	}
 	defer run.Close()
 
-	variables := mlcontext.New()
-	variables.SetParam(mlcontext.ParamInitialSeed, int64(1))
-	adam := optimizers.Adam().LearningRate(0.01).Done()
-	trainer := train.NewTrainer(simplego.GetBackend(), variables, model, losses.BinaryCrossentropyLogits, adam, nil, nil)
+	store := model.NewStore()
+	store.SetParam(model.ParamInitialSeed, int64(1))
+	adam := optimizer.Adam().LearningRate(0.01).Done()
+	trainer := train.NewTrainer(gobackend.GetBackend(), store, network, loss.BinaryCrossentropyLogits, adam, nil, nil)
 
 	err = gomlx.Train(ctx, run, trainer, data, gomlx.Options{Hooks: func(loop *train.Loop) {
 		loop.OnStep("log", 0, func(_ *train.Loop, metrics []*tensors.Tensor) error {
@@ -83,13 +83,12 @@ func fit(ctx context.Context, dir string, steps int64, out io.Writer) error {
 	return err
 }
 
-func model(ctx *mlcontext.Context, _ any, inputs []*graph.Node) []*graph.Node {
-	x := inputs[0]
+func network(scope *model.Scope, x *graph.Node) *graph.Node {
 	for i := range 2 {
-		x = graph.Tanh(layers.Dense(ctx.Inf("hidden_%d", i), x, true, 32))
-		x = layers.DropoutStatic(ctx, x, 0.05)
+		x = graph.Tanh(layers.NewDense(scope.In("hidden_%d", i), x, 32).WithBias(true).Done())
+		x = layers.DropoutStatic(scope, x, 0.05)
 	}
-	return []*graph.Node{layers.Dense(ctx.In("logit"), x, true, 1)}
+	return layers.NewDense(scope.In("logit"), x, 1).WithBias(true).Done()
 }
 
 type point struct{ X, Y, Arm float32 }

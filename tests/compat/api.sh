@@ -12,8 +12,9 @@ git archive "$release" | tar -x -C "$old"
 for module in . gomlx; do
   path=$(cd "$module" && $go list -m)
   (cd "$old/$module" && "$apidiff" -m -w api "$path")
-  (cd "$module" && "$apidiff" -m -incompatible "$old/$module/api" "$path") 2>"$old/log" >>"$old/report" || { cat "$old/log" >&2; exit 1; }
+  (cd "$module" && "$apidiff" -m -incompatible "$old/$module/api" "$path") 2>"$old/log" >"$old/$module/breaking" || { cat "$old/log" >&2; exit 1; }
 done
+{ cat "$old/breaking"; sed 's/^- /- gomlx./' "$old/gomlx/breaking"; } >"$old/report"
 cat "$old/report"
 {
   # From "- ./loader.Options.Batch: removed" to "loader.Options.Batch".
@@ -30,8 +31,10 @@ while read -r name; do
   fi
 done <"$old/breaks"
 
-# The release's own programs must build against today's packages.
+# The release's own programs must build against today's packages. The adapter's API breaks when
+# GoMLX's does, and no program written for the old GoMLX builds then.
 for example in "$old"/examples/*/; do
+  if [ -s "$old/gomlx/breaking" ] && grep -qs cairn/gomlx "$example/go.mod"; then continue; fi
   module=.
   if [ -f "$example/go.mod" ]; then module=examples/$(basename "$example"); fi
   rm -f "$example"/*_test.go

@@ -8,6 +8,8 @@ import (
 	"go/token"
 	"go/types"
 	"io/fs"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -62,6 +64,8 @@ type page struct {
 	importer     types.Importer
 	imports      []string
 	surroundings []*ast.File
+	// compile returns the faults of a file, which may have the surroundings beside it.
+	compile func(code string, others []*ast.File, excused func(message string) bool) error
 }
 
 func (p *page) surroundingsPath() string {
@@ -70,6 +74,7 @@ func (p *page) surroundingsPath() string {
 
 func newPage(t *testing.T, name string, known []string, importer types.Importer) *page {
 	p := &page{name: name, fset: token.NewFileSet(), importer: importer}
+	p.compile = p.typeCheck
 	file, err := parser.ParseFile(p.fset, p.surroundingsPath(), nil, 0)
 	if !errors.Is(err, fs.ErrNotExist) {
 		testutil.Must(t, err)
@@ -85,7 +90,7 @@ func newPage(t *testing.T, name string, known []string, importer types.Importer)
 		// The nested module is another build, in which the page sees only what it imports.
 		if slices.Contains(own, module+"/gomlx") {
 			known = slices.DeleteFunc(slices.Clone(known), func(path string) bool { return isOurs(path) && !slices.Contains(own, path) })
-			p.importer = compiled(t, "gomlx", slices.Concat(known, own))
+			p.compile = p.compilerIn(t, "gomlx")
 		} else if len(p.imports) > 0 {
 			p.importer = compiled(t, ".", slices.Concat(known, own))
 		}
@@ -117,7 +122,7 @@ func (p *page) check(b block) error {
 	return p.compile(head+code, p.surroundings, unused.MatchString)
 }
 
-func (p *page) compile(code string, others []*ast.File, excused func(message string) bool) (faults error) {
+func (p *page) typeCheck(code string, others []*ast.File, excused func(message string) bool) (faults error) {
 	file, err := parser.ParseFile(p.fset, "", code, 0)
 	if err != nil {
 		return err
@@ -129,4 +134,34 @@ func (p *page) compile(code string, others []*ast.File, excused func(message str
 	}}
 	_, _ = config.Check("docs", p.fset, append([]*ast.File{file}, others...), nil) // Error has collected the faults.
 	return faults
+}
+
+// compilerIn leaves the checking to a nested module's own Go, which may be too new for this one to import from.
+func (p *page) compilerIn(t *testing.T, module string) func(string, []*ast.File, func(string) bool) error {
+	dir, scratch := moduleDir(t, module), t.TempDir()
+	return func(code string, others []*ast.File, excused func(string) bool) (faults error) {
+		args := []string{"build", "-gcflags=-e", "-o", os.DevNull}
+		sources := []string{code}
+		if len(others) > 0 {
+			sources = append(sources, readText(t, filepath.Join("tests/docs", p.surroundingsPath())))
+		}
+		for i, source := range sources {
+			name := filepath.Join(scratch, strconv.Itoa(i)+".go")
+			testutil.Must(t, os.WriteFile(name, []byte(source), 0o666))
+			args = append(args, name)
+		}
+		cmd := exec.CommandContext(t.Context(), "go", args...)
+		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOTOOLCHAIN=auto")
+		out, err := cmd.CombinedOutput()
+		_, messages, compiled := strings.Cut(string(out), "# command-line-arguments\n")
+		if err != nil && !compiled {
+			return fmt.Errorf("%v: %w\n%s", cmd, err, out)
+		}
+		for line := range strings.Lines(messages) {
+			if _, message, _ := strings.Cut(line, ": "); !excused(message) {
+				faults = errors.Join(faults, errors.New(strings.TrimSpace(line)))
+			}
+		}
+		return faults
+	}
 }

@@ -50,8 +50,8 @@ func isPublic(path string) bool {
 	})
 }
 
-// goList runs go list in the folder of a module, with some more variables.
-func goList(t *testing.T, dir string, env []string, args ...string) (all []listed) {
+// moduleDir returns the path of a module's folder, on whose files the test then depends.
+func moduleDir(t *testing.T, dir string) string {
 	t.Helper()
 	dir = filepath.Join(root, dir)
 	if _, err := os.Stat(filepath.Join(dir, "go.mod")); err != nil {
@@ -64,7 +64,13 @@ func goList(t *testing.T, dir string, env []string, args ...string) (all []liste
 		}
 		return err
 	}))
+	return dir
+}
 
+// goList runs go list in the folder of a module, with some more variables.
+func goList(t *testing.T, dir string, env []string, args ...string) (all []listed) {
+	t.Helper()
+	dir = moduleDir(t, dir)
 	cmd := exec.CommandContext(t.Context(), "go", append([]string{"list", "-json=ImportPath,Name,Export,Imports,Deps,DepOnly"}, args...)...)
 	var stderr bytes.Buffer
 	cmd.Dir, cmd.Env, cmd.Stderr = dir, append(os.Environ(), env...), &stderr

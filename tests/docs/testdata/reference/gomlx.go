@@ -3,13 +3,14 @@ package docs
 import (
 	"context"
 
-	"github.com/gomlx/gomlx/backends"
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	mlcontext "github.com/gomlx/gomlx/pkg/ml/context"
-	"github.com/gomlx/gomlx/pkg/ml/train"
-	"github.com/gomlx/gomlx/pkg/ml/train/optimizers"
+	"github.com/gomlx/compute"
+	"github.com/gomlx/gomlx/core/tensors"
+	"github.com/gomlx/gomlx/ml/model"
+	"github.com/gomlx/gomlx/ml/train"
+	"github.com/gomlx/gomlx/ml/train/optimizer"
 
 	"github.com/cairn/cairn"
+	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/gomlx"
 	"github.com/cairn/cairn/loader"
 )
@@ -21,12 +22,13 @@ var (
 	collate func(gomlx.Batch, [][2]float32) (gomlx.Batch, error)
 	opts    gomlx.Options
 
-	backend   backends.Backend
-	variables *mlcontext.Context
-	model     train.ModelFn
-	loss      train.LossFn
-	ds        train.Dataset
+	backend compute.Backend
+	store   *model.Store
+	network train.ModelFn
+	loss    train.LossFn
+	ds      train.Dataset
 
 	_ *tensors.Tensor
-	_ optimizers.Interface
+	_ optimizer.Interface
+	_ checkpoint.Tensors
 )
