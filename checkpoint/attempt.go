@@ -233,6 +233,8 @@ type Attempt struct {
 	World   int
 	// Base is the checkpoint that the attempt went on from, or zero.
 	Base iterstate.StepID
+	// Fork is set if no job has made the record, but `cairn fork`.
+	Fork bool
 }
 
 // Attempts returns the numbers of the attempts that have a record, in order. It waits for no other rank.
@@ -250,7 +252,7 @@ func (s *Store) Attempt(ctx context.Context, number int) (Attempt, error) {
 	if err != nil {
 		return Attempt{}, fmt.Errorf("checkpoint: reading attempt %d: %w", number, err)
 	}
-	return Attempt{Started: record.Started, World: record.World, Base: iterstate.StepID(record.Base())}, nil
+	return Attempt{Started: record.Started, World: record.World, Base: iterstate.StepID(record.Base()), Fork: record.Parent != nil}, nil
 }
 
 // CheckCurrent fails if a later attempt than this store's has begun. Saves check that by

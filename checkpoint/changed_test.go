@@ -64,7 +64,10 @@ func TestALoadConvertsAndRenamesOnRequest(t *testing.T) {
 		`"old.big": it holds 1e+06, which is too large for F16`: {"big", checkpoint.TensorAs(checkpoint.F16, make([]uint16, 2))},
 		"only F64, F32, F16 and BF16":                           {"steps", floats(0)},
 	} {
-		testutil.WantError(t, load(checkpoint.Tensors{c.name: c.into}, checkpoint.Partial(), rename, checkpoint.Convert()), want)
+		clear(large)
+		both := checkpoint.Tensors{c.name: c.into, "w": checkpoint.TensorAs(checkpoint.BF16, large)}
+		testutil.WantError(t, load(both, checkpoint.Partial(), rename, checkpoint.Convert()), want)
+		testutil.Equal(t, slices.Max(large), 0)
 	}
 	testutil.WantError(t, load(into, checkpoint.Rename(func(string) string { return "w" })), `are renamed to "w"`)
 }
@@ -79,6 +82,11 @@ func TestAResumeDropsAndResizesWhatIsMarked(t *testing.T) {
 	testutil.Must(t, load(checkpoint.Drop(checkpoint.Tensors{"embed": embed.Resizable()}, "head.")))
 	testutil.Equal(t, got, []int32{1, 2, 4, 5, -1, -1})
 	testutil.Must(t, load(checkpoint.Drop(checkpoint.Tensors{}, "")))
+
+	s, _ := newStore(t, checkpoint.Options{})
+	testutil.Must(t, s.Save(t.Context(), 1, checkpoint.State{"n": checkpoint.JSON(new(int))}))
+	_, err := s.Load(t.Context(), checkpoint.State{"n": checkpoint.Drop(checkpoint.Tensors{}, "")})
+	testutil.Must(t, err)
 }
 
 func TestShardsAreResizedRenamedAndConverted(t *testing.T) {
@@ -138,7 +146,7 @@ func TestImportFindsTheHeadThatAConfigTies(t *testing.T) {
 		stored []string
 		tied   bool
 	}{
-		{`{"vocab_size": 3}`, []string{"wte"}, true},
+		{`{"vocab_size": 3, "limit": [0, Infinity]}`, []string{"wte"}, true},
 		{`{"text_config": {"vocab_size": 3, "tie_word_embeddings": true}}`, []string{"wte"}, true},
 		{`{"vocab_size": 3, "tie_word_embeddings": false}`, []string{"wte"}, false},
 		{`{"vocab_size": 4}`, []string{"wte"}, false},
@@ -159,6 +167,8 @@ func TestImportFindsTheHeadThatAConfigTies(t *testing.T) {
 			testutil.Must(t, err)
 			testutil.Equal(t, head, []float64{1, 0, 0})
 			testutil.Equal(t, report, checkpoint.Report{Tied: []string{"head"}, Converted: []string{"head"}})
+			into["adam.m.wte"] = checkpoint.TensorOf(make([]float32, 3), 3, 1)
+			testutil.WantError(t, checkpoint.Import(t.Context(), b, "gpt", into, checkpoint.Convert()), `lacks: ["adam.m.wte"]`)
 		})
 	}
 }

@@ -28,7 +28,7 @@ import (
 //
 // A tied weight is usually stored under one name only. It is found if the program has the same memory
 // under both, if the files' metadata names it as an alias, or if the config.json beside them ties the
-// word embeddings and it has their shape.
+// word embeddings and it has their shape and a head's name, such as "lm_head.weight".
 func Import(ctx context.Context, b storage.Backend, name string, into Tensors, opts ...LoadOption) (err error) {
 	if b == nil {
 		if b, name, err = findModel(ctx, name); err != nil {
@@ -99,7 +99,10 @@ func importTensors(ctx context.Context, from *model, into Tensors, q query) erro
 	if err := into.prepareMatched(ctx, r, catalog.Item{Tensors: from.tensors}, m); err != nil {
 		return err
 	}
-	for _, reads := range []readings{r.early, r.late} { // There is no fallback to be careful of.
+	if err := readInWindows(ctx, from.read, r.trials, true); err != nil {
+		return err
+	}
+	for _, reads := range []readPlan{r.early, r.late} { // There is no fallback to be careful of.
 		if err := reads.run(ctx, from.read); err != nil {
 			return err
 		}

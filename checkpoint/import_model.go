@@ -10,7 +10,9 @@ import (
 	"io/fs"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -46,7 +48,7 @@ func (m *model) match(ctx context.Context, into Tensors, q query) (match, error)
 		return found, err
 	}
 	found.missing = slices.DeleteFunc(found.missing, func(name string) bool {
-		row, ok := m.embeddingsFor(into[name], vocabulary)
+		row, ok := m.tiedTo(name, into[name], vocabulary, q)
 		if ok {
 			found.rows[name], found.tied = row, append(found.tied, name)
 			found.unused = lacking(found.unused, []string{m.tensors.Name(row)})
@@ -136,11 +138,17 @@ type modelConfig struct {
 	Text       *modelConfig `json:"text_config"`
 }
 
+const maxConfigSize = 16 << 20
+
+// notFinite matches what Python writes into JSON for such numbers.
+var notFinite = regexp.MustCompile(`-?\bInfinity\b|\bNaN\b`)
+
 // tiedVocabulary returns the size of the vocabulary if the model ties its word embeddings, and otherwise 0.
 func (m *model) tiedVocabulary(ctx context.Context) (int64, error) {
 	var c modelConfig
 	err := withFile(ctx, m.store, path.Join(path.Dir(m.name), "config.json"), func(f storage.File) error {
-		return json.NewDecoder(io.NewSectionReader(f, 0, f.Size())).Decode(&c)
+		text, err := io.ReadAll(io.NewSectionReader(f, 0, min(f.Size(), maxConfigSize)))
+		return cmp.Or(err, json.Unmarshal(notFinite.ReplaceAll(text, []byte("null")), &c))
 	})
 	if errors.Is(err, fs.ErrNotExist) {
 		return 0, nil
@@ -152,19 +160,27 @@ func (m *model) tiedVocabulary(ctx context.Context) (int64, error) {
 	return cmp.Or(text.Vocabulary, c.Vocabulary), nil
 }
 
-// embeddingsFor returns the row of the word embeddings, if t is a matrix of their shape and no other stored tensor is.
-func (m *model) embeddingsFor(t Tensor, vocabulary int64) (row int, ok bool) {
-	shape := t.globalShape()
-	if len(shape) != 2 || shape[0] != vocabulary || t.traits().optional {
+// tiedName matches the names under which the models of transformers use their word embeddings a second time.
+var tiedName = regexp.MustCompile(`(?i)(^|[._/])(head|lm_?head|embed_tokens|embed_out|decoder|vocab_projector|proj_out|output|output_projection)([._/]weights?)?$`)
+
+// tiedTo returns the row that a missing tensor is tied to, if exactly one fits.
+func (m *model) tiedTo(name string, t Tensor, vocabulary int64, q query) (row int, ok bool) {
+	shape := slices.Clone(t.globalShape())
+	if len(shape) > 0 && t.traits().resizable {
+		shape[0] = vocabulary
+	}
+	head, isBias := strings.CutSuffix(name, "decoder.bias") // as in BERT
+	if len(shape) == 0 || shape[0] != vocabulary || t.traits().optional || !isBias && (len(shape) != 2 || !tiedName.MatchString(name)) {
 		return 0, false
 	}
 	var rows []int
 	for row := range m.tensors.Len() {
-		if stored := m.tensors.At(row); slices.Equal(stored.Shape, shape) && !m.aliases[stored.Name] {
+		stored := m.tensors.At(row)
+		if slices.Equal(stored.Shape, shape) && !m.aliases[stored.Name] && (!isBias || q.programName(stored.Name) == head+"bias") {
 			rows = append(rows, row)
 		}
 	}
-	if len(rows) != 1 {
+	if len(rows) != 1 || q.programName(m.tensors.Name(rows[0])) == "" {
 		return 0, false
 	}
 	return rows[0], true

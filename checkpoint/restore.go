@@ -24,7 +24,9 @@ type restore struct {
 	dropped  []string
 	// late holds the reads of the tensors that may keep some of their values. They wait for the third
 	// phase, because a fallback to a checkpoint without them could not undo the reading.
-	early, late readings
+	early, late readPlan
+	// trials are the conversions that may fail. They are made once beforehand, to no effect.
+	trials      []bufferedRead
 	assignments map[string]func() error // by item
 	// Remote tensors are read into mirrors, and those pushed in the third phase.
 	mirrors *mirrors
@@ -77,7 +79,7 @@ func (s *Store) read(ctx context.Context, r *restore, state State, checkOnly boo
 	saved := slices.Sorted(maps.Keys(entries))
 	if err := (nameMismatch{
 		"items", lacking(saved, wanted), lacking(wanted, saved),
-		`to drop an item of tensors, track checkpoint.Drop(checkpoint.Tensors{}, "") under its name`, "wrap a new item in checkpoint.Optional",
+		`to drop an item, track checkpoint.Drop(checkpoint.Tensors{}, "") under its name`, "wrap a new item in checkpoint.Optional",
 	}).err(); err != nil {
 		return nil, err
 	}
@@ -88,6 +90,9 @@ func (s *Store) read(ctx context.Context, r *restore, state State, checkOnly boo
 
 	for _, name := range wanted {
 		item := marksOf(state[name])
+		if ts, ok := item.Item.(Tensors); ok && len(ts) == 0 && slices.Contains(item.dropped, "") {
+			continue
+		}
 		r.deferred, r.dropped = item.optional || checkOnly, item.dropped
 		err := guard.Refuse(s.checkEntry(from, entries[name], item))
 		if err == nil {
@@ -96,6 +101,9 @@ func (s *Store) read(ctx context.Context, r *restore, state State, checkOnly boo
 		if err != nil {
 			return nil, fmt.Errorf("item %q: %w", name, err)
 		}
+	}
+	if err := readInWindows(ctx, from.Read, r.trials, true); err != nil {
+		return nil, err
 	}
 	if err := r.late.check(ctx, from); err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -86,25 +87,32 @@ func (ts Tensors) prepareMatched(ctx context.Context, r *restore, entry catalog.
 		if !slices.Equal(from.Shape, t.globalShape()) {
 			note(&r.matched.Resized, name)
 		}
-		var err error
-		to, tied := filled[t.place()]
-		switch {
-		case tied && t.place().size > 0:
-			err = to.readings.compare(from, to)
-		default:
-			to = target{name: name, Tensor: t, readings: &r.early}
-			if own := t.traits(); own.optional || own.resizable || r.deferred {
-				to.readings = &r.late
-			}
-			if to.data, err = r.destination(ctx, t); err == nil {
-				filled[t.place()], err = to, to.readings.fill(from, to)
-			}
-		}
-		if err != nil {
+		if err := r.plan(ctx, name, t, from, filled); err != nil {
 			return fmt.Errorf("tensor %q: %w", name, err)
 		}
 	}
 	return nil
+}
+
+// plan adds the reads of one tensor. filled holds the memory that already has some.
+func (r *restore) plan(ctx context.Context, name string, t Tensor, from catalog.Tensor, filled map[place]target) (err error) {
+	if first, tied := filled[t.place()]; tied && t.place().size > 0 {
+		return first.plan.compare(from, first)
+	}
+	to := target{name: name, Tensor: t, plan: &r.early}
+	if own := t.traits(); own.optional || own.resizable || r.deferred {
+		to.plan = &r.late
+	}
+	if to.data, err = r.destination(ctx, t); err != nil {
+		return err
+	}
+	filled[t.place()] = to
+	if dtype := string(t.dtype()); dtype != from.DType && safetensors.Bits(dtype) <= safetensors.Bits(from.DType) {
+		err = addBuffered(&r.trials, from, to, func(own, stored []byte) error {
+			return safetensors.Convert(dtype, make([]byte, len(own)), from.DType, stored)
+		})
+	}
+	return cmp.Or(err, to.plan.fill(from, to))
 }
 
 // checkNames fails for the tensors on either side that no mark or option excuses.

@@ -62,6 +62,7 @@ func Optional(item Item) Item {
 
 // Drop marks an item of [Tensors] that no longer has some of the checkpoint's, such as those of a
 // head. A load passes over the tensors that the item lacks and whose names start with one of the prefixes.
+// Drop(Tensors{}, "") passes over a whole item of any kind.
 func Drop(item Item, prefixes ...string) Item {
 	m := marksOf(item)
 	m.dropped = slices.Concat(m.dropped, prefixes)

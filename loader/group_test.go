@@ -135,7 +135,7 @@ func TestABadOrSkippedSampleLeavesItsGroupAndNoOther(t *testing.T) {
 		}
 		return d, nil
 	})
-	groups := bucket(t, src, loader.BucketOptions{Tokens: 800})
+	groups := bucket(t, src, loader.BucketOptions{Tokens: 800, MaxBad: 1})
 	_, _, err := tryAttempt(t, groups, loader.Options{}, toTheEnd)
 	testutil.WantError(t, err, "sample 7", "unreadable")
 
@@ -173,7 +173,7 @@ func TestGroupingRefusesWhatItCannotPlan(t *testing.T) {
 		"call Repeat later":                                           {docs.Repeat(loader.Forever), loader.BucketOptions{Tokens: 9}},
 		"a stream cannot":                                             {docs.ShuffleWindow(2, 1), loader.BucketOptions{Tokens: 9}},
 		"2 Lengths for 3 samples":                                     {docs, loader.BucketOptions{Tokens: 9, Lengths: []int{1, 5}}},
-		"could be measured: sample":                                   {broken, loader.BucketOptions{Tokens: 9}},
+		"measuring the lengths: sample 0":                             {broken, loader.BucketOptions{Tokens: 9}},
 	} {
 		_, err := loader.Bucket(t.Context(), c.src, lengthOf, c.opts)
 		testutil.WantError(t, err, want)

@@ -126,7 +126,7 @@ var stages = []func(t *rapid.T, src source, other func() source) source{
 		})
 	},
 	func(t *rapid.T, src source, _ func() source) source {
-		groups, _ := loader.Bucket(t.Context(), src, func(v int64) int { return int(v & 3) }, loader.BucketOptions{Tokens: 3 + pick(t, 6, "tokens")})
+		groups, _ := loader.Bucket(t.Context(), src, func(v int64) int { return int(v & 3) }, loader.BucketOptions{Tokens: 3 + pick(t, 6, "tokens"), MaxBad: math.MaxInt})
 		return loader.Map(groups, func(_ loader.Sample, g loader.Group[int64]) (int64, error) {
 			return blend(blend(g.Samples...), blend(g.IDs...), int64(g.Length)), nil
 		})

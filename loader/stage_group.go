@@ -27,10 +27,10 @@ type grouper[T, G any] struct {
 	length func(T) int
 	byUser bool // length is the user's function
 	// lengths holds that of each sample, or unreadable. It is nil until they are measured.
-	lengths  []int
-	workers  int
-	longest  int // that fits a group
-	dropLong bool
+	lengths         []int
+	workers, maxBad int
+	longest         int // that fits a group
+	dropLong        bool
 
 	// classOf rounds a length up. arrange returns the groups of a falling list of such
 	// lengths, as indexes into that list.
@@ -110,26 +110,18 @@ func (g grouper[T, G]) measure(ctx context.Context, samples int64) ([]int, error
 		}}
 	})
 	measured := Map(asPlanned, func(_ Sample, sample T) (int, error) { return g.lengthOf(sample) })
-	data, err := New(measured, Options{Batch: 256, Workers: g.workers, Prefetch: g.workers, MaxBad: math.MaxInt})
+	data, err := New(measured, Options{Batch: 256, Workers: g.workers, Prefetch: g.workers, MaxBad: g.maxBad})
 	if err != nil {
 		return nil, err
 	}
-	lengths, good := slices.Repeat([]int{unreadable}, int(samples)), 0
-	var failure error
+	lengths := slices.Repeat([]int{unreadable}, int(samples))
 	for b, err := range data.All(ctx) {
 		if err != nil {
-			return nil, errors.Join(err, data.Close())
+			return nil, errors.Join(fmt.Errorf("loader: measuring the lengths: %w", cmp.Or(errors.Unwrap(err), err)), data.Close())
 		}
 		for i, n := range b.Data {
 			lengths[b.positions[i]] = n
 		}
-		good += len(b.Data)
-		if len(b.Bad) > 0 && failure == nil {
-			failure = b.Bad[0]
-		}
-	}
-	if good == 0 && failure != nil {
-		return nil, errors.Join(fmt.Errorf("loader: no sample could be measured: %w", failure), data.Close())
 	}
 	return lengths, data.Close()
 }

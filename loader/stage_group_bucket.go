@@ -27,9 +27,11 @@ type BucketOptions struct {
 	DropLong bool
 
 	// Lengths, if set, holds the length of each sample in the source's order, and saves
-	// measuring them. Otherwise Workers is as in [Options], for that measuring.
+	// measuring them.
 	Lengths []int
-	Workers int
+	// Workers and MaxBad are as in [Options], for that measuring. A bad sample must be one that
+	// fails every time, since the groups depend on it. It counts again when it is loaded.
+	Workers, MaxBad int
 }
 
 // A Group is samples of about the same length, for one forward pass.
@@ -63,7 +65,7 @@ func Bucket[T any](ctx context.Context, src Source[T], length func(T) int, opts 
 		return Source[Group[T]]{}, fmt.Errorf("loader: %w", err)
 	}
 	return grouper[T, Group[T]]{
-		src: src, length: length, byUser: true, lengths: opts.Lengths, workers: opts.Workers,
+		src: src, length: length, byUser: true, lengths: opts.Lengths, workers: opts.Workers, maxBad: opts.MaxBad,
 		longest: budget - budget%multiple, dropLong: opts.DropLong,
 		// A class spans 1/64 to 1/32 of its lengths, which costs about 1% of padding.
 		classOf: func(n int) int { return roundUp(max(n, 1), multiple<<max(bits.Len(uint(n/multiple))-6, 0)) },

@@ -16,9 +16,9 @@ type BestFitOptions struct {
 	Seed uint64
 	// DropLong leaves out the documents that are longer than a row, which are otherwise an error.
 	DropLong bool
-	// Lengths and Workers are as in [BucketOptions].
-	Lengths []int
-	Workers int
+	// Lengths, Workers and MaxBad are as in [BucketOptions].
+	Lengths         []int
+	Workers, MaxBad int
 }
 
 // PackBestFit returns rows of whole documents with little padding. From the longest document on, each
@@ -31,7 +31,7 @@ func PackBestFit[E any](ctx context.Context, src Source[[]E], opts BestFitOption
 		return Source[Row[E]]{}, fmt.Errorf("loader: cannot pack rows of %d tokens", opts.Length)
 	}
 	return grouper[[]E, Row[E]]{
-		src: src, length: func(doc []E) int { return len(doc) }, lengths: opts.Lengths, workers: opts.Workers,
+		src: src, length: func(doc []E) int { return len(doc) }, lengths: opts.Lengths, workers: opts.Workers, maxBad: opts.MaxBad,
 		longest: opts.Length, dropLong: opts.DropLong,
 		classOf: func(n int) int { return n },
 		arrange: func(lengths []int32) groupList { return fitBest(lengths, int32(opts.Length)) },

@@ -100,15 +100,15 @@ func printDiff(t *table, r *diff.Result, all bool) {
 		t.row(fmt.Sprintf("%s differ in %d of %s and in %s", steps, len(r.Tensors), english.Plural(r.Compared, "tensor", ""), english.Plural(len(r.Values), "value", "")))
 	}
 	tensors := slices.Clone(r.Tensors)
-	slices.SortStableFunc(tensors, func(x, y diff.Tensor) int { return cmp.Compare(gravity(y), gravity(x)) })
+	slices.SortStableFunc(tensors, func(x, y diff.Tensor) int { return cmp.Compare(sortKey(y), sortKey(x)) })
 	printSome(t, []string{"TENSOR", "DIFFERING", "LARGEST", "RELATIVE", "NOTES"}, tensors, all, tensorCells)
 	printSome(t, []string{"VALUE", "A", "B"}, r.Values, all, valueCells)
 	printSome(t, []string{"METRIC", "A", "B"}, r.Metrics, all, valueCells)
 	printSome(t, []string{"CONFIG", "A", "B"}, r.Config, all, valueCells)
 }
 
-// gravity puts what has no measure before all relative differences, which are at most 2.
-func gravity(t diff.Tensor) float64 {
+// sortKey puts what has no measure before all relative differences, which are at most 2.
+func sortKey(t diff.Tensor) float64 {
 	if t.Difference == nil || t.NotFinite > 0 {
 		return 3
 	}

@@ -38,8 +38,9 @@ func exportCommand() *cobra.Command {
 		Long: `Write one item of a checkpoint as plain safetensors: as model.safetensors or, if
 the item is large, as numbered files and model.safetensors.index.json. Shards
 are merged, data is decompressed and checked, and 64 MiB are held in memory at a
-time. The files of Run.Attach, such as config.json, are written beside them. A
-model that is already in DIR is never replaced.
+time. The files of Run.Attach, such as config.json, are written beside them, and
+a dtype in config.json is set to that of the weights. A model that is already in
+DIR is never replaced.
 
 --average N takes the mean of the newest N checkpoints, up to --step, or with
 --best of the N best. Integers and attached files come from the newest or the

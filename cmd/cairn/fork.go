@@ -21,7 +21,8 @@ your trainer on DEST to go on from there, with the same settings or with others.
 
 The two runs share no file, and nothing in RUN is changed. RUN may be live. Each
 file of the checkpoint is checked as it is read, and read back once it is
-written. If the command is killed, DEST cannot be used until it is run again.
+written. If the command is killed, DEST cannot be used: remove it, and fork
+again.
 
 JSON keys: step; bytes, how much data was copied; and notes, which name the
 repairs that the fork inherits and what it lacks.`,

@@ -28,6 +28,7 @@ its attempts. The exit code is 0 in every state:
   finished   the run reached the end of its data or budget, or Run.Stop
   preempted  the job got a signal and saved (in JSON: state is "dead", and
              preempted is true)
+  forked     no job has been started on this fork (in JSON: "dead")
   dead       the job was killed, failed, hung or could not start
   unknown    RUN is a checkpoint store alone, which records no heartbeats
 

@@ -38,7 +38,7 @@ func tune(ctx context.Context, dir string, opts cairn.Options, flags *flag.FlagS
 	run.Track("model", checkpoint.Tensors{"w": checkpoint.TensorOf(w), "count": checkpoint.TensorOf(count)})
 	run.Track("schedule", checkpoint.JSON(&schedule))
 	run.Configure(flags, cairn.Fixed("width"), cairn.Secret("login"))
-	run.Attach("config.json", []byte("{}\n"))
+	run.Attach("config.json", []byte(`{"dtype": "float16"}`+"\n"))
 	data, err := loader.New(loader.FromSlice(make([]int, 100)), loader.Options{})
 	if err != nil {
 		return err

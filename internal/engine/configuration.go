@@ -28,6 +28,7 @@ func (a *Attempt) Configure(config any, fixed, secret []string) {
 		a.misuse = fmt.Errorf("cairn: the configuration: %w", err)
 	default:
 		a.described = described
+		a.concealCommands(context.Background())
 	}
 }
 
@@ -96,13 +97,15 @@ func (r *resumer) recordConfig(ctx context.Context, attempt int, step int64) err
 	return rundir.Write(ctx, r.folder.backend, rundir.ConfigName(attempt), r.config)
 }
 
-// concealCommands takes the secrets that are among the program's arguments out of what `cairn run` has recorded.
-func (e *env) concealCommands(ctx context.Context) error {
-	secrets := slices.DeleteFunc(slices.Clone(e.described.Secrets), func(secret string) bool {
-		return secret == "" || !slices.ContainsFunc(os.Args, func(arg string) bool { return arg == secret || strings.HasSuffix(arg, "="+secret) })
-	})
-	if len(secrets) == 0 {
-		return nil
+// concealCommands takes the settings that only the trainer knows for secrets out of what `cairn run` has recorded.
+func (e *env) concealCommands(ctx context.Context) {
+	secret := func(name, text string) bool {
+		return e.described.Hides(name, text) || slices.Contains(e.described.Secrets, text)
 	}
-	return rundir.ConcealInCommands(ctx, e.folder.local, secrets)
+	if slices.Equal(settings.ConcealArgs(os.Args, secret), settings.ConcealArgs(os.Args, settings.LooksSecret)) {
+		return
+	}
+	if err := rundir.ConcealInCommands(ctx, e.folder.local, secret); err != nil {
+		e.Log.WarnContext(ctx, "cannot take a secret out of the recorded command", "error", err)
+	}
 }

@@ -3,7 +3,10 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -72,13 +75,40 @@ func (o *outputFile) open(ctx context.Context, group *ranks.Group, attempt int, 
 	saved = saved.With(map[int]rundir.Extent{o.Rank: own})
 	// An attempt ends well only once all of its ranks have written their last row.
 	last, _ := rundir.Read[rundir.End](ctx, o.folder.backend, rundir.EndName(attempt-1))
-	o.atStart, err = o.Open(output.Takeover{
-		Disk: o.folder.disk, Dir: o.folder.dir, Rank: o.Rank, World: o.World,
-		InPlace:      last != nil && (last.Outcome.Complete() || last.Outcome == rundir.Preempted),
-		CheckCurrent: func() error { return o.store.CheckCurrent(ctx) },
-	}, saved)
+	if err = o.fetchCopies(ctx, saved); err == nil {
+		o.atStart, err = o.Open(output.Takeover{
+			Disk: o.folder.disk, Dir: o.folder.dir, Rank: o.Rank, World: o.World,
+			InPlace:      last != nil && (last.Outcome.Complete() || last.Outcome == rundir.Preempted),
+			CheckCurrent: func() error { return o.store.CheckCurrent(ctx) },
+		}, saved)
+	}
 	if err := ranks.Agree(ctx, group, "open", err); err != nil {
 		return fmt.Errorf("cairn: %w", durable.MarkFull(err))
+	}
+	return nil
+}
+
+// fetchCopies takes the files that the folder lacks from the store, where a copy or a fork of the run has put them.
+// Rank 0 also takes those of ranks that this attempt lacks.
+func (o *outputFile) fetchCopies(ctx context.Context, saved rundir.Output) error {
+	for rank, size := range saved.Sizes {
+		if size == 0 || !o.folder.hasStorage || rank != o.Rank && (!o.Leads() || rank < o.World) {
+			continue
+		}
+		if _, err := o.folder.disk.Stat(rundir.OutputPath(o.folder.dir, o.Name, rank)); !errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		name := filepath.ToSlash(rundir.OutputPath("", o.Name, rank))
+		f, err := o.folder.backend.Open(ctx, name)
+		if err == nil {
+			err = errors.Join(o.folder.local.Put(ctx, name, func(w io.Writer) error {
+				_, err := io.CopyBuffer(struct{ io.Writer }{w}, io.NewSectionReader(f, 0, f.Size()), make([]byte, 4<<20)) // Each read may be a request.
+				return err
+			}), f.Close())
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	return nil
 }

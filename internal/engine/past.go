@@ -37,5 +37,5 @@ func (e *env) readPast(ctx context.Context, attempt int) []pastAttempt {
 		reads.Go(func() { p.end, _ = rundir.Read[rundir.End](ctx, e.folder.backend, rundir.EndName(n)) })
 	}
 	reads.Wait()
-	return slices.DeleteFunc(past, func(p pastAttempt) bool { return p.number == 0 })
+	return slices.DeleteFunc(past, func(p pastAttempt) bool { return p.number == 0 || p.Fork })
 }

@@ -71,9 +71,6 @@ type startingPoint struct {
 // resume brings the attempt to its starting point.
 func (a *Attempt) resume(ctx context.Context) error {
 	r := &resumer{env: a.env, output: a.output, input: a.input, peers: a.peers, journal: a.journal}
-	if err := a.concealCommands(ctx); err != nil {
-		a.Log.WarnContext(ctx, "cannot take a secret out of the recorded command", "error", err)
-	}
 	if err := r.join(ctx); err != nil {
 		return err
 	}

@@ -96,7 +96,7 @@ func (r *resumer) fromCursor(ctx context.Context, attempt int) (startingPoint, e
 // isNewRank reports whether the attempt before had no such rank, and so left it no journal.
 func (r *resumer) isNewRank(ctx context.Context, attempt int) bool {
 	before, err := r.store.Attempt(ctx, attempt-1)
-	return err == nil && before.World <= r.Rank
+	return err == nil && (before.World <= r.Rank || before.Fork)
 }
 
 // counts reports whether an attempt may go on from a cursor.

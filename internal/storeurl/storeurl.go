@@ -35,9 +35,9 @@ func Query(location string) string {
 	return ""
 }
 
-var credentials = regexp.MustCompile(`(?i)(https?://[^/\s:@]*:)[^/\s]+(@)|([?&](?:sig|[a-z-]*signature|[a-z_-]*token)=)[^&\s]+`)
+var credentials = regexp.MustCompile(`(?i)([a-z]://[^/\s:@]*:)[^/\s]+(@)|([?&](?:sig|[a-z-]*signature|[a-z_-]*token)=)[^&\s]+`)
 
-// Conceal returns a text without the passwords, signatures and tokens of its web addresses.
+// Conceal returns a text without the passwords, signatures and tokens of its URLs.
 func Conceal(text string) string { return credentials.ReplaceAllString(text, "${1}${3}xxxxx${2}") }
 
 // Extend adds a suffix to the last name in a path or URL.

@@ -72,7 +72,7 @@ func TestAnUnchangedForkEndsAsItsParent(t *testing.T) {
 		fork, err := parent.forkAt(t, 20)
 		testutil.Must(t, err)
 		testutil.Equal(t, overviewOf(t, fork.dir).Curves["first"], curve[:20])
-		testutil.WantText(t, statusText(t, fork.dir), "forked, and not started since", fmt.Sprintf("of %s, at step 20", parent.dir), "{step 20}")
+		testutil.WantText(t, statusText(t, fork.dir), "forked: no job has been started", fmt.Sprintf("of %s, at step 20", parent.dir), "{step 20}")
 		got := fork.launch(t.Context())
 		testutil.Must(t, got.err)
 		testutil.Equal(t, got.steps[0], 21)
@@ -128,7 +128,7 @@ func (h halting) DeleteAll(ctx context.Context, dir string) error {
 	return h.do(func() error { return h.Backend.DeleteAll(ctx, dir) })
 }
 
-func TestAForkThatIsCutOffIsRefusedUntilItIsMadeAgain(t *testing.T) {
+func TestAForkThatIsCutOffIsRefused(t *testing.T) {
 	j := onRealDisk(t, cairn.Options{SaveEvery: 2, MaxSteps: 4})
 	want := j.launch(t.Context())
 	run, err := inspect.OpenRun(t.Context(), j.dir)
@@ -147,11 +147,24 @@ func TestAForkThatIsCutOffIsRefusedUntilItIsMadeAgain(t *testing.T) {
 		}
 		testutil.WantError(t, j.launch(t.Context()).err, "is an unfinished fork")
 		_, err = copyrun.Fork(t.Context(), run, c, to, nil)
-		got := j.launch(t.Context())
-		testutil.Must(t, errors.Join(err, got.err))
-		testutil.Equal(t, got.steps, []int64{3, 4})
-		testutil.Equal(t, got.weights, want.weights)
+		testutil.WantError(t, err, "is an unfinished fork")
 	}
+}
+
+func TestAForkInAStoreOfItsOwnHasItsOutput(t *testing.T) {
+	j := onRealDisk(t, cairn.Options{Resume: cairn.FromCursor, SaveEvery: 2, MaxSteps: 4})
+	var out io.Writer
+	j.setUp = func(run *cairn.Run) { out = run.Output("rows.txt") }
+	j.hook = func(_ *cairn.Run, b loader.Batch[[]int64]) error { return writeRows(out, b) }
+	testutil.Must(t, j.launch(t.Context()).err)
+	fork, err := j.forkAt(t, 2)
+	testutil.Must(t, err)
+	fork.opts.Storage, err = storage.Dir(fork.dir)
+	fork.dir = t.TempDir()
+	fork, log := fork.logged()
+	testutil.Must(t, errors.Join(err, fork.launch(t.Context()).err))
+	testutil.Equal(t, rowsIn(t, afero.NewOsFs(), fork.dir), rowsIn(t, afero.NewOsFs(), j.dir))
+	testutil.Equal(t, log.String(), "")
 }
 
 func TestAForkGoesOnWithAcceptedData(t *testing.T) {

@@ -1,12 +1,14 @@
 package copyrun
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cairn/cairn/internal/cli/inspect"
@@ -48,34 +50,38 @@ func Fork(ctx context.Context, run *inspect.Run, source *catalog.Checkpoint, to 
 	return Forked{source.Step, c.result.Bytes, c.result.Notes}, to.Delete(ctx, catalog.CopyName)
 }
 
-// claimForFork marks the destination, if that is empty or an unfinished fork of the same run.
+// claimForFork marks the destination, if that is empty. Of two forks into one place, only one gets the mark.
 func (c *copier) claimForFork(ctx context.Context) error {
-	mark, err := checkedjson.Read[catalog.Copy](ctx, c.to, catalog.CopyName)
-	switch {
-	case err == nil && mark.Fork && mark.From == c.mark.From:
-		err = c.clearFork(ctx)
-	case err == nil, errors.Is(err, fs.ErrNotExist):
-		err = c.checkEmpty(ctx)
+	for _, parent := range []storage.Backend{c.from, c.run.Home()} {
+		if strings.HasPrefix(c.to.String(), parent.String()+"/") {
+			return fmt.Errorf("%s is within %s: fork into a place of its own", c.to, parent)
+		}
 	}
-	if err != nil {
-		return err
-	}
-	return c.to.Create(ctx, catalog.CopyName, checkedjson.Write(c.mark))
-}
-
-func (c *copier) checkEmpty(ctx context.Context) error {
 	entries, err := c.to.List(ctx, ".")
 	if err != nil {
 		return err
 	}
-	attempts, err := c.to.List(ctx, catalog.AttemptsDir)
+	there, err := catalog.Scan(ctx, c.to)
 	if err != nil {
 		return err
 	}
-	if rundir.IsRun(entries) || len(attempts) > 0 {
-		return fmt.Errorf("%s holds a run already: fork into a new or empty place", c.to)
+	taken := fmt.Errorf("%s holds a run already: fork into a new or empty place", c.to)
+	if rundir.IsRun(entries) || there.LastAttempt > 0 {
+		return taken
 	}
-	return rundir.CheckUsable(ctx, c.to)
+	if err := rundir.CheckUsable(ctx, c.to); err != nil {
+		return err
+	}
+	if err := c.to.Create(ctx, catalog.CopyName, checkedjson.Write(c.mark)); errors.Is(err, fs.ErrExist) {
+		return taken
+	} else if err != nil {
+		return err
+	}
+	// Another fork may have come and finished since the look.
+	if attempts, err := catalog.Attempts(ctx, c.to); err != nil || len(attempts) > 0 {
+		return errors.Join(cmp.Or(err, taken), c.to.Delete(ctx, catalog.CopyName))
+	}
+	return nil
 }
 
 // clearFork removes all that a fork writes, and its mark last.

@@ -28,7 +28,7 @@ func (c *copier) copyOutput(ctx context.Context, base *catalog.Checkpoint, r rec
 		name := filepath.ToSlash(rundir.OutputPath("", kept.Name, rank))
 		switch err := c.copyExtent(ctx, name, kept.Extent(rank)); {
 		case errors.Is(err, fs.ErrNotExist) && c.run.Home() == c.from && !storage.IsURL(c.from.String()):
-			c.result.Damaged = append(c.result.Damaged, err.Error())
+			c.result.Damaged = append(c.result.Damaged, fmt.Sprintf("%v: if %s is only the run's Options.Storage, name its folder, which has the output", err, c.run))
 		case errors.Is(err, fs.ErrNotExist):
 			c.result.Notes = append(c.result.Notes, name+" is in the run's folder on that rank's machine")
 		case errors.Is(err, catalog.ErrDamaged):

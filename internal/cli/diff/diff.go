@@ -87,8 +87,8 @@ type pair struct {
 	a, b  catalog.Item
 }
 
-// bookkeeping holds the items that depend on when and how often a run has saved.
-var bookkeeping = []string{rundir.HistoryItem, rundir.DigestItem, rundir.UnchangedItem}
+// bookkeeping holds the items that depend on when a run has saved, and on how many ranks.
+var bookkeeping = []string{rundir.HistoryItem, rundir.DigestItem, rundir.UnchangedItem, rundir.OutputItem}
 
 func pairItems(a, b Side, only []string) (pairs []pair, _ error) {
 	byLabel := make(map[string]pair)
@@ -100,7 +100,12 @@ func pairItems(a, b Side, only []string) (pairs []pair, _ error) {
 				continue
 			}
 			p := byLabel[item.Label()]
-			p.label, *[]*catalog.Item{&p.a, &p.b}[side] = item.Label(), item
+			p.label = item.Label()
+			if side == 0 {
+				p.a = item
+			} else {
+				p.b = item
+			}
 			byLabel[p.label] = p
 		}
 	}

@@ -32,7 +32,7 @@ func compareValues(ctx context.Context, p pair, a, b Side) ([]Value, error) {
 
 // fieldsOf describes an item, which may be absent, in as much detail as its kind allows.
 func fieldsOf(ctx context.Context, c Side, item catalog.Item) (settings.Values, error) {
-	label := item.Label()
+	label := strings.Replace(item.Label(), rundir.AttachedPrefix, "attached ", 1)
 	switch {
 	case item.Kind == "":
 		return nil, nil

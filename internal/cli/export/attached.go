@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"github.com/zeebo/xxh3"
@@ -13,8 +14,12 @@ import (
 	"github.com/cairn/cairn/storage"
 )
 
-// attachedFiles returns the files of Run.Attach. It fails if the folder has any of them with another content.
-func attachedFiles(ctx context.Context, c *catalog.Checkpoint, out storage.Backend, there map[string]bool) (files []file, _ error) {
+// configType matches the type of the weights in a config.json. transformers rounds them to that as it loads.
+var configType = regexp.MustCompile(`("(?:torch_)?dtype"\s*:\s*")b?float\d\d\b`)
+
+// attachedFiles returns the files of Run.Attach, with the weights' type as PyTorch names it. It fails
+// if the folder has any of them with another content.
+func attachedFiles(ctx context.Context, c *catalog.Checkpoint, dtype string, out storage.Backend, there map[string]bool) (files []file, _ error) {
 	for _, item := range c.Items {
 		name, ok := strings.CutPrefix(item.Name, rundir.AttachedPrefix)
 		if !ok {
@@ -26,6 +31,15 @@ func attachedFiles(ctx context.Context, c *catalog.Checkpoint, out storage.Backe
 		f := file{name, func(w io.Writer) error {
 			return c.Stream(ctx, item.File, func(r io.Reader) error { _, err := io.Copy(w, r); return err })
 		}}
+		if name == "config.json" && dtype != "" {
+			f.write = func(w io.Writer) error {
+				text, err := c.ReadAll(ctx, item.File)
+				if err == nil {
+					_, err = w.Write(configType.ReplaceAll(text, []byte("${1}"+dtype)))
+				}
+				return err
+			}
+		}
 		if there[name] {
 			if err := f.checkSame(ctx, out); err != nil {
 				return nil, err

@@ -61,7 +61,7 @@ func Write(ctx context.Context, c *catalog.Checkpoint, out storage.Backend, opts
 			return nil, fmt.Errorf("%s already holds %s: remove it, or export to another folder", out, name)
 		}
 	}
-	files, err := attachedFiles(ctx, c, out, there)
+	files, err := attachedFiles(ctx, c, model.torchType(), out, there)
 	if err != nil {
 		return nil, err
 	}

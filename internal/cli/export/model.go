@@ -59,6 +59,25 @@ func openModel(c *catalog.Checkpoint, opts Options) (*model, error) {
 	return m, nil
 }
 
+// torchType returns the narrowest type that holds all floats of the export, or "" if it has none.
+func (m *model) torchType() string {
+	has := make(map[string]bool)
+	for _, t := range m.tensors {
+		has[t.DType] = true
+	}
+	switch {
+	case has["F64"]:
+		return "float64"
+	case has["F32"], has["F16"] && has["BF16"]:
+		return "float32"
+	case has["F16"]:
+		return "float16"
+	case has["BF16"]:
+		return "bfloat16"
+	}
+	return ""
+}
+
 func choose(c *catalog.Checkpoint, name string) (catalog.Item, error) {
 	var names []string
 	for _, item := range c.Items {

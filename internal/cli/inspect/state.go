@@ -78,7 +78,7 @@ func (h *history) endedState(a Attempt) (State, string) {
 	case newest.isRollback():
 		return Dead, fmt.Sprintf("rolled back to step %d, and not started since", newest.Base().Step)
 	case newest.Parent != nil:
-		return Dead, "forked, and not started since"
+		return Dead, "no job has been started on it yet"
 	case newest.complete() && !newest.commandFailed():
 		return Finished, fmt.Sprintf("attempt %d %s %v ago", a.Number, a.Outcome, ago)
 	case newest.preempted():

@@ -23,6 +23,9 @@ func (s *Status) Label() string {
 	if s.Preempted {
 		return "preempted"
 	}
+	if s.State == Dead && s.Parent != nil && len(s.Attempts) == 0 {
+		return "forked"
+	}
 	return string(s.State)
 }
 

@@ -13,7 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/cairn/cairn/internal/format/rundir"
-	"github.com/cairn/cairn/internal/storeurl"
+	"github.com/cairn/cairn/internal/format/settings"
 )
 
 // Run records a command, the current folder and the policy in the run at dir,
@@ -51,20 +51,10 @@ func Run(ctx context.Context, dir string, args []string, policy rundir.Policy, o
 		return err
 	}
 	defer s.lock.Close()
-	if err := rundir.Write(ctx, s.local, rundir.NodeCommandName(s.Place.Node), concealed(s.command)); err != nil {
+	if err := rundir.Write(ctx, s.local, rundir.NodeCommandName(s.Place.Node), s.command.Without(settings.LooksSecret)); err != nil {
 		return err
 	}
 	return s.supervise(ctx)
-}
-
-// concealed returns a command as it is recorded, which is where others may read it.
-func concealed(c rundir.Command) rundir.Command {
-	args := make([]string, len(c.Args))
-	for i, arg := range c.Args {
-		args[i] = storeurl.Conceal(arg)
-	}
-	c.Args, c.Concealed = args, !slices.Equal(args, c.Args)
-	return c
 }
 
 // ResumeOptions configure [Resume].

@@ -106,7 +106,7 @@ type Copy struct {
 func unfinishedCopy(ctx context.Context, b storage.Backend) error {
 	c, _ := checkedjson.Read[Copy](ctx, b, CopyName)
 	if c.Fork {
-		return guard.Refuse(fmt.Errorf("%s is an unfinished fork of %s: run `cairn fork` again", b, c.From))
+		return guard.Refuse(fmt.Errorf("%s is an unfinished fork of %s: unless `cairn fork` is still at work, remove it and fork again", b, c.From))
 	}
 	return guard.Refuse(fmt.Errorf("%s is an unfinished copy: run `cairn copy %s %[1]s` again; if the original is gone, remove %[1]s/%[3]s to use what has arrived", b, c.From, CopyName))
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/settings"
@@ -40,8 +39,15 @@ func (c Config) ChangesTo(now Config) (changes []settings.Change) {
 	return changes
 }
 
-// ConcealInCommands takes some texts out of each node's Command in a folder.
-func ConcealInCommands(ctx context.Context, b storage.Backend, secrets []string) error {
+// Without returns a command as it is recorded, which is where others may read it.
+func (c Command) Without(secret func(name, text string) bool) Command {
+	args := settings.ConcealArgs(c.Args, secret)
+	c.Args, c.Concealed = args, c.Concealed || !slices.Equal(args, c.Args)
+	return c
+}
+
+// ConcealInCommands takes secrets out of each node's Command in a folder.
+func ConcealInCommands(ctx context.Context, b storage.Backend, secret func(name, text string) bool) error {
 	entries, err := b.List(ctx, StartsDir)
 	names := []string{CommandName}
 	for _, e := range entries {
@@ -52,18 +58,8 @@ func ConcealInCommands(ctx context.Context, b storage.Backend, secrets []string)
 	for _, name := range names {
 		c, readErr := Read[Command](ctx, b, name)
 		err = errors.Join(err, readErr)
-		if c == nil {
-			continue
-		}
-		args := slices.Clone(c.Args)
-		for i := range args {
-			for _, secret := range secrets {
-				args[i] = strings.ReplaceAll(args[i], secret, "xxxxx")
-			}
-		}
-		if !slices.Equal(args, c.Args) {
-			c.Args, c.Concealed = args, true
-			err = errors.Join(err, Write(ctx, b, name, *c))
+		if c != nil && !slices.Equal(c.Without(secret).Args, c.Args) {
+			err = errors.Join(err, Write(ctx, b, name, c.Without(secret)))
 		}
 	}
 	return err

@@ -14,28 +14,23 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/cairn/cairn/internal/storeurl"
 )
 
 // These are far above any configuration, and end a walk into a model or a cycle.
 const maxSettings, maxDepth, maxText = 10_000, 32, 64 << 10
-
-// hidden stands for the value of a secret.
-const hidden = "(secret)"
 
 // A Description is a configuration as texts.
 type Description struct {
 	Values
 	// Fixed holds the names of the settings that may not change, with all that is within them.
 	Fixed []string
-	// Secrets holds the values that are left out.
-	Secrets []string
+	// secret holds the names that are marked so, and Secrets the values that are left out.
+	secret, Secrets []string
 }
 
 // Describe takes a struct, a map or a set of flags. fixed and secret name further settings with those marks.
 func Describe(config any, fixed, secret []string) (Description, error) {
-	d := &describer{Description{Values: make(Values), Fixed: slices.Clone(fixed)}, slices.Clone(secret)}
+	d := &Description{Values: make(Values), Fixed: slices.Clone(fixed), secret: slices.Clone(secret)}
 	var err error
 	v := reflect.ValueOf(config)
 	switch kind := reflect.Indirect(v).Kind(); {
@@ -59,11 +54,11 @@ func Describe(config any, fixed, secret []string) (Description, error) {
 			return Description{}, fmt.Errorf("%q cannot be fixed, since it is a secret and so is not recorded", name)
 		}
 	}
-	return d.Description, nil
+	return *d, nil
 }
 
 // CheckFixed fails if a fixed setting differs from what it was. One that is new passes.
-func (d Description) CheckFixed(was Values) error {
+func (d *Description) CheckFixed(was Values) error {
 	var changed []string
 	for _, c := range was.ChangesTo(d.Values) {
 		if slices.ContainsFunc(d.Fixed, func(fixed string) bool { return isWithin(c.Name, fixed) && was.has(fixed) }) {
@@ -76,13 +71,8 @@ func (d Description) CheckFixed(was Values) error {
 	return fmt.Errorf("a fixed setting has changed: %s; change it back, start a new run, or take the mark away", strings.Join(changed, ", "))
 }
 
-type describer struct {
-	Description
-	secret []string
-}
-
 // addFlags goes by the method that the sets of packages flag and pflag share.
-func (d *describer) addFlags(visitAll reflect.Value) (err error) {
+func (d *Description) addFlags(visitAll reflect.Value) (err error) {
 	if t := visitAll.Type(); t.NumIn() != 1 || t.In(0).Kind() != reflect.Func || t.In(0).NumIn() != 1 || t.In(0).NumOut() != 0 {
 		return errors.New("its VisitAll is not that of a set of flags")
 	}
@@ -94,7 +84,7 @@ func (d *describer) addFlags(visitAll reflect.Value) (err error) {
 	return err
 }
 
-func (d *describer) add(name string, v reflect.Value, depth int) error {
+func (d *Description) add(name string, v reflect.Value, depth int) error {
 	if depth > maxDepth {
 		return fmt.Errorf("%.60s… goes on without end: tag the field `cairn:\"-\"`", name)
 	}
@@ -103,10 +93,7 @@ func (d *describer) add(name string, v reflect.Value, depth int) error {
 	}
 	switch v.Kind() {
 	case reflect.Pointer, reflect.Interface:
-		// Behind an unexported pointer to a struct is rather a client or a logger than a setting.
-		if v.CanInterface() || reflect.Indirect(v.Elem()).Kind() != reflect.Struct {
-			return d.add(name, v.Elem(), depth+1)
-		}
+		return d.add(name, v.Elem(), depth+1)
 	case reflect.Struct:
 		return d.addFields(name, v, depth)
 	case reflect.Map:
@@ -125,15 +112,16 @@ func (d *describer) add(name string, v reflect.Value, depth int) error {
 	return nil
 }
 
-func (d *describer) addFields(outer string, v reflect.Value, depth int) error {
+func (d *Description) addFields(outer string, v reflect.Value, depth int) error {
 	for field, value := range v.Fields() {
-		key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		key, _, _ := strings.Cut(strings.TrimPrefix(field.Tag.Get("json"), "-"), ",")
 		name := join(outer, cmp.Or(key, field.Name))
-		if field.Anonymous && key == "" && reflect.Indirect(value).Kind() == reflect.Struct && field.Tag.Get("cairn") == "" {
+		mark := field.Tag.Get("cairn")
+		if field.Anonymous && key == "" && reflect.Indirect(value).Kind() == reflect.Struct && mark == "" {
 			name = outer
 		}
-		switch mark := field.Tag.Get("cairn"); {
-		case mark == "-", field.Tag.Get("json") == "-", field.Name == "_":
+		switch {
+		case mark == "-", mark == "" && (field.Tag.Get("json") == "-" || field.Name == "_" || isHandle(field, value, v.Type().PkgPath())):
 			continue
 		case mark == "secret":
 			d.secret = append(d.secret, name)
@@ -147,6 +135,18 @@ func (d *describer) addFields(outer string, v reflect.Value, depth int) error {
 		}
 	}
 	return nil
+}
+
+// isHandle reports whether a field is unexported, and leads to a struct of another package than its
+// owner's. That is rather a client or a logger than a setting.
+func isHandle(field reflect.StructField, v reflect.Value, owner string) bool {
+	for !field.IsExported() && (v.Kind() == reflect.Pointer || v.Kind() == reflect.Interface) {
+		v = v.Elem()
+		if v.Kind() == reflect.Struct {
+			return v.Type().PkgPath() != owner && v.Type().PkgPath() != ""
+		}
+	}
+	return false
 }
 
 func join(outer, inner string) string {
@@ -191,8 +191,8 @@ func textOf(v reflect.Value) (text string, ok bool) {
 	return "", false
 }
 
-func (d *describer) set(name, text string) error {
-	if d.isSecret(name, text) {
+func (d *Description) set(name, text string) error {
+	if d.Hides(name, text) {
 		d.Secrets, text = append(d.Secrets, text), hidden
 	}
 	_, twice := d.Values[name]
@@ -202,23 +202,11 @@ func (d *describer) set(name, text string) error {
 	case len(text) > maxText || len(d.Values) >= maxSettings:
 		return fmt.Errorf("%q is too much for a configuration, which may have %d settings of %d bytes: tag the field `cairn:\"-\"`", name, maxSettings, maxText)
 	}
-	d.Values[name] = storeurl.Conceal(strings.ToValidUTF8(text, "\uFFFD"))
+	d.Values[name] = concealWords(strings.ToValidUTF8(text, "\uFFFD"), LooksSecret)
 	return nil
 }
 
-var (
-	wordStart  = regexp.MustCompile(`([a-z0-9])([A-Z])|([A-Z])([A-Z][a-z])`)
-	separators = strings.NewReplacer("-", "_", ".", "_", " ", "_")
-	// These match names of lower-case words.
-	credential = regexp.MustCompile(`(^|_)(password|passwd|passphrase|secret|credentials?|(api|access|private|wandb)_?key)(_|$)`)
-	token      = regexp.MustCompile(`(^|_)token$`)
-	// ofTokenizer matches the values of a tokenizer's settings, such as pad_token.
-	ofTokenizer = regexp.MustCompile(`^(-?\d{1,7}|true|false|<\S+>|\[[A-Z]+\])$`)
-)
-
-// isSecret reports whether a setting is marked as secret, or is named as credentials are.
-func (d *describer) isSecret(name, text string) bool {
-	words := strings.ToLower(separators.Replace(wordStart.ReplaceAllString(name, "${1}${3}_${2}${4}")))
-	return slices.ContainsFunc(d.secret, func(outer string) bool { return isWithin(name, outer) }) ||
-		credential.MatchString(words) || token.MatchString(words) && !ofTokenizer.MatchString(text)
+// Hides reports whether a setting's value is to be kept out of records.
+func (d *Description) Hides(name, text string) bool {
+	return slices.ContainsFunc(d.secret, func(outer string) bool { return isWithin(name, outer) }) || LooksSecret(name, text)
 }

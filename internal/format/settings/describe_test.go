@@ -35,13 +35,14 @@ type config struct {
 	Limit    *int
 	warmup   *int
 	log      *slog.Logger
+	head     *layer
 }
 
 func TestAStructBecomesNamedTexts(t *testing.T) {
 	c := config{
 		common: common{7}, Rate: 3e-4, Layers: []layer{{8}, {4}}, Betas: [2]float64{.9, .95}, Names: []string{"a b", "c"}, Weights: map[string]float64{"web": 1},
 		Every: time.Minute, Since: time.Unix(0, 0), Hub: &url.URL{Scheme: "https", User: url.UserPassword("me", "pw"), Host: "h"}, Data: "https://h/a?sig=abc",
-		HFToken: "hf_1", PadToken: 3, warmup: new(100), log: slog.Default(),
+		HFToken: "hf_1", PadToken: 3, warmup: new(100), log: slog.Default(), head: &layer{3},
 	}
 	c.Login.Code = "1234"
 	d, err := Describe(&c, []string{"Seed"}, []string{"Weights"})
@@ -49,7 +50,7 @@ func TestAStructBecomesNamedTexts(t *testing.T) {
 	testutil.Equal(t, d.Values, Values{
 		"Seed": "7", "lr": "0.0003", "Layers.0.Width": "8", "Layers.1.Width": "4", "Betas": "[0.9 0.95]", "Names": `["a b" c]`, "Weights.web": hidden,
 		"Every": "1m0s", "Since": "1970-01-01T00:00:00Z", "Hub": "https://me:xxxxx@h", "Data": "https://h/a?sig=xxxxx",
-		"Login.User": hidden, "Login.Code": hidden, "HFToken": hidden, "PadToken": "3", "Limit": "nil", "warmup": "100",
+		"Login.User": hidden, "Login.Code": hidden, "HFToken": hidden, "PadToken": "3", "Limit": "nil", "warmup": "100", "head.Width": "3",
 	})
 
 	was := d.Values
@@ -94,4 +95,22 @@ func TestMistakesAreNamed(t *testing.T) {
 	} {
 		testutil.WantError(t, err, want)
 	}
+}
+
+func TestSecretsAreKnownByTheirNames(t *testing.T) {
+	const made = "sk-Abc123def456Ghi"
+	for name, text := range map[string]string{
+		"hf-token": "t", "HFTOKEN": "t", "hf_tokens": "t", "token": "t", "dbpassword": "1", "headers.Authorization": "Bearer t", "client_secret": "s", "OPENAI_KEY": made, "auth": made,
+	} {
+		testutil.Equal(t, [2]any{name, LooksSecret(name, text)}, [2]any{name, true})
+	}
+	for name, text := range map[string]string{
+		"eos-token": `\n`, "unk_token": "UNK", "lr_per_token": "0.5", "max_tokens": "2e7", "text_key": "instruction_text", "password-file": "/run/pw", "tokenizer": made,
+	} {
+		testutil.Equal(t, [2]any{name, LooksSecret(name, text)}, [2]any{name, false})
+	}
+	testutil.Equal(t,
+		ConcealArgs([]string{"HF_TOKEN=a", "/tmp/t", "--hf-token", "t", "--password=a b", "--dsn", "postgres://u:pw@h/d", "-c", "./train --api-key k --lr 1"}, LooksSecret),
+		[]string{"HF_TOKEN=xxxxx", "/tmp/t", "--hf-token", "xxxxx", "--password=xxxxx", "--dsn", "postgres://u:xxxxx@h/d", "-c", "./train --api-key xxxxx --lr 1"})
+	testutil.Equal(t, Values{"login": "hunter2"}.ChangesTo(Values{"login": hidden}), nil)
 }

@@ -40,6 +40,9 @@ func (v Values) ChangesTo(now Values) (changes []Change) {
 	maps.Copy(all, v)
 	maps.Copy(all, now)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
+		if v[name] == hidden || now[name] == hidden {
+			continue // The other side may be from before the mark.
+		}
 		if c := (Change{name, v.find(name), now.find(name)}); c.Was == nil || c.Now == nil || *c.Was != *c.Now {
 			changes = append(changes, c)
 		}
