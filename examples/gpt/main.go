@@ -101,5 +101,12 @@ func pretrain(ctx context.Context, dir, prosePath, questionsPath string, c confi
 	run.Configure(c)
 	run.Attach("config.json", sizes)
 	run.Attach("vocabulary.tiktoken", tok.file())
-	return fit(ctx, run, gobackend.GetBackend(), c, data, heldOut)
+
+	// With workers, GoMLX's own back end adds gradients up in the order in which they finish.
+	backend, err := gobackend.New("parallelism=0")
+	if err != nil {
+		return err
+	}
+	defer backend.Finalize()
+	return fit(ctx, run, backend, c, data, heldOut)
 }

@@ -4,7 +4,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/gomlx/compute/gobackend"
@@ -70,16 +69,11 @@ func TestATokenIsSeenOnlyLaterInItsDocument(t *testing.T) {
 	}
 }
 
-func TestLossFallsOnPublicText(t *testing.T) {
-	testutil.Slow(t)
-	t.Chdir("../..") // The samples lie beside the root module.
-	text, err := os.ReadFile(testutil.Sample(t, "text/tinyshakespeare.txt"))
-	testutil.Must(t, err)
-	prose, dir := filepath.Join(t.TempDir(), "prose.txt"), t.TempDir()
-	testutil.Must(t, os.WriteFile(prose, text[:strings.LastIndex(string(text[:20_000]), "\n\n")], 0o666))
-	t.Setenv("CAIRN_CACHE_DIR", t.TempDir())
-	c := config{architecture: tiny, Steps: 20, Rows: 8, Accumulate: 2, LearningRate: 0.02, RemixAt: 2000, EvalEvery: 100}
-	testutil.Must(t, pretrain(t.Context(), dir, prose, testutil.Sample(t, "jsonl/gsm8k_prompts.jsonl"), c))
+// bestLoss trains a new run, and returns the score of its best checkpoint.
+func bestLoss(t *testing.T, prose, questions string) float64 {
+	dir := t.TempDir()
+	c := config{architecture: tiny, Steps: 12, Rows: 32, Accumulate: 2, LearningRate: 0.04, RemixAt: 5000, EvalEvery: 6}
+	testutil.Must(t, pretrain(t.Context(), dir, prose, questions, c))
 
 	folder, err := storage.Dir(dir)
 	testutil.Must(t, err)
@@ -88,8 +82,25 @@ func TestLossFallsOnPublicText(t *testing.T) {
 	defer store.Close()
 	entries, err := store.List(t.Context())
 	testutil.Must(t, err)
-	// A guess among 300 tokens has a loss of 5.7.
-	if !slices.ContainsFunc(entries, func(e checkpoint.Entry) bool { return e.Best && *e.Score < 4.5 }) {
-		t.Errorf("no checkpoint is the best with a loss below 4.5: %+v", entries)
+	best := slices.IndexFunc(entries, func(e checkpoint.Entry) bool { return e.Best })
+	if best < 0 {
+		t.Fatalf("no checkpoint is the best: %+v", entries)
 	}
+	return *entries[best].Score
+}
+
+func TestLossFallsAlikeOnPublicText(t *testing.T) {
+	testutil.Slow(t)
+	t.Chdir("../..") // The samples lie beside the root module.
+	t.Setenv("CAIRN_CACHE_DIR", t.TempDir())
+	text, err := os.ReadFile(testutil.Sample(t, "text/tinyshakespeare.txt"))
+	testutil.Must(t, err)
+	prose, questions := filepath.Join(t.TempDir(), "prose.txt"), testutil.Sample(t, "jsonl/gsm8k_prompts.jsonl")
+	testutil.Must(t, os.WriteFile(prose, text[:20_000], 0o666))
+
+	loss := bestLoss(t, prose, questions)
+	if loss > 4.5 {
+		t.Errorf("the loss is %g, want less than 4.5; a guess among 300 tokens has 5.7", loss)
+	}
+	testutil.Equal(t, bestLoss(t, prose, questions), loss)
 }
