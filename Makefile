@@ -9,12 +9,15 @@ RUFF := bin/ruff-$(RUFF_VERSION)
 APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
 APIDIFF := bin/apidiff-$(APIDIFF_VERSION)-$(NEWEST_GO)
 LAST_RELEASE := 6e7c0638c5a06eae8210959123991e747b8199c5
-MODULES := $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod examples/*/go.mod))
+ALL_MODULES := $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod examples/*/go.mod))
+MODULES := $(ALL_MODULES)
+# Those without GoMLX share their builds with the root. For the others, each kind of build takes minutes.
+CORE_MODULES := $(filter-out gomlx examples/gomlx examples/gpt,$(ALL_MODULES))
 CUDA_PACKAGES := ./internal/cuda/... ./device/cuda ./cmd/cairn-gpu-check
 PEERS ?= $(CURDIR)/bin/peers
 TAGS := integration,nfs
-# Runs a command in each module.
-each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
+# Runs a command in each module, or in those of the second argument.
+each = set -e; for module in $(or $(2),$(MODULES)); do (cd $$module && $(1)); done
 
 .PHONY: build gpu-check test race lint lint-python integration integration-cuda integration-nfs integration-models integration-mpi integration-clusters integration-gpt integration-xla soak compat stored-runs require-root bench bench-restart bench-peers clean
 
@@ -60,8 +63,8 @@ race:
 	$(call each,$(GO) test -race -timeout 30m $(packages))
 
 lint: $(LINT)
-	$(call each,$(GO) vet -tags $(TAGS) ./...)
-	$(call each,CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) vet ./...)
+	$(call each,$(GO) vet -tags $(TAGS) ./...,$(CORE_MODULES))
+	$(call each,CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) vet ./...,$(CORE_MODULES))
 	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) build -o /dev/null ./cmd/cairn-gpu-check
 	$(call each,$(GO) mod tidy -diff)
 	$(call each,$(CURDIR)/$(LINT) run)
