@@ -72,6 +72,12 @@ linters:
           files: [$all, "!$test", "!**/cmd/cairn/**"]
           deny:
             - {pkg: github.com/spf13/cobra, desc: "flags belong to the command"}
+        dashboards:
+          list-mode: lax
+          files: [$all, "!$test", "!**/cmd/cairn/**", "!**/internal/cli/**"]
+          deny:
+            - {pkg: github.com/prometheus, desc: "only the command links it"}
+            - {pkg: github.com/charmbracelet, desc: "only the command links it"}
         # A trainer links those homes only if it imports them itself.
         leaves:
           list-mode: lax

@@ -81,7 +81,8 @@ $(LINT):
 	GOTOOLCHAIN=$(NEWEST_GO) GOBIN=$(CURDIR)/bin $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	mv bin/golangci-lint $@
 
-# Needs weed (SeaweedFS 4.18), minio, fake-gcs-server, azurite-blob, rclone, FUSE, Open MPI, MPICH, unshare, ip, and a python3 with numpy, safetensors and pyarrow.
+# Needs weed (SeaweedFS 4.18), minio, fake-gcs-server, azurite-blob, rclone, FUSE, Open MPI, MPICH, unshare, ip, promtool,
+# and a python3 with numpy, safetensors, pyarrow and tensorboard.
 integration: integration-cuda integration-mpi integration-clusters
 	$(GO) test -p 1 -count 1 -tags integration -timeout 30m -run Integration -skip '$(CLUSTERS)' ./tests/e2e ./cmd/cairn
 	$(GO) test -count 1 -tags integration -timeout 30m -run Integration ./storage/...

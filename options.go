@@ -17,6 +17,7 @@ import (
 	"github.com/cairn/cairn/internal/engine"
 	"github.com/cairn/cairn/internal/ranks"
 	"github.com/cairn/cairn/iterstate/journal"
+	"github.com/cairn/cairn/metrics"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -126,6 +127,9 @@ type Options struct {
 	HigherIsBetter bool
 	// Smoothing is the Beta of each metric's exponential average, 0.99 by default.
 	Smoothing float64
+	// Sink, if set, is handed each step's metrics in the background, as for a dashboard.
+	// Only rank 0 uses it, and a drill does not.
+	Sink metrics.Sink
 
 	// Rank and World place this process in the job. If World is zero they come
 	// from the environment of torchrun, Open MPI, MPICH, Intel MPI, Slurm or Kubernetes,
@@ -199,7 +203,7 @@ func (o Options) place() ranks.Place {
 func (o Options) config() engine.Config {
 	return engine.Config{
 		Place: o.place(), MaxSteps: o.MaxSteps, FromCursor: o.Resume == FromCursor, Storage: o.Storage, FS: o.FS, LocalTier: o.LocalTier,
-		GC: o.GC, Smoothing: o.Smoothing, Agree: o.Agree, Signals: o.Signals, Log: o.Logger,
+		GC: o.GC, Smoothing: o.Smoothing, Sink: o.Sink, Agree: o.Agree, Signals: o.Signals, Log: o.Logger,
 		Saves: engine.SaveConfig{
 			Every: o.SaveEvery, Interval: o.SaveInterval, Auto: o.SaveAuto,
 			Background: o.SaveMode != Sync, Overlapped: o.SaveMode == Overlapped,

@@ -31,6 +31,8 @@ func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
 // completeArgs chooses by the operands in the command's usage line.
 func completeArgs(cmd *cobra.Command) {
 	switch _, operands, _ := strings.Cut(cmd.Use, " "); {
+	case operands == "RUN..." || operands == "A B":
+		cmd.ValidArgsFunction = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
 	case strings.HasPrefix(operands, "RUN"):
 		cmd.ValidArgsFunction = completeRun
 	case !strings.Contains(operands, "PATH") && !strings.Contains(operands, "COMMAND"):
@@ -49,7 +51,7 @@ func completeRun(_ *cobra.Command, args []string, _ string) ([]cobra.Completion,
 // that has a completion of its own keeps it.
 func completeFlag(cmd *cobra.Command, flag *pflag.Flag) {
 	switch value, _ := pflag.UnquoteUsage(flag); value {
-	case "", "FILE":
+	case "", "FILE", "PATH":
 	case "RUN", "DIR":
 		_ = cmd.MarkFlagDirname(flag.Name)
 	default:

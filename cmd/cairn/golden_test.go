@@ -38,6 +38,12 @@ type printing struct {
 
 var printedBy = []printing{
 	{"status", "run", reflect.TypeFor[inspect.Status]()},
+	{"status RUN...", "run", reflect.TypeFor[fleetStatus]()},
+	{"metrics", "run --name loss --steps 1", reflect.TypeFor[struct {
+		Step  int64          `json:"step"`
+		Name  string         `json:"name"`
+		Value inspect.Number `json:"value"`
+	}]()},
 	{"ls", "run", reflect.TypeFor[listing]()},
 	{"verify", "run", reflect.TypeFor[inspect.Report]()},
 	{"dump", "run --stats", reflect.TypeFor[inspect.Contents]()},
@@ -112,7 +118,7 @@ func TestFlagsAndJSONKeysAreOfTheTypesThatArePrinted(t *testing.T) {
 	}
 	run("demo train --dir run --steps 4 --save-every 2 --hidden 4")
 	for _, p := range printedBy {
-		printed, result := run(p.command+" --json "+p.args), reflect.New(p.result).Interface()
+		printed, result := run(strings.Replace(p.command, "RUN...", "run", 1)+" --json "+p.args), reflect.New(p.result).Interface()
 		testutil.Must(t, json.Unmarshal(printed, result))
 		again, err := json.Marshal(result)
 		testutil.Must(t, err)

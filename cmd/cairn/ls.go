@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -87,13 +86,9 @@ func clock(t time.Time) string {
 }
 
 func metricTexts(s inspect.Summary) (texts []string) {
-	for _, name := range slices.Sorted(maps.Keys(s.Metrics)) {
-		value, _ := strconv.ParseFloat(strings.Trim(string(s.Metrics[name]), `"`), 64)
-		text := fmt.Sprintf("%s=%.6g", name, value)
-		if step := s.MetricSteps[name]; step != s.Step {
-			text += fmt.Sprintf(" (step %d)", step)
-		}
-		texts = append(texts, text)
+	values := s.Values()
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		texts = append(texts, name+"="+values[name].Text(s.Step))
 	}
 	return texts
 }

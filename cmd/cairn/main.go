@@ -37,8 +37,9 @@ A run is a job's folder and all its history. An attempt is one start of the
 trainer, up to its end or death. Except for run and resume, RUN may also be a
 store's URL: s3://bucket/prefix, gs://bucket/prefix or az://container/prefix.
 
-status, ls, dump, verify, report, diff, export and fork take no lock and write
-nothing to the run, so they work on a live run and on a read-only copy.
+status, ls, dump, verify, report, metrics, serve, diff, export and fork take no
+lock and write nothing to the run, so they work on a live run and on a read-only
+copy.
 
 Results go to stdout, and progress to stderr. With --json, times are in
 RFC 3339, durations in seconds and sizes in bytes, and a key that does not apply
@@ -54,7 +55,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 75 preempted and saved.`,
 	}
 	root.AddCommand(
 		demoCommand(), drillCommand(), runCommand(), resumeCommand(), guardCommand(),
-		statusCommand(), lsCommand(), dumpCommand(), verifyCommand(), reportCommand(),
+		statusCommand(), lsCommand(), dumpCommand(), verifyCommand(), reportCommand(), metricsCommand(), serveCommand(),
 		rollbackCommand(), skipCommand(), acceptCommand(),
 		pruneCommand(), diffCommand(), exportCommand(), copyCommand(), forkCommand(), planCommand(), dataCommand(), versionCommand(),
 	)

@@ -41,7 +41,7 @@ func show[T any](out *output, result T, text func(*table, T)) error {
 		}
 		return copyJSON(out.cmd.OutOrStdout(), bytes.NewReader(append(data, '\n')))
 	}
-	t := &table{tabwriter.NewWriter(out.cmd.OutOrStdout(), 0, 0, 2, ' ', 0)}
+	t := newTable(out.cmd.OutOrStdout())
 	text(t, result)
 	return t.w.Flush()
 }
@@ -74,6 +74,8 @@ func writeJSON(w *bufio.Writer, src io.RuneReader) error {
 
 // A table aligns the cells of adjacent rows.
 type table struct{ w *tabwriter.Writer }
+
+func newTable(w io.Writer) *table { return &table{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)} }
 
 func (t *table) row(cells ...string) {
 	for i, cell := range cells {

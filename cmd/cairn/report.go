@@ -19,25 +19,34 @@ type reported struct {
 
 func reportCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "report RUN",
-		Short: "Draw a run on one HTML page",
+		Use:   "report RUN...",
+		Short: "Draw a run, or compare several, on one HTML page",
 		Long: `Write one HTML page with a run's status, a timeline of its attempts, checkpoints
 and lost work, and the curves of its metrics. A curve shows means and extremes,
-so a spike of one step is visible. A live run's curves may lag by 30 seconds.
-The page loads nothing and has no script.
+so a spike of one step is visible. Pointing at a curve reads it: exactly if it
+has up to 512 points, which --steps can see to, and otherwise in groups of steps.
+
+Several runs, or a folder of them, share their axes, below a table of the
+settings that differ. The page loads nothing from elsewhere.
 
 JSON keys: file; curves, how many were drawn; and the page's warnings.`,
-		Example: "  cairn report runs/lm --out lm.html\n  cairn report s3://bucket/lm > lm.html",
-		Args:    cobra.ExactArgs(1),
+		Example: "  cairn report runs/lm --out lm.html\n  cairn report runs/lm runs/lm-low-lr --steps 5000-\n  cairn report s3://bucket/lm > lm.html",
+		Args:    cobra.MinimumNArgs(1),
 	}
 	out := withOutput(cmd)
 	file := cmd.Flags().String("out", "", "the `FILE` to write (default: stdout if that is no terminal, else report.html)")
-	cmd.RunE = workOnRun(func(cmd *cobra.Command, run *inspect.Run) error {
-		overview, err := run.Overview(cmd.Context())
+	steps, fleet := cmd.Flags().String("steps", "", "draw only the `STEPS` A-B, A- or -B"), new(inspect.Fleet)
+	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
+		fleet.Query.First, fleet.Query.Last, err = parseStepRange(*steps)
+		return err
+	}
+	cmd.RunE = work(func(cmd *cobra.Command, paths []string) error {
+		fleet.Paths = paths
+		runs, err := fleet.Overviews(cmd.Context())
 		if err != nil {
 			return err
 		}
-		page := func(w io.Writer) error { return report.Write(w, overview) }
+		page := func(w io.Writer) error { return report.Write(w, report.Page{Runs: runs}) }
 		if *file == "" {
 			if !out.json && !isTerminal(cmd.OutOrStdout()) {
 				return page(cmd.OutOrStdout())
@@ -47,7 +56,11 @@ JSON keys: file; curves, how many were drawn; and the page's warnings.`,
 		if err := storage.WriteFile(*file, page); err != nil {
 			return err
 		}
-		return show(out, reported{*file, len(overview.Curves), overview.Warnings}, func(t *table, r reported) {
+		result := reported{File: *file}
+		for _, run := range runs {
+			result.Curves, result.Warnings = result.Curves+len(run.Curves), append(result.Warnings, run.Warnings...)
+		}
+		return show(out, result, func(t *table, r reported) {
 			for _, warning := range r.Warnings {
 				t.row("warning: " + warning)
 			}

@@ -1,7 +1,10 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -17,11 +20,11 @@ const (
 
 func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "status RUN",
+		Use:   "status RUN...",
 		Short: "Show whether a run is alive, how far it is, and where its time went",
-		Long: `Show a run's state, its step and rate, its newest checkpoint, the work that a
-crash would lose, its repairs, the changes of its configuration, its goodput and
-its attempts. The exit code is 0 in every state:
+		Long: `Show a run's state, its step and rate, its newest metrics and checkpoint, the
+work that a crash would lose, its repairs, the changes of its configuration, its
+goodput and its attempts. The exit code is 0 in every state:
 
   alive      a job or a supervisor holds the run's lock; or, where the lock
              cannot be seen, the last heartbeat is less than 45s old
@@ -31,6 +34,11 @@ its attempts. The exit code is 0 in every state:
   forked     no job has been started on this fork (in JSON: "dead")
   dead       the job was killed, failed, hung or could not start
   unknown    RUN is a checkpoint store alone, which records no heartbeats
+
+Several runs, or a folder with runs up to three levels below it, give one table.
+A run that cannot be read gets a row too, and the exit code is then 1. --watch
+redraws every 2 seconds, with a small curve of the whole run, in which ! is a
+value that is not finite.
 
 A running job of several ranks also gets a line for each rank, which is a few
 seconds old: its host and step, what it is doing, its trainer's last heartbeat,
@@ -44,7 +52,7 @@ Goodput is the share of the time that went to steps which still count. The rest
 went to start-up, waiting for data, saving, evaluating, steps that were repeated
 after a crash or rolled back, hangs, and down time between attempts.
 
-JSON keys:
+JSON keys (a table has the one key runs, and each of those also run and error):
   time, state, reason  when the status was taken, and what it is
   step, step_ended     the last step done, and when
   max_steps, steps_per_second, remaining_seconds
@@ -66,21 +74,37 @@ JSON keys:
   orders               the repairs: kind, text and pending
   cursors              the last step of each rank with a journal in the folder
   attempts             the world size, times, steps and outcome of each
+  metrics              the newest step and value of each
   parent               of a fork: its run and id, and the step and attempt there
   config, build        the trainer's settings, and what the program was built from
   config_changes       each with its step, attempt, name, was and now
   warnings             damaged records, which were left out`,
-		Example: "  cairn status runs/lm\n  cairn status s3://bucket/lm --json | jq -r .state",
-		Args:    cobra.ExactArgs(1),
+		Example: "  cairn status runs/lm\n  cairn status runs --watch --name val/loss\n  cairn status s3://bucket/lm --json | jq -r .state",
+		Args:    cobra.MinimumNArgs(1),
 	}
 	out := withOutput(cmd)
 	all := cmd.Flags().Bool("all", false, fmt.Sprintf("list all attempts and ranks, not only %d and %d", recentAttempts, shownRanks))
-	cmd.RunE = workOnRun(func(cmd *cobra.Command, run *inspect.Run) error {
-		status, err := run.Status(cmd.Context())
-		if err != nil {
+	watching, fleet := cmd.Flags().Bool("watch", false, "redraw the terminal until Ctrl-C"), new(inspect.Fleet)
+	cmd.Flags().StringArrayVar(&fleet.Query.Names, "name", nil, "the metric `NAME` or pattern to show in a table or with --watch (repeatable)")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if *watching && (out.json || !isTerminal(os.Stdout)) {
+			return errors.New("--watch needs a terminal, and does not go with --json; a program can use cairn metrics --follow")
+		}
+		return nil
+	}
+	cmd.RunE = work(func(cmd *cobra.Command, paths []string) error {
+		fleet.Paths = paths
+		if *watching {
+			return watch(cmd.Context(), os.Stdout, fleet)
+		}
+		members := fleet.Look(cmd.Context())
+		switch err := inspect.Errors(members); {
+		case !isOneRun(fleet, members):
+			return cmp.Or(show(out, fleetStatus{members}, func(t *table, s fleetStatus) { fleetTable{members: s.Runs, query: fleet.Query}.print(t) }), err)
+		case err != nil:
 			return err
 		}
-		return show(out, status, func(t *table, s *inspect.Status) { printStatus(t, s, *all) })
+		return show(out, members[0].Status, func(t *table, s *inspect.Status) { printStatus(t, s, *all) })
 	})
 	return cmd
 }

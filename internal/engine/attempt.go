@@ -114,6 +114,7 @@ type Attempt struct {
 	status  *status
 	peers   *coordinator
 	journal *runJournal
+	sink    *sink        // nil without one
 	gc      *gc.Schedule // also without Config.GC
 }
 
@@ -233,7 +234,7 @@ func (a *Attempt) assemble(data Loader) {
 	e.signals = watchSignals(e.Signals, e.folder.backend.Signal)
 	a.journal = &runJournal{env: e}
 	a.peers = &coordinator{env: e}
-	a.status = &status{env: e, peers: a.peers, stats: data.Stats, due: make(chan struct{}, 1)}
+	a.status = &status{env: e, peers: a.peers, summaries: a.summaries, stats: data.Stats, due: make(chan struct{}, 1)}
 	a.history = &history{env: e, status: a.status}
 	a.input = &input{env: e, Loader: data, control: data.Control()}
 	a.saver = &saver{

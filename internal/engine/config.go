@@ -12,6 +12,7 @@ import (
 	"github.com/cairn/cairn/gc"
 	"github.com/cairn/cairn/internal/ranks"
 	"github.com/cairn/cairn/iterstate/journal"
+	"github.com/cairn/cairn/metrics"
 	"github.com/cairn/cairn/storage"
 )
 
@@ -29,6 +30,7 @@ type Config struct {
 	GC         gc.Options
 	Smoothing  float64
 	Agree      func(ctx context.Context, value int) (int, error)
+	Sink       metrics.Sink
 	Signals    []os.Signal
 	Log        *slog.Logger
 }

@@ -32,7 +32,7 @@ func redirectForDrill(dir string, c *Config) (*tracer, string, error) {
 	if err != nil {
 		return nil, dir, err
 	}
-	c.Storage, c.FS, c.LocalTier = nil, nil, ""
+	c.Storage, c.FS, c.LocalTier, c.Sink = nil, nil, "", nil
 	c.Saves.Every, c.Saves.Interval, c.Saves.Auto = 0, 0, false
 	return &tracer{Plan: *plan}, plan.RunDir(local.String()), nil
 }

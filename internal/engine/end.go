@@ -213,5 +213,7 @@ func (a *Attempt) Close() error {
 	err = errors.Join(err, a.output.Close())
 	a.health.Update(func(r *health.Report) { r.Closed = true })
 	a.stopReports()
-	return errors.Join(err, a.folder.held.Close())
+	err = errors.Join(err, a.folder.held.Close())
+	a.sink.close()
+	return err
 }

@@ -144,6 +144,7 @@ func (a *Attempt) startBackground(ctx context.Context) (err error) {
 	if a.Leads() {
 		cursor, _ := a.journal.last()
 		a.status.start(ctx, a.number, a.saver.newest, a.input.position, cursor)
+		a.sink = startSink(a.Sink, a.Step(), a.Log)
 	}
 	a.folder.backend.FailFast(a.Saves.StoreTimeout)
 	a.peers.startVoting()

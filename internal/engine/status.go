@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -24,12 +25,13 @@ const (
 // them. Only rank 0 starts its status, and so stores them.
 type status struct {
 	*env
-	peers   *coordinator
-	stats   func() loader.Stats
-	due     chan struct{} // has the progress stored before the clock does
-	attempt int
-	stop    context.CancelFunc // nil before start
-	running sync.WaitGroup
+	peers     *coordinator
+	summaries *summaries
+	stats     func() loader.Stats
+	due       chan struct{} // has the progress stored before the clock does
+	attempt   int
+	stop      context.CancelFunc // nil before start
+	running   sync.WaitGroup
 
 	mu       sync.Mutex
 	progress rundir.Progress
@@ -140,6 +142,10 @@ func (s *status) storeProgress(ctx context.Context) error {
 		record = *p
 	})
 	record.Outage, record.Silent, record.Local = s.outage(), s.peers.group.Silent(), s.unpromoted()
+	record.Metrics = make(map[string]rundir.Latest)
+	for name, m := range s.summaries.snapshot() {
+		record.Metrics[name] = rundir.Latest{Step: m.Step, Value: strconv.FormatFloat(m.Value, 'g', -1, 64)}
+	}
 	return rundir.Write(ctx, s.folder.backend, rundir.ProgressName(s.attempt), record)
 }
 

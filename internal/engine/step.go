@@ -199,6 +199,7 @@ func (a *Attempt) finishStep(ctx context.Context) error {
 	a.health.EndStep(step)
 	logged := a.summaries.endStep(step)
 	a.history.add(step, logged)
+	a.sink.add(step, logged)
 	a.status.stepped(step, after.Step)
 	a.input.endStep(after)
 	a.gc.Step(step)

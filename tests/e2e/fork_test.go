@@ -39,11 +39,9 @@ func (j job) forkAt(t *testing.T, step int64) (job, error) {
 
 func overviewOf(t *testing.T, dir string) *inspect.Overview {
 	t.Helper()
-	run, err := inspect.OpenRun(t.Context(), dir)
+	runs, err := (&inspect.Fleet{Paths: []string{dir}}).Overviews(t.Context())
 	testutil.Must(t, err)
-	o, err := run.Overview(t.Context())
-	testutil.Must(t, err)
-	return o
+	return runs[0]
 }
 
 func TestAnUnchangedForkEndsAsItsParent(t *testing.T) {
@@ -67,11 +65,11 @@ func TestAnUnchangedForkEndsAsItsParent(t *testing.T) {
 		testutil.WantIs(t, parent.launch(t.Context()).err, errBreak)
 		want := parent.launch(t.Context())
 		testutil.Must(t, want.err)
-		before, curve := testutil.Tree(t, parent.dir), overviewOf(t, parent.dir).Curves["first"]
+		before, curve := testutil.Tree(t, parent.dir), overviewOf(t, parent.dir).Curves["first"].Columns
 
 		fork, err := parent.forkAt(t, 20)
 		testutil.Must(t, err)
-		testutil.Equal(t, overviewOf(t, fork.dir).Curves["first"], curve[:20])
+		testutil.Equal(t, overviewOf(t, fork.dir).Curves["first"].Columns, curve[:20])
 		testutil.WantText(t, statusText(t, fork.dir), "forked: no job has been started", fmt.Sprintf("of %s, at step 20", parent.dir), "{step 20}")
 		got := fork.launch(t.Context())
 		testutil.Must(t, got.err)
@@ -84,7 +82,7 @@ func TestAnUnchangedForkEndsAsItsParent(t *testing.T) {
 
 		testutil.Must(t, os.RemoveAll(parent.dir))
 		o := overviewOf(t, fork.dir)
-		testutil.Equal(t, o.Curves["first"], curve)
+		testutil.Equal(t, o.Curves["first"].Columns, curve)
 		testutil.Equal(t, [2]int{len(o.Attempts), len(o.Warnings)}, [2]int{1, 0})
 	}
 }

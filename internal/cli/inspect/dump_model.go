@@ -58,7 +58,10 @@ func findModel(ctx context.Context, path string) modelFiles {
 		}
 	}
 	_, isCheckpoint := catalog.ParseID(filepath.Base(path))
-	if files.names == nil || isCheckpoint || slices.Contains(entries, storage.Entry{Name: catalog.ManifestName}) || rundir.IsRun(entries) || isStore(ctx, folder) {
+	if files.names == nil || isCheckpoint || slices.Contains(entries, storage.Entry{Name: catalog.ManifestName}) {
+		return modelFiles{}
+	}
+	if _, _, err := rundir.StoreOf(ctx, folder); !errors.Is(err, rundir.ErrNoRun) {
 		return modelFiles{}
 	}
 	return files

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/cairn/cairn"
 	"github.com/cairn/cairn/checkpoint"
+	"github.com/cairn/cairn/internal/cli/series"
 	"github.com/cairn/cairn/internal/testutil"
 	"github.com/cairn/cairn/loader"
 )
@@ -87,17 +89,18 @@ var readers = map[string]func(context.Context, *Run) error{
 		return err
 	},
 	"report": func(ctx context.Context, r *Run) error {
-		s, err := r.Overview(ctx)
+		runs, err := (&Fleet{Paths: []string{r.path}}).Overviews(ctx)
 		if err != nil {
 			return err
 		}
-		for i, p := range s.Curves["sum"] {
-			if p.Step != int64(i+1) || p.Value != float64(sumTo(p.Step)) {
+		s, points := runs[0], cmp.Or(runs[0].Curves["sum"], new(series.Curve)).Columns
+		for i, p := range points {
+			if p.First != int64(i+1) || p.Mean != float64(sumTo(p.First)) {
 				return fmt.Errorf("point %d is %v", i, p)
 			}
 		}
-		if len(s.Warnings) > 0 || int64(len(s.Curves["sum"])) < s.Checkpoint.Step {
-			return fmt.Errorf("%d points at step %d; %v", len(s.Curves["sum"]), s.Checkpoint.Step, s.Warnings)
+		if len(s.Warnings) > 0 || int64(len(points)) < s.Checkpoint.Step {
+			return fmt.Errorf("%d points at step %d; %v", len(points), s.Checkpoint.Step, s.Warnings)
 		}
 		return nil
 	},

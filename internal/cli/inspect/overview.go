@@ -4,10 +4,9 @@ import (
 	"context"
 	"errors"
 
+	"github.com/cairn/cairn/internal/cli/series"
 	"github.com/cairn/cairn/internal/format/catalog"
-	"github.com/cairn/cairn/internal/format/metriclog"
-	"github.com/cairn/cairn/internal/format/rundir"
-	"github.com/cairn/cairn/metrics"
+	"github.com/cairn/cairn/internal/storeurl"
 )
 
 // An Overview is all that `cairn report` draws of a run.
@@ -16,41 +15,40 @@ type Overview struct {
 	*Status
 	Checkpoints []Listed
 	// Curves is empty if the history is damaged. The status then has a warning.
-	Curves map[string][]metrics.Point
+	Curves map[string]*series.Curve
 }
 
-// Overview reads the run's status, its checkpoints and the history of its metrics.
-func (r *Run) Overview(ctx context.Context) (_ *Overview, err error) {
-	s := &Overview{Path: r.path}
-	if s.Status, err = r.Status(ctx); err != nil {
-		return nil, err
-	}
-	if s.Checkpoints, err = r.List(ctx); err != nil {
-		return nil, err
-	}
-	s.Curves, err = despitePruning(func() (map[string][]metrics.Point, error) { return r.curves(ctx, s.Status) })
-	if errors.Is(err, catalog.ErrDamaged) {
-		s.Warnings, err = append(s.Warnings, "the metrics cannot be drawn: "+err.Error()), nil
-	}
-	return s, err
-}
-
-// curves includes the points that only the newest checkpoint holds.
-func (r *Run) curves(ctx context.Context, s *Status) (map[string][]metrics.Point, error) {
-	q := metriclog.Query{Attempt: s.newest, ByCursor: s.ByCursor}
-	c, err := r.Checkpoint(ctx, AnyStep)
-	if err != nil {
-		return nil, err
-	}
-	if c != nil {
-		q.Attempt = max(q.Attempt, c.Attempt) // An attempt may have begun since the status was read.
-		data, err := c.ReadItem(ctx, rundir.HistoryItem)
-		if err == nil && data != nil {
-			err = q.Unstored.UnmarshalBinary(data)
+// Overviews returns those of the runs that can be read, and the errors of the rest. A further call
+// reads only what the histories have gained, and changes the curves of the last.
+func (f *Fleet) Overviews(ctx context.Context) (overviews []*Overview, _ error) {
+	members := f.Look(ctx)
+	for i, m := range members {
+		if m.Run == nil {
+			continue
 		}
+		o, err := m.overview(ctx)
 		if err != nil {
-			return nil, err
+			members[i].Error = storeurl.Conceal(err.Error())
+			continue
 		}
+		overviews = append(overviews, o)
 	}
-	return metriclog.Read(ctx, r.store, q)
+	return overviews, Errors(members)
+}
+
+func (m Member) overview(ctx context.Context) (_ *Overview, err error) {
+	o := &Overview{Path: m.Path, Status: m.Status}
+	if o.Checkpoints, err = m.Run.List(ctx); err != nil {
+		return nil, err
+	}
+	o.Curves, err = m.Run.Curves(ctx)
+	if errors.Is(err, catalog.ErrDamaged) {
+		o.Warnings, err = append(o.Warnings, "the metrics cannot be drawn: "+err.Error()), nil
+	}
+	return o, err
+}
+
+// Curves reads the history. A further call reads only what that has gained. Calls must not overlap.
+func (r *Run) Curves(ctx context.Context) (map[string]*series.Curve, error) {
+	return r.sketch.Update(ctx, r.store)
 }

@@ -9,8 +9,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 
+	"github.com/cairn/cairn/internal/cli/series"
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/iterstate/journal"
@@ -23,7 +23,8 @@ type Run struct {
 	store storage.Backend
 	local storage.Backend // the folder with the journal; nil for a remote path
 	// link is the local folder's identity, if the identity names another store.
-	link *rundir.Identity
+	link   *rundir.Identity
+	sketch series.Sketch
 }
 
 // openBackend is storage.Open for a place that must exist.
@@ -37,28 +38,18 @@ func openBackend(ctx context.Context, path string) (storage.Backend, error) {
 // OpenRun fails unless path, a folder or a URL, holds a run. From the
 // folder of a run that keeps its checkpoints elsewhere, it also opens that store.
 func OpenRun(ctx context.Context, path string) (*Run, error) {
-	store, err := openBackend(ctx, path)
+	b, err := openBackend(ctx, path)
 	if err != nil {
 		return nil, err
 	}
-	entries, err := store.List(ctx, ".")
-	if err != nil {
+	r := &Run{path: path}
+	if r.store, r.link, err = rundir.StoreOf(ctx, b); errors.Is(err, rundir.ErrNoRun) {
+		return nil, fmt.Errorf("%s %w", path, rundir.ErrNoRun)
+	} else if err != nil {
 		return nil, err
 	}
-	if !rundir.IsRun(entries) && !isStore(ctx, store) {
-		return nil, fmt.Errorf("%s is not a cairn run: it has no %s", path, rundir.IdentityName)
-	}
-	r := &Run{path: path, store: store}
-	if storage.IsURL(path) {
-		return r, nil
-	}
-	r.local = store
-	// A damaged identity is left for Verify to report.
-	if id, _ := rundir.Read[rundir.Identity](ctx, store, rundir.IdentityName); id != nil && id.Storage != "" {
-		r.link = id
-		if r.store, err = openBackend(ctx, id.Storage); err != nil {
-			return nil, fmt.Errorf("%s keeps its checkpoints in %s: %w", path, id.Storage, err)
-		}
+	if !storage.IsURL(path) {
+		r.local = b
 	}
 	return r, nil
 }
@@ -118,13 +109,4 @@ func (r *Run) Journal(rank int) (*journal.View, error) {
 		return nil, fmt.Errorf("%s has no journal of rank %d: %w", r.path, rank, fs.ErrNotExist)
 	}
 	return view, err
-}
-
-func isStore(ctx context.Context, b storage.Backend) bool {
-	attempts, _ := catalog.Attempts(ctx, b)
-	folders, _ := b.List(ctx, catalog.CheckpointsDir)
-	return len(attempts) > 0 || slices.ContainsFunc(folders, func(e storage.Entry) bool {
-		_, ok := catalog.ParseID(e.Name)
-		return ok
-	})
 }

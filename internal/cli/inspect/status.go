@@ -57,6 +57,8 @@ type Status struct {
 	Repairs  []Repair  `json:"orders"`
 	Cursors  []Cursor  `json:"cursors,omitempty"`
 	Attempts []Attempt `json:"attempts"`
+	// Metrics holds the newest value of each metric.
+	Metrics map[string]Value `json:"metrics,omitempty"`
 	// Parent is set if the run is a fork.
 	Parent *catalog.Parent `json:"parent,omitempty"`
 	// Config and Build are those of the last attempt that has recorded them.
@@ -69,6 +71,14 @@ type Status struct {
 	newest    int  // the number of the newest attempt record
 	world     int  // the world size of that attempt
 	storeless bool // the store could not be read
+}
+
+// CurrentRate is the Rate of a job that is making steps, and otherwise 0.
+func (s *Status) CurrentRate() float64 {
+	if a := last(s.Attempts); s.State != Alive || s.Stalled > 0 || len(s.DeadRanks) > 0 || a.Ended.Before(s.Time) {
+		return 0
+	}
+	return s.Rate
 }
 
 // Work is some steps, and the time that they took.
@@ -116,6 +126,9 @@ func (r *Run) status(ctx context.Context) (*Status, error) {
 	h.pairStarts(held.supervisor != nil)
 	h.running = h.runningAttempt(held)
 	s.summarize(h, held)
+	if err := r.readNewestValues(ctx, s, h); err != nil {
+		s.Warnings = append(s.Warnings, "the newest metrics cannot be read: "+err.Error())
+	}
 	if s.world > 1 {
 		s.setRanks(ranks.ReadHealth(ctx, r.store), h.running)
 	}

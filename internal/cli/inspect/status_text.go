@@ -8,12 +8,13 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/cairn/cairn/internal/cli/series"
 	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/internal/ranks"
 )
 
-// shownChanges is how many of the last changes of the configuration are facts.
-const shownChanges = 10
+// These are how many metrics are facts, and how many of the last changes of the configuration.
+const shownMetrics, shownChanges = 10, 10
 
 // A Fact is a line of a status, in words.
 type Fact struct{ Name, Text string }
@@ -34,6 +35,13 @@ func (s *Status) Facts() []Fact {
 	facts := []Fact{{"state", fmt.Sprintf("%s: %s", s.Label(), s.Reason)}, {"step", s.stepText()}}
 	add := func(name, format string, args ...any) {
 		facts = append(facts, Fact{name, fmt.Sprintf(format, args...)})
+	}
+	for i, name := range series.Names(s.Metrics) {
+		if i == shownMetrics {
+			add("metric", "and %d more, which --json lists", len(s.Metrics)-i)
+			break
+		}
+		add("metric", "%s = %s", name, s.Metrics[name].Text(s.Step))
 	}
 	if s.Stalled > 0 {
 		add("stalled", "no step and no heartbeat for %v", s.Stalled)

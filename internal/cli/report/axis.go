@@ -29,7 +29,7 @@ func (p pixel) String() string { return strconv.FormatFloat(float64(p), 'f', 1, 
 
 func (a *axis) at(value float64) pixel {
 	if a.log {
-		value = math.Log10(value)
+		value = max(math.Log10(max(value, 0)), a.lo)
 	}
 	// Halves keep the differences of huge values finite.
 	return pixel(a.start + (value/2-a.lo/2)/(a.hi/2-a.lo/2)*(a.end-a.start))
@@ -54,9 +54,6 @@ func (a *axis) mark(stride float64, label func(float64) string) {
 		if value > a.hi {
 			break
 		}
-		if a.log {
-			value = math.Pow(10, value)
-		}
 		a.Ticks = append(a.Ticks, tick{a.at(value), label(value)})
 	}
 }
@@ -67,21 +64,43 @@ func stepAxis(first, last int64, start, end float64) *axis {
 	return a
 }
 
-func valueAxis(lo, hi float64, log bool, start, end float64) *axis {
-	if log {
-		lo, hi = math.Log10(lo), math.Log10(hi)
-	}
+func valueAxis(lo, hi, start, end float64) *axis {
 	// The margin also gives a constant some room.
 	margin := max(hi/20-lo/20, math.Abs(hi)*1e-5)
 	if margin < 1e-300 {
 		margin = 1
 	}
-	a := &axis{lo: max(lo-margin, -math.MaxFloat64), hi: min(hi+margin, math.MaxFloat64), start: start, end: end, log: log}
-	stride := roundStride(a.hi/6 - a.lo/6)
-	if log {
-		stride = max(stride, 1)
+	a := &axis{lo: max(lo-margin, -math.MaxFloat64), hi: min(hi+margin, math.MaxFloat64), start: start, end: end}
+	a.mark(roundStride(a.hi/6-a.lo/6), valueLabel)
+	return a
+}
+
+func valueLabel(v float64) string { return fmt.Sprintf("%.7g", v) }
+
+// logAxis takes positive values. Its ticks are powers of ten, or finer if it spans few.
+func logAxis(lo, hi, start, end float64) *axis {
+	a := valueAxis(math.Log10(lo), math.Log10(hi), start, end)
+	a.log, a.Ticks = true, nil
+	var values []float64
+	if span := a.hi - a.lo; span < 1 {
+		stride := roundStride(min(math.Pow(10, a.hi), math.MaxFloat64)/6 - math.Pow(10, a.lo)/6)
+		for i := range 8 {
+			values = append(values, (math.Floor(math.Pow(10, a.lo)/stride)+float64(i))*stride)
+		}
+	} else {
+		stride := max(roundStride(span/6), 1)
+		for power := math.Floor(a.lo/stride) * stride; power <= a.hi; power += stride {
+			values = append(values, math.Pow(10, power))
+			if span < 3 {
+				values = append(values, 2*math.Pow(10, power), 5*math.Pow(10, power))
+			}
+		}
 	}
-	a.mark(stride, func(v float64) string { return fmt.Sprintf("%.7g", v) })
+	for _, v := range values {
+		if a.lo <= math.Log10(v) && math.Log10(v) <= a.hi {
+			a.Ticks = append(a.Ticks, tick{a.at(v), valueLabel(v)})
+		}
+	}
 	return a
 }
 

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/iterstate"
 	"github.com/cairn/cairn/metrics"
 	"github.com/cairn/cairn/storage"
@@ -21,8 +22,9 @@ type Query struct {
 	// ByCursor is set if each attempt has resumed from the attempt before, rather
 	// than from a checkpoint, unless a rollback came between.
 	ByCursor bool
-	// Last, if set, is the last step that is wanted.
-	Last *int64
+	// First is the first step that is wanted, and Last, if set, the last.
+	First int64
+	Last  *int64
 	// Wanted, if set, chooses the metrics.
 	Wanted func(name string) bool
 	// Unstored holds the attempt's entries that are still in memory.
@@ -44,6 +46,15 @@ func Read(ctx context.Context, b storage.Backend, q Query) (map[string][]metrics
 	return points, nil
 }
 
+// Unstored returns the entries that a checkpoint holds, since they were in no segment yet.
+func Unstored(ctx context.Context, c *catalog.Checkpoint) (es Entries, _ error) {
+	data, err := c.ReadItem(ctx, rundir.HistoryItem)
+	if err == nil && data != nil {
+		err = es.UnmarshalBinary(data)
+	}
+	return es, err
+}
+
 // A countedSegment is one of a history, with the last step that counts of it.
 type countedSegment struct {
 	Segment
@@ -60,7 +71,7 @@ func Walk(ctx context.Context, b storage.Backend, q Query, use func(Entries) err
 	var pending []logged
 	add := func(es Entries, attempt int, last int64) {
 		for _, e := range es {
-			if e.Step <= last && (q.Wanted == nil || q.Wanted(e.Name)) {
+			if q.First <= e.Step && e.Step <= last && (q.Wanted == nil || q.Wanted(e.Name)) {
 				pending = append(pending, logged{e, attempt})
 			}
 		}
@@ -118,9 +129,12 @@ func (q Query) last() int64 {
 // segments returns those of the history, by their first steps.
 func (q Query) segments(ctx context.Context, b storage.Backend) (counted []countedSegment, _ error) {
 	all, err := List(ctx, b)
-	for at := (iterstate.StepID{Step: q.last(), Attempt: q.Attempt}); err == nil && at.Attempt > 0; {
-		for _, s := range all {
-			if s.Attempt == at.Attempt && s.Step <= at.Step {
+	for at := (iterstate.StepID{Step: q.last(), Attempt: q.Attempt}); err == nil && at.Attempt > 0 && at.Step >= q.First; {
+		own := slices.DeleteFunc(slices.Clone(all), func(s Segment) bool { return s.Attempt != at.Attempt || s.Step > at.Step })
+		slices.SortFunc(own, func(a, b Segment) int { return cmp.Compare(a.Step, b.Step) })
+		for i, s := range own {
+			// A segment ends before the next, unless that was a tail.
+			if i+2 >= len(own) || own[i+2].Step > q.First {
 				counted = append(counted, countedSegment{s, at.Step})
 			}
 		}

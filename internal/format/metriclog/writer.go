@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// interval is how long entries may wait in memory.
-	interval = 30 * time.Second
+	// interval is how long entries may wait in memory, and so how far a reader lags.
+	interval = 3 * time.Second
 	// segmentSize is the number of entries after which a new segment begins.
 	// Until then, the open segment is written again as it grows.
 	segmentSize = 1 << 14

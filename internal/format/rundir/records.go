@@ -88,6 +88,8 @@ type Progress struct {
 	Waited     float64 `json:"waited_for_data"`
 	Saving     float64 `json:"saving"`
 	Evaluating float64 `json:"evaluating"`
+	// Metrics holds the last value of each metric.
+	Metrics map[string]Latest `json:"metrics,omitempty"`
 	// Batching describes the batch size.
 	Batching string `json:"batching,omitempty"`
 	// Silent lists the ranks whose heartbeat has stopped.
@@ -96,6 +98,12 @@ type Progress struct {
 	Replay *Replay `json:"replay,omitempty"`
 	// Local lists the checkpoints that are only in the local tier, oldest first.
 	Local []LocalCheckpoint `json:"local,omitempty"`
+}
+
+// Latest is the last value of a metric. That is text, since JSON has no NaN.
+type Latest struct {
+	Step  int64  `json:"step"`
+	Value string `json:"value"`
 }
 
 // A LocalCheckpoint is in the local tier of each machine.

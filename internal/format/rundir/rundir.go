@@ -4,7 +4,9 @@ package rundir
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -108,4 +110,45 @@ func CheckUsable(ctx context.Context, b storage.Backend) error {
 		}
 	}
 	return nil
+}
+
+// ErrNoRun follows the name of a place that holds neither a run nor a checkpoint store.
+var ErrNoRun = errors.New("is not a cairn run: it has no " + IdentityName)
+
+// StoreOf returns where the run in b keeps its checkpoints and records. If b is a folder that names
+// another store, it also returns the folder's identity.
+func StoreOf(ctx context.Context, b storage.Backend) (store storage.Backend, link *Identity, _ error) {
+	entries, err := b.List(ctx, ".")
+	if err != nil {
+		return nil, nil, err
+	}
+	if !IsRun(entries) && !isStore(ctx, b) {
+		return nil, nil, fmt.Errorf("%s %w", b, ErrNoRun)
+	}
+	if storage.IsURL(b.String()) {
+		return b, nil, nil
+	}
+	// A damaged identity is left for cairn verify to report.
+	if link, _ = Read[Identity](ctx, b, IdentityName); link == nil || link.Storage == "" {
+		return b, nil, nil
+	}
+	if !storage.IsURL(link.Storage) {
+		_, err = os.Stat(link.Storage)
+	}
+	if err == nil {
+		store, err = storage.Open(ctx, link.Storage)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("%s keeps its checkpoints in %s: %w", b, link.Storage, err)
+	}
+	return store, link, nil
+}
+
+func isStore(ctx context.Context, b storage.Backend) bool {
+	attempts, _ := catalog.Attempts(ctx, b)
+	folders, _ := b.List(ctx, catalog.CheckpointsDir)
+	return len(attempts) > 0 || slices.ContainsFunc(folders, func(e storage.Entry) bool {
+		_, ok := catalog.ParseID(e.Name)
+		return ok
+	})
 }

@@ -1,0 +1,275 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cairn/cairn/internal/cli/inspect"
+	"github.com/cairn/cairn/internal/cli/series"
+	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/metrics"
+	"github.com/cairn/cairn/metrics/history"
+	"github.com/cairn/cairn/storage"
+)
+
+// followPause is how long --follow waits before it looks again.
+const followPause = time.Second
+
+// A metricsJob is one use of cairn metrics.
+type metricsJob struct {
+	run         *inspect.Run
+	query       history.Query
+	format, out string
+	follow      bool
+	spikes      int
+	stdout, log io.Writer
+	// seen holds the names that have had a value.
+	seen map[string]bool
+}
+
+func metricsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "metrics RUN",
+		Short: "Print the history of a run's metrics, or write it for TensorBoard",
+		Long: `Print the values that a run has logged, in the order of their steps, with the
+columns or keys step, name and value. A step that was repeated after a crash
+comes once, and one that was rolled back not at all.
+
+  csv          a name that begins with = + - or @ gets a ' before it, so that a
+               spreadsheet takes it for text; other values are nan, inf and -inf
+  jsonl        such values are the strings "NaN", "+Inf" and "-Inf"
+  tensorboard  one event file in the folder --out, in place of any that this
+               command wrote there for the run before
+
+--follow goes on a few seconds behind the job, through its restarts, until the
+run has finished. When a restart or a rollback withdraws steps, it says so on
+stderr, and writes --out anew. On stdout the steps come again, in JSON after a
+line with the one key withdrawn_after.
+
+--spikes N gives each metric's N largest spikes instead: values far above the
+100 before them, or not finite. step and value are those of the peak, first and
+last are its steps, for 'cairn dump --batches' and 'cairn skip', and baseline is
+the median before it.`,
+		Example: `  cairn metrics runs/lm > lm.csv
+  cairn metrics runs/lm --name loss --name 'val/*' --steps 1000-2000 --format jsonl
+  cairn metrics runs/lm --name loss --spikes 3
+  cairn metrics s3://bucket/lm --format tensorboard --out tb/lm --follow`,
+		Args: cobra.ExactArgs(1),
+	}
+	j, flags := &metricsJob{seen: make(map[string]bool)}, cmd.Flags()
+	flags.StringArrayVar(&j.query.Names, "name", nil, "only the metric `NAME`, which may be a pattern such as 'val/*' (repeatable)")
+	steps := flags.String("steps", "", "only the `STEPS` A-B, A-, -B or A")
+	flags.StringVar(&j.format, "format", "csv", "the `FORMAT`: csv, jsonl or tensorboard")
+	asJSON := flags.Bool("json", false, "the same as --format jsonl")
+	flags.StringVar(&j.out, "out", "", "the `PATH` to write to (default: stdout)")
+	flags.BoolVar(&j.follow, "follow", false, "wait for more until the run has finished")
+	flags.IntVar(&j.spikes, "spikes", 0, "give the `N` largest spikes of each metric")
+	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
+		j.format = strings.ToLower(j.format)
+		if *asJSON && !flags.Changed("format") {
+			j.format = "jsonl"
+		}
+		j.query.First, j.query.Last, err = parseStepRange(*steps)
+		return errors.Join(err, atLeast("spikes", j.spikes, 0), j.checkFlags(*asJSON))
+	}
+	cmd.RunE = workOnRun(func(cmd *cobra.Command, run *inspect.Run) error {
+		j.run, j.stdout, j.log = run, cmd.OutOrStdout(), cmd.ErrOrStderr()
+		if j.follow {
+			return j.followAll(cmd.Context())
+		}
+		return j.writeOnce(cmd.Context())
+	})
+	return cmd
+}
+
+func (j *metricsJob) checkFlags(asJSON bool) error {
+	switch {
+	case !slices.Contains([]string{"csv", "jsonl", "tensorboard"}, j.format):
+		return fmt.Errorf("--format %q is none of csv, jsonl and tensorboard", j.format)
+	case asJSON && j.format != "jsonl":
+		return fmt.Errorf("give --json or --format %s, not both", j.format)
+	case j.format == "tensorboard" && j.out == "":
+		return errors.New("--format tensorboard needs --out, a folder")
+	case j.spikes > 0 && (j.follow || j.format == "tensorboard"):
+		return errors.New("--spikes goes with neither --follow nor --format tensorboard")
+	case storage.IsURL(j.out):
+		return errors.New("--out must be a path on this machine")
+	}
+	return nil
+}
+
+var stepRange = regexp.MustCompile(`^(\d{1,18})?(-)?(\d{1,18})?$`)
+
+// parseStepRange returns 0 for an open end.
+func parseStepRange(text string) (first, last int64, _ error) {
+	parts := stepRange.FindStringSubmatch(text)
+	if parts != nil {
+		first, _ = strconv.ParseInt(parts[1], 10, 64)
+		last, _ = strconv.ParseInt(parts[3], 10, 64)
+		if parts[2] == "" {
+			last = first
+		}
+		if open := text == "" || parts[2] != "" && parts[3] == ""; open || last >= max(first, 1) {
+			return first, last, nil
+		}
+	}
+	return 0, 0, fmt.Errorf("--steps %q is not a range such as 100-200, 100- or 100, whose steps count from 1", text)
+}
+
+func (j *metricsJob) writeOnce(ctx context.Context) error {
+	values, err := history.Open(ctx, j.run.Store(), j.query)
+	if err != nil {
+		return err
+	}
+	write := func(w io.Writer) error {
+		copyValues := j.copyValues
+		if j.spikes > 0 {
+			copyValues = j.copySpikes
+		}
+		return cmp.Or(copyValues(ctx, values, j.encoder(w)), j.checkNames(ctx))
+	}
+	if j.out == "" {
+		return write(j.stdout)
+	}
+	_, err = j.replaceOut(write)
+	return err
+}
+
+// checkNames fails for a --name that has matched nothing, as one with a typing mistake.
+func (j *metricsJob) checkNames(ctx context.Context) error {
+	for _, pattern := range j.query.Names {
+		if slices.ContainsFunc(slices.Collect(maps.Keys(j.seen)), history.Query{Names: []string{pattern}}.Selects) {
+			continue
+		}
+		status, err := j.run.Status(ctx)
+		if err != nil {
+			return err
+		}
+		if known := slices.Sorted(maps.Keys(status.Metrics)); !slices.ContainsFunc(known, history.Query{Names: []string{pattern}}.Selects) {
+			return fmt.Errorf("%s has no metric %q, only %q", j.run, pattern, known)
+		}
+	}
+	return nil
+}
+
+// errWithdrawn ends the writing of a file that has to begin again.
+var errWithdrawn = errors.New("steps were withdrawn")
+
+// copyValues writes what is new.
+func (j *metricsJob) copyValues(ctx context.Context, values *history.Reader, to *encoder) error {
+	for e, err := range values.Read(ctx) {
+		switch {
+		case err != nil:
+			return errors.Join(unreadable{err}, to.Flush())
+		case e.Withdrawn:
+			fmt.Fprintf(j.log, "cairn: the run has gone back to step %d, so the later steps are withdrawn\n", e.Step)
+			if j.out != "" {
+				return errWithdrawn
+			}
+		default:
+			j.seen[e.Name] = true
+		}
+		if err := to.entry(e); err != nil {
+			return err
+		}
+	}
+	return to.Flush()
+}
+
+// An unreadable error is one of the run's store, rather than of the output.
+type unreadable struct{ error }
+
+func (u unreadable) Unwrap() error { return u.error }
+
+func (j *metricsJob) copySpikes(ctx context.Context, values *history.Reader, to *encoder) error {
+	finders := make(map[string]*series.SpikeFinder)
+	for e, err := range values.Read(ctx) {
+		if err != nil {
+			return err
+		}
+		if finders[e.Name] == nil {
+			finders[e.Name], j.seen[e.Name] = &series.SpikeFinder{Count: j.spikes}, true
+		}
+		finders[e.Name].Add(metrics.Point{Step: e.Step, Value: e.Value})
+	}
+	for _, name := range slices.Sorted(maps.Keys(finders)) {
+		spikes := finders[name].Largest()
+		if len(spikes) == 0 {
+			fmt.Fprintf(j.log, "cairn: %q has no spike\n", name)
+		}
+		for _, s := range spikes {
+			to.spike(name, s)
+		}
+	}
+	return to.Flush()
+}
+
+// followAll writes a file anew each time that steps are withdrawn.
+func (j *metricsJob) followAll(ctx context.Context) error {
+	for {
+		values, err := history.Open(ctx, j.run.Store(), j.query)
+		if err != nil {
+			return err
+		}
+		if j.out == "" {
+			return j.keepCopying(ctx, values, j.encoder(j.stdout))
+		}
+		if err := j.followInto(ctx, values); !errors.Is(err, errWithdrawn) {
+			return err
+		}
+	}
+}
+
+// followInto replaces --out with all that there is, and then appends to it.
+func (j *metricsJob) followInto(ctx context.Context, values *history.Reader) error {
+	var to *encoder
+	path, err := j.replaceOut(func(w io.Writer) error {
+		to = j.encoder(w)
+		return j.untilReadable(ctx, func() error { return j.copyValues(ctx, values, to) })
+	})
+	if err != nil {
+		return err
+	}
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	to.Reset(f)
+	return errors.Join(j.keepCopying(ctx, values, to), f.Close())
+}
+
+func (j *metricsJob) keepCopying(ctx context.Context, values *history.Reader, to *encoder) error {
+	for !values.Finished() {
+		if err := j.untilReadable(ctx, func() error { return j.copyValues(ctx, values, to) }); err != nil || values.Finished() {
+			return err
+		}
+		time.Sleep(followPause)
+	}
+	return nil
+}
+
+// untilReadable waits out the faults of the run's store, as its job does.
+func (j *metricsJob) untilReadable(ctx context.Context, read func() error) error {
+	for warned := false; ; warned = true {
+		err := read()
+		if _, passing := errors.AsType[unreadable](err); !passing || errors.Is(err, catalog.ErrDamaged) || ctx.Err() != nil {
+			return err
+		}
+		if !warned {
+			fmt.Fprintln(j.log, "cairn: trying again until the run can be read:", printable(err.Error()))
+		}
+		time.Sleep(followPause)
+	}
+}

@@ -1,0 +1,5 @@
+package docs
+
+import "context"
+
+var ctx context.Context
