@@ -146,10 +146,12 @@ func (r *Reader) read(ctx context.Context, yield func(Entry) bool) error {
 	err = metriclog.Walk(ctx, r.store, at.Query, func(es metriclog.Entries) error {
 		for _, e := range es {
 			r.done = max(r.done, e.Step-1)
-			if _, known := selected[e.Name]; !known {
-				selected[e.Name] = r.query.Selects(e.Name)
+			wanted, known := selected[e.Name]
+			if !known {
+				wanted = r.query.Selects(e.Name)
+				selected[e.Name] = wanted
 			}
-			if selected[e.Name] && !yield(Entry{Step: e.Step, Name: e.Name, Value: e.Value}) {
+			if wanted && !yield(Entry{Step: e.Step, Name: e.Name, Value: e.Value}) {
 				return errStopped
 			}
 		}

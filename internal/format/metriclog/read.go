@@ -109,14 +109,14 @@ type logged struct {
 func settle(pending []logged, before int64) (settled Entries, rest []logged) {
 	slices.SortStableFunc(pending, func(a, b logged) int { return cmp.Or(cmp.Compare(a.Step, b.Step), cmp.Compare(b.attempt, a.attempt)) })
 	latest := make(map[string]int64) // the step of each metric's last entry
-	for len(pending) > 0 && pending[0].Step < before {
-		e := pending[0].Entry
+	due, _ := slices.BinarySearchFunc(pending, before, func(e logged, step int64) int { return cmp.Compare(e.Step, step) })
+	settled = make(Entries, 0, due)
+	for _, e := range pending[:due] {
 		if step, seen := latest[e.Name]; !seen || step != e.Step {
-			settled, latest[e.Name] = append(settled, e), e.Step
+			settled, latest[e.Name] = append(settled, e.Entry), e.Step
 		}
-		pending = pending[1:]
 	}
-	return settled, pending
+	return settled, slices.Delete(pending, 0, due)
 }
 
 func (q Query) last() int64 {
