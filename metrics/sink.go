@@ -9,7 +9,8 @@ import "context"
 // When the run is closed, the sink has 5 seconds for what is left, and then ctx ends.
 type Sink interface {
 	// Resume comes first in each attempt. The run goes on after that step, which is 0 for a new
-	// run, so whatever the sink has of later steps no longer counts.
+	// run, so whatever the sink has of later steps no longer counts. After an undone rollback it is the step at
+	// which the branches part, and the steps from there on are written again.
 	Resume(ctx context.Context, step int64) error
 	// Write gets the values of a step that has any. It may keep the map.
 	Write(ctx context.Context, step int64, values map[string]float64) error

@@ -6,26 +6,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cairn/cairn/internal/cli/inspect"
 	"github.com/cairn/cairn/internal/cli/series"
-	"github.com/cairn/cairn/internal/format/catalog"
+	"github.com/cairn/cairn/internal/format/rundir"
 	"github.com/cairn/cairn/metrics"
 	"github.com/cairn/cairn/metrics/history"
 	"github.com/cairn/cairn/storage"
 )
-
-// followPause is how long --follow waits before it looks again.
-const followPause = time.Second
 
 // A metricsJob is one use of cairn metrics.
 type metricsJob struct {
@@ -84,10 +80,13 @@ the median before it.`,
 		j.query.First, j.query.Last, err = parseStepRange(*steps)
 		return errors.Join(err, atLeast("spikes", j.spikes, 0), j.checkFlags(*asJSON))
 	}
-	cmd.RunE = workOnRun(func(cmd *cobra.Command, run *inspect.Run) error {
-		j.run, j.stdout, j.log = run, cmd.OutOrStdout(), cmd.ErrOrStderr()
+	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
+		j.stdout, j.log = cmd.OutOrStdout(), cmd.ErrOrStderr()
+		if err := j.open(cmd.Context(), args[0]); err != nil {
+			return err
+		}
 		if j.follow {
-			return j.followAll(cmd.Context())
+			return cmp.Or(j.followAll(cmd.Context()), j.checkNames(cmd.Context()))
 		}
 		return j.writeOnce(cmd.Context())
 	})
@@ -104,6 +103,8 @@ func (j *metricsJob) checkFlags(asJSON bool) error {
 		return errors.New("--format tensorboard needs --out, a folder")
 	case j.spikes > 0 && (j.follow || j.format == "tensorboard"):
 		return errors.New("--spikes goes with neither --follow nor --format tensorboard")
+	case j.follow && isStream(j.out):
+		return errors.New("--follow writes --out anew when steps are withdrawn, so that must be a file: use stdout for a pipe")
 	case storage.IsURL(j.out):
 		return errors.New("--out must be a path on this machine")
 	}
@@ -128,6 +129,17 @@ func parseStepRange(text string) (first, last int64, _ error) {
 	return 0, 0, fmt.Errorf("--steps %q is not a range such as 100-200, 100- or 100, whose steps count from 1", text)
 }
 
+// open lets --follow wait for a run that has not begun.
+func (j *metricsJob) open(ctx context.Context, path string) error {
+	return j.untilReadable(ctx, func() (err error) {
+		j.run, err = inspect.OpenRun(ctx, path)
+		if j.follow && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, rundir.ErrNoRun)) {
+			return unreadable{err}
+		}
+		return err
+	})
+}
+
 func (j *metricsJob) writeOnce(ctx context.Context) error {
 	values, err := history.Open(ctx, j.run.Store(), j.query)
 	if err != nil {
@@ -147,18 +159,23 @@ func (j *metricsJob) writeOnce(ctx context.Context) error {
 	return err
 }
 
-// checkNames fails for a --name that has matched nothing, as one with a typing mistake.
+// checkNames fails for a --name that the run does not have, even outside --steps.
 func (j *metricsJob) checkNames(ctx context.Context) error {
-	for _, pattern := range j.query.Names {
-		if slices.ContainsFunc(slices.Collect(maps.Keys(j.seen)), history.Query{Names: []string{pattern}}.Selects) {
-			continue
-		}
-		status, err := j.run.Status(ctx)
-		if err != nil {
-			return err
-		}
-		if known := slices.Sorted(maps.Keys(status.Metrics)); !slices.ContainsFunc(known, history.Query{Names: []string{pattern}}.Selects) {
-			return fmt.Errorf("%s has no metric %q, only %q", j.run, pattern, known)
+	if knownNames(j.query, slices.Collect(maps.Keys(j.seen))) == nil {
+		return nil
+	}
+	status, err := j.run.Status(ctx)
+	if err != nil {
+		return err
+	}
+	return knownNames(j.query, series.Names(status.Metrics))
+}
+
+// knownNames fails for a --name that matches none of the names, as one with a typing mistake.
+func knownNames(q history.Query, names []string) error {
+	for _, pattern := range q.Names {
+		if !slices.ContainsFunc(names, history.Query{Names: []string{pattern}}.Selects) {
+			return fmt.Errorf("there is no metric %q, only %q", pattern, names)
 		}
 	}
 	return nil
@@ -214,62 +231,4 @@ func (j *metricsJob) copySpikes(ctx context.Context, values *history.Reader, to 
 		}
 	}
 	return to.Flush()
-}
-
-// followAll writes a file anew each time that steps are withdrawn.
-func (j *metricsJob) followAll(ctx context.Context) error {
-	for {
-		values, err := history.Open(ctx, j.run.Store(), j.query)
-		if err != nil {
-			return err
-		}
-		if j.out == "" {
-			return j.keepCopying(ctx, values, j.encoder(j.stdout))
-		}
-		if err := j.followInto(ctx, values); !errors.Is(err, errWithdrawn) {
-			return err
-		}
-	}
-}
-
-// followInto replaces --out with all that there is, and then appends to it.
-func (j *metricsJob) followInto(ctx context.Context, values *history.Reader) error {
-	var to *encoder
-	path, err := j.replaceOut(func(w io.Writer) error {
-		to = j.encoder(w)
-		return j.untilReadable(ctx, func() error { return j.copyValues(ctx, values, to) })
-	})
-	if err != nil {
-		return err
-	}
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
-	if err != nil {
-		return err
-	}
-	to.Reset(f)
-	return errors.Join(j.keepCopying(ctx, values, to), f.Close())
-}
-
-func (j *metricsJob) keepCopying(ctx context.Context, values *history.Reader, to *encoder) error {
-	for !values.Finished() {
-		if err := j.untilReadable(ctx, func() error { return j.copyValues(ctx, values, to) }); err != nil || values.Finished() {
-			return err
-		}
-		time.Sleep(followPause)
-	}
-	return nil
-}
-
-// untilReadable waits out the faults of the run's store, as its job does.
-func (j *metricsJob) untilReadable(ctx context.Context, read func() error) error {
-	for warned := false; ; warned = true {
-		err := read()
-		if _, passing := errors.AsType[unreadable](err); !passing || errors.Is(err, catalog.ErrDamaged) || ctx.Err() != nil {
-			return err
-		}
-		if !warned {
-			fmt.Fprintln(j.log, "cairn: trying again until the run can be read:", printable(err.Error()))
-		}
-		time.Sleep(followPause)
-	}
 }

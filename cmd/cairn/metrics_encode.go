@@ -124,7 +124,7 @@ func (e *encoder) number(row []byte, value float64) []byte {
 // replaceOut writes the file of --out whole or not at all, and returns its path.
 func (j *metricsJob) replaceOut(write func(io.Writer) error) (path string, _ error) {
 	if j.format != "tensorboard" {
-		return j.out, storage.WriteFile(j.out, write)
+		return j.out, writeOut(j.out, write)
 	}
 	// TensorBoard reads a folder's files in the order of their names, and all as one run.
 	suffix := fmt.Sprintf(".cairn-%016x", xxh3.HashString(j.run.Store().String()))
@@ -150,7 +150,21 @@ func (j *metricsJob) replaceOut(write func(io.Writer) error) (path string, _ err
 		return "", err
 	}
 	for _, name := range slices.DeleteFunc(old, func(name string) bool { return name == filepath.Base(whole) }) {
-		err = errors.Join(err, os.Remove(filepath.Join(j.out, name)))
+		err = errors.Join(err, retire(filepath.Join(j.out, name)))
 	}
 	return path, errors.Join(err, os.Rename(whole, path))
+}
+
+// retire empties an event file, and removes one that has long been empty. TensorBoard's
+// Python loader stops for good if the file that it is reading vanishes.
+func retire(path string) error {
+	switch info, err := os.Stat(path); {
+	case err != nil:
+		return err
+	case info.Size() > 0:
+		return os.Truncate(path, 0)
+	case time.Since(info.ModTime()) > time.Hour:
+		return os.Remove(path)
+	}
+	return nil
 }

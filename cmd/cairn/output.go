@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"strings"
 	"text/tabwriter"
 	"unicode"
@@ -17,6 +19,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cairn/cairn/internal/cli/inspect"
+	"github.com/cairn/cairn/storage"
 )
 
 // An output prints a command's result, as text or as JSON.
@@ -70,6 +73,27 @@ func writeJSON(w *bufio.Writer, src io.RuneReader) error {
 			}
 		}
 	}
+}
+
+// writeOut writes the file of an --out whole or not at all, through a symbolic link if it is one.
+// A device or a pipe is written to, since it must not be replaced.
+func writeOut(path string, write func(io.Writer) error) error {
+	if isStream(path) {
+		f, err := os.OpenFile(path, os.O_WRONLY, 0)
+		if err != nil {
+			return err
+		}
+		return errors.Join(write(f), f.Close())
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	return storage.WriteFile(path, write)
+}
+
+func isStream(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.Mode().IsRegular() && !info.IsDir()
 }
 
 // A table aligns the cells of adjacent rows.

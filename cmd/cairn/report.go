@@ -1,13 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"io"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cairn/cairn/internal/cli/inspect"
 	"github.com/cairn/cairn/internal/cli/report"
-	"github.com/cairn/cairn/storage"
 )
 
 type reported struct {
@@ -27,7 +27,8 @@ so a spike of one step is visible. Pointing at a curve reads it: exactly if it
 has up to 512 points, which --steps can see to, and otherwise in groups of steps.
 
 Several runs, or a folder of them, share their axes, below a table of the
-settings that differ. The page loads nothing from elsewhere.
+settings that differ. A run that cannot be read is named on the page, and the
+exit code is then 1. The page loads nothing from elsewhere.
 
 JSON keys: file; curves, how many were drawn; and the page's warnings.`,
 		Example: "  cairn report runs/lm --out lm.html\n  cairn report runs/lm runs/lm-low-lr --steps 5000-\n  cairn report s3://bucket/lm > lm.html",
@@ -42,30 +43,30 @@ JSON keys: file; curves, how many were drawn; and the page's warnings.`,
 	}
 	cmd.RunE = work(func(cmd *cobra.Command, paths []string) error {
 		fleet.Paths = paths
-		runs, err := fleet.Overviews(cmd.Context())
-		if err != nil {
-			return err
+		runs, fault := fleet.Overviews(cmd.Context())
+		if len(runs) == 0 {
+			return fault
 		}
-		page := func(w io.Writer) error { return report.Write(w, report.Page{Runs: runs}) }
+		page := func(w io.Writer) error { return report.Write(w, report.Page{Runs: runs, Fault: fault}) }
 		if *file == "" {
 			if !out.json && !isTerminal(cmd.OutOrStdout()) {
-				return page(cmd.OutOrStdout())
+				return cmp.Or(page(cmd.OutOrStdout()), fault)
 			}
 			*file = "report.html"
 		}
-		if err := storage.WriteFile(*file, page); err != nil {
+		if err := writeOut(*file, page); err != nil {
 			return err
 		}
 		result := reported{File: *file}
 		for _, run := range runs {
 			result.Curves, result.Warnings = result.Curves+len(run.Curves), append(result.Warnings, run.Warnings...)
 		}
-		return show(out, result, func(t *table, r reported) {
+		return cmp.Or(show(out, result, func(t *table, r reported) {
 			for _, warning := range r.Warnings {
 				t.row("warning: " + warning)
 			}
 			t.row("wrote " + r.File)
-		})
+		}), fault)
 	})
 	return cmd
 }

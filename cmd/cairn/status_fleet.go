@@ -140,7 +140,7 @@ func namedErrors(fleet *inspect.Fleet, members []inspect.Member) error {
 
 func watchText(ctx context.Context, fleet *inspect.Fleet, members []inspect.Member) string {
 	var text bytes.Buffer
-	t, faults := newTable(&text), inspect.Errors(members)
+	t, faults := newTable(&text), cmp.Or(inspect.Errors(members), knownNames(fleet.Query, metricNames(history.Query{}, members)))
 	curves := func(m inspect.Member) map[string]*series.Curve {
 		curves, err := m.Run.Curves(ctx)
 		faults = errors.Join(faults, err)
@@ -178,9 +178,8 @@ func screen(text string, width, height int) string {
 	if room := max(height-1, 1); len(lines) > room { // The cursor has the last line.
 		lines = append(lines[:room-1], fmt.Sprintf("and %d more lines", len(lines)-room+1))
 	}
-	drawn := ansi.CursorHomePosition
-	for _, line := range lines {
-		drawn += ansi.EraseEntireLine + ansi.Truncate(line, width, "…") + "\n"
+	for i, line := range lines {
+		lines[i] = ansi.EraseEntireLine + ansi.Truncate(line, width, "…") + "\n"
 	}
-	return drawn + ansi.EraseScreenBelow
+	return ansi.CursorHomePosition + strings.Join(lines, "") + ansi.EraseScreenBelow
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/cairn/cairn/internal/format/metriclog"
 	"github.com/cairn/cairn/internal/format/rundir"
@@ -24,7 +23,7 @@ type history struct {
 // values are compared with those of the attempts in compared, unless that is nil.
 func (h *history) start(ctx context.Context, attempt int, unstored metriclog.Entries, step int64, compared map[int]bool) {
 	f := h.folder
-	tail := metriclog.OpenTail(ctx, f.disk, rundir.JournalsDir(f.dir), f.backend, attempt)
+	tail := metriclog.OpenTail(ctx, f.disk, rundir.JournalsDir(f.dir), f.backend, attempt, h.FromCursor)
 	h.writer = metriclog.Start(f.backend, attempt, unstored, tail, h.Log)
 	if compared == nil {
 		return
@@ -69,6 +68,11 @@ func (h *history) endComparison() {
 	h.status.storeSoon()
 }
 
+// upTo returns the query for this attempt's history up to a step.
+func (h *history) upTo(step int64) metriclog.Query {
+	return metriclog.Query{Attempt: h.writer.Attempt(), ByCursor: h.FromCursor, Last: &step, Unstored: h.writer.Unstored()}
+}
+
 // History returns rank 0's values of a metric in all the steps that are done.
 func (a *Attempt) History(ctx context.Context, name string) ([]metrics.Point, error) {
 	switch {
@@ -77,14 +81,11 @@ func (a *Attempt) History(ctx context.Context, name string) ([]metrics.Point, er
 	case a.phase == opened || a.history.writer == nil:
 		return nil, errors.New("cairn: only rank 0 of a run that has started has a history")
 	}
-	points, err := metriclog.Read(ctx, a.folder.backend, metriclog.Query{
-		Attempt:  a.history.writer.Attempt(),
-		ByCursor: a.FromCursor,
-		Wanted:   func(other string) bool { return other == name },
-		Unstored: a.history.writer.Unstored(),
-	})
+	q := a.history.upTo(a.Step())
+	q.Wanted = func(other string) bool { return other == name }
+	points, err := metriclog.Read(ctx, a.folder.backend, q)
 	if err != nil {
 		return nil, fmt.Errorf("cairn: reading the history of %q: %w", name, err)
 	}
-	return slices.DeleteFunc(points[name], func(p metrics.Point) bool { return p.Step > a.Step() }), nil
+	return points[name], nil
 }

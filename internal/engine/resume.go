@@ -144,7 +144,9 @@ func (a *Attempt) startBackground(ctx context.Context) (err error) {
 	if a.Leads() {
 		cursor, _ := a.journal.last()
 		a.status.start(ctx, a.number, a.saver.newest, a.input.position, cursor)
-		a.sink = startSink(a.Sink, a.Step(), a.Log)
+		if a.Sink != nil {
+			a.sink = startSink(a.Sink, a.folder.backend, a.history.upTo(a.Step()), a.Log)
+		}
 	}
 	a.folder.backend.FailFast(a.Saves.StoreTimeout)
 	a.peers.startVoting()

@@ -10,6 +10,7 @@ import (
 	"github.com/cairn/cairn/internal/format/metriclog"
 	"github.com/cairn/cairn/internal/guard"
 	"github.com/cairn/cairn/metrics"
+	"github.com/cairn/cairn/storage"
 )
 
 const (
@@ -36,27 +37,49 @@ type sink struct {
 	missed int64 // steps
 }
 
-func startSink(user metrics.Sink, step int64, log *slog.Logger) *sink {
-	if user == nil {
-		return nil
-	}
+// startSink takes the history up to the step after which the attempt goes on.
+func startSink(user metrics.Sink, store storage.Backend, past metriclog.Query, log *slog.Logger) *sink {
 	ctx, cancel := context.WithCancel(context.Background())
 	s := &sink{user: user, log: log, cancel: cancel, wake: make(chan struct{}, 1), ended: make(chan struct{})}
-	go s.run(ctx, step)
+	go s.run(ctx, store, past)
 	return s
 }
 
-func (s *sink) run(ctx context.Context, from int64) {
+func (s *sink) run(ctx context.Context, store storage.Backend, past metriclog.Query) {
 	defer close(s.ended)
-	s.call(ctx, from, func() error { return s.user.Resume(ctx, from) })
+	s.call(ctx, *past.Last, func() error { return s.resume(ctx, store, past) })
 	for range s.wake {
 		for logged := s.take(); logged != nil && ctx.Err() == nil; logged = s.take() {
-			values := make(map[string]float64, len(logged))
-			for _, e := range logged {
-				values[e.Name] = e.Value
-			}
-			s.call(ctx, logged[0].Step, func() error { return s.user.Write(ctx, logged[0].Step, values) })
+			s.write(ctx, logged)
 		}
+	}
+}
+
+// resume goes back further than the attempt if the sink has the steps of another branch, as after an undone rollback.
+func (s *sink) resume(ctx context.Context, store storage.Backend, past metriclog.Query) error {
+	shared, err := past.SharedWithPrevious(ctx, store)
+	if err != nil {
+		shared = *past.Last
+	}
+	s.call(ctx, shared, func() error { return s.user.Resume(ctx, shared) })
+	if shared == *past.Last {
+		return err
+	}
+	past.First = shared + 1
+	return metriclog.Walk(ctx, store, past, func(es metriclog.Entries) error {
+		s.write(ctx, es)
+		return ctx.Err()
+	})
+}
+
+// write takes whole steps.
+func (s *sink) write(ctx context.Context, es metriclog.Entries) {
+	for len(es) > 0 && ctx.Err() == nil {
+		step, values := es[0].Step, make(map[string]float64)
+		for ; len(es) > 0 && es[0].Step == step; es = es[1:] {
+			values[es[0].Name] = es[0].Value
+		}
+		s.call(ctx, step, func() error { return s.user.Write(ctx, step, values) })
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"math"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cairn/cairn/internal/format/catalog"
@@ -22,12 +23,16 @@ import (
 	"github.com/cairn/cairn/storage"
 )
 
-// pollInterval is how often Follow looks for more.
-const pollInterval = time.Second
+const (
+	// pollInterval is how often Follow looks for more.
+	pollInterval = time.Second
+	// scanInterval is how often a reader looks for values that only a checkpoint holds.
+	scanInterval = 5 * time.Second
+)
 
 // A Query selects values. The zero value selects all.
 type Query struct {
-	// Names holds names of metrics, or patterns as [path.Match] takes them.
+	// Names holds names of metrics, or patterns as [path.Match] takes them, in which * also matches a slash.
 	Names []string
 	// First and Last are steps. A Last of zero is no bound.
 	First, Last int64
@@ -36,7 +41,7 @@ type Query struct {
 // Selects reports whether the query asks for a metric.
 func (q Query) Selects(name string) bool {
 	return len(q.Names) == 0 || slices.ContainsFunc(q.Names, func(pattern string) bool {
-		matches, _ := path.Match(pattern, name)
+		matches, _ := path.Match(strings.ReplaceAll(pattern, "/", "\x00"), strings.ReplaceAll(name, "/", "\x00"))
 		return matches || pattern == name
 	})
 }
@@ -61,8 +66,9 @@ type Reader struct {
 	id      string
 	attempt int
 	done    int64
-	// caughtUp is set if the last read came to the end of what was stored, and finished if the run had too.
-	caughtUp, finished bool
+	// nextScan is when to look into the newest checkpoint again. It is zero unless the last read came to its end.
+	nextScan time.Time
+	finished bool
 }
 
 // Open returns a reader of the run in a folder or a store, as from [storage.Open]. Given the folder of
@@ -124,7 +130,8 @@ func (r *Reader) read(ctx context.Context, yield func(Entry) bool) error {
 	for tries := 1; errors.Is(err, catalog.ErrGone) && tries < 100; tries++ { // A live job has pruned a checkpoint.
 		at, err = r.locate(ctx)
 	}
-	r.caughtUp = false
+	nextScan := r.nextScan
+	r.nextScan = time.Time{}
 	if err != nil {
 		return err
 	}
@@ -161,7 +168,13 @@ func (r *Reader) read(ctx context.Context, yield func(Entry) bool) error {
 	if err != nil {
 		return err
 	}
-	r.caughtUp, r.finished = true, end != nil && end.Outcome.Complete()
+	r.nextScan, r.finished = nextScan, end != nil && end.Outcome.Complete()
+	if at.scanned {
+		r.nextScan = time.Now().Add(scanInterval)
+	} else if r.finished {
+		r.nextScan = time.Time{}
+		return r.read(ctx, yield)
+	}
 	return nil
 }
 
@@ -171,6 +184,8 @@ type position struct {
 	id string
 	// kept is the last step that it shares with what the reader has yielded.
 	kept int64
+	// scanned is set if it includes what only a checkpoint holds.
+	scanned bool
 }
 
 func (r *Reader) locate(ctx context.Context) (at position, _ error) {
@@ -182,9 +197,9 @@ func (r *Reader) locate(ctx context.Context) (at position, _ error) {
 	if identity != nil {
 		at.id = identity.ID
 	}
-	// While one attempt lasts, a look costs a few requests, however many checkpoints there are.
+	// While one attempt lasts, most looks cost a few requests, however many checkpoints there are.
 	numbers, err := catalog.Attempts(ctx, r.store)
-	if err != nil || r.caughtUp && at.id == r.id && len(numbers) > 0 && slices.Max(numbers) == r.attempt {
+	if err != nil || time.Now().Before(r.nextScan) && at.id == r.id && len(numbers) > 0 && slices.Max(numbers) == r.attempt {
 		return at, err
 	}
 	listing, err := catalog.Scan(ctx, r.store)
@@ -194,7 +209,7 @@ func (r *Reader) locate(ctx context.Context) (at position, _ error) {
 	if at.Unstored, err = r.unstored(ctx, listing.Head()); err != nil {
 		return at, err
 	}
-	at.Attempt = listing.LastAttempt
+	at.Attempt, at.scanned = listing.LastAttempt, true
 	if at.id != r.id || at.Attempt < r.attempt { // Another run has taken the folder.
 		at.kept = 0
 	}
@@ -209,7 +224,12 @@ func (r *Reader) locate(ctx context.Context) (at position, _ error) {
 			at.Attempt-- // It has yet to say where it goes on.
 		}
 	}
-	return at, nil
+	if min(r.done, at.kept) == 0 {
+		return at, nil
+	}
+	shared, err := at.Shared(ctx, r.store, r.attempt)
+	at.kept = min(at.kept, shared)
+	return at, err
 }
 
 // startOf returns the step after which an attempt has gone on.

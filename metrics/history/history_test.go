@@ -94,7 +94,7 @@ func TestAQuerySelectsNamesAndSteps(t *testing.T) {
 	dir := t.TempDir()
 	attempt(t, dir, cairn.FromCheckpoint, 1, 25, "loss", "val/a", "top[1]")
 	attempt(t, dir, cairn.FromCheckpoint, 2, lastStep, "loss", "val/a", "top[1]")
-	got := catchUp(t, open(t, dir, history.Query{Names: []string{"val/*"}, First: 20, Last: 21}), nil)
+	got := catchUp(t, open(t, dir, history.Query{Names: []string{"v*"}, First: 20, Last: 21}), nil)
 	testutil.Equal(t, got, []history.Entry{{Step: 20, Name: "val/a", Value: 1}, {Step: 21, Name: "val/a", Value: 2}})
 	testutil.Equal(t, len(catchUp(t, open(t, dir, history.Query{Names: []string{"top[1]"}}), nil)), lastStep)
 }

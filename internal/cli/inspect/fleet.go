@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"slices"
 	"strings"
 
@@ -39,8 +40,12 @@ type Member struct {
 func (f *Fleet) Look(ctx context.Context) []Member {
 	seen, open := make(map[string]bool), make(map[string]*Run)
 	members := slices.DeleteFunc(f.lookAt(ctx, f.Paths, 0), func(m Member) bool {
-		again := seen[m.Path]
-		seen[m.Path] = true
+		place := m.Path
+		if m.Run != nil {
+			place = m.Run.store.String()
+		}
+		again := seen[place]
+		seen[place] = true
 		return again
 	})
 	for _, m := range members {
@@ -103,9 +108,11 @@ func (f *Fleet) below(ctx context.Context, path string, depth int) ([]Member, er
 		return nil, err
 	}
 	var folders []string
+	query := storeurl.Query(path)
 	for _, e := range entries {
-		if query := storeurl.Query(path); e.IsDir && !strings.HasPrefix(e.Name, ".") {
-			folders = append(folders, strings.TrimRight(strings.TrimSuffix(path, query), "/")+"/"+e.Name+query)
+		folder := strings.TrimRight(strings.TrimSuffix(path, query), "/") + "/" + e.Name + query
+		if !strings.HasPrefix(e.Name, ".") && (e.IsDir || isLocalFolder(folder)) {
+			folders = append(folders, folder)
 		}
 	}
 	members := f.lookAt(ctx, folders, depth+1)
@@ -113,6 +120,12 @@ func (f *Fleet) below(ctx context.Context, path string, depth int) ([]Member, er
 		return nil, fmt.Errorf("%s %w, and no run lies below it", path, rundir.ErrNoRun)
 	}
 	return members, nil
+}
+
+// isLocalFolder follows a symbolic link.
+func isLocalFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }
 
 // hasMoved reports whether the run's folder no longer names the store that was opened.

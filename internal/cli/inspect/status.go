@@ -221,7 +221,7 @@ func (s *Status) summarize(h *history, held locks) {
 // setProgress sets the step, the rate and the work at risk from the last attempt.
 func (s *Status) setProgress(h *history, a Attempt) {
 	s.Step, s.StepTime = a.Step, a.StepTime
-	if p := a.records.progress; p != nil && p.Rate > 0 {
+	if p := a.records.progress; p != nil && p.Rate > 0 && h.running != 0 {
 		s.Rate = p.Rate
 	} else if each := a.meanStep(); each > 0 {
 		s.Rate = 1 / float64(each)

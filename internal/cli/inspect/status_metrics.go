@@ -77,10 +77,22 @@ func (r *Run) readNewestValues(ctx context.Context, s *Status, h *history) error
 			}
 		}
 	}
+	if s.ByCursor && len(s.Attempts) > 1 { // The records lack what was logged between a checkpoint and the cursor that was resumed.
+		for _, v := range values {
+			if v.Step < last(s.Attempts).From {
+				known = min(known, v.Step)
+			}
+		}
+		if len(values) == 0 {
+			known = 0
+		}
+	}
 	s.Metrics = values
 	return metriclog.Walk(ctx, r.store, metriclog.Query{Attempt: s.newest, ByCursor: s.ByCursor, First: known + 1}, func(es metriclog.Entries) error {
 		for _, e := range es {
-			values[e.Name] = Value{e.Step, Number(e.Value)}
+			if e.Step > values[e.Name].Step {
+				values[e.Name] = Value{e.Step, Number(e.Value)}
+			}
 		}
 		return nil
 	})

@@ -136,8 +136,7 @@ func TestASpikeOfOneStepShows(t *testing.T) {
 
 func TestAnyValuesStayWithinTheChart(t *testing.T) {
 	for _, values := range [][]float64{
-		{0}, {7, 7}, {-3, -3}, {math.MaxFloat64, -math.MaxFloat64}, {math.MaxFloat64}, {5e-324, 0}, {1e-300, 1e-300, 1e300}, {1, 1 + 1e-15}, {math.Inf(1), 2},
-		{2.1, 2.4}, {0.3, 9}, {0, 1e-6, 3e-4},
+		{0}, {7, 7}, {-3, -3}, {math.MaxFloat64, -math.MaxFloat64}, {math.MaxFloat64}, {5e-324, 0}, {1e-300, 1e-300, 1e300}, {1, 1 + 1e-15}, {math.Inf(1), 2}, {2.1, 2.4}, {0.3, 9}, {0, 1e-6, 3e-4},
 	} {
 		for _, p := range chartOf(points(len(values), func(x float64) float64 { return values[int(x)-1] })).Plots {
 			for _, v := range values {

@@ -3,8 +3,6 @@ package metriclog
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
 	"math"
 	"slices"
 
@@ -149,14 +147,4 @@ func Copy(ctx context.Context, from storage.Backend, q Query, to storage.Backend
 	return Walk(ctx, from, q, func(es Entries) error {
 		return Segment{Step: es[0].Step, Attempt: attempt}.write(ctx, to.Put, es)
 	})
-}
-
-// before returns the last step that counts of the attempt from which at's attempt resumed.
-func before(ctx context.Context, b storage.Backend, at iterstate.StepID, byCursor bool) (iterstate.StepID, error) {
-	record, err := catalog.ReadAttempt(ctx, b, at.Attempt)
-	// A resume, too, takes an attempt without a record to follow the attempt before.
-	if errors.Is(err, fs.ErrNotExist) || err == nil && byCursor && record.Rollback == nil {
-		return iterstate.StepID{Step: at.Step, Attempt: at.Attempt - 1}, nil
-	}
-	return record.Predecessor(at.Step), err
 }

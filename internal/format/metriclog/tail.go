@@ -36,6 +36,8 @@ type Tail struct {
 	file   afero.File // nil before the first entry
 	size   int64
 	failed bool
+	// byCursor is set if no step is repeated, so that each is written at once.
+	byCursor bool
 
 	steps   int       // since the last save
 	waiting Entries   // not written yet
@@ -44,7 +46,7 @@ type Tail struct {
 
 // OpenTail returns the tail of an attempt in dir. It first stores as segments what earlier
 // attempts have left there.
-func OpenTail(ctx context.Context, disk afero.Fs, dir string, store storage.Backend, attempt int) *Tail {
+func OpenTail(ctx context.Context, disk afero.Fs, dir string, store storage.Backend, attempt int, byCursor bool) *Tail {
 	files, _ := nfs.ReadDir(disk, dir)
 	for _, f := range files {
 		var earlier int
@@ -60,7 +62,7 @@ func OpenTail(ctx context.Context, disk afero.Fs, dir string, store storage.Back
 			_ = disk.Remove(path)
 		}
 	}
-	return &Tail{disk: disk, path: filepath.Join(dir, fmt.Sprintf(tailName, attempt))}
+	return &Tail{disk: disk, path: filepath.Join(dir, fmt.Sprintf(tailName, attempt)), byCursor: byCursor}
 }
 
 // decodeTail returns the entries before any that are torn.
@@ -81,7 +83,7 @@ func (t *Tail) add(step Entries) {
 	}
 	t.steps++
 	t.waiting = append(t.waiting, step...)
-	if t.steps <= eagerSteps || t.steps%eagerSteps == 0 || time.Since(t.since) >= groupTime {
+	if t.byCursor || t.steps <= eagerSteps || t.steps%eagerSteps == 0 || time.Since(t.since) >= groupTime {
 		t.write(t.waiting)
 	}
 }
