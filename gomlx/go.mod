@@ -8,7 +8,7 @@ require (
 	github.com/gomlx/compute v0.1.45
 	github.com/gomlx/go-xla v0.4.45
 	github.com/gomlx/gomlx v0.28.52
-	github.com/cairn/cairn v0.0.0-20261231090058-e04a399debf6
+	github.com/cairn/cairn v0.0.0-20261231092226-8848dff8e832
 	github.com/zeebo/xxh3 v1.1.0
 	go.uber.org/goleak v1.3.0
 )

@@ -7,7 +7,7 @@ toolchain go1.27.3
 require (
 	github.com/gomlx/compute v0.1.45
 	github.com/gomlx/gomlx v0.28.52
-	github.com/cairn/cairn v0.0.0-20261231090058-e04a399debf6
+	github.com/cairn/cairn v0.0.0-20261231092226-8848dff8e832
 	github.com/cairn/cairn/gomlx v0.0.0-00010101000000-000000000000
 )
 

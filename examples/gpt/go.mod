@@ -9,7 +9,7 @@ require (
 	github.com/gomlx/gomlx v0.28.52
 	github.com/pkoukk/tiktoken-go v0.1.8
 	github.com/pkoukk/tiktoken-go-loader v0.0.2
-	github.com/cairn/cairn v0.0.0-20261231090058-e04a399debf6
+	github.com/cairn/cairn v0.0.0-20261231092226-8848dff8e832
 	github.com/cairn/cairn/gomlx v0.0.0-00010101000000-000000000000
 )
 
