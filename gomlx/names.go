@@ -21,9 +21,12 @@ const (
 	firstMoment, secondMoment = "_1st_moment", "_2nd_moment"
 )
 
+// rooted returns the one spelling of a scope.
+func rooted(scope string) string { return model.JoinPath("/", scope) }
+
 // within reports whether name is the scope itself, or lies in it.
 func within(name, scope string) bool {
-	scope = model.JoinPath("/", scope)
+	scope = rooted(scope)
 	return scope == "/" || name == scope || strings.HasPrefix(name, scope+"/")
 }
 

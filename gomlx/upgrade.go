@@ -3,6 +3,7 @@ package gomlx
 import (
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -20,11 +21,21 @@ import (
 // types and shapes that they have now.
 func upgradeVariables(l layout, loaded stash) (layout, error) {
 	adams := l.adamScopes()
-	for name, raw := range loaded {
-		raw.Shape = flattenOutputs(ownerOf(name, adams), raw.Shape)
-		loaded[name] = raw
+	old := maps.Clone(loaded)
+	for name, raw := range old {
+		if owner := ownerOf(name, adams); !inEnsemble(owner, old) {
+			raw.Shape = flattenOutputs(owner, raw.Shape)
+			loaded[name] = raw
+		}
 	}
 	return renameOwn(l, loaded)
+}
+
+// inEnsemble reports whether a variable's layer has weights of [members, in, out] and biases of [members, out], which stay so.
+func inEnsemble(name string, loaded stash) bool {
+	scope, _ := model.SplitPath(name)
+	weights, biases := loaded[model.JoinPath(scope, "weights")].Shape, loaded[model.JoinPath(scope, "biases")].Shape
+	return len(weights) > 1 && len(biases) > 0 && weights[1] != biases[0]
 }
 
 // flattenOutputs returns a variable's dimensions. A dense layer, such as those of
@@ -104,6 +115,9 @@ func convertCount(count checkpoint.RawTensor, to checkpoint.DType) (checkpoint.R
 	var n int64
 	if _, err := binary.Decode(count.Data, binary.LittleEndian, &n); err != nil {
 		return count, err
+	}
+	if to == checkpoint.F16 || to == checkpoint.BF16 {
+		return count, fmt.Errorf("this GoMLX would count the steps in %s, in which the count and any schedule soon stand still: finish the run with the old version", to)
 	}
 	dtype, err := typeOf(to)
 	if err != nil {

@@ -73,7 +73,7 @@ func (vs *variables) renewed(l layout) func(name string) bool {
 	adams := l.adamScopes()
 	return func(name string) bool {
 		for scope, version := range vs.opts.Versions {
-			if version > vs.versions[scope] && within(ownerOf(name, adams), scope) {
+			if version > vs.versions[rooted(scope)] && within(ownerOf(name, adams), scope) {
 				return true
 			}
 		}
@@ -105,7 +105,7 @@ func (vs *variables) advance(now layout) error {
 	}
 	vs.layout = now
 	for scope, version := range vs.opts.Versions {
-		vs.versions[scope] = max(vs.versions[scope], version)
+		vs.versions[rooted(scope)] = max(vs.versions[rooted(scope)], version)
 	}
 	return nil
 }

@@ -34,10 +34,13 @@ func commandsRead(t *testing.T, store emulator.Store) {
 	for b, err := range cairn.Batches(t.Context(), run, data) {
 		testutil.Must(t, err)
 		w[0] += b.Data[0]
+		run.Log("sum", float64(w[0]))
 	}
 
 	wantOutput(t, "20 MiB", "cairn", "ls", url)
 	wantOutput(t, "finished: attempt 1", "cairn", "status", url)
+	wantOutput(t, url+"  finished  5", "cairn", "status", bucket+"/runs")
+	wantOutput(t, "4,sum,10\n5,sum,15\n", "cairn", "metrics", url)
 	wantOutput(t, "checkpoint of step 5, attempt 1", "cairn", "report", url)
 	wantOutput(t, "mean 15", "cairn", "dump", url, "--stats")
 	wantOutput(t, "the journal is unavailable", "cairn", "verify", url)

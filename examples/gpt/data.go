@@ -13,7 +13,7 @@ import (
 // paragraphs returns the documents of a text file, which blank lines keep apart.
 func paragraphs(path string) (loader.Source[string], error) {
 	text, err := os.ReadFile(path)
-	return loader.FromSlice(strings.Split(strings.TrimSpace(string(text)), "\n\n")), err
+	return loader.FromSlice(strings.Split(strings.ReplaceAll(strings.TrimSpace(string(text)), "\r\n", "\n"), "\n\n")), err
 }
 
 // A question is a line of the JSON file.

@@ -60,8 +60,11 @@ func pretrain(ctx context.Context, dir, prosePath, questionsPath string, c confi
 	if prosePath == "" || questionsPath == "" {
 		return errors.New("-prose and -questions are required")
 	}
-	if min(c.Steps, c.EvalEvery) < 1 || min(c.Accumulate, c.Heads) < 1 {
-		return errors.New("-steps, -eval-every, -accumulate and -heads must be positive")
+	if min(c.Steps, c.EvalEvery) < 1 || min(c.Accumulate, c.Heads, c.Layers) < 1 || c.LearningRate <= 0 {
+		return errors.New("-steps, -eval-every, -accumulate, -heads, -layers and -lr must be positive")
+	}
+	if c.Context < 2 || c.Width < c.Heads {
+		return errors.New("-context must be at least 2, and -width at least -heads")
 	}
 	tok, err := newTokenizer(c.Vocabulary)
 	if err != nil {
