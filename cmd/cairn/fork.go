@@ -34,16 +34,13 @@ repairs that the fork inherits and what it lacks.`,
 	cmd.Flags().Int64Var(&choice.step, "step", 0, "fork at the checkpoint of step `N` (default: the newest)")
 	cmd.Flags().BoolVar(&choice.best, "best", false, "fork at the checkpoint with the best score")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error { return choice.check(cmd) }
-	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
-		run, err := inspect.OpenRun(cmd.Context(), args[0])
-		if err != nil {
-			return err
-		}
+	cmd.RunE = workOnRun(func(cmd *cobra.Command, run *inspect.Run) error {
+		dest := cmd.Flags().Arg(1)
 		chosen, err := choice.open(cmd.Context(), run, 1)
 		if err != nil {
 			return err
 		}
-		to, err := storage.Open(cmd.Context(), args[1])
+		to, err := storage.Open(cmd.Context(), dest)
 		if err != nil {
 			return err
 		}
@@ -54,7 +51,7 @@ repairs that the fork inherits and what it lacks.`,
 			return err
 		}
 		return show(out, result, func(t *table, f copyrun.Forked) {
-			t.row(fmt.Sprintf("%s goes on after step %d of %s (%s copied)", args[1], f.Step, run, size(f.Bytes)))
+			t.row(fmt.Sprintf("%s goes on after step %d of %s (%s copied)", dest, f.Step, run, size(f.Bytes)))
 			for _, note := range f.Notes {
 				t.row("note: " + note)
 			}

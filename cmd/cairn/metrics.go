@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +43,8 @@ columns or keys step, name and value. A step that was repeated after a crash
 comes once, and one that was rolled back not at all.
 
   csv          a name that begins with = + - or @ gets a ' before it, so that a
-               spreadsheet takes it for text; other values are nan, inf and -inf
+               spreadsheet takes it for text; a value that is not finite is
+               nan, inf or -inf
   jsonl        such values are the strings "NaN", "+Inf" and "-Inf"
   tensorboard  one event file in the folder --out, in place of any that this
                command wrote there for the run before
@@ -85,10 +85,13 @@ the median before it.`,
 		if err := j.open(cmd.Context(), args[0]); err != nil {
 			return err
 		}
-		if j.follow {
-			return cmp.Or(j.followAll(cmd.Context()), j.checkNames(cmd.Context()))
+		if !j.follow {
+			return j.writeOnce(cmd.Context())
 		}
-		return j.writeOnce(cmd.Context())
+		if err := j.followAll(cmd.Context()); err != nil {
+			return err
+		}
+		return j.checkNames(cmd.Context())
 	})
 	return cmd
 }
@@ -150,7 +153,10 @@ func (j *metricsJob) writeOnce(ctx context.Context) error {
 		if j.spikes > 0 {
 			copyValues = j.copySpikes
 		}
-		return cmp.Or(copyValues(ctx, values, j.encoder(w)), j.checkNames(ctx))
+		if err := copyValues(ctx, values, j.encoder(w)); err != nil {
+			return err
+		}
+		return j.checkNames(ctx)
 	}
 	if j.out == "" {
 		return write(j.stdout)

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cairn/cairn/internal/cli/inspect"
-	"github.com/cairn/cairn/metrics/history"
 )
 
 // These are how many attempts and ranks status lists, unless it is asked for all.
@@ -99,7 +98,7 @@ JSON keys (a table has the one key runs, and each of those also run and error):
 			return watch(cmd.Context(), os.Stdout, fleet)
 		}
 		members := fleet.Look(cmd.Context())
-		switch err := cmp.Or(inspect.Errors(members), knownNames(fleet.Query, metricNames(history.Query{}, members))); {
+		switch err := fleetFault(fleet, members); {
 		case !isOneRun(fleet, members):
 			return cmp.Or(show(out, fleetStatus{members}, func(t *table, s fleetStatus) { fleetTable{members: s.Runs, query: fleet.Query}.print(t) }), err)
 		case err != nil:

@@ -49,6 +49,11 @@ func metricNames(q history.Query, members []inspect.Member) []string {
 	return slices.DeleteFunc(series.Names(all), func(name string) bool { return !q.Selects(name) })
 }
 
+// fleetFault tells of the runs that cannot be read, or else of a --name that none has.
+func fleetFault(fleet *inspect.Fleet, members []inspect.Member) error {
+	return cmp.Or(inspect.Errors(members), knownNames(fleet.Query, metricNames(history.Query{}, members)))
+}
+
 // A fleetTable has a row for each run.
 type fleetTable struct {
 	members []inspect.Member
@@ -140,7 +145,7 @@ func namedErrors(fleet *inspect.Fleet, members []inspect.Member) error {
 
 func watchText(ctx context.Context, fleet *inspect.Fleet, members []inspect.Member) string {
 	var text bytes.Buffer
-	t, faults := newTable(&text), cmp.Or(inspect.Errors(members), knownNames(fleet.Query, metricNames(history.Query{}, members)))
+	t, faults := newTable(&text), fleetFault(fleet, members)
 	curves := func(m inspect.Member) map[string]*series.Curve {
 		curves, err := m.Run.Curves(ctx)
 		faults = errors.Join(faults, err)

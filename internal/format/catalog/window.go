@@ -83,10 +83,7 @@ func stripes(shape []int64, limit int64) iter.Seq[Box] {
 }
 
 func cut(box Box, dim int, limit int64, yield func(Box) bool) bool {
-	elements := int64(1)
-	for _, n := range box.Shape {
-		elements *= n
-	}
+	elements := box.Elements()
 	if elements <= limit {
 		return yield(box)
 	}
