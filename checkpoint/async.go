@@ -57,8 +57,9 @@ func (s *Store) startSaving(ctx context.Context, r *request) *Pending {
 	r.awaitFence = func(ctx context.Context) error { return await(ctx, p.fenced) }
 	take := func() {
 		defer close(p.copied)
-		r.complete(ctx)
-		if r.err == nil {
+		r.awaitMirrors(ctx)
+		if r.err == nil && !r.snap.mirrored() {
+			r.sum() // The copy leaves out the tensors that are only compared.
 			r.snap.detach(s.staging(r.snap.tensorBytes()))
 		}
 	}

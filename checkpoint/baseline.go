@@ -173,7 +173,11 @@ func (s *Store) Digests(ctx context.Context, state State) (sums map[string]uint6
 			return err
 		}
 		sums = make(map[string]uint64)
-		snap.eachSum(func(item string, t *namedTensor, sum uint64) { sums[item+"/"+t.name] = sum })
+		snap.eachSum(func(item string, t *namedTensor, sum uint64) {
+			if s.place.Leads() || !t.traits().rankZero {
+				sums[item+"/"+t.name] = sum
+			}
+		})
 		for _, p := range snap.parts {
 			if p.entry.Kind == catalog.Tensors {
 				continue

@@ -122,12 +122,16 @@ func (s *Store) beginSnapshot(state State) (*snapshot, error) {
 	return snap, err
 }
 
-// complete waits for the remote tensors, and digests the state.
-func (r *request) complete(ctx context.Context) {
+// awaitMirrors waits for the remote tensors.
+func (r *request) awaitMirrors(ctx context.Context) {
 	if r.err == nil {
 		r.err = r.snap.awaitMirrors(ctx)
 	}
-	if r.err == nil {
+}
+
+// sum digests the state, unless that has been done.
+func (r *request) sum() {
+	if r.err == nil && r.snap.sums == nil {
 		r.snap.sum()
 	}
 }
@@ -145,7 +149,7 @@ func (s *Store) Save(ctx context.Context, step int64, state State, opts ...SaveO
 			return err
 		}
 		r := s.newRequest(step, state, opts)
-		r.complete(ctx)
+		r.awaitMirrors(ctx)
 		return s.save(ctx, r)
 	})
 }
@@ -153,6 +157,7 @@ func (s *Store) Save(ctx context.Context, step int64, state State, opts ...SaveO
 func saving(step int64) string { return fmt.Sprintf("saving step %d", step) }
 
 func (s *Store) save(ctx context.Context, r *request) error {
+	r.sum()
 	if err := s.join(ctx); err != nil {
 		return err
 	}

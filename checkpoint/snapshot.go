@@ -91,7 +91,7 @@ func (s *snapshot) sum() {
 		if p.scope == perRank {
 			continue
 		}
-		contents := p.tensors.sums(func(t *namedTensor) bool { return p.scope == replicated && !t.isShard() })
+		contents := p.tensors.sums(func(t *namedTensor) bool { return p.scope == replicated && !t.isShard() && !t.traits().rankZero })
 		for i, t := range p.tensors {
 			s.sums[p.entry.Name+"/"+t.name] = catalog.Sum(xxh3.HashString(fmt.Sprint(t.dtype(), t.globalShape(), t.isShard(), contents[i])))
 		}
@@ -130,6 +130,13 @@ func (s *snapshot) rewind() {
 // and not a mirror's.
 func (s *snapshot) inHostMemory(p *part) tensorList {
 	return s.own(p).where(func(t *namedTensor) bool { return t.remote() == nil })
+}
+
+// mirrored reports whether none of the tensors is the program's own memory.
+func (s *snapshot) mirrored() bool {
+	return !slices.ContainsFunc(s.parts, func(p *part) bool {
+		return slices.ContainsFunc(p.tensors, func(t *namedTensor) bool { return t.remote() == nil })
+	})
 }
 
 // tensorBytes is the size of the tensors that detach copies.

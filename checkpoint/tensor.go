@@ -72,7 +72,7 @@ type traits struct {
 	// variable, if set, returns the memory that the program's variable has now.
 	variable func() []byte
 
-	optional, resizable, allowNaN, frozen bool
+	optional, resizable, allowNaN, frozen, rankZero bool
 }
 
 // plainTraits holds, by DType, the traits of a tensor that has no others.
@@ -214,6 +214,12 @@ func (t Tensor) AllowNaN() Tensor {
 // tensor changes is taken for a mistake; see [Store.CheckChanged].
 func (t Tensor) Frozen() Tensor {
 	return t.with(func(own *traits) { own.frozen = true })
+}
+
+// FromRankZero is the function of that name for a single tensor, such as the running statistics
+// within a model.
+func (t Tensor) FromRankZero() Tensor {
+	return t.with(func(own *traits) { own.rankZero = true })
 }
 
 func (t Tensor) globalShape() []int64 {

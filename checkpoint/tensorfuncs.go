@@ -2,7 +2,6 @@ package checkpoint
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/cairn/cairn/internal/format/catalog"
@@ -32,19 +31,43 @@ type RawTensor struct {
 // called only once the whole checkpoint has passed its checksums. Whether the
 // tensors fit the program is for it to check.
 func TensorFuncs(save func() (Tensors, error), load func(map[string]RawTensor) error) Item {
-	return tensorFuncs{save, load}
+	if load == nil {
+		return tensorFuncs{}
+	}
+	return TensorFuncsInPlace(save, func(stored map[string]RawTensor) (Tensors, func() error, error) {
+		views := make(Tensors, len(stored))
+		for name, raw := range stored {
+			size, err := safetensors.Size(string(raw.DType), widen(raw.Shape))
+			if err != nil {
+				return nil, nil, fmt.Errorf("tensor %q: %w", name, err)
+			}
+			raw.Data = make([]byte, size)
+			stored[name], views[name] = raw, TensorAs(raw.DType, raw.Data, raw.Shape...)
+		}
+		return views, func() error { return load(stored) }, nil
+	})
+}
+
+// TensorFuncsInPlace is like [TensorFuncs], but lets the program choose what a load reads and
+// where to, as for the shards of an optimizer's state that does not exist before the first step.
+//
+// place is told the type and the whole shape of each stored tensor, without Data. It returns the
+// tensors to fill, under the rules of [Tensors], and a function that is called once they are filled and
+// the whole checkpoint has passed its checksums. After damage, place is called again for an earlier checkpoint.
+func TensorFuncsInPlace(save func() (Tensors, error), place func(stored map[string]RawTensor) (into Tensors, loaded func() error, err error)) Item {
+	return tensorFuncs{save, place}
 }
 
 type tensorFuncs struct {
-	save func() (Tensors, error)
-	load func(map[string]RawTensor) error
+	save  func() (Tensors, error)
+	place func(map[string]RawTensor) (Tensors, func() error, error)
 }
 
 func (tensorFuncs) kind() catalog.Kind { return catalog.Tensors }
 
 func (f tensorFuncs) check() error {
-	if f.save == nil || f.load == nil {
-		return errors.New("a function is nil")
+	if f.save == nil || f.place == nil {
+		return errNilFunc
 	}
 	return nil
 }
@@ -61,22 +84,25 @@ func (f tensorFuncs) capture(p *part) error {
 }
 
 func (f tensorFuncs) prepare(ctx context.Context, r *restore, entry catalog.Item) error {
-	loaded, views := make(map[string]RawTensor), make(Tensors)
+	stored := make(map[string]RawTensor)
 	for t := range entry.Tensors.All() {
 		name := r.programName(t.Name)
 		if name == "" && r.rename != nil {
 			continue
 		}
-		size, err := safetensors.Size(t.DType, t.Shape)
-		if err != nil {
-			return fmt.Errorf("tensor %q: %w", t.Name, err)
-		}
-		raw := RawTensor{DType(t.DType), make([]int, len(t.Shape)), make([]byte, size)}
+		raw := RawTensor{DType: DType(t.DType), Shape: make([]int, len(t.Shape))}
 		for i, n := range t.Shape {
 			raw.Shape[i] = int(n)
 		}
-		loaded[name], views[name] = raw, TensorAs(raw.DType, raw.Data, raw.Shape...)
+		stored[name] = raw
 	}
-	r.assignments[entry.Name] = func() error { return f.load(loaded) }
-	return views.prepare(ctx, r, entry)
+	into, loaded, err := f.place(stored)
+	if err == nil {
+		err = into.check()
+	}
+	if err != nil {
+		return err
+	}
+	r.assignments[entry.Name] = loaded
+	return into.prepare(ctx, r, entry)
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,7 +14,10 @@ import (
 	"github.com/cairn/cairn/internal/guard"
 )
 
-var errNilPointer = errors.New("the pointer is nil")
+var (
+	errNilPointer = errors.New("the pointer is nil")
+	errNilFunc    = errors.New("a function is nil")
+)
 
 // JSON returns an [Item] that stores *p as JSON. A load replaces *p whole, so
 // a map loses the keys that it gained since, and a field tagged `json:"-"`
@@ -36,6 +40,22 @@ func JSON[T any](p *T) Item {
 			return func() error { *p = *fresh; return nil }, err
 		},
 	}
+}
+
+// JSONFuncs is like [Funcs] for a small document of JSON, which `cairn dump` and `cairn diff` then
+// show. save may be called more than once for a checkpoint.
+func JSONFuncs(save func() (json.RawMessage, error), load func(json.RawMessage) error) Item {
+	v := value{
+		form:   catalog.JSON,
+		encode: func() ([]byte, error) { return save() },
+		decode: func(data []byte) (func() error, error) {
+			return func() error { return load(data) }, json.Unmarshal(data, new(json.RawMessage))
+		},
+	}
+	if save == nil || load == nil {
+		v.refusal = errNilFunc
+	}
+	return v
 }
 
 // Binary returns an [Item] that stores *p through its own methods, as for a
@@ -134,7 +154,7 @@ func (funcs) kind() catalog.Kind { return catalog.Stream }
 
 func (f funcs) check() error {
 	if f.write == nil || f.read == nil {
-		return errors.New("a function is nil")
+		return errNilFunc
 	}
 	return nil
 }
