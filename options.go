@@ -1,9 +1,7 @@
 package cairn
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -159,50 +157,19 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-func (o Options) withDefaults() (_ Options, err error) {
+func (o Options) config() (engine.Config, error) {
 	switch {
-	case o.SaveEvery < Never || min(o.MaxSteps, o.JournalBytes, int64(o.SaveInterval), int64(o.StoreTimeout)) < 0:
-		return o, fmt.Errorf("SaveEvery (%d), SaveInterval (%v), StoreTimeout (%v), MaxSteps (%d) and JournalBytes (%d) cannot be negative, but for Never",
-			o.SaveEvery, o.SaveInterval, o.StoreTimeout, o.MaxSteps, o.JournalBytes)
-	case min(o.GC.Every, o.GC.MemoryLimit) < 0:
-		return o, fmt.Errorf("GC.Every (%d) and GC.MemoryLimit (%d) cannot be negative", o.GC.Every, o.GC.MemoryLimit)
 	case o.Resume != FromCheckpoint && o.Resume != FromCursor:
-		return o, fmt.Errorf("%v is not a resume mode", o.Resume)
+		return engine.Config{}, fmt.Errorf("%v is not a resume mode", o.Resume)
 	case o.SaveMode < Sync || o.SaveMode > Overlapped:
-		return o, fmt.Errorf("%d is not a save mode", o.SaveMode)
-	case (o.KeepBest > 0) != (o.BestBy != ""):
-		return o, errors.New("KeepBest and BestBy go together")
-	case !(o.Smoothing >= 0 && o.Smoothing <= 1):
-		return o, fmt.Errorf("Options.Smoothing is %v, but must be from 0 to 1", o.Smoothing)
-	case o.World == 0 && o.Rank != 0:
-		return o, fmt.Errorf("Options.Rank is %d, but Options.World is not set", o.Rank)
-	case o.World == 0:
-		if o.Rank, o.World, err = ranks.FromEnvironment(os.Getenv); err != nil {
-			return o, err
-		}
+		return engine.Config{}, fmt.Errorf("%d is not a save mode", o.SaveMode)
 	}
-	o.Smoothing, o.StoreTimeout = cmp.Or(o.Smoothing, 0.99), cmp.Or(o.StoreTimeout, 30*time.Minute)
-	if o.Resume == FromCursor {
-		o.LocalTier = ""
-	}
-	o.SaveAuto = o.SaveAuto || o.SaveEvery == 0 && o.SaveInterval == 0
 	if o.Signals == nil {
 		o.Signals = []os.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGUSR1}
 	}
-	o.Logger = cmp.Or(o.Logger, slog.Default())
-	if o.World > 1 {
-		o.Logger = o.Logger.With("rank", o.Rank)
-	}
-	return o, o.place().Check()
-}
-
-func (o Options) place() ranks.Place {
-	return ranks.Place{Rank: o.Rank, World: o.World, Timeout: o.RankTimeout}
-}
-
-func (o Options) config() engine.Config {
 	return engine.Config{
-		Place: o.place(), MaxSteps: o.MaxSteps, FromCursor: o.Resume == FromCursor, Storage: o.Storage, FS: o.FS, LocalTier: o.LocalTier,
+		Place:    ranks.Place{Rank: o.Rank, World: o.World, Timeout: o.RankTimeout},
+		MaxSteps: o.MaxSteps, FromCursor: o.Resume == FromCursor, Storage: o.Storage, FS: o.FS, LocalTier: o.LocalTier,
 		GC: o.GC, Smoothing: o.Smoothing, Sink: o.Sink, Agree: o.Agree, Signals: o.Signals, Log: o.Logger,
 		Saves: engine.SaveConfig{
 			Every: o.SaveEvery, Interval: o.SaveInterval, Auto: o.SaveAuto,
@@ -211,8 +178,8 @@ func (o Options) config() engine.Config {
 		},
 		Store: checkpoint.Options{
 			Keep: o.Keep, KeepEvery: o.KeepEvery, KeepBest: o.KeepBest, BestBy: o.BestBy, HigherIsBetter: o.HigherIsBetter,
-			PromoteTimeout: o.StoreTimeout, Compress: o.Compress, Healthy: o.Healthy, Rank: o.Rank, World: o.World, RankTimeout: o.RankTimeout, Logger: o.Logger,
+			Compress: o.Compress, Healthy: o.Healthy,
 		},
-		Journal: journal.Options{SyncEveryStep: o.SyncEveryStep, MaxBytes: o.JournalBytes, Logger: o.Logger},
-	}
+		Journal: journal.Options{SyncEveryStep: o.SyncEveryStep, MaxBytes: o.JournalBytes},
+	}, nil
 }

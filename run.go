@@ -2,7 +2,6 @@ package cairn
 
 import (
 	"context"
-	"fmt"
 	"io"
 
 	"github.com/cairn/cairn/checkpoint"
@@ -24,16 +23,13 @@ type Run struct{ attempt *engine.Attempt }
 //
 // Under `cairn drill`, a scratch folder takes the place of dir, [Options.Storage] and [Options.FS].
 func Open(ctx context.Context, dir string, opts Options) (*Run, error) {
-	var attempt *engine.Attempt
-	opts, err := opts.withDefaults()
+	config, err := opts.config()
 	if err != nil {
-		err = guard.Refuse(err)
-	} else {
-		attempt, err = engine.Open(ctx, dir, opts.config())
+		return nil, engine.FailOpen(dir, opts.Rank, guard.Refuse(err))
 	}
+	attempt, err := engine.Open(ctx, dir, config)
 	if err != nil {
-		engine.ReportRefusal(dir, opts.Rank, err)
-		return nil, fmt.Errorf("cairn: %w", err)
+		return nil, err
 	}
 	return &Run{attempt}, nil
 }

@@ -68,6 +68,7 @@ type env struct {
 	folder  *folder
 	store   *checkpoint.Store
 	tracked checkpoint.State
+	runtime checkpoint.Item // nil for none
 	// attached holds an item for each attached file, and described the trainer's configuration.
 	attached  checkpoint.State
 	described settings.Description
@@ -100,7 +101,7 @@ type Attempt struct {
 	panicked bool
 
 	// Any goroutine may set these.
-	stopAsked, saveAsked, pinAsked atomic.Bool
+	stopAsked, saveAsked, pinAsked, abandoned atomic.Bool
 
 	stopReports func()
 	summaries   *summaries
@@ -120,11 +121,22 @@ type Attempt struct {
 
 // Open locks the run in dir, and writes nothing else.
 func Open(ctx context.Context, dir string, c Config) (*Attempt, error) {
+	if err := c.complete(); err != nil {
+		return nil, FailOpen(dir, c.Rank, guard.Refuse(err))
+	}
+	a, err := open(ctx, dir, c)
+	if err != nil {
+		return nil, FailOpen(dir, c.Rank, err)
+	}
+	return a, nil
+}
+
+func open(ctx context.Context, dir string, c Config) (*Attempt, error) {
 	tracer, dir, err := redirectForDrill(dir, &c)
 	if err != nil {
 		return nil, err
 	}
-	e := &env{Config: c, tracked: make(checkpoint.State), health: health.NewTracker(c.Rank, c.World)}
+	e := &env{Config: c, tracked: make(checkpoint.State), health: health.NewTracker(c.Rank, c.World, c.Trainer.PID)}
 	if e.folder, err = openFolder(ctx, dir, c); err != nil {
 		return nil, err
 	}
@@ -139,7 +151,7 @@ func Open(ctx context.Context, dir string, c Config) (*Attempt, error) {
 	if _, _, err := e.folder.identities(ctx, e.store); err != nil {
 		return nil, err
 	}
-	if err := e.folder.lock(ctx, c.Rank); err != nil {
+	if err := e.folder.lock(ctx, c.Rank, c.Trainer); err != nil {
 		return nil, err
 	}
 	return &Attempt{
@@ -163,6 +175,11 @@ func (a *Attempt) Track(name string, item checkpoint.Item) {
 		a.tracked[name] = item
 	}
 }
+
+// TrackRuntime sets the state that a framework keeps behind the trainer's back, such as its random
+// generators. It is saved and restored with the tracked state, but compared with nothing: a generator
+// that the trainer does not use is seeded anew in each process.
+func (a *Attempt) TrackRuntime(item checkpoint.Item) { a.runtime = item }
 
 // Output returns the rank's file of results.
 func (a *Attempt) Output(name string) io.Writer {
@@ -231,7 +248,7 @@ func (a *Attempt) checkStart() error {
 // assemble makes the parts, each from those before it.
 func (a *Attempt) assemble(data Loader) {
 	e := a.env
-	e.signals = watchSignals(e.Signals, e.folder.backend.Signal)
+	e.signals = watchSignals(e.Preemption, e.Signals, e.folder.backend.Signal)
 	a.journal = &runJournal{env: e}
 	a.peers = &coordinator{env: e}
 	a.status = &status{env: e, peers: a.peers, summaries: a.summaries, stats: data.Stats, due: make(chan struct{}, 1)}

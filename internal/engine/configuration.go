@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -55,7 +54,7 @@ func (a *Attempt) Attach(name string, content []byte) {
 // compareConfig is called on rank 0, before the attempt is recorded. It compares the configuration with that of
 // the attempt whose work is about to be built on.
 func (r *resumer) compareConfig(ctx context.Context) error {
-	r.config = rundir.Config{Values: r.described.Values, Build: settings.Build()}
+	r.config = rundir.Config{Values: r.described.Values, Build: r.Trainer.Build}
 	was, err := r.earlierConfig(ctx)
 	if errors.Is(err, checkpoint.ErrDamaged) {
 		r.Log.WarnContext(ctx, "a changed configuration would go unnoticed", "damage", err)
@@ -102,7 +101,7 @@ func (e *env) concealCommands(ctx context.Context) {
 	secret := func(name, text string) bool {
 		return e.described.Hides(name, text) || slices.Contains(e.described.Secrets, text)
 	}
-	if slices.Equal(settings.ConcealArgs(os.Args, secret), settings.ConcealArgs(os.Args, settings.LooksSecret)) {
+	if slices.Equal(settings.ConcealArgs(e.Trainer.Args, secret), settings.ConcealArgs(e.Trainer.Args, settings.LooksSecret)) {
 		return
 	}
 	if err := rundir.ConcealInCommands(ctx, e.folder.local, secret); err != nil {

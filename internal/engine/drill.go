@@ -16,9 +16,11 @@ import (
 // one, as outside a drill, does nothing.
 type tracer struct {
 	drillplan.Plan
-	lines  []drillplan.Line
-	batch  uint64 // the hash of the current step's batches
-	stored bool
+	lines []drillplan.Line
+	batch uint64 // the hash of the current step's batches
+	// collated is that of its last batch, after the collate function.
+	collated uint64
+	stored   bool
 }
 
 // redirectForDrill changes nothing unless cairn drill has started the process. Then it
@@ -45,7 +47,7 @@ func (t *tracer) addBatch(ids []int64, data loader.Control) {
 	}
 	t.batch = stablehash.Hash(t.batch, stablehash.Content(ids))
 	if digest := data.LastDigest(); digest != nil {
-		t.batch = stablehash.Hash(t.batch, stablehash.Content(digest.Contents))
+		t.batch, t.collated = stablehash.Hash(t.batch, stablehash.Content(digest.Contents)), digest.Collated
 	}
 }
 
@@ -53,7 +55,7 @@ func (t *tracer) trace(ctx context.Context, e *env, output *outputFile, logged m
 	if t == nil {
 		return nil
 	}
-	line := drillplan.Line{Step: e.Step(), World: e.World, Logged: make(map[string]string), Batch: t.batch, Output: output.Done().Sum}
+	line := drillplan.Line{Step: e.Step(), World: e.World, Logged: make(map[string]string), Batch: t.batch, Collated: t.collated, Output: output.Done().Sum}
 	for _, entry := range logged {
 		line.Logged[entry.Name] = strconv.FormatFloat(entry.Value, 'g', -1, 64)
 	}

@@ -172,7 +172,10 @@ func (a *Attempt) recordEnd() {
 	a.history.endComparison()
 	waited := a.input.Stats().Waited
 	a.end.Step, a.end.Time, a.end.Waited = a.Step(), time.Now().UTC(), waited.Seconds()
-	a.Log.Info("ended", "outcome", a.end.Outcome, "step", a.end.Step, "waited_for_data", waited.Round(time.Millisecond))
+	crashed := a.abandoned.Load()
+	if !crashed {
+		a.Log.Info("ended", "outcome", a.end.Outcome, "step", a.end.Step, "waited_for_data", waited.Round(time.Millisecond))
+	}
 	if !a.Leads() {
 		return
 	}
@@ -184,9 +187,20 @@ func (a *Attempt) recordEnd() {
 	defer cancel()
 	a.history.writer.Close(ctx)
 	a.status.close(ctx)
+	if crashed {
+		return
+	}
 	if err := rundir.Write(ctx, a.folder.backend, rundir.EndName(number), a.end); err != nil {
 		a.Log.Warn("cannot record how the attempt ended", "error", err)
 	}
+}
+
+// Abandon says that the trainer, which is another process, has died. Close then still waits for a
+// save in the background, and a successor waits for Close, but the attempt counts as a crash.
+// Any goroutine may call it.
+func (a *Attempt) Abandon() {
+	a.abandoned.Store(true)
+	a.folder.held.Leave()
 }
 
 // Close waits for a save in the background, and releases all that the attempt holds.

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 
 	"github.com/spf13/afero"
 
@@ -69,12 +71,15 @@ func (f *folder) onOS() bool {
 }
 
 // lock takes the rank's lock. If that is ever lost, the back end takes no more writes.
-func (f *folder) lock(ctx context.Context, rank int) (err error) {
+func (f *folder) lock(ctx context.Context, rank int, t Trainer) (err error) {
 	if !f.onOS() {
 		return nil
 	}
 	f.held, err = rundir.Acquire(ctx, f.dir, rundir.JobLock(rank), f.logWait)
 	f.backend.Require(f.held.Err)
+	if t.PID != os.Getpid() {
+		f.held.HoldFor(filepath.Base(t.Args[0]), t.PID)
+	}
 	return err
 }
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/cairn/cairn/checkpoint"
 	"github.com/cairn/cairn/internal/guard"
@@ -28,9 +29,11 @@ func (e *env) noteRefusal(err error) {
 	}
 }
 
-// ReportRefusal tells the supervisor if the error of opening the run at dir is a refusal.
-func ReportRefusal(dir string, rank int, err error) {
+// FailOpen returns the error of opening the run at dir as the user is to see it. If it is a
+// refusal, the supervisor is told.
+func FailOpen(dir string, rank int, err error) error {
 	if isRefusal(err) {
 		health.Send(dir, func() health.Report { return health.Report{Rank: rank, Closed: true, Refusal: err.Error()} })()
 	}
+	return fmt.Errorf("cairn: %w", err)
 }

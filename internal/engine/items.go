@@ -30,8 +30,11 @@ func emptyItems() ownItems {
 }
 
 // with returns the state of a whole checkpoint.
-func (o *ownItems) with(tracked checkpoint.State) checkpoint.State {
-	state := maps.Clone(tracked)
+func (o *ownItems) with(e *env) checkpoint.State {
+	state := maps.Clone(e.tracked)
+	if e.runtime != nil {
+		state[rundir.RuntimeItem] = checkpoint.Optional(e.runtime)
+	}
 	state[rundir.DataItem] = checkpoint.Iterator(&o.data)
 	state[rundir.MetricsItem] = checkpoint.FromRankZero(checkpoint.JSON(&o.metrics))
 	state[rundir.HistoryItem] = checkpoint.FromRankZero(checkpoint.Binary(&o.history))

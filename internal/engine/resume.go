@@ -222,7 +222,7 @@ func compareSetups(all []setup) error {
 // load restores the newest good checkpoint, if there is one, and reads the run's records.
 func (r *resumer) load(ctx context.Context) error {
 	r.saved = emptyItems()
-	state := r.saved.with(r.tracked)
+	state := r.saved.with(r.env)
 	if !r.Leads() {
 		// These grow with the world size. Rank 0 hands out their parts.
 		delete(state, rundir.OutputItem)

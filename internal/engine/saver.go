@@ -176,7 +176,7 @@ func (s *saver) save(ctx context.Context, b boundary, rehearsal, background bool
 	if this.pin {
 		opts = append(opts, checkpoint.Pinned())
 	}
-	state := own.with(s.tracked)
+	state := own.with(s.env)
 	maps.Copy(state, s.attached)
 	if background {
 		return s.saveInBackground(ctx, this, state, opts)

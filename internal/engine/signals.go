@@ -23,6 +23,8 @@ type signals struct {
 	caught []os.Signal
 	// arrived is never drained, so that its length answers from any goroutine.
 	arrived chan os.Signal
+	// preemption counts as a signal once it has ended.
+	preemption context.Context
 	// wake ends on a signal, to interrupt a wait for data.
 	wake     context.Context
 	stopWake context.CancelFunc
@@ -37,21 +39,24 @@ type signals struct {
 }
 
 // watchSignals calls heard, on another goroutine, when the first signal comes.
-func watchSignals(caught []os.Signal, heard func()) *signals {
-	s := &signals{wake: context.Background(), stopWake: func() {}, ranksLost: context.Background(), stopWatching: func() {}}
-	if len(caught) == 0 {
-		return s
+func watchSignals(preemption context.Context, caught []os.Signal, heard func()) *signals {
+	s := &signals{caught: caught, preemption: preemption, wake: preemption, stopWake: func() {}}
+	if len(caught) > 0 {
+		s.arrived = make(chan os.Signal, 1)
+		signal.Notify(s.arrived, caught...)
+		s.wake, s.stopWake = signal.NotifyContext(preemption, caught...)
 	}
-	s.caught, s.arrived = caught, make(chan os.Signal, 1)
-	signal.Notify(s.arrived, caught...)
-	s.wake, s.stopWake = signal.NotifyContext(s.wake, caught...)
 
 	var giveUp context.CancelCauseFunc
-	s.ranksLost, giveUp = context.WithCancelCause(s.ranksLost)
+	s.ranksLost, giveUp = context.WithCancelCause(context.Background())
 	ctx, stop := context.WithCancel(context.Background())
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		<-s.wake.Done()
+		select {
+		case <-s.wake.Done():
+		case <-ctx.Done():
+			return
+		}
 		if s.released.Load() && !s.received() {
 			return
 		}
@@ -101,7 +106,7 @@ func (s *signals) explain(err error) error {
 	return err
 }
 
-func (s *signals) received() bool { return len(s.arrived) > 0 }
+func (s *signals) received() bool { return len(s.arrived) > 0 || s.preemption.Err() != nil }
 
 // delivered is like received, but also sees a signal that is still being delivered. So it
 // tells whether a context has ended because of a signal, as that of signal.NotifyContext does.

@@ -86,7 +86,7 @@ func (a *Attempt) promoteLast(ctx context.Context, last boundary) error {
 // promoteOnClose is for a program that has left its loop, and may never be started again.
 // One that has panicked will be, and the sooner the better.
 func (a *Attempt) promoteOnClose() error {
-	if !a.hasTier() || a.number == 0 || a.panicked || a.folder.backend.Down() != nil {
+	if !a.hasTier() || a.number == 0 || a.panicked || a.abandoned.Load() || a.folder.backend.Down() != nil {
 		return nil
 	}
 	ctx, done := a.signals.shield(context.Background())

@@ -2,8 +2,11 @@ package ranks
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"net"
+	"os"
 	"strconv"
 )
 
@@ -99,6 +102,24 @@ func LocalRank(getenv func(string) string) (int, error) {
 
 // LocalEnvironment returns the variables that place a process among ranks which all run
 // on this machine.
-func LocalEnvironment(rank, world int) []string {
-	return []string{fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", world), fmt.Sprint("LOCAL_RANK=", rank), fmt.Sprint("LOCAL_WORLD_SIZE=", world)}
+func LocalEnvironment(rank, world int, masterPort string) []string {
+	return []string{
+		fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", world), fmt.Sprint("LOCAL_RANK=", rank), fmt.Sprint("LOCAL_WORLD_SIZE=", world),
+		"MASTER_ADDR=127.0.0.1", "MASTER_PORT=" + masterPort,
+	}
+}
+
+// MasterPort returns a port that is free on this machine, for PyTorch's ranks to meet at.
+// Each start gets a new one, since the last may still be closing.
+func MasterPort(ctx context.Context) string {
+	if given := os.Getenv("MASTER_PORT"); given != "" {
+		return given
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return "29500" // PyTorch's default
+	}
+	defer listener.Close()
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
+	return port
 }

@@ -88,7 +88,7 @@ type pair struct {
 }
 
 // bookkeeping holds the items that depend on when a run has saved, and on how many ranks.
-var bookkeeping = []string{rundir.HistoryItem, rundir.DigestItem, rundir.UnchangedItem, rundir.OutputItem}
+var bookkeeping = []string{rundir.HistoryItem, rundir.DigestItem, rundir.UnchangedItem, rundir.OutputItem, rundir.RuntimeItem}
 
 func pairItems(a, b Side, only []string) (pairs []pair, _ error) {
 	byLabel := make(map[string]pair)

@@ -32,8 +32,9 @@ func (d *drill) attempt(ctx context.Context, plan drillplan.Plan) (trace, error)
 			<-p.Exited()
 		}
 	}()
+	port := ranks.MasterPort(ctx)
 	for rank := range max(d.Ranks, 1) {
-		p, err := d.start(plan, rank)
+		p, err := d.start(plan, rank, port)
 		if err != nil {
 			return nil, err
 		}
@@ -67,11 +68,11 @@ type process struct {
 	log string // the file with its output
 }
 
-func (d *drill) start(plan drillplan.Plan, rank int) (p process, err error) {
+func (d *drill) start(plan drillplan.Plan, rank int, masterPort string) (p process, err error) {
 	p.cmd, p.log = exec.Command(d.Command[0], d.Command[1:]...), filepath.Join(plan.Traces, fmt.Sprintf("rank-%d.log", rank))
 	p.cmd.Env = append(p.cmd.Environ(), plan.Environment())
 	if d.Ranks > 0 {
-		p.cmd.Env = append(p.cmd.Env, ranks.LocalEnvironment(rank, d.Ranks)...)
+		p.cmd.Env = append(p.cmd.Env, ranks.LocalEnvironment(rank, d.Ranks, masterPort)...)
 	}
 	log, err := os.Create(p.log)
 	if err != nil {

@@ -109,7 +109,11 @@ func (d *drill) compareRank(want, got []drillplan.Line, until int64) *Difference
 			continue
 		}
 		// An unbroken run has a line for each step from 0 on.
-		a, b := d.values(want[line.Step], i == 0), d.values(line, i == 0)
+		wanted := want[line.Step]
+		if wanted.Collated != 0 && line.Collated != 0 {
+			wanted.Batch, line.Batch = wanted.Batch^wanted.Collated, line.Batch^line.Collated
+		}
+		a, b := d.values(wanted, i == 0), d.values(line, i == 0)
 		var differing []Item
 		for item := range a {
 			// A framework may bring restored variables back only once a step uses them.

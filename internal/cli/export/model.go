@@ -6,6 +6,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/cairn/cairn/internal/format/catalog"
 	"github.com/cairn/cairn/internal/format/safetensors"
@@ -81,7 +82,7 @@ func (m *model) torchType() string {
 func choose(c *catalog.Checkpoint, name string) (catalog.Item, error) {
 	var names []string
 	for _, item := range c.Items {
-		if item.Tensors.Len() > 0 && item.Rank == nil {
+		if item.Tensors.Len() > 0 && item.Rank == nil && !strings.HasPrefix(item.Name, catalog.OwnPrefix) {
 			names = append(names, item.Name)
 		}
 	}

@@ -69,7 +69,7 @@ func (l *leader) keepRunning(ctx context.Context) (verdict, error) {
 		}
 		number++
 		o := &outcome{leader: l, record: rundir.Start{Number: number}, before: now}
-		o.run(ctx, instruction{Do: doRun, Note: note, Run: runDetails{l.shape(), number, now.Attempt, addr, masterPort(ctx)}})
+		o.run(ctx, instruction{Do: doRun, Note: note, Run: runDetails{l.shape(), number, now.Attempt, addr, ranks.MasterPort(ctx)}})
 		now = o.after
 		if v, over, err := o.verdict(ctx); over {
 			return v, err

@@ -93,18 +93,3 @@ func (s *supervisor) masterAddr(ctx context.Context) string {
 	}
 	return host
 }
-
-// masterPort returns a port that is free on this machine. Each start gets a new one, since
-// the last may still be closing.
-func masterPort(ctx context.Context) string {
-	if given := os.Getenv("MASTER_PORT"); given != "" {
-		return given
-	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
-	if err != nil {
-		return "29500" // PyTorch's default
-	}
-	defer listener.Close()
-	_, port, _ := net.SplitHostPort(listener.Addr().String())
-	return port
-}

@@ -73,6 +73,8 @@ type Line struct {
 	// Batch and Output are digests of what the step took, and of all that was written.
 	Batch  uint64 `json:"batch,omitempty"`
 	Output uint64 `json:"output,omitempty"`
+	// Collated is the digest of the step's last batch as it was collated, or zero if that is not known.
+	Collated uint64 `json:"collated,omitempty"`
 }
 
 func (p Plan) tracePath(rank int) string {

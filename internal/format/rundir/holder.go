@@ -21,6 +21,9 @@ type Holder struct {
 	Since   time.Time
 }
 
+// leavingProgram is the Program of a holder that only finishes a save, after its trainer has died.
+const leavingProgram = "the last save of a dead trainer"
+
 var holderLine = regexp.MustCompile(`(?s)^(.*) \(pid (\d+) on (.*), since (\S+)\)\n$`)
 
 // String names the process for a message.

@@ -87,7 +87,8 @@ func (e *InUseError) Error() string {
 
 // Acquire creates dir and takes the lock of that name in it. If another process holds the
 // lock, the error is an [*InUseError], after a second or two. The lock of a machine that is
-// dead is taken over after up to ten seconds. say is told of that wait.
+// dead is taken over after up to ten seconds, and one whose holder has called [Lock.Leave] is
+// waited for. say is told of those waits.
 func Acquire(ctx context.Context, dir, name string, say func(string)) (*Lock, error) {
 	if err := drillplan.CheckWrite(dir); err != nil {
 		return nil, err

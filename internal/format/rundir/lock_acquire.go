@@ -93,9 +93,12 @@ func watch(ctx context.Context, path string, say func(string)) (*Lock, sighting,
 		}
 		last = now
 
-		switch {
-		case waited >= exitTime && (!now.leased() || refreshed && silent == 0):
+		switch alive := waited >= exitTime && (!now.leased() || refreshed && silent == 0); {
+		case alive && now.holder.Program != leavingProgram:
 			return nil, now, now.inUse(path)
+		case alive && !said:
+			say(fmt.Sprintf("waiting for %v, which holds %s", now.holder, path))
+			said = true
 		case !now.leased():
 		case silent >= now.patience():
 			return nil, now, nil

@@ -66,6 +66,22 @@ func (l *Lock) sign() {
 	}
 }
 
+// HoldFor names another process of this machine as the holder.
+func (l *Lock) HoldFor(program string, pid int) {
+	if l == nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.file != nil {
+		l.holder.Program, l.holder.PID = program, pid
+		l.sign()
+	}
+}
+
+// Leave says that the job is over and the lock about to be released, so that [Acquire] waits for it.
+func (l *Lock) Leave() { l.HoldFor(leavingProgram, os.Getpid()) }
+
 // touch needs no space, and on NFS returns once the server has the new time.
 func (l *Lock) touch() error { return unix.Futimes(int(l.file.Fd()), nil) }
 

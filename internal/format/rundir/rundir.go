@@ -41,6 +41,7 @@ const (
 	DigestItem    = catalog.OwnPrefix + "witness"   // only if the loader calls a function of the user's
 	UnchangedItem = catalog.OwnPrefix + "unchanged" // only while no tensor has changed
 	FinishedItem  = catalog.OwnPrefix + "finished"  // only if samples ahead are done
+	RuntimeItem   = catalog.OwnPrefix + "runtime"   // only if the trainer is written in Python
 )
 
 // AttachedPrefix starts the name of the item of each attached file.

@@ -77,10 +77,10 @@ type Tracker struct {
 }
 
 // NewTracker returns the tracker of a rank that is starting.
-func NewTracker(rank, world int) *Tracker {
+func NewTracker(rank, world, pid int) *Tracker {
 	host, _ := os.Hostname()
 	now := time.Now()
-	return &Tracker{entered: now, report: Report{Rank: rank, World: world, Host: host, PID: os.Getpid(), Activity: Starting, Heartbeat: now}}
+	return &Tracker{entered: now, report: Report{Rank: rank, World: world, Host: host, PID: pid, Activity: Starting, Heartbeat: now}}
 }
 
 // Enter notes a new activity, and returns the one before.

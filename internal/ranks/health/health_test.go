@@ -13,7 +13,7 @@ import (
 
 func TestAStepsTimeLeavesOutSavesAndVotes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		tracker := health.NewTracker(0, 1)
+		tracker := health.NewTracker(0, 1, os.Getpid())
 		for i, a := range []health.Activity{health.Saving, health.Loading, health.Stepping, health.Agreeing} {
 			tracker.Enter(a)
 			time.Sleep(time.Second << i)
@@ -63,11 +63,11 @@ func TestASupervisorGetsTheLastReportOfItsOwnRun(t *testing.T) {
 	name, value, _ := strings.Cut(listener.Environment(), "=")
 	t.Setenv(name, value)
 
-	tracker := health.NewTracker(1, 2)
+	tracker := health.NewTracker(1, 2, os.Getpid())
 	stop := health.Send(run, tracker.Report)
 	tracker.EndStep(7)
 	stop()
-	health.Send(t.TempDir(), health.NewTracker(0, 2).Report)()
+	health.Send(t.TempDir(), health.NewTracker(0, 2, os.Getpid()).Report)()
 
 	testutil.Must(t, listener.Close())
 	reports := listener.Reports()
