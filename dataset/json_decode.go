@@ -11,11 +11,17 @@ import (
 	"time"
 
 	"github.com/goccy/go-json"
+
+	"github.com/cairn/cairn/internal/datafile"
 )
 
 // decodeJSON is [unmarshalJSON] that also fails if the text has none of a struct's keys. A misspelt tag
 // would otherwise give a run nothing but empty samples.
 func decodeJSON[T any](text []byte, keys []string) (v T, err error) {
+	if kept, ok := any(&v).(*datafile.PythonJSON); ok {
+		*kept = slices.Clone(text)
+		return v, unmarshalJSON(text, new(json.RawMessage))
+	}
 	if err = unmarshalJSON(text, &v); err != nil || keys == nil || !isEmpty(reflect.ValueOf(&v)) {
 		return v, err
 	}

@@ -14,7 +14,7 @@ type decoder func(r Row, at int, v reflect.Value) error
 // bind returns the decoder of a node into a type, and adds the leaves that it needs
 // to the plan.
 func (p *Plan) bind(n *Node, t reflect.Type) (decoder, error) {
-	if t == jsonType {
+	if isJSON(t) {
 		encode, err := p.bindJSON(n)
 		return func(r Row, at int, v reflect.Value) error {
 			data, err := encode(r, at, nil)

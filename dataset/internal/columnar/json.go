@@ -9,6 +9,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/format/wire"
 )
 
@@ -48,11 +49,15 @@ func (p *Plan) bindPresentJSON(n *Node) (encoder, error) {
 	case List, Map:
 		return p.bindListJSON(n)
 	}
+	appendValue := n.appendJSON
+	if p.python {
+		appendValue = n.appendPython
+	}
 	c, err := p.want(n)
 	return func(r Row, at int, dst []byte) ([]byte, error) {
 		value, err := r.Value(c, at)
 		if err == nil {
-			dst, err = n.appendJSON(dst, value)
+			dst, err = appendValue(dst, value)
 		}
 		return dst, n.Annotate(err)
 	}, err
@@ -135,6 +140,24 @@ func (s *Scalar) appendJSON(dst, value []byte) (_ []byte, err error) {
 		return nil, errNotNull
 	}
 	return strconv.AppendQuote(dst, quoted), err
+}
+
+// appendPython writes each float with the digits of a float64, and so that Python takes none for an integer.
+func (s *Scalar) appendPython(dst, value []byte) ([]byte, error) {
+	if s.Kind == Blob {
+		return datafile.AppendPythonBytes(dst, value), nil
+	}
+	if s.Kind != Float {
+		return s.appendJSON(dst, value)
+	}
+	switch x := wire.Float(value); {
+	case math.IsInf(x, 1):
+		return append(dst, "Infinity"...), nil
+	case math.IsInf(x, -1):
+		return append(dst, "-Infinity"...), nil
+	default:
+		return strconv.AppendFloat(dst, x, 'e', -1, 64), nil
+	}
 }
 
 // appendFloat writes the fewest digits that give x back.

@@ -11,11 +11,13 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/cairn/cairn/internal/datafile"
 	"github.com/cairn/cairn/internal/datafile/option"
 )
 
 var (
 	jsonType     = reflect.TypeFor[json.RawMessage]()
+	pythonType   = reflect.TypeFor[datafile.PythonJSON]()
 	timeType     = reflect.TypeFor[time.Time]()
 	durationType = reflect.TypeFor[time.Duration]()
 )
@@ -35,11 +37,13 @@ func newSelection(sample reflect.Type, columns []string, tag string) (*Selection
 		return nil, fmt.Errorf("a column is named twice in %q", columns)
 	case isStruct(sample) && len(columns) > 0:
 		return nil, option.Columns.Errorf("the fields of %v choose the columns: leave Columns empty", sample)
-	case !isStruct(sample) && sample != jsonType && len(columns) != 1:
+	case !isStruct(sample) && !isJSON(sample) && len(columns) != 1:
 		return nil, option.Columns.Errorf("%v holds one column: name it in Columns, or read a struct or json.RawMessage", sample)
 	}
 	return &Selection{sample, columns, tag}, nil
 }
+
+func isJSON(t reflect.Type) bool { return t == jsonType || t == pythonType }
 
 func isStruct(t reflect.Type) bool {
 	if t.Kind() == reflect.Pointer {
@@ -50,6 +54,8 @@ func isStruct(t reflect.Type) bool {
 
 // A Plan is how samples are made from the files of one schema.
 type Plan struct {
+	// python is set if JSON is to be [datafile.PythonJSON].
+	python bool
 	// Leaves are the columns to read.
 	Leaves []*Node
 
@@ -64,7 +70,7 @@ func (c *Selection) Plan(root *Node) (_ *Plan, err error) {
 	if root, err = c.narrow(root); err != nil {
 		return nil, err
 	}
-	p := &Plan{tag: c.tag}
+	p := &Plan{tag: c.tag, python: c.sample == pythonType}
 	if p.decode, err = p.bind(root, c.sample); err != nil {
 		return nil, err
 	}
@@ -82,7 +88,7 @@ func (c *Selection) narrow(root *Node) (_ *Node, err error) {
 			return nil, err
 		}
 	}
-	if c.sample != jsonType {
+	if !isJSON(c.sample) {
 		return chosen.Fields[0], nil
 	}
 	return chosen, nil

@@ -19,6 +19,8 @@ import (
 type Options struct {
 	// Format is detected from the files if it is empty.
 	Format string
+	// Python makes the samples [datafile.PythonJSON], with arrays of numbers in binary.
+	Python bool
 	dataset.Options
 
 	Encoding   dataset.Encoding
@@ -71,6 +73,9 @@ func Open(ctx context.Context, patterns []string, opts Options) (set *Set, err e
 	}
 	return &Set{s, opts.Format}, nil
 }
+
+// Dataset returns the samples for a loader, which then reads them as it would the format's own set.
+func (set *Set) Dataset() loader.Dataset[json.RawMessage] { return set.samples }
 
 // Info says what a data set is.
 type Info struct {

@@ -15,16 +15,20 @@ func openFiles(ctx context.Context, pattern string, o Options) (samples, error) 
 	if err != nil {
 		return nil, err
 	}
-	return asJSON(s.Set, fileJSON), nil
+	return asJSON(s.Set, o.dialect().file), nil
 }
 
-func fileJSON(f dataset.File) (json.RawMessage, error) {
+func (d dialect) file(f dataset.File) (json.RawMessage, error) {
+	data, err := d.blob(f.Data)
+	if err != nil {
+		return nil, err
+	}
 	shown := struct {
-		Path  string `json:"path"`
-		Class string `json:"class,omitempty"`
-		Label *int   `json:"label,omitempty"`
-		Data  blob   `json:"data"`
-	}{Path: f.Path, Class: f.Class, Data: f.Data}
+		Path  string          `json:"path"`
+		Class string          `json:"class,omitempty"`
+		Label *int            `json:"label,omitempty"`
+		Data  json.RawMessage `json:"data"`
+	}{Path: f.Path, Class: f.Class, Data: data}
 	if f.Class != "" {
 		shown.Label = &f.Label
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	"github.com/cairn/cairn/dataset"
+	"github.com/cairn/cairn/internal/datafile"
 )
 
 // A format is a kind of data set, and the extensions that stand for it.
@@ -38,7 +39,12 @@ func Formats() (names []string) {
 }
 
 func openJSONLines(ctx context.Context, pattern string, o Options) (samples, error) {
-	return dataset.JSONLines[json.RawMessage](ctx, pattern, dataset.JSONOptions{Field: o.Field, Encoding: o.Encoding, Options: o.Options})
+	opts := dataset.JSONOptions{Field: o.Field, Encoding: o.Encoding, Options: o.Options}
+	if o.Python {
+		s, err := dataset.JSONLines[datafile.PythonJSON](ctx, pattern, opts)
+		return asJSON(s, fromPython), err
+	}
+	return dataset.JSONLines[json.RawMessage](ctx, pattern, opts)
 }
 
 func openLines(ctx context.Context, pattern string, o Options) (samples, error) {
@@ -70,15 +76,17 @@ func openDocuments(ctx context.Context, pattern string, o Options) (samples, err
 
 func openWebDataset(ctx context.Context, pattern string, o Options) (samples, error) {
 	s, err := dataset.WebDataset(ctx, pattern, dataset.WebDatasetOptions{Metadata: o.Metadata, Options: o.Options})
-	return asJSON(s, webSampleJSON), err
+	return asJSON(s, o.dialect().webSample), err
 }
 
 func openTFRecord(ctx context.Context, pattern string, o Options) (samples, error) {
 	s, err := dataset.TFRecord(ctx, pattern, dataset.TFRecordOptions{Options: o.Options})
-	return asJSON(s, recordJSON), err
+	return asJSON(s, o.dialect().record), err
 }
 
 func openMDS(ctx context.Context, pattern string, o Options) (samples, error) {
 	s, err := dataset.MDS(ctx, pattern, dataset.MDSOptions{Options: o.Options})
-	return asJSON(s, func(fields map[string]dataset.MDSField) (json.RawMessage, error) { return objectOf(fields, fieldJSON) }), err
+	return asJSON(s, func(fields map[string]dataset.MDSField) (json.RawMessage, error) {
+		return objectOf(fields, o.dialect().field)
+	}), err
 }

@@ -41,16 +41,26 @@ func holdsRows(h npy.Header) bool {
 func openNumPy(ctx context.Context, pattern string, o Options) (samples, error) {
 	switch h := firstArray(ctx, pattern, o); {
 	case h.Type == "", h.Kind() == 'f' && h.Width() == 8:
-		return openRows(ctx, pattern, o, floatsJSON[float64])
+		return openRows[float64](ctx, pattern, o, h)
 	case h.Kind() == 'f':
-		return openRows(ctx, pattern, o, floatsJSON[float32])
+		return openRows[float32](ctx, pattern, o, h)
 	case h.Kind() == 'u' && h.Width() == 8:
-		return openRows(ctx, pattern, o, marshal[[]uint64])
+		return openRows[uint64](ctx, pattern, o, h)
+	default:
+		return openRows[int64](ctx, pattern, o, h)
 	}
-	return openRows(ctx, pattern, o, marshal[[]int64])
 }
 
-func openRows[N dataset.Number](ctx context.Context, pattern string, o Options, encode func([]N) (json.RawMessage, error)) (samples, error) {
+func openRows[N number](ctx context.Context, pattern string, o Options, h npy.Header) (samples, error) {
 	s, err := dataset.NumPy[N](ctx, pattern, dataset.NumPyOptions{Options: o.Options})
-	return asJSON(s, encode), err
+	var shape []int // of a row
+	for _, n := range h.Shape[min(1, len(h.Shape)):] {
+		shape = append(shape, int(n))
+	}
+	return asJSON(s, func(row []N) (json.RawMessage, error) {
+		if o.Python {
+			return arrayJSON(o.dialect(), row, shape)
+		}
+		return vectorJSON(o.dialect(), row)
+	}), err
 }
