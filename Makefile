@@ -15,14 +15,26 @@ MODULES := $(ALL_MODULES)
 CORE_MODULES := $(filter-out gomlx examples/gomlx examples/gpt,$(ALL_MODULES))
 CUDA_PACKAGES := ./internal/cuda/... ./device/cuda ./cmd/cairn-gpu-check
 PEERS ?= $(CURDIR)/bin/peers
+# The Python client's tools, with conda-forge's PyTorch.
+PYTHON_ENV := $(CURDIR)/bin/python
+PYTHON ?= python3
+DIST ?= dist
 TAGS := integration,nfs
 # Runs a command in each module, or in those of the second argument.
 each = set -e; for module in $(or $(2),$(MODULES)); do (cd $$module && $(1)); done
 
-.PHONY: build gpu-check test race lint lint-python integration integration-cuda integration-nfs integration-models integration-mpi integration-clusters integration-gpt integration-xla soak compat stored-runs require-root bench bench-restart bench-peers clean
+.PHONY: build wheel sidecar gpu-check test test-python race lint lint-python integration integration-cuda integration-nfs integration-models integration-mpi integration-clusters integration-gpt integration-xla soak compat stored-runs require-root bench bench-restart bench-peers bench-python clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -o bin/cairn ./cmd/cairn
+
+# The Python client, with the cairn command inside. It needs pip. Set GOOS and GOARCH for another platform.
+wheel:
+	GO=$(GO) $(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir $(DIST) .
+
+# Puts the command where the client in this checkout looks for it.
+sidecar:
+	CGO_ENABLED=0 $(GO) build -o python/cairn/bin/cairn ./cmd/cairn
 
 # For a machine with a GPU and no Go. Set GOARCH=arm64 for a Grace or a Graviton.
 gpu-check:
@@ -33,6 +45,13 @@ packages = $$(test -d tests/e2e && echo ./tests/e2e) ./...
 
 test:
 	$(call each,$(GO) test -timeout 30m $(packages))
+
+# Needs Linux, micromamba and git.
+test-python: sidecar $(PYTHON_ENV)
+	$(PYTHON_ENV)/bin/python -m pytest
+
+$(PYTHON_ENV):
+	micromamba create -y -q -p $@ -c conda-forge python=3.12 pytorch-cpu=2.13.0 torchdata=0.11.0 transformers=5.17.0 numpy safetensors pytest mypy=1.20.0 hatchling pip
 
 # Runs the tests of stored runs in both modules, with some flags.
 stored = $(GO) test -count 1 ./tests/compat -run StoredRuns $(1) && cd gomlx && $(GO) test -count 1 . -run StoredRuns $(1)
@@ -69,9 +88,11 @@ lint: $(LINT)
 	$(call each,$(GO) mod tidy -diff)
 	$(call each,$(CURDIR)/$(LINT) run)
 
-# Python only writes test files and runs the benchmarks' peers. This needs micromamba.
-lint-python: $(RUFF)
+# Needs micromamba.
+lint-python: $(RUFF) $(PYTHON_ENV)
 	$(RUFF)/bin/ruff check --no-cache .
+	$(RUFF)/bin/ruff format --no-cache --check --quiet python
+	$(PYTHON_ENV)/bin/python -m mypy
 
 $(RUFF):
 	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge ruff=$(RUFF_VERSION)
@@ -101,9 +122,10 @@ CLUSTERS := Slurm|Kubernetes
 integration-clusters:
 	$(GO) test -count 1 -tags integration -timeout 30m -run '$(CLUSTERS)' ./cmd/cairn
 
-# Needs micromamba, and downloads distilbert/distilgpt2. CI leaves it out, for the size of PyTorch.
-integration-models: $(PEERS)/transformers
+# Needs micromamba, and downloads distilbert/distilgpt2. It takes minutes, so CI leaves it out.
+integration-models: $(PYTHON_ENV) sidecar
 	PATH=$</bin:$$PATH $(GO) test -count 1 -tags integration -v -run RealModel ./cmd/cairn
+	$</bin/python -m pytest -m model
 
 # Drills and trains examples/gpt, and runs its export in Python. It needs micromamba and takes minutes, so CI leaves it out.
 integration-gpt: $(PEERS)/tiktoken
@@ -144,10 +166,13 @@ bench-restart:
 bench-peers: $(PEERS)/loaders $(PEERS)/dcp $(PEERS)/orbax
 	CAIRN_PEERS=$(PEERS) $(contests)
 
+# The Python client against the same peers, with the same needs.
+bench-python: $(PEERS)/loaders sidecar
+	PYTHONPATH=python $</bin/python python/bench/bench.py --rounds $(ROUNDS) '$(BENCH)'
+
 # No one version of Python has all the peers.
 $(PEERS)/loaders: PACKAGES := python=3.12 pip pytorch-cpu torchvision torchdata=0.11.0 numpy orjson pyarrow=25 datasets=5.0.1 webdataset=1.0.2 zstandard
 $(PEERS)/loaders: FROM_PYPI := grain==0.2.19 litdata==0.2.78 mosaicml-streaming==0.13.0
-$(PEERS)/transformers: PACKAGES := python=3.12 pytorch-cpu transformers safetensors numpy
 $(PEERS)/tiktoken: PACKAGES := python=3.12 tiktoken safetensors numpy
 $(PEERS)/dcp: PACKAGES := python=3.13 pytorch-cpu=2.14.1 safetensors numpy
 $(PEERS)/orbax: PACKAGES := python=3.11 orbax-checkpoint=0.11.39 'jaxlib=*=cpu*'
@@ -156,4 +181,4 @@ $(PEERS)/%:
 	$(if $(FROM_PYPI),$@/bin/pip install -q $(FROM_PYPI))
 
 clean:
-	rm -rf bin
+	rm -rf bin dist python/cairn/bin

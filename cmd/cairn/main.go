@@ -54,7 +54,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 75 preempted and saved.`,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
-		demoCommand(), drillCommand(), runCommand(), resumeCommand(), guardCommand(),
+		demoCommand(), drillCommand(), runCommand(), resumeCommand(), guardCommand(), sidecarCommand(),
 		statusCommand(), lsCommand(), dumpCommand(), verifyCommand(), reportCommand(), metricsCommand(), serveCommand(),
 		rollbackCommand(), skipCommand(), acceptCommand(),
 		pruneCommand(), diffCommand(), exportCommand(), copyCommand(), forkCommand(), planCommand(), dataCommand(), versionCommand(),
