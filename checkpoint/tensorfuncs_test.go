@@ -1,7 +1,10 @@
 package checkpoint_test
 
 import (
+	"encoding/json"
 	"errors"
+	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/spf13/afero"
@@ -20,9 +23,11 @@ type growing struct {
 	loads   []rawTensors
 }
 
+func (g *growing) save() (checkpoint.Tensors, error) { return g.tensors, g.fault }
+
 func (g *growing) state() checkpoint.State {
 	return checkpoint.State{"model": checkpoint.TensorFuncs(
-		func() (checkpoint.Tensors, error) { return g.tensors, g.fault },
+		g.save,
 		func(ts rawTensors) error { g.loads = append(g.loads, ts); return g.fault },
 	)}
 }
@@ -88,4 +93,65 @@ func TestTensorFuncsFaults(t *testing.T) {
 	_, err := f.Load(ctx, g.state())
 	testutil.WantIs(t, err, g.fault)
 	f.wantFolders("1.a1")
+}
+
+func TestTensorFuncsInPlaceReadOnlyTheShardThatTheyChoose(t *testing.T) {
+	b, shape := onDisk(simdisk.New()), []int{7, 3}
+	testutil.Must(t, errors.Join(onRanks(t.Context(), b, world(2), func(s *checkpoint.Store, rank int) error {
+		_, shard := slab(shape, 0, rank, 2, 100)
+		return s.Save(t.Context(), 1, checkpoint.State{"moments": checkpoint.Tensors{"m": shard}})
+	})...))
+
+	testutil.Must(t, errors.Join(onRanks(t.Context(), b, world(3), func(s *checkpoint.Store, rank int) error {
+		var got []int32
+		item := checkpoint.TensorFuncsInPlace(new(growing).save, func(stored rawTensors) (checkpoint.Tensors, func() error, error) {
+			memory, shard := slab(stored["m"].Shape, 1, rank, 3, 0)
+			return checkpoint.Tensors{"m": shard}, func() error { got = slices.Clone(memory); return nil }, nil
+		})
+		_, err := s.Load(t.Context(), checkpoint.State{"moments": item})
+		if want, _ := slab(shape, 1, rank, 3, 100); err == nil && !slices.Equal(got, want) {
+			err = fmt.Errorf("rank %d has %v, want %v", rank, got, want)
+		}
+		return err
+	})...))
+}
+
+func TestOneTensorOfAnItemMayComeFromRankZero(t *testing.T) {
+	b := onDisk(simdisk.New())
+	save := func(weightOf func(rank int) int32) error {
+		return errors.Join(onRanks(t.Context(), b, world(2), func(s *checkpoint.Store, rank int) error {
+			pending, err := s.SaveAsync(t.Context(), 1, checkpoint.State{"model": checkpoint.Tensors{
+				"weight": checkpoint.TensorOf([]int32{weightOf(rank)}), "mean": checkpoint.TensorOf([]int32{int32(rank) + 5}).FromRankZero(),
+			}})
+			if err != nil {
+				return err
+			}
+			return pending.Wait(t.Context())
+		})...)
+	}
+	testutil.WantError(t, save(func(rank int) int32 { return int32(rank) }), `"model/weight" differs`)
+	testutil.Must(t, save(func(int) int32 { return 1 }))
+
+	mean := make([]int32, 1)
+	testutil.Must(t, errors.Join(onRanks(t.Context(), b, world(1), func(s *checkpoint.Store, _ int) error {
+		_, err := s.Load(t.Context(), checkpoint.State{"model": checkpoint.Tensors{"mean": checkpoint.TensorOf(mean)}}, checkpoint.Partial())
+		return err
+	})...))
+	testutil.Equal(t, mean, []int32{5})
+}
+
+func TestJSONFuncsStoreOnlyJSON(t *testing.T) {
+	ctx, f := t.Context(), open(t, simdisk.New(), checkpoint.KeepAll)
+	text := `{"rate":`
+	state := checkpoint.State{"schedule": checkpoint.JSONFuncs(
+		func() (json.RawMessage, error) { return json.RawMessage(text), nil },
+		func(stored json.RawMessage) error { text = string(stored); return nil },
+	)}
+	testutil.WantError(t, f.Save(ctx, 1, state), "could not be loaded again")
+	text = `{"rate":2}`
+	testutil.Must(t, f.Save(ctx, 1, state))
+	text = "null"
+	_, err := f.Load(ctx, state)
+	testutil.Must(t, err)
+	testutil.Equal(t, text, `{"rate":2}`)
 }

@@ -221,3 +221,21 @@ func TestALiveHolderOnAnotherMachineIsRefused(t *testing.T) {
 		})
 	}
 }
+
+func TestAHolderThatIsLeavingIsWaitedFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		old, err := Acquire(t.Context(), dir, "lock", testutil.Unheard)
+		testutil.Must(t, err)
+		old.HoldFor("train.py", 7)
+		testutil.WantError(t, CheckFree(t.Context(), dir, "lock", testutil.Unheard), "in use by train.py (pid 7 ")
+
+		old.Leave()
+		time.AfterFunc(time.Minute, func() { _ = old.Close() })
+		var said []string
+		lock, err := Acquire(t.Context(), dir, "lock", func(text string) { said = append(said, text) })
+		testutil.Must(t, err)
+		testutil.Equal(t, len(said), 1)
+		testutil.Must(t, lock.Close())
+	})
+}
