@@ -217,7 +217,7 @@ func (t Tensor) Frozen() Tensor {
 }
 
 // FromRankZero is the function of that name for a single tensor, such as the running statistics
-// within a model.
+// within a model. A load from a local tier may give the copy of another rank on the same machine.
 func (t Tensor) FromRankZero() Tensor {
 	return t.with(func(own *traits) { own.rankZero = true })
 }

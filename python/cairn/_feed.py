@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -17,9 +18,10 @@ from ._errors import Error
 from ._iterable import Chunks
 from ._samples import WHOLE_BATCH, Batch, Dataset, Maker, Parcel, Sample
 from ._seeding import OwnGenerators
-from ._sidecar import Json, Sidecar
+from ._sidecar import Sidecar
 from ._signals import Signals
 from ._source import Source
+from ._values import Json
 
 # How many samples of an iterable are read at once. Stored runs depend on it.
 _CHUNK = 16
@@ -52,7 +54,7 @@ class Workers:
     context: BaseContext | str | None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Plan:
     """The arguments of a Loader."""
 
@@ -80,22 +82,32 @@ class Feeds:
         self.sidecar, self.signals = sidecar, signals
         # The feed whose wait for data a signal may cut short. Several ranks have to take the step first.
         self.interruptible: Feed | None = None
-        self._open: dict[Plan, Feed] = {}
-        self._by_number: list[Feed] = []
+        self._by_loader: weakref.WeakKeyDictionary[object, Feed] = weakref.WeakKeyDictionary()
+        self._by_number: dict[int, Feed] = {}
+        self._count = 0
         sidecar.callbacks["load"] = sidecar.callbacks["chunk"] = self._answer
+        sidecar.on_close.callback(self._close)
 
-    def open(self, plan: Plan, place: Mapping[str, int]) -> "Feed":
-        if plan not in self._open:
-            if plan.iterable is not None:
-                kind: type[Feed] = IterableFeed
-            elif plan.samples._kind in WHOLE_BATCH and not plan.transform and not plan.collate:
-                kind = Feed
-            else:
-                kind = DelegatedFeed
-            self._open[plan] = feed = kind(self, plan, len(self._by_number), place)
-            self._by_number.append(feed)
-            self.sidecar.on_close.callback(feed.close)
-        return self._open[plan]
+    def open(self, loader: object, plan: Plan, place: Mapping[str, int]) -> "Feed":
+        """Returns a loader's feed, which lasts until the next one is opened after that loader is gone."""
+        if loader in self._by_loader:
+            return self._by_loader[loader]
+        for feed in set(self._by_number.values()) - set(self._by_loader.values()):
+            self._by_number.pop(feed.number).close()
+            self.sidecar.call("close loader", feed.number)
+        if plan.iterable is not None:
+            kind: type[Feed] = IterableFeed
+        elif plan.samples._kind in WHOLE_BATCH and not plan.transform and not plan.collate:
+            kind = Feed
+        else:
+            kind = DelegatedFeed
+        self._count += 1
+        self._by_loader[loader] = self._by_number[self._count] = feed = kind(self, plan, self._count, place)
+        return feed
+
+    def _close(self) -> None:
+        for feed in self._by_number.values():
+            feed.close()
 
     def _answer(self, args: Json) -> Json:
         feed = self._by_number[args["loader"]]
@@ -119,7 +131,7 @@ class Feed:
             **plan.options,
             **place,
         }
-        self._place = feeds.sidecar.call("loader", self._adjust(request))
+        self._place = feeds.sidecar.call("loader", self._adjust(request | {"number": number}))
 
     def _adjust(self, request: dict[str, Json]) -> Json:
         return request
@@ -201,7 +213,7 @@ class DelegatedFeed(Feed):
             worker_init_fn=functools.partial(_show_dataset, workers.init),
             multiprocessing_context=workers.context,
         )
-        return _workers.start(self._pool, self._feeds.signals.caught)
+        return _workers.start(self._pool, self._feeds.signals)
 
     def batch(self, message: Json) -> Batch:
         batch, self._batch = self._batch, None
@@ -249,7 +261,7 @@ class IterableFeed(Feed):
             size=self._size,
             keep=2 * (plan.options["batch_size"] // self._size + 3),
             seed=(plan.options["seed"], self._place["rank"] if self._by_rank else 0),
-            signals=lambda: feeds.signals.caught,
+            signals=feeds.signals,
         )
 
     def _adjust(self, request: dict[str, Json]) -> Json:

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -15,6 +15,7 @@ from ._digest import digest
 from ._errors import Error
 from ._objects import Stateful
 from ._samples import Sample
+from ._signals import Signals
 
 # A chunk's epoch, and the number of its first sample within that.
 Key: TypeAlias = tuple[int, int]
@@ -32,7 +33,7 @@ class Chunk:
 class Chunks:
     """One iterator serves all reads. A resume reads its last batch twice, so the latest chunks are kept."""
 
-    def __init__(self, iterable: Any, *, size: int, keep: int, seed: object, signals: Callable[[], Sequence[int]]) -> None:  # noqa: ANN401
+    def __init__(self, iterable: Any, *, size: int, keep: int, seed: object, signals: Signals) -> None:  # noqa: ANN401
         self._iterable, self._size, self._keep, self._seed, self._signals = iterable, size, keep, seed, signals
         self._stateful = isinstance(iterable, Stateful)
         self._iterator: Iterator[Sample] | None = None
@@ -65,7 +66,10 @@ class Chunks:
         samples = []
         for epoch, number in keys:
             key = self._key(epoch, number)
-            samples.append(self.chunk(*key, self._before[key]).samples[number - key[1]])
+            chunk, within = self.chunk(*key, self._before[key]), number - key[1]
+            if digest(chunk.samples[within]) != chunk.digests[within]:
+                raise Error("cairn: the iterable overwrites what it has yielded, and cairn reads ahead: have it yield a copy")
+            samples.append(chunk.samples[within])
         self._before = {later: state for later, state in self._before.items() if later >= key}
         self._kept = OrderedDict((later, chunk) for later, chunk in self._kept.items() if later >= key)
         return samples
@@ -96,7 +100,7 @@ class Chunks:
         if before:
             self._iterable.load_state_dict(_values.loads(before))
         fresh = self._iterable if hasattr(self._iterable, "__iter__") else self._iterable()
-        self._iterator, self._next, self._started = _workers.start(fresh, self._signals()), key, True
+        self._iterator, self._next, self._started = _workers.start(fresh, self._signals), key, True
 
     def _read(self) -> Chunk:
         assert self._iterator is not None

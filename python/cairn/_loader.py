@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from . import _feed
 from ._feed import Plan, Workers
 from ._samples import Batch, Dataset, Sample
-from ._sidecar import Sidecar
+from ._sidecar import Loop, Sidecar
 from ._signals import Signals
 from ._source import Source, checked_seed, source
 
@@ -94,12 +94,9 @@ class Loader:
     def __iter__(self) -> Iterator[Batch]:
         sidecar = Sidecar()
         try:
-            feed = _feed.Feeds(sidecar, Signals([], sidecar.preempt)).open(self._plan, _feed.distributed_place())
-            more, message = sidecar.exchange("iterate", feed.number)
-            while more:
-                if message["ids"]:
-                    yield feed.batch(message)
-                more, message = sidecar.exchange(None)
+            feed = _feed.Feeds(sidecar, Signals([], sidecar.preempt)).open(self, self._plan, _feed.distributed_place())
+            with Loop(sidecar, "iterate", feed.number) as loop:
+                yield from (feed.batch(message) for message in loop if message["ids"])
         finally:
             sidecar.close()
 

@@ -18,12 +18,12 @@ import torch
 from ._errors import Error
 from ._feed import BatchInfo, Feed, Feeds, distributed_place
 from ._loader import Loader
-from ._objects import Trackable
 from ._samples import Batch
-from ._sidecar import Json, Sidecar
+from ._sidecar import Loop, Sidecar
 from ._signals import Signals
 from ._source import Path
-from ._state import State
+from ._state import State, Trackable
+from ._values import Json
 
 Score: TypeAlias = SupportsFloat | tuple[SupportsFloat, SupportsFloat]
 
@@ -129,8 +129,9 @@ class Run:
         sidecar.on_close.callback(self._signals.release)
         self._from_cursor: bool = options["from_cursor"]
         self._feed: Feed | None = None
+        self._data: Loader | None = None  # keeps its feed open
         self._batch: Json = None
-        self._looped = self._left = False
+        self._looped = False
         try:
             place = sidecar.call("open", options)
         except BaseException:
@@ -202,18 +203,19 @@ class Run:
         if self._feed is None:
             self._state.start(self.rank, self.world)
             self._signals.catch()
-            self._feed = feed
+            self._feed, self._data = feed, data
         try:
             self.step = self._sidecar.call("start", feed.number)
         except Error:
             if feed is self._feed:
                 self._signals.release()
             raise
+        self._state.end_load()
 
     def _open(self, data: Loader) -> Feed:
         if not isinstance(data, Loader):
             raise TypeError(f"a run takes a cairn.Loader, not a {type(data).__name__}: wrap it in one")
-        return self._feeds.open(data._plan, {})
+        return self._feeds.open(data, data._plan, {})
 
     def batches(self, data: Loader) -> Iterator[Batch]:
         """Yields one batch for each step, from where the run was. The loop ends once the last step is saved.
@@ -234,12 +236,10 @@ class Run:
         self._state.begin_loop()
         self._feeds.interruptible = feed if self.world == 1 else None
         try:
-            more, message = self._sidecar.exchange("batches", feed.number)
-            while more:
-                self.step = message["step"] - 1
-                self._state.begin_step()
-                try:
-                    self._batch = message
+            with Loop(self._sidecar, "batches", feed.number) as loop:
+                for message in loop:
+                    self.step, self._batch = message["step"] - 1, message
+                    self._state.begin_step()
                     if message["ids"]:
                         yield feed.batch(message)
                     elif self.world > 1 and not self._from_cursor:
@@ -247,14 +247,7 @@ class Run:
                             f"cairn: rank {self.rank} has no sample in step {self.step + 1}, so the others would wait for it: "
                             f"drop the last batch, or leave the step out with `cairn skip RUN --steps {self.step + 1}`"
                         )
-                except BaseException:
-                    self._left = True
-                    self._sidecar.leave_batch()
-                    raise
-                finally:
-                    self._batch = None
-                self.step += 1
-                more, message = self._sidecar.exchange(None)
+                    self.step, self._batch = self.step + 1, None
         except (Exception, GeneratorExit):
             self._signals.release()
             raise
@@ -269,7 +262,7 @@ class Run:
         return BatchInfo(*(self._batch[name] for name in BatchInfo._fields))
 
     def log(self, name: str, value: SupportsFloat, *, weight: SupportsFloat = 1) -> None:
-        """Notes a number, or a tensor of one, for the step in progress. Rank 0's are stored.
+        """Notes a number for the step in progress. Rank 0's are stored. A tensor is read as by item, which waits for its GPU.
 
         The step's value is the mean of those logged in it, each with its weight.
         """
@@ -286,19 +279,14 @@ class Run:
         if feed is not self._feed:
             feed.rewind()
         batch: Batch = None
-        more, message = self._sidecar.exchange("evaluate", {"name": name, "loader": feed.number})
-        while more:
-            try:
+        with Loop(self._sidecar, "evaluate", {"name": name, "loader": feed.number}) as loop:
+            for message in loop:
                 # A rank without samples scores its last batch again, to no effect, since score may wait for all ranks.
                 count = len(message["ids"] or ())
                 batch = feed.batch(message) if count else batch
                 pairs = {} if batch is None else {key: s if isinstance(s, tuple) else (s, count) for key, s in score(batch).items()}
-                scores = [_weighted(key, *pair) for key, pair in pairs.items() if count]
-            except BaseException:
-                self._sidecar.leave_batch()
-                raise
-            more, message = self._sidecar.exchange(None, scores)
-        return {key: float(mean) for key, mean in message.items()}
+                loop.answer = [_weighted(key, *pair) for key, pair in pairs.items() if count]
+        return {key: float(mean) for key, mean in loop.result.items()}
 
     def save(self) -> None:
         """Asks for a checkpoint at the end of the step."""
@@ -334,7 +322,7 @@ class Run:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if kind is None and (self._left or self._batch):
+        if kind is None and self._batch:
             warnings.warn(
                 f"cairn: the loop was left in step {self.step + 1}, so the steps since the last checkpoint are not saved: "
                 "to end it early, call run.stop() or set max_steps",

@@ -1,146 +1,114 @@
-"""The state that nobody thinks of tracking: the global generators, and gradients that are half accumulated.
+"""The state that nobody thinks of tracking, and that each rank has a copy of its own of.
 
-Each rank has its own, so each is stored as a row of one tensor with a row for every rank. That lets the
-world size change.
+Each such tensor is stored with a row for every rank, which lets the world size change. The start of its
+name says what it is:
+
+    random          a global generator
+    buffer          a module's buffer, such as running statistics
+    own_gradient    a gradient that has been neither applied nor averaged over the ranks
+    gradient        a sharded one that has not been applied; it has shards in place of rows
+    zero_gradient   only says that a gradient is zero and not None, which decides whether its parameter is updated
 """
 
-import hashlib
-import random
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
 
-import numpy as np
 import torch
 
-from . import _values
-from ._errors import Error
-from ._objects import Tensors
-from ._tensors import Piece, Stored, is_dtensor, piece_of
-
-_ORIGIN_BYTES = 8
-_TEXT_BYTES = 7168  # A Mersenne Twister's 624 words, as JSON.
-
-
-class Generator(NamedTuple):
-    """A global generator. Its states all have the same length."""
-
-    get: Callable[[], bytes]
-    set: Callable[[bytes], object]
-    seed: Callable[[int], object]
-
-
-def _torch_generator(get: Callable[[], torch.Tensor], put: Callable[[torch.Tensor], object], seed: Callable[[int], object]) -> Generator:
-    return Generator(lambda: _bytes(get()), lambda state: put(_tensor(state)), seed)
-
-
-def _bytes(tensor: torch.Tensor) -> bytes:
-    return tensor.numpy().tobytes()
-
-
-def _tensor(data: bytes) -> torch.Tensor:
-    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
-
-
-def _as_text(state: object) -> bytes:
-    return _values.dumps(state).encode().ljust(_TEXT_BYTES)
-
-
-def generators(devices: Iterable[torch.device]) -> dict[str, Generator]:
-    """Returns the processor's, and those of the devices. The latter go by their order, since a rank may move."""
-    cpu = torch.default_generator
-    found = {
-        "python": Generator(lambda: _as_text(random.getstate()), lambda s: random.setstate(_values.loads(s.decode())), random.seed),
-        "numpy": Generator(
-            lambda: _as_text(np.random.get_state(legacy=False)),
-            lambda s: np.random.set_state(_values.loads(s.decode())),
-            lambda seed: np.random.seed(seed % 2**32),
-        ),
-        "torch": _torch_generator(cpu.get_state, cpu.set_state, cpu.manual_seed),
-    }
-    for number, device in enumerate(sorted(devices, key=str)):
-        found[f"{device.type}.{number}"] = _device_generator(device)
-    return found
-
-
-def _device_generator(device: torch.device) -> Generator:
-    module = torch.get_device_module(device)
-    return _torch_generator(
-        lambda: module.get_rng_state(device),
-        lambda state: module.set_rng_state(state, device),
-        lambda seed: module.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device),
-    )
-
-
-def _hash(*parts: bytes) -> bytes:
-    return hashlib.blake2b(b"".join(parts), digest_size=_ORIGIN_BYTES).digest()
+from . import _gradients
+from ._generators import Generators
+from ._modules import TrackedModule, TrackedOptimizer
+from ._tensors import Piece, Stored, Tensors, piece_of
 
 
 class Runtime:
-    """A generator's row begins with its origin: a hash of its state before the run started."""
+    def __init__(
+        self,
+        rank: int,
+        world: int,
+        devices: Iterable[torch.device],
+        modules: Mapping[str, TrackedModule],
+        optimizers: Mapping[str, TrackedOptimizer],
+    ) -> None:
+        self.generators = Generators(devices)
+        self._rank, self._world, self._modules, self._optimizers = rank, world, modules, optimizers
+        self._applied = {name: _gradients.Applied(o.optimizer) for name, o in optimizers.items()}
+        self._loaded: dict[str, tuple[Stored, torch.Tensor]] = {}
 
-    def __init__(self, rank: int, world: int, found: Mapping[str, Generator]) -> None:
-        self._rank, self._world = rank, world
-        self._generators = {f"random.{name}": g for name, g in found.items()}
-        self._origins = {name: _hash(g.get()) for name, g in self._generators.items()}
-        self._restored: dict[str, bytes] = {}
+    def begin_step(self) -> None:
+        for applied in self._applied.values():
+            applied.in_this_step = False
+
+    def close(self) -> None:
+        for applied in self._applied.values():
+            applied.hook.remove()
+
+    def _buffers(self) -> Tensors:
+        return {f"{item}.{name}": t for item, module in self._modules.items() for name, t in module.own_buffers().items()}
+
+    def _parameters(self) -> dict[str, tuple[torch.Tensor, _gradients.Applied]]:
+        return {f"{item}.{name}": (p, self._applied[item]) for item, o in self._optimizers.items() for name, p in o.parameters().items()}
+
+    def _sharded(self) -> dict[int, _gradients.Sharded]:
+        return _gradients.sharded_in(tracked.module for tracked in self._modules.values())
 
     def _row(self, tensor: torch.Tensor) -> Piece:
-        return Piece(tensor.unsqueeze(0), (self._world, *tensor.shape), (self._rank,) + (0,) * tensor.ndim)
+        return Piece(tensor.detach().unsqueeze(0), (self._world, *tensor.shape), (self._rank,) + (0,) * tensor.ndim)
 
-    def pieces(self, accumulating: Tensors) -> dict[str, Piece]:
-        pieces = {name: self._row(_tensor(self._origins[name] + g.get())) for name, g in self._generators.items()}
-        for name, parameter in accumulating.items():
-            # A sparse gradient is the dense one with its zeros left out.
-            if parameter.grad is not None and not parameter.grad.is_sparse:
-                piece = piece_of(parameter.grad, f"the gradient of {name}")
-                if piece.whole is None:
-                    pieces[f"own_gradient.{name}"] = self._row(piece.local)
-                else:
-                    pieces[f"gradient.{name}"] = piece
+    def pieces(self) -> dict[str, Piece]:
+        pieces = {f"random.{name}": self._row(state) for name, state in self.generators.states().items()}
+        if self._world > 1:
+            pieces |= {f"buffer.{name}": self._row(buffer) for name, buffer in self._buffers().items()}
+        sharded = self._sharded()
+        for name, (parameter, applied) in self._parameters().items():
+            gradient = parameter.grad
+            if id(parameter) in sharded and (own := _gradients.unreduced(sharded[id(parameter)])) is not None:
+                pieces[f"own_gradient.{name}"] = self._row(own)
+            if gradient is None:
+                continue
+            if not applied.is_spent(gradient):
+                piece = piece_of(gradient, f"the gradient of {name}")
+                is_plain = type(gradient) is torch.Tensor
+                pieces[f"own_gradient.{name}" if is_plain else f"gradient.{name}"] = self._row(piece.local) if is_plain else piece
+            elif not gradient.is_sparse:
+                pieces[f"zero_gradient.{name}"] = Piece(torch.empty(0, device="cpu"))
         return pieces
 
-    def destinations(self, stored: Mapping[str, Stored], parameters: Tensors) -> dict[str, Piece]:
-        """Also sets aside, for restore, what the pieces are parts of."""
-        pieces = {}
-        self._gradients: Tensors = {}
+    def destinations(self, stored: Mapping[str, Stored]) -> dict[str, Piece]:
+        """Returns the pieces to fill before apply is called."""
+        parameters, pieces = self._parameters(), {}
+        self._loaded.clear()
         for name, s in stored.items():
             kind, _, rest = name.partition(".")
-            if kind == "gradient" and rest in parameters:
-                self._gradients[rest] = s.empty(parameters[rest])
-                pieces[name] = piece_of(self._gradients[rest], name)
-            elif kind == "own_gradient" and rest in parameters and s.shape[0] != self._world:
-                pieces[name] = Piece(s.empty())
-            elif (kind == "own_gradient" and rest in parameters) or name in self._generators:
+            if kind.endswith("gradient") and rest not in parameters:
+                continue
+            if kind in ("random", "buffer") or (kind == "own_gradient" and s.shape[0] == self._world):
+                tensor = Stored(s.dtype, torch.Size((1, *s.shape[1:]))).empty()
                 row = self._rank if self._rank < s.shape[0] else 0
-                local = Stored(s.dtype, torch.Size((1, *s.shape[1:]))).empty()
-                pieces[name] = Piece(local, tuple(s.shape), (row,) + (0,) * (len(s.shape) - 1))
+                pieces[name] = Piece(tensor, tuple(s.shape), (row,) + (0,) * (tensor.ndim - 1))
+            else:
+                tensor = s.empty(parameters[rest][0] if kind == "gradient" else None)
+                pieces[name] = piece_of(tensor, name)
+            self._loaded[name] = s, tensor
         return pieces
 
-    def restore(self, loaded: Mapping[str, Piece], parameters: Tensors) -> None:
-        for name, piece in loaded.items():
-            kind, _, rest = name.partition(".")
-            if kind == "random":
-                self._restore_generator(name, _bytes(piece.local), own=piece.start is not None and piece.start[0] == self._rank)
-            elif kind == "gradient":
-                parameters[rest].grad = self._gradients.pop(rest)
-            elif is_dtensor(parameters[rest]):
-                raise Error(f"the gradient of {rest} was half accumulated, so the parameter cannot be sharded before the next checkpoint")
-            else:
-                # DDP is going to take the mean over the ranks, so on another world size each can start from that.
-                parameters[rest].grad = torch.empty_like(parameters[rest]).copy_(
-                    piece.local.mean(0) if len(piece.local) > 1 else piece.local[0]
-                )
+    def apply(self) -> None:
+        """Is called once the tracked objects are restored."""
+        parameters, buffers, sharded = self._parameters(), self._buffers(), self._sharded()
+        for name, (stored, tensor) in sorted(self._loaded.items(), key=lambda entry: entry[0].startswith("own")):
+            match name.split(".", 1):
+                case "random", rest:
+                    self.generators.restore(rest, tensor, None if self._rank < stored.shape[0] else self._rank)
+                case "buffer", rest if rest in buffers and buffers[rest].shape == tensor[0].shape:
+                    buffers[rest].copy_(tensor[0])
+                case "zero_gradient", rest:
+                    parameters[rest][0].grad = torch.zeros_like(parameters[rest][0])
+                case "gradient", rest:
+                    parameters[rest][0].grad = tensor
+                case "own_gradient", rest:
+                    # The ranks are going to take the mean, so on another world size each can start from that.
+                    parameter = parameters[rest][0]
+                    _gradients.add(parameter, tensor.mean(0) if len(tensor) > 1 else tensor[0], sharded.get(id(parameter)))
+        self.forget()
 
-    def _restore_generator(self, name: str, row: bytes, *, own: bool) -> None:
-        """A rank that is new has been given rank 0's row. It shares that only if the program seeds both alike."""
-        generator = self._generators[name]
-        if own or row[:_ORIGIN_BYTES] == self._origins[name]:
-            generator.set(row[_ORIGIN_BYTES:])
-        else:
-            generator.seed(int.from_bytes(_hash(row, str(self._rank).encode())))
-        self._restored[name] = generator.get()
-
-    def undo_draws(self) -> None:
-        """Takes back what the program has drawn since the restore, which an unbroken run would not have."""
-        for name, state in self._restored.items():
-            self._generators[name].set(state)
+    def forget(self) -> None:
+        self._loaded.clear()

@@ -1,6 +1,7 @@
 """Turns what the sidecar sends into samples and batches. All of it can run in a worker."""
 
 import base64
+import contextlib
 import functools
 import itertools
 import json
@@ -94,10 +95,11 @@ def collate_records(samples: Sequence[Sample]) -> Batch:
         return {key: collate_records([sample.get(key) for sample in samples]) for key in keys}
     if all(isinstance(sample, torch.Tensor) and sample.shape == first.shape for sample in samples):
         return collate(samples)
-    try:
-        return torch.tensor(samples)
-    except (TypeError, ValueError, RuntimeError, OverflowError):
-        return list(samples)  # It is text, uneven, or missing in some.
+    if not isinstance(first, str | bytes | torch.Tensor):
+        with contextlib.suppress(ValueError):
+            if (array := np.array(samples)).dtype.kind in "biuf":
+                return torch.from_numpy(array)
+    return list(samples)  # It is text, uneven, or missing in some.
 
 
 WHOLE_BATCH: dict[str, Callable[[Parcel], Batch]] = {"tokens": matrix_of, "documents": documents_of, "rows": rows_of}

@@ -15,11 +15,11 @@ _scratch = np.random.MT19937(0)
 
 
 class OwnGenerators:
-    """Within this, the global generators can be seeded and used. Afterwards they are as before."""
+    """Within this, the global generators can be seeded and used. Afterwards they go on where they were."""
 
     def __enter__(self) -> None:
         self._python, self._torch = random.getstate(), torch.default_generator.get_state()
-        # To copy NumPy's state would take four times as long as all the rest.
+        # To copy NumPy's state would take four times as long as all the rest. This only drops a cached Gaussian.
         self._numpy = np.random.get_bit_generator()
         np.random.set_bit_generator(_scratch)
 
@@ -29,7 +29,7 @@ class OwnGenerators:
         random.setstate(self._python)
 
 
-class Generator(NamedTuple):
+class _Seedable(NamedTuple):
     seed: Callable[[int], object]
     # Returns something that tells the generator's state from a later one.
     probe: Callable[[], object]
@@ -42,15 +42,16 @@ class Generator(NamedTuple):
 
 
 # NumPy and PyTorch would give the same bits for the same seed, and PyTorch uses only its lower half.
-GENERATORS = (
-    Generator(random.seed, random.random),
-    Generator(lambda seed: np.random.seed(seed >> 32), np.random.random),
-    Generator(torch.default_generator.manual_seed, lambda: torch.default_generator.get_state().numpy().tobytes()),
+_GENERATORS = (
+    _Seedable(random.seed, random.random),
+    _Seedable(lambda seed: np.random.seed(seed >> 32), np.random.random),
+    # This one always counts as used. It is quick to seed, and initial_seed and fork_rng would use it unseen.
+    _Seedable(torch.default_generator.manual_seed, object),
 )
 
 
 def seed_all(seed: int) -> None:
-    for generator in GENERATORS:
+    for generator in _GENERATORS:
         generator.seed(seed)
 
 
@@ -68,8 +69,8 @@ class PerSample:
         """Calls inputs again if it has to start over, since f may have changed them."""
         if self._drawn is None:
             return self._map_first(f, inputs(), seeds)
-        quiet = {i: g for i, g in enumerate(GENERATORS) if i not in self._drawn}
-        seeders = [GENERATORS[i].seed for i in self._drawn]
+        quiet = {i: g for i, g in enumerate(_GENERATORS) if i not in self._drawn}
+        seeders = [_GENERATORS[i].seed for i in self._drawn]
         for generator in quiet.values():
             generator.seed(seeds[0])
         results = []
@@ -87,10 +88,10 @@ class PerSample:
         for one, seed in zip(inputs, seeds, strict=True):
             seed_all(seed)
             results.append(f(one))
-            drawn |= {i for i, generator in enumerate(GENERATORS) if generator.drawn_since(seed)}
+            drawn |= {i for i, generator in enumerate(_GENERATORS) if generator.drawn_since(seed)}
         self._drawn = drawn
         return results
 
     def seed_always(self) -> None:
         """Is for inputs that cannot be had a second time."""
-        self._drawn = set(range(len(GENERATORS)))
+        self._drawn = set(range(len(_GENERATORS)))

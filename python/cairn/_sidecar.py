@@ -9,15 +9,13 @@ import socket
 import subprocess
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Self
 
 from ._errors import Error, Preempted
 from ._memory import SharedMemory
-
-# The body of a message. The sidecar's types say what each one holds.
-Json: TypeAlias = Any
+from ._values import Json
 
 BINARY = Path(__file__).parent / "bin" / "cairn"
 
@@ -42,6 +40,8 @@ class Sidecar:
         # Set during an exchange, and for good if an exception such as KeyboardInterrupt has cut one short.
         self._busy = False
         self._closed = False
+        # Set if the result of a loop that was left has yet to be read.
+        self._owed = False
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(True)
         listening, self._lifeline = os.pipe()
@@ -73,7 +73,7 @@ class Sidecar:
             finally:
                 self._lock.release()
 
-    def exchange(self, name: str | None, body: Json = None, error: str = "") -> tuple[bool, Json]:
+    def exchange(self, name: str | None, body: Json = None) -> tuple[bool, Json]:
         """Sends a request, or without a name the answer to a batch.
 
         Returns (True, the next batch) or (False, the request's result).
@@ -83,8 +83,11 @@ class Sidecar:
                 raise Error("cairn: the run is closed, or belongs to the process that this one was forked from")
             if self._busy:
                 raise Error("cairn: an earlier call is still under way, or was interrupted: open the run again")
-            first = _encode({"call": name, "body": body, "error": error, "notes": self._take_notes()})
+            first = _encode({"call": name, "body": body, "notes": self._take_notes()})
             self._busy = True
+            if self._owed:
+                self._receive()
+                self._owed = False
             message = self._serve_callbacks(first)
             self._busy = False
         if message.get("preempted"):
@@ -99,13 +102,16 @@ class Sidecar:
         return "call" in message, message["body"]
 
     def leave_batch(self) -> None:
-        """Ends a loop whose body has not returned. Its step stays unfinished."""
-        with contextlib.suppress(Error):
-            self.exchange(None, error="the loop was left")
+        """Ends a loop whose body has not returned. It does not wait, since the sidecar may wait for other ranks."""
+        with self._lock:
+            if not self._closed and not self._busy:
+                self._owed = True
+                self._send(_encode({"body": None, "error": "the loop was left", "notes": self._take_notes()}))
 
     def _serve_callbacks(self, text: str) -> Json:
         while True:
-            message = self._round_trip(text.encode())
+            self._send(text)
+            message = self._receive()
             name = message.get("call", "batch")
             if name == "batch":
                 return message
@@ -116,9 +122,13 @@ class Sidecar:
                 answer = {"error": _describe(failure)}
             text = _encode({**answer, "notes": self._take_notes()})
 
-    def _round_trip(self, text: bytes) -> Json:
+    def _send(self, text: str) -> None:
+        data = text.encode()
+        with contextlib.suppress(ConnectionError):  # The next read reports it.
+            self._socket.sendall(len(data).to_bytes(4, "little") + data, getattr(socket, "MSG_NOSIGNAL", 0))
+
+    def _receive(self) -> Json:
         with contextlib.suppress(ConnectionError):
-            self._socket.sendall(len(text).to_bytes(4, "little") + text, getattr(socket, "MSG_NOSIGNAL", 0))
             length = int.from_bytes(self._in.read(4), "little")
             text = self._in.read(length)
             if 0 < length == len(text):
@@ -169,6 +179,36 @@ class Sidecar:
         os.close(self._socket.detach())
         for memory in self._memories:
             memory.close()
+
+
+class Loop:
+    """A request for which the sidecar calls back with each batch. It yields their messages.
+
+    Attributes:
+        answer: Goes to the sidecar when the next batch is asked for.
+        result: The request's, once the loop is over.
+    """
+
+    def __init__(self, sidecar: Sidecar, name: str, body: Json) -> None:
+        self.answer: Json = None
+        self.result: Json = None
+        self._sidecar, self._request = sidecar, (name, body)
+        self._in_batch = False
+
+    def __iter__(self) -> Iterator[Json]:
+        self._in_batch, message = self._sidecar.exchange(*self._request)
+        while self._in_batch:
+            yield message
+            self._in_batch = False
+            self._in_batch, message = self._sidecar.exchange(None, self.answer)
+        self.result = message
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._in_batch:
+            self._sidecar.leave_batch()
 
 
 def _describe(failure: Exception) -> str:

@@ -70,6 +70,10 @@ class Signals:
             pass
         raise InterruptedError("a signal has come")
 
+    def do_not_interrupt(self) -> None:
+        """Keeps a signal from cutting the rest of this wait for data short."""
+        self._interruptible = False
+
     def release(self) -> None:
         """Gives the signals back, other than those that the program has taken since."""
         if self not in _watching or threading.current_thread() is not threading.main_thread():

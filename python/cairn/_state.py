@@ -1,25 +1,27 @@
 """A run's tracked objects, and the callbacks by which the sidecar saves and restores them."""
 
+import itertools
+import random
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 
-from . import _objects, _runtime
+from ._dicts import TrackedDict, TrackedTensor
 from ._errors import Error
 from ._memory import SharedMemory
-from ._objects import Tensors, TrackedModule, TrackedOptimizer
-from ._sidecar import Json
-from ._tensors import DTYPES, STORED_NAMES, Piece, Stored, piece_of
+from ._modules import TrackedModule, TrackedOptimizer, plain_name
+from ._objects import Stateful, Tracked
+from ._runtime import Runtime
+from ._tensors import DTYPES, STORED_NAMES, Piece, Stored, Tensors, bytes_of, piece_of, tensor_of
+from ._values import Json
+
+Trackable: TypeAlias = Stateful | torch.Tensor | dict[Any, Any] | torch.Generator | np.random.Generator | random.Random
 
 _RUNTIME = "cairn.runtime"
 _ALIGNMENT = 64
-
-
-@dataclass
-class _Item:
-    tracked: _objects.Tracked
-    marks: Mapping[str, bool]
 
 
 @dataclass
@@ -29,8 +31,6 @@ class _Load:
     tensors: Tensors
     pieces: dict[str, Piece]
     offsets: dict[str, int]
-    start: int
-    end: int
 
 
 def _aligned(size: int) -> int:
@@ -54,65 +54,91 @@ def _entry(name: str, piece: Piece, offset: int) -> dict[str, Json]:
 class State:
     def __init__(self, memory: SharedMemory) -> None:
         self._memory = memory
-        self._items: dict[str, _Item] = {}
-        self._optimizers: dict[str, TrackedOptimizer] = {}
-        self._runtime: _runtime.Runtime | None = None
+        self._tracked: dict[str, Tracked] = {}
+        self._marks: dict[str, Mapping[str, bool]] = {_RUNTIME: {"allow_nan": True}}
+        self._runtime: Runtime | None = None
         self._described: dict[int, torch.Tensor] = {}  # by offset
         self._loads: dict[str, _Load] = {}
+        self._rooms: dict[str, range] = {}  # in the shared memory, of each item's load
 
-    def add(self, name: str, thing: _objects.Trackable, *, strict: bool, **marks: bool) -> None:
-        if name in self._items:
+    def add(self, name: str, thing: Trackable, *, strict: bool, **marks: bool) -> None:
+        if name in self._marks:
             raise Error(f'cairn: "{name}" is tracked twice')
-        tracked = _objects.tracked(thing, self._parameter_names, strict=strict)
-        self._items[name] = _Item(tracked, marks)
-        if isinstance(tracked, TrackedOptimizer):
-            self._optimizers[name] = tracked
+        self._tracked[name], self._marks[name] = self._wrap(thing, strict=strict), marks
+
+    def _wrap(self, thing: Trackable, *, strict: bool) -> Tracked:
+        match thing:
+            case torch.nn.Module():
+                return TrackedModule(thing, strict=strict)
+            case torch.optim.Optimizer() if hasattr(thing, "_optimizer_step_post_hooks"):  # A wrapper may lack them.
+                return TrackedOptimizer(thing, self._parameter_names)
+            case Stateful():
+                return Tracked(thing.state_dict, thing.load_state_dict)
+            case torch.Tensor():
+                return TrackedTensor(thing)
+            case dict():
+                return TrackedDict(thing)
+            case torch.Generator():
+                return Tracked(lambda: bytes_of(thing.get_state()), lambda state: thing.set_state(tensor_of(state)))
+            case np.random.Generator():
+                return Tracked(lambda: thing.bit_generator.state, lambda state: setattr(thing.bit_generator, "state", state))
+            case random.Random():
+                return Tracked(thing.getstate, thing.setstate)
+        raise TypeError(f"cannot track a {type(thing).__name__}: it needs state_dict and load_state_dict, or put it into a dict")
+
+    def _modules(self) -> dict[str, TrackedModule]:
+        return {name: t for name, t in sorted(self._tracked.items()) if isinstance(t, TrackedModule)}
 
     def _parameter_names(self) -> dict[int, str]:
         names: dict[int, str] = {}
-        for item_name, item in sorted(self._items.items()):
-            if isinstance(item.tracked, TrackedModule):
-                for name, parameter in item.tracked.module.named_parameters():
-                    names.setdefault(id(parameter), f"{item_name}.{_objects.plain_name(name)}")
+        for item, tracked in self._modules().items():
+            for name, parameter in tracked.module.named_parameters():
+                names.setdefault(id(parameter), f"{item}.{plain_name(name)}")
         return names
-
-    def _parameters(self, *, accumulating: bool = False) -> Tensors:
-        optimizers = {name: o for name, o in self._optimizers.items() if not (accumulating and o.stepped)}
-        return {f"{name}.{own}": p for name, o in optimizers.items() for own, p in o.parameters().items()}
 
     def start(self, rank: int, world: int) -> None:
         """Fails now for what could not be saved later."""
         devices = {piece.local.device for _, pieces in self._pieces().values() for piece in pieces.values()}
-        self._runtime = _runtime.Runtime(rank, world, _runtime.generators(d for d in devices if d.type != "cpu"))
+        for tracked in self._tracked.values():
+            tracked.start()
+        optimizers = {name: t for name, t in self._tracked.items() if isinstance(t, TrackedOptimizer)}
+        self._runtime = Runtime(rank, world, devices, self._modules(), optimizers)
 
-    def begin_loop(self) -> None:
+    def end_load(self) -> None:
+        if self._runtime and _RUNTIME in self._loads:  # It is of a damaged checkpoint, and the one before has none.
+            self._runtime.forget()
         self._loads.clear()
         if self._runtime:
-            self._runtime.undo_draws()
+            self._runtime.apply()
+
+    def begin_loop(self) -> None:
+        if self._runtime:
+            self._runtime.generators.undo_draws()
 
     def begin_step(self) -> None:
         self._described.clear()  # They would keep tensors alive that the step replaces.
-        for optimizer in self._optimizers.values():
-            optimizer.stepped = False
+        if self._runtime:
+            self._runtime.begin_step()
 
     def close(self) -> None:
-        self.begin_step()
-        for optimizer in self._optimizers.values():
-            optimizer.hook.remove()
+        self._described.clear()
+        if self._runtime:
+            self._runtime.close()
 
     def _pieces(self) -> dict[str, tuple[str, dict[str, Piece]]]:
         found = {}
-        for name, item in self._items.items():
+        # The modules go first. Only after its state_dict does one under FSDP2 have the parameters that its optimizer has.
+        for name, tracked in (self._modules() | self._tracked).items():
             try:
-                found[name] = item.tracked.pieces()
+                found[name] = tracked.pieces()
             except Error as error:
                 raise Error(f'cairn: in "{name}", {error}') from None
         return found
 
     def describe(self, _: None) -> Json:
-        found, marks = self._pieces(), {name: item.marks for name, item in self._items.items()}
+        found = self._pieces()
         if self._runtime:
-            found[_RUNTIME], marks[_RUNTIME] = ("", self._runtime.pieces(self._parameters(accumulating=True))), {"allow_nan": True}
+            found[_RUNTIME] = "", self._runtime.pieces()
         self._described.clear()
         described, end = {}, 0
         for name, (values, pieces) in found.items():
@@ -122,7 +148,7 @@ class State:
                 offset = offsets.setdefault(piece.memory(), end)
                 if offset == end and piece.local.numel():
                     self._described[offset], end = piece.local, end + _aligned(piece.local.nbytes)
-                entries.append(_entry(own, piece, offset) | dict(marks[name]))
+                entries.append(_entry(own, piece, offset) | dict(self._marks[name]))
             described[name] = {"values": values, "tensors": entries}
         self._memory.reserve(end)
         return described
@@ -131,40 +157,43 @@ class State:
         self._memory.write((offset, self._described[offset]) for offset in offsets)
 
     def place(self, args: Json) -> Json:
+        """After damage, it is called again for an earlier checkpoint."""
         name = args["name"]
-        stored = {
-            t["name"]: Stored(DTYPES[t["dtype"]], torch.Size(t["shape"] or ())) for t in sorted(args["stored"], key=lambda t: t["name"])
-        }
-        # After damage, the same objects are placed again for an earlier checkpoint.
-        earlier = self._loads.pop(name, None)
-        room, earlier = earlier and (earlier.start, earlier.end), None
+        listed = sorted(args["stored"], key=lambda t: t["name"])
+        stored = {t["name"]: Stored(DTYPES[t["dtype"]], torch.Size(t["shape"] or ())) for t in listed}
+        self._loads.pop(name, None)  # Its tensors are freed before others are made.
         if self._runtime and name == _RUNTIME:
-            tensors, pieces = {}, self._runtime.destinations(stored, self._parameters())
+            tensors, pieces = {}, self._runtime.destinations(stored)
         else:
-            tensors = self._items[name].tracked.destinations(stored)
+            tensors = self._tracked[name].destinations(stored)
             pieces = {own: piece_of(tensor, own) for own, tensor in tensors.items()}
-        size = sum(_aligned(piece.local.nbytes) for piece in pieces.values())
-        start = room[0] if room and size <= room[1] - room[0] else max((load.end for load in self._loads.values()), default=0)
-        offsets, end = {}, start
-        for own, piece in pieces.items():
-            offsets[own], end = end, end + _aligned(piece.local.nbytes)
-        self._memory.reserve(end)
-        self._loads[name] = _Load(tensors, pieces, offsets, start, end)
+        sizes = [_aligned(piece.local.nbytes) for piece in pieces.values()]
+        if name not in self._rooms or len(self._rooms[name]) < sum(sizes):
+            start = max((room.stop for room in self._rooms.values()), default=0)
+            self._rooms[name] = range(start, start + sum(sizes))
+        self._memory.reserve(self._rooms[name].stop)
+        offsets = dict(zip(pieces, itertools.accumulate(sizes, initial=self._rooms[name].start), strict=False))
+        self._loads[name] = _Load(tensors, pieces, offsets)
         return [_entry(own, piece, offsets[own]) for own, piece in pieces.items()]
 
     def restore(self, args: Json) -> None:
-        load = self._loads.pop(args["name"])
+        name, values = args["name"], args["values"]
+        load = self._loads.pop(name)
+        if name == _RUNTIME:
+            self._fill(load.pieces, load.offsets)
+            return
+        tensors = self._tracked[name].reconsider(values, load.tensors)
+        self._fill({own: piece_of(tensor, own) for own, tensor in tensors.items()}, load.offsets)
+        self._tracked[name].restore(values, tensors)
+
+    def _fill(self, pieces: Mapping[str, Piece], offsets: Mapping[str, int]) -> None:
         filled: dict[object, str] = {}
-        for name, piece in load.pieces.items():
+        for name, piece in pieces.items():
             first = filled.setdefault(piece.memory(), name)
             if first == name:
-                piece.local.copy_(self._memory.tensor(load.offsets[name], piece.local))
-            elif not self._same_bytes(load.offsets[name], load.offsets[first], piece.local.nbytes):
+                piece.local.copy_(self._memory.tensor(offsets[name], piece.local))
+            elif not self._same_bytes(offsets[name], offsets[first], piece.local.nbytes):
                 raise Error(f"the program ties {name} to {first}, but their stored values differ")
-        if self._runtime and args["name"] == _RUNTIME:
-            self._runtime.restore(load.pieces, self._parameters())
-        else:
-            self._items[args["name"]].tracked.restore(args["values"], load.tensors)
 
     def _same_bytes(self, a: int, b: int, size: int) -> bool:
         like = torch.empty(size, dtype=torch.uint8, device="meta")

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
 import torch
 
@@ -11,6 +11,8 @@ from ._errors import Error
 
 if TYPE_CHECKING:
     from torch.distributed.tensor import DTensor
+
+Tensors: TypeAlias = dict[str, torch.Tensor]
 
 _NAMES = {
     "BOOL": "bool",
@@ -90,6 +92,8 @@ def piece_of(tensor: torch.Tensor, name: str, *, from_rank_zero: bool = False) -
     chunks, shard = local.__create_chunk_list__(), _checked(local.to_local(), name)
     if any(p.is_partial() for p in local.placements) or len(chunks) != 1 or chunks[0].sizes != shard.shape:
         raise Error(f"{name} is placed as {local.placements}, so this rank has no block of it: redistribute it")
+    if all(p.is_replicate() for p in local.placements) and shard.shape == local.shape:
+        return Piece(shard)
     return Piece(shard, tuple(local.shape), tuple(chunks[0].offsets))
 
 
@@ -100,3 +104,11 @@ def _checked(tensor: torch.Tensor, name: str) -> torch.Tensor:
         what = f"{type(tensor).__name__} of {tensor.dtype} and {tensor.layout}"
         raise Error(f"{name} is a {what}, but only dense tensors and DTensors in a type of safetensors can be saved")
     return tensor
+
+
+def bytes_of(tensor: torch.Tensor) -> bytes:
+    return tensor.numpy().tobytes()
+
+
+def tensor_of(data: bytes) -> torch.Tensor:
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)

@@ -15,6 +15,7 @@ import torch
 
 from ._errors import Error
 
+# Decoded JSON. For the body of a message, the sidecar's types say what it holds.
 Json: TypeAlias = Any
 # Turns a tensor and its path into what stands for it in the JSON.
 PutTensor: TypeAlias = Callable[[torch.Tensor, str], Json]

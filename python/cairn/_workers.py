@@ -12,6 +12,8 @@ import torch
 from torch.utils.data import DataLoader
 from torch.utils.data._utils import collate as collation
 
+from ._signals import Signals
+
 T = TypeVar("T")
 
 # A tensor up to this size reaches the trainer sooner through the pipe than in shared memory.
@@ -31,6 +33,7 @@ class _Setup:
         for number in self.signals:
             signal.signal(number, lambda *_: None)
             signal.siginterrupt(number, False)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, self.signals)
         threading.Thread(target=_end_with_parent, daemon=True).start()
         if self.then:
             self.then(worker)
@@ -43,16 +46,26 @@ def _end_with_parent() -> None:
         os._exit(0)
 
 
-def start(iterable: Iterable[T], signals: Sequence[int]) -> Iterator[T]:
+def start(iterable: Iterable[T], signals: Signals) -> Iterator[T]:
     """Is iter, but the workers of a DataLoader outlive the signals and do not outlive this process."""
     if not isinstance(iterable, DataLoader):
         return iter(iterable)
-    own = iterable.worker_init_fn
-    iterable.worker_init_fn = _Setup(signals, own)
+    # A worker inherits blocked signals, which covers it until its setup. So would a fork server, and all that it ever starts.
+    method = (iterable.multiprocessing_context or multiprocessing).get_start_method(allow_none=True)
+    blocked = [] if (method or multiprocessing.get_all_start_methods()[0]) == "forkserver" else signals.caught
+    signals.do_not_interrupt()  # The workers would be lost track of.
+    own, others = iterable.worker_init_fn, multiprocessing.active_children()
+    iterable.worker_init_fn = _Setup(signals.caught, own)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
     try:
         return iter(iterable)
+    except BaseException:
+        for worker in set(multiprocessing.active_children()) - set(others):
+            worker.kill()
+        raise
     finally:
         iterable.worker_init_fn = own
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def stop(iterable: Any, iterator: Any) -> None:  # noqa: ANN401 - DataLoader has no public way to do this.

@@ -47,6 +47,11 @@ def test_a_samples_randomness_depends_on_neither_workers_nor_batch_size(dataset)
     assert not torch.equal(want, samples(batch_size=4, seed=1))
 
 
+def test_a_generator_may_be_made_from_the_samples_seed():
+    batches = cairn.Loader(range(9), 3, transform=lambda _: np.random.default_rng(torch.initial_seed()).random())
+    assert len(torch.cat(list(batches)).unique()) == 9
+
+
 def test_spawned_workers_give_the_same():
     want = torch.cat(list(cairn.Loader(Drawing(), 16)))
     assert torch.equal(want, torch.cat(list(cairn.Loader(Drawing(), 16, num_workers=1, multiprocessing_context="spawn"))))

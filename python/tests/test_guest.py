@@ -124,6 +124,29 @@ def test_nothing_is_left_after_close():
     assert held() == before
 
 
+def test_the_workers_of_loaders_that_are_gone_do_not_pile_up(run):
+    for _ in run.batches(cairn.Loader(range(4))):
+        run.evaluate("val", cairn.Loader(range(2), num_workers=1), lambda x: {"x": x})
+        assert len(multiprocessing.active_children()) == 1
+
+
+def test_a_signal_while_the_workers_start_leaves_none_behind(run):
+    def signal_soon(_):
+        os.kill(os.getppid(), signal.SIGTERM)
+
+    with pytest.raises(cairn.Preempted):
+        list(run.batches(cairn.Loader(range(9), epochs=None, num_workers=2, worker_init_fn=signal_soon)))
+    run.close()
+    assert not multiprocessing.active_children()
+
+
+def test_a_run_goes_on_after_an_evaluation_has_failed(run):
+    for _ in run.batches(cairn.Loader(range(2))):
+        with pytest.raises(ZeroDivisionError):
+            run.evaluate("val", cairn.Loader(range(2)), lambda _: 1 // 0)
+    assert saved()["step"] == 2
+
+
 def test_the_channel_has_no_name(run):
     run.start(cairn.Loader(range(3)))
     links = [str(path.readlink()) for path in Path(f"/proc/{sidecar_of(run)}/fd").iterdir()]

@@ -115,6 +115,12 @@ def test_an_iterators_own_error_is_raised_in_its_turn():
     assert seen == [2, 3, 6]
 
 
+def test_an_iterable_that_reuses_its_memory_is_refused():
+    buffer = torch.zeros(1)
+    with pytest.raises(cairn.Error, match="overwrites what it has yielded"):
+        list(cairn.Loader(lambda: map(buffer.fill_, range(3))))
+
+
 def test_an_iterator_has_only_one_epoch():
     with pytest.raises(cairn.Error, match="can be read only once"):
         list(cairn.Loader(iter(range(3)), epochs=2))

@@ -55,7 +55,9 @@ def test_another_world_size_restores_all_and_trains_alike(mode):
 
 
 def test_the_drill_finds_fsdp_exact():
-    assert command("drill", "--ranks", 2, "--steps", 3, "--", *python("parallel.py", "run", "fsdp", "--random")).startswith("exact")
+    assert command(
+        "drill", "--ranks", 2, "--steps", 6, "--", *python("parallel.py", "run", "fsdp", "--random", "--accumulate", 2)
+    ).startswith("exact")
 
 
 def test_ranks_that_drift_apart_are_refused():

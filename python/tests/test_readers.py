@@ -68,7 +68,7 @@ def test_records_are_collated_by_key():
     Path("a.json").write_text('[{"text": "é", "ids": [1, 2], "x": NaN, "odd": [1]}, {"text": "b", "ids": [3, 4], "x": 2, "odd": []}]')
     (batch,) = cairn.Loader(cairn.read("a.json"), 2)
     assert repr(batch) == repr(
-        {"text": ["é", "b"], "ids": torch.tensor([[1, 2], [3, 4]]), "x": torch.tensor([math.nan, 2]), "odd": [[1], []]}
+        {"text": ["é", "b"], "ids": torch.tensor([[1, 2], [3, 4]]), "x": torch.tensor([math.nan, 2], dtype=torch.float64), "odd": [[1], []]}
     )
 
 

@@ -118,21 +118,39 @@ def test_the_draws_between_start_and_the_loop_do_not_count_after_a_resume():
     assert draws("run", 4) == draws("unbroken", 4)
 
 
-def test_gradients_that_are_half_accumulated_are_saved():
+def accumulate(step, backward, optimizer):
+    backward()
+    if step % 4 == 0:
+        optimizer.step(), optimizer.zero_grad()
+
+
+def update_first(_, backward, optimizer):
+    optimizer.step(), optimizer.zero_grad(), backward()
+
+
+def zero_last(_, backward, optimizer):
+    backward(), optimizer.step(), optimizer.zero_grad(set_to_none=False)
+
+
+def zero_first(_, backward, optimizer):
+    optimizer.zero_grad(set_to_none=False), backward(), optimizer.step()
+
+
+@pytest.mark.parametrize(("step", "stored"), [(accumulate, True), (update_first, True), (zero_last, False), (zero_first, False)])
+def test_gradients_are_saved_only_if_a_later_step_applies_them(step, stored):
     def weights(directory, steps):
         torch.manual_seed(0)
-        model = torch.nn.Linear(1, 1)
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        experts = torch.nn.ModuleList([torch.nn.Linear(1, 1), torch.nn.Linear(1, 1)])
+        optimizer = torch.optim.AdamW(experts.parameters(), lr=0.1)
         with open_run(directory, max_steps=steps) as run:
-            run.track("model", model)
+            run.track("model", experts)
             run.track("optimizer", optimizer)
             for x in run.batches(cairn.Loader(range(20))):
-                model(x.float()).sum().backward()
-                if run.batch.step % 4 == 0:
-                    optimizer.step(), optimizer.zero_grad()
-        return model.weight.item()
+                step(run.batch.step, experts[x % 2](x.float()).sum().backward, optimizer)
+        return [p.item() for p in experts.parameters()]
 
     weights("run", 6)
+    assert ("own_gradient" in command("dump", "run")) == stored
     assert weights("run", 8) == weights("unbroken", 8)
 
 

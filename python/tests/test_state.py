@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import copy
 import enum
 import random
 from pathlib import Path
@@ -204,6 +205,27 @@ def test_tensors_dicts_and_generators():
     steps(1, **saved), steps(1, **loaded)
     assert draw(loaded) == draw(saved)
     assert loaded["dict"]["weight"] is weight
+
+
+def test_a_dict_is_restored_in_place_but_for_what_the_program_has_replaced():
+    def train(directory, counts):
+        for count in counts:
+            torch.manual_seed(0)
+            model, zeros, total, losses, none = nn.Linear(1, 1), torch.zeros(1), torch.zeros(1), [], []
+            state = {"best": model.state_dict(), "hidden": zeros, "total": total, "log": {"losses": losses}, "last": none}
+            with open_run(directory, max_steps=count) as run:
+                run.track("model", model)
+                run.track("state", state)
+                for x in run.batches(cairn.Loader(range(9))):
+                    model.weight.data += 1
+                    state["hidden"], state["last"] = zeros if x == 5 else state["hidden"] + 1, [*none, x.item()]
+                    total += x
+                    losses.append(x.item())
+                    if x == 1:
+                        state["best"] = copy.deepcopy(model.state_dict())
+        return repr((model.weight, zeros, total, losses, none, state))
+
+    assert train("run", [1, 3, 4, 6, 8]) == train("unbroken", [8])
 
 
 def test_each_save_holds_the_values_of_its_step_and_costs_one_copy(monkeypatch):

@@ -3,6 +3,7 @@ package sidecar
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -22,7 +23,23 @@ type feed interface {
 	iterate(context.Context) error
 }
 
+// An openFeed is a feed and the data sets that it reads.
+type openFeed struct {
+	feed
+	sets []io.Closer
+}
+
+func (f openFeed) close() error { return errors.Join(f.Close(), closeAll(f.sets)) }
+
+func closeAll(sets []io.Closer) (err error) {
+	for _, set := range sets {
+		err = errors.Join(err, set.Close())
+	}
+	return err
+}
+
 type feedOptions struct {
+	Number int    `json:"number"`
 	Source source `json:"source"`
 	// Kind is the type of the samples.
 	Kind string `json:"kind"`
@@ -54,7 +71,7 @@ func (o feedOptions) forLoader() loader.Options {
 	return opts
 }
 
-// addFeed gives the new loader the next number, from 0, and returns the place that it has.
+// addFeed returns the place that the new loader has.
 func (s *session) addFeed(ctx context.Context, o feedOptions) (at place, err error) {
 	if s.attempt == nil && o.World == 0 {
 		if o.Rank, o.World, err = ranks.FromEnvironment(os.Getenv); err != nil {
@@ -76,14 +93,22 @@ func (s *session) addFeed(ctx context.Context, o feedOptions) (at place, err err
 	case "dataset":
 		f, err = newFeed(ctx, s, o, s.indexes, (*parcel).addIndex)
 	case "iterable":
-		f, err = newFeed(ctx, s, o, s.iterables(len(s.feeds)), (*parcel).addYielded)
+		f, err = newFeed(ctx, s, o, s.iterables(o.Number), (*parcel).addYielded)
 	default:
 		err = fmt.Errorf("there are no samples of the kind %q", o.Kind)
 	}
-	if err == nil {
-		s.feeds = append(s.feeds, f)
+	sets := s.sets
+	s.sets = nil
+	if err != nil {
+		return at, errors.Join(err, closeAll(sets))
 	}
-	return at, err
+	s.feeds[o.Number] = openFeed{f, sets}
+	return at, nil
+}
+
+func (s *session) closeFeed(_ context.Context, number int) (none, error) {
+	defer delete(s.feeds, number)
+	return none{}, s.feeds[number].close()
 }
 
 func newFeed[T any](ctx context.Context, s *session, o feedOptions, own builder[T], add func(*parcel, T)) (feed, error) {

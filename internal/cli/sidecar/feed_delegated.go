@@ -36,7 +36,7 @@ type seeded[T any] struct {
 }
 
 func newDelegated[T any](ctx context.Context, s *session, o feedOptions, src loader.Source[T], add func(*parcel, T)) (feed, error) {
-	d := &delegated{number: len(s.feeds)}
+	d := &delegated{number: o.Number}
 	opts := o.forLoader()
 	opts.Workers, opts.Prefetch = 1, o.Ahead // One worker lends the batches in order.
 	withSeeds := loader.Map(src, func(s loader.Sample, sample T) (seeded[T], error) { return seeded[T]{sample, s.Rand().Uint64()}, nil })

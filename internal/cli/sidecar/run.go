@@ -15,7 +15,7 @@ import (
 func (s *session) requests() map[string]handler {
 	return map[string]handler{
 		"open": handle(s.open), "track": handle(s.track), "configure": handle(s.configure), "attach": handle(s.attach),
-		"output": handle(s.openOutput), "heartbeat": handle(s.heartbeat), "loader": handle(s.addFeed),
+		"output": handle(s.openOutput), "heartbeat": handle(s.heartbeat), "loader": handle(s.addFeed), "close loader": handle(s.closeFeed),
 		"start": handle(s.start), "batches": handle(s.train), "evaluate": handle(s.evaluate), "iterate": handle(s.iterate),
 	}
 }
@@ -159,13 +159,17 @@ func (s *session) applyNotes(n *notes) error {
 	for _, m := range n.Logged {
 		s.attempt.LogMetric(m.Name, float64(m.Value), float64(m.Weight))
 	}
-	for _, note := range []struct {
-		made  bool
-		apply func()
-	}{{n.Save, s.attempt.Save}, {n.Pin, s.attempt.Pin}, {n.Stop, s.attempt.Stop}, {n.Preempt, s.preempt}} {
-		if note.made {
-			note.apply()
-		}
+	if n.Save {
+		s.attempt.Save()
+	}
+	if n.Pin {
+		s.attempt.Pin()
+	}
+	if n.Stop {
+		s.attempt.Stop()
+	}
+	if n.Preempt {
+		s.preempt()
 	}
 	for _, text := range n.Output {
 		if _, err := s.output.Write(text); err != nil {
@@ -178,7 +182,7 @@ func (s *session) applyNotes(n *notes) error {
 // start returns the number of steps that are done.
 func (s *session) start(ctx context.Context, feed int) (int64, error) {
 	s.state.changed()
-	err := s.attempt.Start(ctx, s.feeds[feed])
+	err := s.attempt.Start(ctx, s.feeds[feed].feed)
 	return s.attempt.Step(), err
 }
 

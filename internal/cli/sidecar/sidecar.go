@@ -43,8 +43,8 @@ type session struct {
 
 	batches *memory
 	state   *state
-	feeds   []feed
-	// sets holds the open data sets.
+	feeds   map[int]openFeed
+	// sets holds the data sets of the feed that is being made.
 	sets []io.Closer
 
 	attempt *engine.Attempt // nil without a run
@@ -79,7 +79,7 @@ func Serve(ctx context.Context, socket *os.File, lifeline io.Reader) error {
 }
 
 func newSession(socket *os.File) (*session, error) {
-	s := &session{opened: make(chan *engine.Attempt, 1)}
+	s := &session{feeds: make(map[int]openFeed), opened: make(chan *engine.Attempt, 1)}
 	s.preemption, s.preempt = context.WithCancel(context.Background())
 	s.channel = newChannel(socket, s.requests(), s.applyNotes)
 	tensors, err := newMemory("cairn-tensors")
@@ -124,10 +124,7 @@ func (s *session) close() (err error) {
 		err = s.attempt.Close()
 	}
 	for _, f := range s.feeds {
-		err = errors.Join(err, f.Close())
-	}
-	for _, set := range s.sets {
-		err = errors.Join(err, set.Close())
+		err = errors.Join(err, f.close())
 	}
 	return errors.Join(err, s.state.memory.free(), s.batches.free())
 }

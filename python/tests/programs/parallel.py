@@ -8,6 +8,7 @@ import os
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
@@ -23,11 +24,24 @@ parser.add_argument("--random", action="store_true")
 parser.add_argument("--preempt-at", type=int)
 args = parser.parse_args()
 
+
+class Centered(nn.Module):
+    """Its buffer is each rank's own, and feeds the forward pass."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(33))
+
+    def forward(self, x):
+        self.mean.lerp_(x.detach().mean(0), 0.1)
+        return x - self.mean
+
+
 dist.init_process_group("gloo")
 rank, world = dist.get_rank(), dist.get_world_size()
 torch.manual_seed(0)
 points = torch.utils.data.TensorDataset(torch.randn(240, 5), torch.randn(240, 2))
-noise = [nn.BatchNorm1d(33), nn.Dropout(0.2)] if args.random else []
+noise = [checkpoint_wrapper(nn.BatchNorm1d(33)), Centered(), nn.Dropout(0.2)] if args.random else []
 model = nn.Sequential(nn.Linear(5, 33), *noise, nn.Tanh(), nn.Linear(33, 47), nn.Linear(47, 2))
 torch.manual_seed(1 + rank)
 if args.mode == "ddp":
@@ -49,19 +63,24 @@ def write(name, **more):
 
 
 with cairn.open(args.directory, max_steps=args.steps, save_every=1000, log_level=logging.WARNING) as run:
-    run.track("model", model)
     run.track("optimizer", optimizer)
+    run.track("model", model)
     data = cairn.Loader(points, batch_size=12, shuffle=3, epochs=None)
     run.start(data)
     write("restored")
     for x, y in run.batches(data):
         updates = run.batch.step % args.accumulate == 0
+        if args.mode == "fsdp":
+            model.set_requires_gradient_sync(updates)
         with contextlib.nullcontext() if updates or args.mode != "ddp" else model.no_sync():
             loss = nn.functional.mse_loss(model(x), y)
             loss.backward()
         if updates:
             optimizer.step(), optimizer.zero_grad()
         run.log("loss", loss)
+        if args.random and args.mode == "fsdp" and updates:
+            with torch.no_grad():
+                model(x)  # This leaves the parameters unsharded.
         if run.batch.step == args.preempt_at and rank == world - 1:
             os.kill(os.getpid(), 15)
     scores = run.evaluate("val", cairn.Loader(range(25), batch_size=12), lambda ids: {"mean": ids.double().mean()})
