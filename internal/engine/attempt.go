@@ -69,6 +69,8 @@ type env struct {
 	store   *checkpoint.Store
 	tracked checkpoint.State
 	runtime checkpoint.Item // nil for none
+	// DataPlace is the rank and the world size, unless the trainer sets it before Start.
+	DataPlace DataPlace
 	// attached holds an item for each attached file, and described the trainer's configuration.
 	attached  checkpoint.State
 	described settings.Description
@@ -137,6 +139,7 @@ func open(ctx context.Context, dir string, c Config) (*Attempt, error) {
 		return nil, err
 	}
 	e := &env{Config: c, tracked: make(checkpoint.State), health: health.NewTracker(c.Rank, c.World, c.Trainer.PID)}
+	e.DataPlace = DataPlace{Rank: c.Rank, World: c.World}
 	if e.folder, err = openFolder(ctx, dir, c); err != nil {
 		return nil, err
 	}

@@ -41,7 +41,7 @@ func Evaluate[D any](ctx context.Context, a *Attempt, name string, data *loader.
 	if a.phase == inStep {
 		own.At = fmt.Sprintf("%q in step %d", name, a.Step()+1)
 	}
-	failure := data.Control().Attach(loader.Job{Rank: a.Rank, World: a.World, Evaluation: true})
+	failure := data.Control().Attach(loader.Job{Rank: a.DataPlace.Rank, World: a.DataPlace.World, Evaluation: true})
 	if failure == nil {
 		failure = a.gc.Eval(func() error { return evaluateShare(ctx, a, data, &own, score) })
 	}

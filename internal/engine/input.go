@@ -20,6 +20,15 @@ type Loader interface {
 	SkipSamples(samples ...iterstate.Sample) error
 }
 
+// A DataPlace is a rank's place among those that divide a batch. Under tensor or pipeline
+// parallelism several ranks have the same place, and so get the same samples.
+type DataPlace struct {
+	Rank  int `json:"rank"`
+	World int `json:"world"`
+	// Repeats is set on all but one of the ranks of a place.
+	Repeats bool `json:"repeats"`
+}
+
 // An input is the run's loader, and what a checkpoint is to hold of it.
 type input struct {
 	*env
@@ -51,6 +60,16 @@ func (in *input) endStep(after iterstate.State) {
 		release()
 	}
 	in.position, in.lent = after, nil
+}
+
+// positionToSave is the position as this rank of the job gives it to be merged.
+func (in *input) positionToSave() iterstate.State {
+	s := in.position
+	s.Rank, s.World = in.Rank, in.World
+	if in.DataPlace.Repeats {
+		s.LeftOut = 0
+	}
+	return s
 }
 
 // digestToSave returns nil if the pipeline calls no function that could change.

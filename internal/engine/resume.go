@@ -183,7 +183,7 @@ func (r *resumer) join(ctx context.Context) error {
 	if err := r.peers.join(ctx); err != nil {
 		return err
 	}
-	failure := r.input.control.Attach(loader.Job{Rank: r.Rank, World: r.World, UnevenEnds: r.FromCursor, Recorder: r.journal})
+	failure := r.input.control.Attach(loader.Job{Rank: r.DataPlace.Rank, World: r.DataPlace.World, UnevenEnds: r.FromCursor, Recorder: r.journal})
 	r.peers.outOfStep = !r.alone() && (r.FromCursor || r.input.State().Uneven)
 	if failure == nil && r.peers.outOfStep && r.Agree != nil {
 		failure = errors.New("cairn: Options.Agree needs all ranks at every step, which FromCursor and uneven ends do not give")

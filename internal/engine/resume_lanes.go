@@ -28,13 +28,14 @@ func (r *resumer) ownPlace(ctx context.Context, common []byte) (place iterstate.
 	if err := place.UnmarshalBinary(common); err != nil || place.LaneCount == 0 {
 		return place, err
 	}
-	groups := fingerprint.Groups(place.LaneCount, r.World)
+	rank, world := r.DataPlace.Rank, r.DataPlace.World
+	groups := fingerprint.Groups(place.LaneCount, world)
 	if a := r.data.Accept; a != nil && a.Step == r.base.Step {
 		groups = 1 // Changed data is fitted to the merged state, so that all ranks fit it alike.
 	}
-	encoded, err := ranks.Scatter(ctx, r.peers.group, "hear of the lanes", struct{}{}, nil, func([]struct{}) (func(int) []byte, error) {
+	encoded, err := ranks.Scatter(ctx, r.peers.group, "hear of the lanes", rank, nil, func(places []int) (func(int) []byte, error) {
 		byGroup, err := encodeLanes(r.saved.data, groups)
-		return func(rank int) []byte { return byGroup[rank%groups] }, err
+		return func(asker int) []byte { return byGroup[places[asker]%groups] }, err
 	})
 	if err != nil {
 		return place, err
@@ -46,8 +47,8 @@ func (r *resumer) ownPlace(ctx context.Context, common []byte) (place iterstate.
 	place.Lanes = own.Lanes
 	if groups > 1 {
 		// It is no longer a merged state. The ranks share the count of bad samples, so that its sum stays true.
-		place.Rank, place.World = r.Rank, r.World
-		place.LeftOut = (place.LeftOut + int64(r.World-1-r.Rank)) / int64(r.World)
+		place.Rank, place.World = rank, world
+		place.LeftOut = (place.LeftOut + int64(world-1-rank)) / int64(world)
 	}
 	return place, nil
 }

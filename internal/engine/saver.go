@@ -189,7 +189,7 @@ func (s *saver) gather(ctx context.Context, b boundary, rehearsal bool) (own *ow
 	if err := s.peers.announceSave(ctx, b.step, rehearsal); err != nil {
 		return nil, err
 	}
-	own = &ownItems{data: s.input.position}
+	own = &ownItems{data: s.input.positionToSave()}
 	// Ranks that are out of step wait here, for as long as any of them makes steps.
 	if s.output.File != nil || s.peers.outOfStep {
 		if own.output, err = s.output.syncAllRanks(ctx, s.peers.group); err != nil {

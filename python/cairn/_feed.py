@@ -61,18 +61,12 @@ class Plan:
     samples: Source
     iterable: Dataset
     split_by_rank: bool | None
+    replay: bool
     transform: Callable[[Sample], Sample] | None
     collate: Callable[[Any], Batch] | None
     pin_memory: bool
     workers: Workers
     options: Mapping[str, Json]
-
-
-def distributed_place() -> dict[str, int]:
-    """Without torch.distributed, the sidecar takes the rank and the world size from the launcher's variables."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return {"rank": torch.distributed.get_rank(), "world": torch.distributed.get_world_size()}
-    return {}
 
 
 class Feeds:
@@ -146,6 +140,14 @@ class Feed:
             raise Error("cairn: the samples of a batch differ in length: give all parts one seq_len, or pack them")
         return self._pinned(WHOLE_BATCH[self._kind](parcel))
 
+    def count(self, message: Json, batch: Batch) -> int | None:
+        """Returns the number of samples in a batch, if that can be told."""
+        return len(message["ids"])
+
+    def advice(self) -> str:
+        """Returns what may help if a resume has found other data than before."""
+        return ""
+
     def rewind(self) -> None:
         """Is called before the loader goes back to its start."""
 
@@ -156,7 +158,8 @@ class Feed:
         """Its data is valid until the sidecar is next sent anything."""
         sizes = sent.get("sizes", ())
         data = self._feeds.sidecar.batches.view(sent["offset"], sum(sizes))
-        return Parcel(sent.get("serial", 0), sent.get("seeds", ()), sent.get("keys", ()), data, sizes, sent.get("bounds", ()))
+        seeds, epochs, keys, bounds = (sent.get(name, ()) for name in ("seeds", "epochs", "keys", "bounds"))
+        return Parcel(sent.get("serial", 0), seeds, epochs, keys, data, sizes, bounds)
 
     def _pinned(self, batch: Batch) -> Batch:
         return pin_memory(batch) if self._pins else batch
@@ -258,6 +261,7 @@ class IterableFeed(Feed):
             )
         self._chunks = Chunks(
             plan.iterable,
+            replay=plan.replay,
             size=self._size,
             keep=2 * (plan.options["batch_size"] // self._size + 3),
             seed=(plan.options["seed"], self._place["rank"] if self._by_rank else 0),
@@ -286,6 +290,14 @@ class IterableFeed(Feed):
     def _maker(self) -> Maker:
         return Maker(self._kind, [], self._plan.transform, _only if self._batched else self._plan.collate)
 
+    def count(self, message: Json, batch: Batch) -> int | None:
+        return next(_lengths(batch), None) if self._batched else len(message["ids"])
+
+    def advice(self) -> str:
+        if self._chunks.stateful:
+            return "If the iterable's state_dict leaves something out, such as a shuffle buffer, give the loader replay=True."
+        return "An iterable has to give the same samples in each process: seed what shuffles it."
+
     def rewind(self) -> None:
         self._chunks.rewind()
 
@@ -295,3 +307,12 @@ class IterableFeed(Feed):
 
 def _only(samples: list[Sample]) -> Batch:
     return samples[0]
+
+
+def _lengths(batch: Batch) -> Iterator[int]:
+    """Yields the first dimension of each tensor."""
+    if isinstance(batch, torch.Tensor):
+        yield from batch.shape[:1]
+    elif isinstance(batch, Mapping | list | tuple):
+        for part in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from _lengths(part)

@@ -33,9 +33,9 @@ class Chunk:
 class Chunks:
     """One iterator serves all reads. A resume reads its last batch twice, so the latest chunks are kept."""
 
-    def __init__(self, iterable: Any, *, size: int, keep: int, seed: object, signals: Signals) -> None:  # noqa: ANN401
+    def __init__(self, iterable: Any, *, replay: bool, size: int, keep: int, seed: object, signals: Signals) -> None:  # noqa: ANN401
         self._iterable, self._size, self._keep, self._seed, self._signals = iterable, size, keep, seed, signals
-        self._stateful = isinstance(iterable, Stateful)
+        self.stateful = isinstance(iterable, Stateful) and not replay and not any(map(_has_shuffle_buffer, _parts(iterable)))
         self._iterator: Iterator[Sample] | None = None
         self._next: Key | None = None  # where the iterator stands
         self._kept: OrderedDict[Key, Chunk] = OrderedDict()
@@ -55,7 +55,7 @@ class Chunks:
         key = self._key(epoch, number)
         self._before[key] = before
         if key not in self._kept:
-            self._seek(key, before)
+            self._seek(key, before if self.stateful else "")
             self._kept[key] = self._read()
             if len(self._kept) > self._keep:
                 self._kept.popitem(last=False)
@@ -112,7 +112,7 @@ class Chunks:
             samples.append(sample)
             digests.append(digest(sample))
         last = len(samples) < size
-        chunk = Chunk(number, samples, digests, last, _values.dumps(self._iterable.state_dict()) if self._stateful and not last else "")
+        chunk = Chunk(number, samples, digests, last, _values.dumps(self._iterable.state_dict()) if self.stateful and not last else "")
         self._next = (epoch, number + size)
         return chunk
 
@@ -130,3 +130,11 @@ def _parts(iterable: object) -> list[Any]:
     """Returns a loader, and what within it may have a say in its order."""
     inner = [getattr(iterable, name, None) for name in ("dataset", "sampler", "batch_sampler")]
     return [iterable, *inner, getattr(inner[-1], "sampler", None)]
+
+
+def _has_shuffle_buffer(part: object) -> bool:
+    """Reports whether a stream of Hugging Face's datasets is shuffled. Its state then lacks the buffer's samples."""
+    if not type(part).__module__.startswith("datasets."):
+        return False
+    inner = [getattr(part, "_ex_iterable", None), getattr(part, "ex_iterable", None), *getattr(part, "ex_iterables", ())]
+    return type(part).__name__ == "BufferShuffledExamplesIterable" or any(map(_has_shuffle_buffer, inner))

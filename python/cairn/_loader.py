@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from . import _feed
 from ._feed import Plan, Workers
+from ._parallel import distributed_place
 from ._samples import Batch, Dataset, Sample
 from ._sidecar import Loop, Sidecar
 from ._signals import Signals
@@ -17,7 +18,7 @@ from ._source import Source, checked_seed, source
 class Loader:
     """Cuts data into batches, in an order that depends on neither the workers nor the ranks.
 
-    Pass it to Run.batches or Run.evaluate. To iterate over it directly gives the same batches, without a run.
+    Pass it to Run.batches or Run.evaluate. To iterate over it directly gives the same batches, each time and without a run.
 
     Args:
         data: A map-style Dataset, a Source, or an iterable. An iterable may also be given as the function
@@ -32,11 +33,13 @@ class Loader:
         seed: Varies the random numbers that the data set, transform and collate_fn draw.
         split_by_rank: Whether an iterable of samples yields only this rank's, which ties the run to its
             world size. If not, each rank reads all and keeps its share. Several ranks have to say which.
+        replay: Has a resume read an iterable's epoch again, even if it has a state_dict.
         nondeterministic: Allows a sample to come out otherwise when it is loaded again.
         lanes: How many lanes a stream has, 8 by default. It should be a multiple of each world size.
         max_bad: How many samples each rank may leave out because cairn's reader cannot decode them.
 
-    The other arguments are those of DataLoader. Its workers last as long as the run.
+    The other arguments are those of DataLoader. The workers are persistent, and a data set's set_epoch is called in them.
+    For a sampler of your own, wrap a DataLoader.
     """
 
     def __init__(
@@ -57,6 +60,7 @@ class Loader:
         multiprocessing_context: BaseContext | str | None = None,
         seed: int = 0,
         split_by_rank: bool | None = None,
+        replay: bool = False,
         nondeterministic: bool = False,
         lanes: int = 0,
         max_bad: int = 0,
@@ -71,12 +75,14 @@ class Loader:
             _check_iterable(data, batch_size, shuffled=shuffled, workers=num_workers, collates=collate_fn is not None)
         elif split_by_rank:
             raise ValueError("split_by_rank is for iterables: cairn gives each rank its share of other data")
+        self._samples = len(data) * epochs if epochs and samples._stage == "dataset" and not isinstance(data, Source) else None
         if shuffle is not None and shuffled:
             samples = samples.shuffle(0 if shuffle is True else shuffle)
         self._plan = Plan(
             samples=samples if epochs == 1 else samples.repeat(epochs),
             iterable=data if samples._kind == "iterable" else None,
             split_by_rank=split_by_rank,
+            replay=replay,
             transform=transform,
             collate=collate_fn,
             pin_memory=pin_memory,
@@ -91,10 +97,22 @@ class Loader:
             },
         )
 
+    def __len__(self) -> int:
+        """Returns the number of batches in all epochs of a map-style data set, if each rank has a share of them."""
+        if self._samples is None:
+            raise TypeError("only a loader of a map-style data set, with a number of epochs, has a length: use max_steps instead")
+        world, options = distributed_place().get("world", 1), self._plan.options
+        whole, rest = divmod(self._samples, options["batch_size"] or world)
+        drops = world > 1 if options["drop_last"] is None else options["drop_last"]
+        return whole + (rest > 0 and not drops)
+
+    def __bool__(self) -> bool:
+        return True
+
     def __iter__(self) -> Iterator[Batch]:
         sidecar = Sidecar()
         try:
-            feed = _feed.Feeds(sidecar, Signals([], sidecar.preempt)).open(self, self._plan, _feed.distributed_place())
+            feed = _feed.Feeds(sidecar, Signals([], sidecar.preempt)).open(self, self._plan, distributed_place())
             with Loop(sidecar, "iterate", feed.number) as loop:
                 yield from (feed.batch(message) for message in loop if message["ids"])
         finally:

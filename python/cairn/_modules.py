@@ -27,11 +27,31 @@ class TrackedModule(Tracked):
                 _fix_buckets(module)
             module = module.get_submodule("_orig_mod" if hasattr(module, "_orig_mod") else "module")
         self.module, self._strict = module, strict
+        self._first_switches = self._switches()
 
     def flatten(self) -> tuple[str, Tensors]:
         state = {plain_name(key): value for key, value in self.module.state_dict().items()}
         values, inner = flatten({key: v for key, v in state.items() if not isinstance(v, torch.Tensor)})
         return values, inner | {key: v for key, v in state.items() if isinstance(v, torch.Tensor) and not nn.parameter.is_lazy(v)}
+
+    def start(self) -> None:
+        self._first_switches = self._switches()
+
+    def _switches(self) -> torch.Tensor:
+        flags = [m.training for m in self.module.modules()] + [p.requires_grad for p in self.module.parameters()]
+        return torch.tensor(flags, dtype=torch.int8, device="cpu")
+
+    def switched(self) -> torch.Tensor:
+        """Returns 1 or -1 for each training and requires_grad that the program has turned on or off since the start."""
+        now = self._switches()
+        return now - self._first_switches if now.shape == self._first_switches.shape else torch.zeros_like(now)
+
+    def switch(self, switched: torch.Tensor) -> None:
+        flags = [(m, "training") for m in self.module.modules()] + [(p, "requires_grad") for p in self.module.parameters()]
+        if len(flags) == len(switched):  # Otherwise the model has been changed on purpose.
+            for (owner, flag), change in zip(flags, switched.tolist(), strict=True):
+                if change:
+                    setattr(owner, flag, change > 0)
 
     def own_buffers(self) -> Tensors:
         """Returns the buffers that each rank may update by itself, as it does running statistics."""
@@ -76,12 +96,20 @@ def _fix_buckets(ddp: nn.parallel.DistributedDataParallel) -> None:
 class TrackedOptimizer(Tracked):
     """An optimizer's state goes by the names of its parameters, so their order may change."""
 
-    def __init__(self, optimizer: torch.optim.Optimizer, known_names: Callable[[], Mapping[int, str]]) -> None:
-        self.optimizer, self._known_names = optimizer, known_names
+    def __init__(self, optimizer: torch.optim.Optimizer, in_modules: Callable[[], Tensors]) -> None:
+        self.optimizer, self._in_modules = optimizer, in_modules
+        self._first_groups = 0
+
+    def start(self) -> None:
+        self._first_groups = len(self.optimizer.param_groups)
+
+    def candidates(self) -> Tensors:
+        """Returns its parameters, and those that a restore may add to them."""
+        return self._in_modules() | self.parameters()
 
     def parameters(self) -> Tensors:
         """Returns them in order. One that is in no tracked module goes by its number."""
-        known = self._known_names()
+        known = {id(p): name for name, p in self._in_modules().items()}
         each = (p for group in self.optimizer.param_groups for p in group["params"])
         return {known.get(id(p), str(number)): p for number, p in enumerate(each)}
 
@@ -97,6 +125,7 @@ class TrackedOptimizer(Tracked):
         return flatten(
             state
             | {
+                "first_groups": self._first_groups,
                 "state": dict(sorted(((names.get(i, i), s) for i, s in state["state"].items()), key=lambda pair: str(pair[0]))),
                 "param_groups": [
                     {key: group[key] for key in sorted(group) if key != "param_names"} | {"params": sorted(own)}
@@ -106,7 +135,7 @@ class TrackedOptimizer(Tracked):
         )
 
     def destinations(self, stored: Mapping[str, Stored]) -> Tensors:
-        parameters = {f"state.{name}": p for name, p in self.parameters().items()}
+        parameters = {f"state.{name}": p for name, p in self.candidates().items()}
 
         def owner(name: str) -> torch.Tensor | None:
             while name and name not in parameters:
@@ -121,7 +150,11 @@ class TrackedOptimizer(Tracked):
         return into
 
     def restore(self, values: str, loaded: Tensors) -> None:
-        state, parameters, groups = unflatten(values, loaded), self.parameters(), self._names_by_group()
+        state, known = unflatten(values, loaded), self._in_modules()
+        if state.pop("first_groups") == self._first_groups:  # Further groups were added in the loop, as when layers thaw.
+            for group in state["param_groups"][self._first_groups :]:
+                self.optimizer.add_param_group({"params": [known[name] for name in group["params"] if name in known]})
+        parameters, groups = self.parameters(), self._names_by_group()
         numbers = {name: number for number, name in enumerate(parameters)}
         if len(groups) != len(state["param_groups"]):
             raise Error(f"it has {len(state['param_groups'])} groups of parameters in the checkpoint, but {len(groups)} in the program")
@@ -130,10 +163,20 @@ class TrackedOptimizer(Tracked):
                 raise Error(f"its group {i} has other parameters than in the checkpoint, such as {differing[:5]}")
             group["params"] = [numbers[name] for name in own]
         by_name = state["state"]
-        self.optimizer.load_state_dict(state | {"state": {numbers.get(name, name): s for name, s in by_name.items()}})
+        self._load_keeping_groups(state | {"state": {numbers.get(name, name): s for name, s in by_name.items()}})
         # load_state_dict casts to the type of the parameter, which would round the float32 state of one in bfloat16.
         for name, parameter in parameters.items():
             for key, saved in by_name.get(name, {}).items():
                 now = self.optimizer.state[parameter].get(key)
                 if isinstance(saved, torch.Tensor) and isinstance(now, torch.Tensor) and now.dtype != saved.dtype:
                     self.optimizer.state[parameter][key] = saved.to(now.device)
+
+    def _load_keeping_groups(self, state: dict[str, object]) -> None:
+        """load_state_dict makes new groups, but the program may hold the old ones, or a learning rate that is a tensor."""
+        groups = self.optimizer.param_groups
+        self.optimizer.load_state_dict(state)
+        for group, loaded in zip(groups, self.optimizer.param_groups, strict=True):
+            for key, value in loaded.items():
+                own = group.get(key)
+                group[key] = own.copy_(value) if isinstance(own, torch.Tensor) and isinstance(value, torch.Tensor) else value
+        self.optimizer.param_groups = groups

@@ -16,8 +16,9 @@ from typing import Literal, Self, SupportsFloat, TextIO, TypeAlias
 import torch
 
 from ._errors import Error
-from ._feed import BatchInfo, Feed, Feeds, distributed_place
+from ._feed import BatchInfo, Feed, Feeds
 from ._loader import Loader
+from ._parallel import Group, data_place, distributed_place
 from ._samples import Batch
 from ._sidecar import Loop, Sidecar
 from ._signals import Signals
@@ -43,6 +44,7 @@ def open(
     storage: str | None = None,
     local_tier: Path | None = None,
     resume: Literal["checkpoint", "cursor"] = "checkpoint",
+    data_parallel: "Group | None" = None,
     store_timeout: float | None = None,
     rank_timeout: float | None = None,
     signals: Iterable[int] | None = None,
@@ -63,6 +65,8 @@ def open(
         storage: The URL of a bucket for the checkpoints, such as s3://bucket/runs/lm.
         local_tier: A fast folder on each machine. Saves go there first, and to the store in the background.
         resume: "cursor" goes on after the last step that was done, and allows no tracked state. It is for inference.
+        data_parallel: The process group or the device mesh of the ranks with which this one divides each batch. By default
+            that is all ranks, but the ranks of a module that parallelize_module has split get the same samples.
         store_timeout: For how many seconds the run trains on while its store is down, 1,800 by default.
         rank_timeout: For how many seconds a rank waits for the others, 600 by default.
         signals: These preempt the run, and a handler that the program has for one is called too. By default
@@ -71,9 +75,11 @@ def open(
     """
     if resume not in ("checkpoint", "cursor"):
         raise ValueError(f'resume must be "checkpoint" or "cursor", not {resume!r}')
+    if resume == "cursor" and data_parallel is not None:
+        raise ValueError('with resume="cursor" each rank goes on by itself, so all have to be data parallel')
     build = {"python": platform.python_version(), "torch": str(torch.__version__), "program": os.path.basename(sys.argv[0])}
     options = {
-        "dir": os.fspath(directory),
+        "dir": os.path.expanduser(directory),
         "trainer": {"pid": os.getpid(), "args": sys.argv, "build": build},
         "max_steps": _whole("max_steps", max_steps),
         "save_every": _whole("save_every", save_every),
@@ -85,13 +91,13 @@ def open(
         "higher_is_better": higher_is_better,
         "compress": compress,
         "storage": storage,
-        "local_tier": local_tier and os.fspath(local_tier),
+        "local_tier": local_tier and os.path.expanduser(local_tier),
         "from_cursor": resume == "cursor",
         "store_timeout": store_timeout,
         "rank_timeout": rank_timeout,
         "log_level": f"INFO{(log_level - logging.INFO) * 4 // 10:+}",
     }
-    return Run(options | distributed_place(), signals)
+    return Run(options | distributed_place(), signals, data_parallel)
 
 
 def _whole(name: str, number: float | None) -> int | None:
@@ -106,6 +112,18 @@ def _weighted(name: str, value: SupportsFloat, weight: SupportsFloat) -> Json:
     return {"name": str(name), "value": repr(float(value)), "weight": repr(float(weight))}
 
 
+def _weigh(scores: Mapping[str, Score], samples: int | None) -> list[Json]:
+    if not isinstance(scores, Mapping):
+        raise TypeError(f'score must return a dict, such as {{"loss": loss}}, not a {type(scores).__name__}')
+    weighed = []
+    for name, score in scores.items():
+        mean, weight = score if isinstance(score, tuple) else (score, samples)
+        if weight is None:
+            raise Error(f'cairn: the size of a batch without tensors cannot be told: have score return {{"{name}": (mean, weight)}}')
+        weighed.append(_weighted(name, mean, weight))
+    return weighed
+
+
 class Run:
     """A job that lives in a folder. Get one from cairn.open, and close it, as `with` does.
 
@@ -118,7 +136,8 @@ class Run:
         max_steps: As it was given to cairn.open.
     """
 
-    def __init__(self, options: Mapping[str, Json], signals: Iterable[int] | None) -> None:
+    def __init__(self, options: Mapping[str, Json], signals: Iterable[int] | None, data_parallel: "Group | None") -> None:
+        self._data_parallel = data_parallel
         self._notes: deque[tuple[str, Json]] = deque()
         self._sidecar = sidecar = Sidecar(self._take_notes)
         self._signals = Signals(signals, sidecar.preempt)
@@ -131,7 +150,7 @@ class Run:
         self._feed: Feed | None = None
         self._data: Loader | None = None  # keeps its feed open
         self._batch: Json = None
-        self._looped = False
+        self._looped = self._over = False
         try:
             place = sidecar.call("open", options)
         except BaseException:
@@ -199,6 +218,9 @@ class Run:
 
     def start(self, data: Loader) -> None:
         """Restores the tracked objects and the place in the data now, as batches otherwise does."""
+        modules = (tracked.module for tracked in self._state.modules().values())
+        if self._feed is None and (place := data_place(self.rank, self.world, self._data_parallel, modules)):
+            self._sidecar.call("data place", place)
         feed = self._open(data)
         if self._feed is None:
             self._state.start(self.rank, self.world)
@@ -206,9 +228,11 @@ class Run:
             self._feed, self._data = feed, data
         try:
             self.step = self._sidecar.call("start", feed.number)
-        except Error:
+        except Error as error:
             if feed is self._feed:
                 self._signals.release()
+            if "is not repeatable" in str(error) and feed.advice():
+                error.add_note(feed.advice())
             raise
         self._state.end_load()
 
@@ -251,6 +275,7 @@ class Run:
         except (Exception, GeneratorExit):
             self._signals.release()
             raise
+        self._over = True
         # After a preemption they stay caught, so that a second signal cannot keep the program from exiting with 75.
         self._signals.release()
 
@@ -266,6 +291,8 @@ class Run:
 
         The step's value is the mean of those logged in it, each with its weight.
         """
+        if self._over:
+            warnings.warn(f'cairn: "{name}" is logged after the last step, so it is not stored', stacklevel=2)
         self._notes.append(("logged", _weighted(name, value, weight)))
 
     def evaluate(self, name: str, data: Loader, score: Callable[[Batch], Mapping[str, Score]]) -> dict[str, float]:
@@ -274,6 +301,7 @@ class Run:
         score returns each metric's mean over its batch, which counts by the number of samples, or else a
         pair of a mean and its weight. All ranks call evaluate in the same step, after the update. The results
         are then logged after the name and a slash, as "val/loss", and if best_by is among them the step is saved.
+        Before and after the loop they are only returned.
         """
         feed = self._open(data)
         if feed is not self._feed:
@@ -282,14 +310,13 @@ class Run:
         with Loop(self._sidecar, "evaluate", {"name": name, "loader": feed.number}) as loop:
             for message in loop:
                 # A rank without samples scores its last batch again, to no effect, since score may wait for all ranks.
-                count = len(message["ids"] or ())
-                batch = feed.batch(message) if count else batch
-                pairs = {} if batch is None else {key: s if isinstance(s, tuple) else (s, count) for key, s in score(batch).items()}
-                loop.answer = [_weighted(key, *pair) for key, pair in pairs.items() if count]
+                batch = feed.batch(message) if message["ids"] else batch
+                scores = {} if batch is None else score(batch)
+                loop.answer = _weigh(scores, feed.count(message, batch)) if message["ids"] else []
         return {key: float(mean) for key, mean in loop.result.items()}
 
     def save(self) -> None:
-        """Asks for a checkpoint at the end of the step."""
+        """Asks for a checkpoint at the end of the step. Like pin and stop, it may take effect later unless all ranks call it."""
         self._notes.append(("save", True))
 
     def pin(self) -> None:

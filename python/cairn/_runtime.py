@@ -4,6 +4,7 @@ Each such tensor is stored with a row for every rank, which lets the world size 
 name says what it is:
 
     random          a global generator
+    switched        which training and requires_grad flags of a module the loop has changed
     buffer          a module's buffer, such as running statistics
     own_gradient    a gradient that has been neither applied nor averaged over the ranks
     gradient        a sharded one that has not been applied; it has shards in place of rows
@@ -48,6 +49,9 @@ class Runtime:
     def _parameters(self) -> dict[str, tuple[torch.Tensor, _gradients.Applied]]:
         return {f"{item}.{name}": (p, self._applied[item]) for item, o in self._optimizers.items() for name, p in o.parameters().items()}
 
+    def _candidates(self) -> Tensors:
+        return {f"{item}.{name}": p for item, o in self._optimizers.items() for name, p in o.candidates().items()}
+
     def _sharded(self) -> dict[int, _gradients.Sharded]:
         return _gradients.sharded_in(tracked.module for tracked in self._modules.values())
 
@@ -56,6 +60,7 @@ class Runtime:
 
     def pieces(self) -> dict[str, Piece]:
         pieces = {f"random.{name}": self._row(state) for name, state in self.generators.states().items()}
+        pieces |= {f"switched.{name}": self._row(module.switched()) for name, module in self._modules.items()}
         if self._world > 1:
             pieces |= {f"buffer.{name}": self._row(buffer) for name, buffer in self._buffers().items()}
         sharded = self._sharded()
@@ -75,39 +80,41 @@ class Runtime:
 
     def destinations(self, stored: Mapping[str, Stored]) -> dict[str, Piece]:
         """Returns the pieces to fill before apply is called."""
-        parameters, pieces = self._parameters(), {}
+        parameters, pieces = self._candidates(), {}
         self._loaded.clear()
         for name, s in stored.items():
             kind, _, rest = name.partition(".")
             if kind.endswith("gradient") and rest not in parameters:
                 continue
-            if kind in ("random", "buffer") or (kind == "own_gradient" and s.shape[0] == self._world):
+            if kind in ("random", "switched", "buffer") or (kind == "own_gradient" and s.shape[0] == self._world):
                 tensor = Stored(s.dtype, torch.Size((1, *s.shape[1:]))).empty()
                 row = self._rank if self._rank < s.shape[0] else 0
                 pieces[name] = Piece(tensor, tuple(s.shape), (row,) + (0,) * (tensor.ndim - 1))
             else:
-                tensor = s.empty(parameters[rest][0] if kind == "gradient" else None)
+                tensor = s.empty(parameters[rest] if kind == "gradient" else None)
                 pieces[name] = piece_of(tensor, name)
             self._loaded[name] = s, tensor
         return pieces
 
     def apply(self) -> None:
         """Is called once the tracked objects are restored."""
-        parameters, buffers, sharded = self._parameters(), self._buffers(), self._sharded()
+        parameters, buffers, sharded = self._candidates(), self._buffers(), self._sharded()
         for name, (stored, tensor) in sorted(self._loaded.items(), key=lambda entry: entry[0].startswith("own")):
             match name.split(".", 1):
                 case "random", rest:
                     self.generators.restore(rest, tensor, None if self._rank < stored.shape[0] else self._rank)
+                case "switched", rest if rest in self._modules:
+                    self._modules[rest].switch(tensor[0])
                 case "buffer", rest if rest in buffers and buffers[rest].shape == tensor[0].shape:
                     buffers[rest].copy_(tensor[0])
                 case "zero_gradient", rest:
-                    parameters[rest][0].grad = torch.zeros_like(parameters[rest][0])
+                    parameters[rest].grad = torch.zeros_like(parameters[rest])
                 case "gradient", rest:
-                    parameters[rest][0].grad = tensor
+                    parameters[rest].grad = tensor
                 case "own_gradient", rest:
                     # The ranks are going to take the mean, so on another world size each can start from that.
-                    parameter = parameters[rest][0]
-                    _gradients.add(parameter, tensor.mean(0) if len(tensor) > 1 else tensor[0], sharded.get(id(parameter)))
+                    own = tensor.mean(0) if len(tensor) > 1 else tensor[0]
+                    _gradients.add(parameters[rest], own, sharded.get(id(parameters[rest])))
         self.forget()
 
     def forget(self) -> None:

@@ -14,7 +14,7 @@ import torch
 from torch.utils.data import Subset
 
 from ._digest import digest
-from ._seeding import PerSample, seed_all
+from ._seeding import OwnGenerators, PerSample, seed_all
 from ._workers import collate
 
 # The program's own types.
@@ -33,6 +33,7 @@ class Parcel:
 
     serial: int
     seeds: Sequence[int]
+    epochs: Sequence[int]
     keys: Sequence[Sequence[int]]
     data: bytes | memoryview
     sizes: Sequence[int]
@@ -127,6 +128,7 @@ class Maker:
     transform: Callable[[Sample], Sample] | None
     collate_fn: Callable[[Any], Batch] | None
     _per_sample: PerSample = field(default_factory=PerSample, init=False)
+    _epochs: dict[int, int] = field(default_factory=dict, init=False)  # that each data set was last told
 
     def __getitem__(self, parcel: Parcel | None) -> tuple[int, int, Batch]:
         """Returns the parcel's serial, a digest of its batch, and the batch."""
@@ -141,15 +143,29 @@ class Maker:
             read = functools.partial(_SAMPLES[self.kind], parcel)
             return self._collated(self._per_sample.map(self.transform, read, seeds) if self.transform else read(), seeds)
         if len(self.datasets) > 1 or not _reads_batches(self.datasets[0]):
-            return self._collated(self._per_sample.map(self._read, lambda: parcel.keys, seeds), seeds)
+            return self._collated(
+                self._per_sample.map(self._read, lambda: list(zip(parcel.keys, parcel.epochs, strict=True)), seeds), seeds
+            )
+        dataset = self._in_epoch(0, parcel.epochs[0])
         seed_all(seeds[0] ^ _FOR_READING)
-        return self.batch_of(self.datasets[0].__getitems__([index for _, index in parcel.keys]), seeds)
+        return self.batch_of(dataset.__getitems__([index for _, index in parcel.keys]), seeds)
 
-    def _read(self, key: Sequence[int]) -> Sample:
+    def _in_epoch(self, number: int, epoch: int) -> Dataset:
+        dataset = self.datasets[number]
+        if self._epochs.get(number) != epoch:
+            self._epochs[number] = epoch
+            if hasattr(dataset, "set_epoch"):
+                with OwnGenerators():  # Which sample comes first in a process depends on the workers.
+                    seed_all(epoch)
+                    dataset.set_epoch(epoch)
+        return dataset
+
+    def _read(self, wanted: tuple[Sequence[int], int]) -> Sample:
+        (number, index), epoch = wanted
         try:
-            sample = self.datasets[key[0]][key[1]]
+            sample = self._in_epoch(number, epoch)[index]
         except Exception as error:
-            error.add_note(f"in sample {key[1]}, which `cairn skip RUN --sample` can leave out")
+            error.add_note(f"in sample {index}, which `cairn skip RUN --sample` can leave out")
             raise
         return self.transform(sample) if self.transform else sample
 

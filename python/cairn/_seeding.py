@@ -11,7 +11,7 @@ import torch
 T = TypeVar("T")
 U = TypeVar("U")
 
-_scratch = np.random.MT19937(0)
+_spare: list[np.random.MT19937] = []
 
 
 class OwnGenerators:
@@ -21,10 +21,12 @@ class OwnGenerators:
         self._python, self._torch = random.getstate(), torch.default_generator.get_state()
         # To copy NumPy's state would take four times as long as all the rest. This only drops a cached Gaussian.
         self._numpy = np.random.get_bit_generator()
-        np.random.set_bit_generator(_scratch)
+        self._own = _spare.pop() if _spare else np.random.MT19937(0)
+        np.random.set_bit_generator(self._own)
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         np.random.set_bit_generator(self._numpy)
+        _spare.append(self._own)
         torch.default_generator.set_state(self._torch)
         random.setstate(self._python)
 

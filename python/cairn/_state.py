@@ -71,11 +71,13 @@ class State:
             case torch.nn.Module():
                 return TrackedModule(thing, strict=strict)
             case torch.optim.Optimizer() if hasattr(thing, "_optimizer_step_post_hooks"):  # A wrapper may lack them.
-                return TrackedOptimizer(thing, self._parameter_names)
+                return TrackedOptimizer(thing, self._named_parameters)
             case Stateful():
                 return Tracked(thing.state_dict, thing.load_state_dict)
             case torch.Tensor():
                 return TrackedTensor(thing)
+            case dict() if thing.keys() == {"state", "param_groups"}:
+                raise TypeError("that is the state_dict of an optimizer, which does not follow it: track the optimizer itself")
             case dict():
                 return TrackedDict(thing)
             case torch.Generator():
@@ -86,15 +88,16 @@ class State:
                 return Tracked(thing.getstate, thing.setstate)
         raise TypeError(f"cannot track a {type(thing).__name__}: it needs state_dict and load_state_dict, or put it into a dict")
 
-    def _modules(self) -> dict[str, TrackedModule]:
+    def modules(self) -> dict[str, TrackedModule]:
         return {name: t for name, t in sorted(self._tracked.items()) if isinstance(t, TrackedModule)}
 
-    def _parameter_names(self) -> dict[int, str]:
-        names: dict[int, str] = {}
-        for item, tracked in self._modules().items():
+    def _named_parameters(self) -> Tensors:
+        """One that is in several modules has its first name."""
+        found: dict[int, tuple[str, torch.Tensor]] = {}
+        for item, tracked in self.modules().items():
             for name, parameter in tracked.module.named_parameters():
-                names.setdefault(id(parameter), f"{item}.{plain_name(name)}")
-        return names
+                found.setdefault(id(parameter), (f"{item}.{plain_name(name)}", parameter))
+        return dict(found.values())
 
     def start(self, rank: int, world: int) -> None:
         """Fails now for what could not be saved later."""
@@ -102,7 +105,7 @@ class State:
         for tracked in self._tracked.values():
             tracked.start()
         optimizers = {name: t for name, t in self._tracked.items() if isinstance(t, TrackedOptimizer)}
-        self._runtime = Runtime(rank, world, devices, self._modules(), optimizers)
+        self._runtime = Runtime(rank, world, devices, self.modules(), optimizers)
 
     def end_load(self) -> None:
         if self._runtime and _RUNTIME in self._loads:  # It is of a damaged checkpoint, and the one before has none.
@@ -128,7 +131,7 @@ class State:
     def _pieces(self) -> dict[str, tuple[str, dict[str, Piece]]]:
         found = {}
         # The modules go first. Only after its state_dict does one under FSDP2 have the parameters that its optimizer has.
-        for name, tracked in (self._modules() | self._tracked).items():
+        for name, tracked in (self.modules() | self._tracked).items():
             try:
                 found[name] = tracked.pieces()
             except Error as error:

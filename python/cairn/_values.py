@@ -71,6 +71,8 @@ def _encode(value: object, path: str, put: PutTensor) -> Json:
             return {"$defaultdict": [getattr(value.default_factory, "__name__", ""), pairs(value)]}
         case torch.dtype() | torch.device():
             return {f"${kind.__name__}": str(value)}
+    if hasattr(value, "load_state_dict"):
+        raise Error(f"{path} is a {kind.__qualname__}: track it by itself")
     raise Error(
         f"{path or 'the state'} is a {kind.__module__}.{kind.__qualname__}, which cannot be saved without pickling: "
         "have state_dict return tensors, arrays, numbers, strings and bytes, in dicts, lists and tuples"

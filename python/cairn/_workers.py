@@ -72,11 +72,16 @@ def stop(iterable: Any, iterator: Any) -> None:  # noqa: ANN401 - DataLoader has
     """Ends the workers that start has started, if any. A traceback may keep their iterator alive."""
     if not hasattr(iterator, "_shutdown_workers"):
         return
+    if iterator._worker_pids_set:  # The death of a worker would raise an error.
+        torch._C._remove_worker_pids(id(iterator))
+        iterator._worker_pids_set = False
+    # DataLoader would wait ten seconds for each that is stuck.
+    impatience = threading.Timer(1, lambda: [worker.kill() for worker in iterator._workers])
+    impatience.start()
     iterator._shutdown_workers()
+    impatience.cancel()
+    impatience.join()
     iterable._iterator = None  # With persistent_workers, it would be used again.
-    for worker in iterator._workers:
-        worker.kill()
-        worker.join()
 
 
 @dataclass

@@ -82,6 +82,20 @@ def test_collate_fn_getitems_and_worker_info():
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_each_sample_is_read_in_its_own_epoch(workers):
+    class Epochs(list):
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+        def __getitem__(self, _):
+            return self.epoch
+
+    data = cairn.Loader(Epochs(range(3)), 2, shuffle=1, epochs=3, num_workers=workers)
+    assert [batch.tolist() for batch in data] == [[0, 0], [0, 1], [1, 1], [2, 2], [2]]
+    assert len(data) == 5
+
+
 def test_defaults_are_those_of_a_dataloader():
     rows = [{"x": torch.tensor([i]), "name": str(i)} for i in range(5)]
     assert repr(list(cairn.Loader(rows, 2, shuffle=False))) == repr(list(torch.utils.data.DataLoader(rows, 2)))

@@ -1,5 +1,6 @@
 """Iterables and other loaders, wrapped."""
 
+import itertools
 import multiprocessing
 import random
 
@@ -94,6 +95,19 @@ def test_a_stateful_iterable_is_not_read_again():
     assert cursor.reads < 300
 
 
+def test_a_state_that_leaves_something_out_is_refused_and_can_be_replayed():
+    class Buffered(Cursor):
+        def __iter__(self):
+            samples = super().__iter__()
+            while buffer := list(itertools.islice(samples, 10)):
+                yield from reversed(buffer)
+
+    first = rows(consume(cairn.Loader(Buffered(), 4), steps=7))
+    with pytest.raises(cairn.Error, match="replay=True"):
+        consume(cairn.Loader(Buffered(), 4))
+    assert first + rows(consume(cairn.Loader(Buffered(), 4, replay=True))) == rows(cairn.Loader(Buffered(), 4))
+
+
 def test_each_epoch_has_another_order():
     sampler = DistributedSampler(range(20), num_replicas=1, rank=0)
     for loader in (DataLoader(range(20), 20, sampler=sampler), DataLoader(range(20), 20, shuffle=True)):
@@ -134,7 +148,7 @@ def test_a_long_skip(data):
 
 
 def test_an_iterable_is_evaluated_from_its_start_each_time():
-    validation = cairn.Loader(DataLoader(range(10), 5))
+    validation = cairn.Loader(DataLoader(range(10), 8))
     with open_run() as run:
         run.track("nothing", {})
         for _ in run.batches(cairn.Loader(range(2))):

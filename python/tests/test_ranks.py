@@ -54,6 +54,17 @@ def test_another_world_size_restores_all_and_trains_alike(mode):
     assert_equal(alone, on_ranks(1, "unbroken", "alone", "--steps", 8, "--accumulate", 2)[1], rtol=0, atol=1e-5)
 
 
+def test_tensor_parallel_ranks_get_the_same_samples():
+    on_ranks(4, "run", "tensor", "--steps", 3)
+    on_ranks(4, "run", "tensor", "--steps", 5)
+    on_ranks(1, "unbroken", "alone", "--steps", 5)
+    for directory in ("run", "unbroken"):
+        command("skip", directory, "--steps", "6-7")
+    _, resumed = on_ranks(2, "run", "tensor", "--steps", 7)
+    assert_equal(resumed, on_ranks(1, "unbroken", "alone", "--steps", 7)[1], rtol=0, atol=1e-5)
+    assert resumed["scores"] == {"mean": pytest.approx(12)}
+
+
 def test_the_drill_finds_fsdp_exact():
     assert command(
         "drill", "--ranks", 2, "--steps", 6, "--", *python("parallel.py", "run", "fsdp", "--random", "--accumulate", 2)

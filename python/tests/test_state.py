@@ -191,6 +191,28 @@ def test_optimizers_and_schedulers_go_on_exactly_even_in_another_order(optimizer
     command("diff", "run", "unbroken")
 
 
+def test_what_the_loop_thaws_or_freezes_stays_so():
+    def train(directory, count):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(3, 3).requires_grad_(False), nn.BatchNorm1d(3), nn.Linear(3, 3))
+        optimizer = torch.optim.AdamW(model[2].parameters(), lr=(rate := torch.tensor(0.1)))
+        group = optimizer.param_groups[0]
+        with open_run(directory, max_steps=count) as run:
+            run.track("model", model)
+            run.track("optimizer", optimizer)
+            for _ in run.batches(cairn.Loader(range(9))):
+                if run.batch.step == 2:
+                    optimizer.add_param_group({"params": model[0].requires_grad_().parameters(), "lr": 0.01})
+                    model[1].eval()
+                rate *= 0.9
+                group["weight_decay"] = run.step / 10
+                model(torch.randn(4, 3)).square().sum().backward()
+                optimizer.step(), model.zero_grad()
+
+    train("run", 3), train("run", 5), train("run", 7), train("unbroken", 7)
+    command("diff", "run", "unbroken")
+
+
 def test_tensors_dicts_and_generators():
     def things(seed):
         weight = torch.full([2], float(seed), requires_grad=True)

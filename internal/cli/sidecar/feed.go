@@ -80,7 +80,7 @@ func (s *session) addFeed(ctx context.Context, o feedOptions) (at place, err err
 	}
 	at = o.place
 	if s.attempt != nil {
-		at = place{s.attempt.Rank, s.attempt.World}
+		at = place{s.attempt.DataPlace.Rank, s.attempt.DataPlace.World}
 	}
 	var f feed
 	switch o.Kind {

@@ -29,9 +29,10 @@ type delegated struct {
 	newest *parcel
 }
 
-// A seeded is a sample and the seed of its random numbers.
+// A seeded is a sample with its epoch and the seed of its random numbers.
 type seeded[T any] struct {
 	Sample T
+	Epoch  int64
 	Seed   uint64
 }
 
@@ -39,12 +40,14 @@ func newDelegated[T any](ctx context.Context, s *session, o feedOptions, src loa
 	d := &delegated{number: o.Number}
 	opts := o.forLoader()
 	opts.Workers, opts.Prefetch = 1, o.Ahead // One worker lends the batches in order.
-	withSeeds := loader.Map(src, func(s loader.Sample, sample T) (seeded[T], error) { return seeded[T]{sample, s.Rand().Uint64()}, nil })
+	withSeeds := loader.Map(src, func(s loader.Sample, sample T) (seeded[T], error) {
+		return seeded[T]{sample, s.Epoch, s.Rand().Uint64()}, nil
+	})
 	parcels, err := loader.NewCollated(withSeeds, opts, func(_ *parcel, samples []seeded[T]) (*parcel, error) {
 		p := new(parcel)
 		for _, s := range samples {
 			add(p, s.Sample)
-			p.Seeds = append(p.Seeds, s.Seed)
+			p.Epochs, p.Seeds = append(p.Epochs, s.Epoch), append(p.Seeds, s.Seed)
 		}
 		d.mu.Lock()
 		defer d.mu.Unlock()

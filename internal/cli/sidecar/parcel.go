@@ -18,6 +18,8 @@ type parcel struct {
 	Bounds [][]int `json:"bounds,omitempty"`
 	// Seeds holds one for each sample's random numbers, if the trainer has code that may draw any.
 	Seeds []uint64 `json:"seeds,omitempty"`
+	// Epochs holds that of each sample, for a data set that wants to know.
+	Epochs []int64 `json:"epochs,omitempty"`
 	// Serial counts a loader's parcels from 1, if they are sent ahead of their batches.
 	Serial int64 `json:"serial,omitempty"`
 

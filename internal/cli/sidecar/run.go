@@ -15,7 +15,7 @@ import (
 func (s *session) requests() map[string]handler {
 	return map[string]handler{
 		"open": handle(s.open), "track": handle(s.track), "configure": handle(s.configure), "attach": handle(s.attach),
-		"output": handle(s.openOutput), "heartbeat": handle(s.heartbeat), "loader": handle(s.addFeed), "close loader": handle(s.closeFeed),
+		"data place": handle(s.setDataPlace), "output": handle(s.openOutput), "heartbeat": handle(s.heartbeat), "loader": handle(s.addFeed), "close loader": handle(s.closeFeed),
 		"start": handle(s.start), "batches": handle(s.train), "evaluate": handle(s.evaluate), "iterate": handle(s.iterate),
 	}
 }
@@ -128,6 +128,11 @@ func (s *session) attach(_ context.Context, a attachment) (none, error) {
 
 func (s *session) openOutput(_ context.Context, name string) (none, error) {
 	s.output = s.attempt.Output(name)
+	return none{}, nil
+}
+
+func (s *session) setDataPlace(_ context.Context, p engine.DataPlace) (none, error) {
+	s.attempt.DataPlace = p
 	return none{}, nil
 }
 

@@ -12,12 +12,13 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoi
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import cairn
 
 parser = argparse.ArgumentParser()
 parser.add_argument("directory")
-parser.add_argument("mode", choices=["ddp", "fsdp", "alone"])
+parser.add_argument("mode", choices=["ddp", "fsdp", "tensor", "alone"])
 parser.add_argument("--steps", type=int, default=6)
 parser.add_argument("--accumulate", type=int, default=1)
 parser.add_argument("--random", action="store_true")
@@ -42,12 +43,16 @@ rank, world = dist.get_rank(), dist.get_world_size()
 torch.manual_seed(0)
 points = torch.utils.data.TensorDataset(torch.randn(240, 5), torch.randn(240, 2))
 noise = [checkpoint_wrapper(nn.BatchNorm1d(33)), Centered(), nn.Dropout(0.2)] if args.random else []
-model = nn.Sequential(nn.Linear(5, 33), *noise, nn.Tanh(), nn.Linear(33, 47), nn.Linear(47, 2))
+model = nn.Sequential(nn.Linear(5, 33), *noise, nn.Tanh(), nn.Linear(33, 46), nn.Linear(46, 2))
 torch.manual_seed(1 + rank)
 if args.mode == "ddp":
     model = nn.parallel.DistributedDataParallel(model)
 if args.mode == "fsdp":
     fully_shard(model, mesh=init_device_mesh("cpu", (world,)))
+if args.mode == "tensor":
+    mesh = init_device_mesh("cpu", (world // 2, 2), mesh_dim_names=("data", "tensor"))
+    parallelize_module(model, mesh["tensor"], {"2": ColwiseParallel(), "3": RowwiseParallel()})
+    fully_shard(model, mesh=mesh["data"])
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
 
 
@@ -65,7 +70,7 @@ def write(name, **more):
 with cairn.open(args.directory, max_steps=args.steps, save_every=1000, log_level=logging.WARNING) as run:
     run.track("optimizer", optimizer)
     run.track("model", model)
-    data = cairn.Loader(points, batch_size=12, shuffle=3, epochs=None)
+    data = cairn.Loader(cairn.source(points).shuffle_window(7, 3), batch_size=12, epochs=None)
     run.start(data)
     write("restored")
     for x, y in run.batches(data):
