@@ -1,5 +1,6 @@
 """The library leaves its host as it found it, and never hangs it."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -114,6 +115,7 @@ def test_a_dead_child_is_an_exception(run):
 
 def test_nothing_is_left_after_close():
     def held():
+        gc.collect()
         return set(children_of(os.getpid())), len(os.listdir("/proc/self/fd")), "cairn-" in Path("/proc/self/maps").read_text()
 
     before = held()
