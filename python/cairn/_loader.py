@@ -6,8 +6,8 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from . import _feed
 from ._feed import Plan, Workers
+from ._feeds import Feeds
 from ._parallel import distributed_place
 from ._samples import Batch, Dataset, Sample
 from ._sidecar import Loop, Sidecar
@@ -112,7 +112,7 @@ class Loader:
     def __iter__(self) -> Iterator[Batch]:
         sidecar = Sidecar()
         try:
-            feed = _feed.Feeds(sidecar, Signals([], sidecar.preempt)).open(self, self._plan, distributed_place())
+            feed = Feeds(sidecar, Signals([], sidecar.preempt)).open(self, self._plan, distributed_place())
             with Loop(sidecar, "iterate", feed.number) as loop:
                 yield from (feed.batch(message) for message in loop if message["ids"])
         finally:

@@ -8,16 +8,17 @@ import os
 import platform
 import sys
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import TracebackType
-from typing import Literal, Self, SupportsFloat, TextIO, TypeAlias
+from typing import Literal, Self, SupportsFloat, TextIO
 
 import torch
 
 from ._errors import Error
-from ._feed import BatchInfo, Feed, Feeds
+from ._feed import BatchInfo, Feed
+from ._feeds import Feeds
 from ._loader import Loader
+from ._notes import Notes, Output, Score, weigh
 from ._parallel import Group, data_place, distributed_place
 from ._samples import Batch
 from ._sidecar import Loop, Sidecar
@@ -25,8 +26,6 @@ from ._signals import Signals
 from ._source import Path
 from ._state import State, Trackable
 from ._values import Json
-
-Score: TypeAlias = SupportsFloat | tuple[SupportsFloat, SupportsFloat]
 
 
 def open(
@@ -107,23 +106,6 @@ def _whole(name: str, number: float | None) -> int | None:
     return None if number is None else int(number)
 
 
-def _weighted(name: str, value: SupportsFloat, weight: SupportsFloat) -> Json:
-    value, weight = (x.detach() if isinstance(x, torch.Tensor) else x for x in (value, weight))
-    return {"name": str(name), "value": repr(float(value)), "weight": repr(float(weight))}
-
-
-def _weigh(scores: Mapping[str, Score], samples: int | None) -> list[Json]:
-    if not isinstance(scores, Mapping):
-        raise TypeError(f'score must return a dict, such as {{"loss": loss}}, not a {type(scores).__name__}')
-    weighed = []
-    for name, score in scores.items():
-        mean, weight = score if isinstance(score, tuple) else (score, samples)
-        if weight is None:
-            raise Error(f'cairn: the size of a batch without tensors cannot be told: have score return {{"{name}": (mean, weight)}}')
-        weighed.append(_weighted(name, mean, weight))
-    return weighed
-
-
 class Run:
     """A job that lives in a folder. Get one from cairn.open, and close it, as `with` does.
 
@@ -138,9 +120,9 @@ class Run:
 
     def __init__(self, options: Mapping[str, Json], signals: Iterable[int] | None, data_parallel: "Group | None") -> None:
         self._data_parallel = data_parallel
-        self._notes: deque[tuple[str, Json]] = deque()
-        self._sidecar = sidecar = Sidecar(self._take_notes)
-        self._signals = Signals(signals, sidecar.preempt)
+        self._notes = Notes()
+        self._sidecar = sidecar = Sidecar(self._notes.take)
+        self._signals = Signals(signals, self._pass_signal_on)
         self._feeds = Feeds(sidecar, self._signals)
         self._state = state = State(sidecar.tensors)
         sidecar.callbacks |= {"describe": state.describe, "copy": state.copy, "place": state.place, "restore": state.restore}
@@ -210,7 +192,7 @@ class Run:
     def output(self, name: str) -> TextIO:
         """Returns this rank's file of results, in the run's folder. What a step writes to it is there exactly once."""
         self._sidecar.call("output", name)
-        return io.TextIOWrapper(_Output(self), encoding="utf-8", newline="", write_through=True)
+        return io.TextIOWrapper(Output(self._notes, lambda: self._batch is not None), encoding="utf-8", newline="", write_through=True)
 
     def _require_unstarted(self, what: str) -> None:
         if self._feed:
@@ -293,7 +275,7 @@ class Run:
         """
         if self._over:
             warnings.warn(f'cairn: "{name}" is logged after the last step, so it is not stored', stacklevel=2)
-        self._notes.append(("logged", _weighted(name, value, weight)))
+        self._notes.log(name, value, weight)
 
     def evaluate(self, name: str, data: Loader, score: Callable[[Batch], Mapping[str, Score]]) -> dict[str, float]:
         """Passes all of data through score, and returns the mean of each metric over all ranks.
@@ -312,34 +294,28 @@ class Run:
                 # A rank without samples scores its last batch again, to no effect, since score may wait for all ranks.
                 batch = feed.batch(message) if message["ids"] else batch
                 scores = {} if batch is None else score(batch)
-                loop.answer = _weigh(scores, feed.count(message, batch)) if message["ids"] else []
+                loop.answer = weigh(scores, feed.count(message, batch)) if message["ids"] else []
         return {key: float(mean) for key, mean in loop.result.items()}
 
     def save(self) -> None:
         """Asks for a checkpoint at the end of the step. Like pin and stop, it may take effect later unless all ranks call it."""
-        self._notes.append(("save", True))
+        self._notes.ask("save")
 
     def pin(self) -> None:
         """Is like save, and that checkpoint is never pruned."""
-        self._notes.append(("pin", True))
+        self._notes.ask("pin")
 
     def stop(self) -> None:
         """Ends the run at the end of the step, with a save. A further attempt trains nothing, unless its max_steps is higher."""
-        self._notes.append(("stop", True))
+        self._notes.ask("stop")
 
     def heartbeat(self) -> None:
         """Tells `cairn run` that the job is alive. Call it during work other than steps that may take minutes."""
         self._sidecar.call_if_idle("heartbeat")
 
-    def _take_notes(self) -> Json:
-        notes: dict[str, Json] = {"preempt": True} if self._signals.received else {}
-        while self._notes:
-            kind, note = self._notes.popleft()
-            if note is True:
-                notes[kind] = True
-            else:
-                notes.setdefault(kind, []).append(note)
-        return notes or None
+    def _pass_signal_on(self) -> None:
+        self._notes.ask("preempt")
+        self._sidecar.preempt()
 
     def close(self) -> None:
         """Waits for a save in the background, and releases the folder. It begins no save."""
@@ -356,22 +332,6 @@ class Run:
                 stacklevel=2,
             )
         self.close()
-
-
-class _Output(io.BufferedIOBase):
-    name = "output"
-
-    def __init__(self, run: Run) -> None:
-        self._run = run
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: bytes) -> int:  # type: ignore[override]
-        if self._run._batch is None:
-            raise Error("cairn: the output can be written only within a step")
-        self._run._notes.append(("output", base64.b64encode(data).decode()))
-        return memoryview(data).nbytes
 
 
 def _settings(value: object, name: str) -> Iterator[tuple[str, str]]:
