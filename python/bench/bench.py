@@ -73,8 +73,30 @@ def change(tensors):
         tensor[0, 0] += 1
 
 
+@contextlib.contextmanager
+def saving_run(tensors):
+    """Yields a function that ends a step, and returns the times until the next batch and until the step is committed."""
+    with scratch() as folder, open_run(folder, save_every=1, keep=1) as run:
+        run.track("model", tensors)
+        batches = run.batches(cairn.Loader(range(9), epochs=None))
+        next(batches)
+
+        def save_step():
+            change(tensors)
+            start = time.perf_counter()
+            blocked = timed(lambda: next(batches))
+            while not any(folder.glob(f"checkpoints/step-*0{run.step}.*/manifest.json")):
+                time.sleep(0.005)
+            committed = time.perf_counter() - start
+            while len(list(folder.glob("checkpoints/*"))) > 1:  # It prunes.
+                time.sleep(0.05)
+            os.sync()
+            return blocked, committed
+
+        yield save_step
+
+
 def blocked(rounds):
-    """The time from the end of a step that is saved to the next batch, once the save before has ended."""
     tensors = gibibyte()
     stager = DefaultStager(StagingOptions(False, False, False, False))
 
@@ -86,62 +108,40 @@ def blocked(rounds):
             future.result()
         return seconds
 
-    with scratch() as run_folder, open_run(run_folder, save_every=1, keep=1) as run:
-        run.track("model", tensors)
-        batches = run.batches(cairn.Loader(range(9), epochs=None))
-        next(batches)
-
-        def with_cairn():
-            change(tensors)
-            seconds = timed(lambda: next(batches))
-            while not any(run_folder.glob(f"*/step-*0{run.step}.*/manifest*")):
-                time.sleep(0.05)
-            time.sleep(1)  # It prunes.
-            os.sync()
-            return seconds
-
-        contest("trainer blocked by a save of 1 GiB", "s", rounds, with_cairn, dcp=with_dcp)
-
-
-def save_one_step(folder, tensors):
-    """Returns the time from the end of the last step to the end of the loop, when its checkpoint is durable."""
-    with open_run(folder, max_steps=1) as run:
-        run.track("model", tensors)
-        batches = run.batches(cairn.Loader(range(9)))
-        next(batches)
-        change(tensors)
-        return timed(lambda: list(batches))
+    with saving_run(tensors) as save_step:
+        contest("trainer blocked by a save of 1 GiB", "s", rounds, lambda: save_step()[0], dcp=with_dcp)
 
 
 def save(rounds):
     tensors = gibibyte()
 
-    def in_scratch(trial):
-        def run():
-            with scratch() as folder:
-                return trial(folder)
-
-        return run
+    def in_scratch(work):
+        with scratch() as folder:
+            return timed(lambda: work(folder))
 
     def write(folder):
         with open(folder / "plain", "wb", buffering=0) as file:
             file.writelines(tensor.numpy() for tensor in tensors.values())
             os.fsync(file.fileno())
 
-    contest(
-        "durable save of 1 GiB",
-        "s",
-        rounds,
-        in_scratch(lambda folder: save_one_step(folder, tensors)),
-        dcp=in_scratch(lambda folder: timed(lambda: dcp.save(tensors, checkpoint_id=folder, no_dist=True))),  # It syncs its files.
-        write_and_fsync=in_scratch(lambda folder: timed(lambda: write(folder))),
-    )
+    with saving_run(tensors) as save_step:
+        contest(
+            "durable save of 1 GiB",
+            "s",
+            rounds,
+            lambda: save_step()[1],
+            dcp=partial(in_scratch, lambda folder: dcp.save(tensors, checkpoint_id=folder, no_dist=True)),  # It syncs its files.
+            write_and_fsync=partial(in_scratch, write),
+        )
 
 
 def load(rounds):
     tensors = gibibyte()
     with scratch() as folder:
-        save_one_step(folder / "cairn", tensors)
+        with open_run(folder / "cairn", max_steps=1) as run:
+            run.track("model", tensors)
+            for _ in run.batches(cairn.Loader(range(9))):
+                change(tensors)
         dcp.save(tensors, checkpoint_id=folder / "dcp", no_dist=True)
 
         def with_cairn():
