@@ -80,6 +80,9 @@ func (p *pool) get(size int) (*block, error) {
 	}
 	p.resizing.Lock()
 	defer p.resizing.Unlock()
+	if b := p.reuse(size); b != nil { // It was put back during the wait.
+		return b, nil
+	}
 	over := func() bool { return p.limit > 0 && p.held.InUse+p.held.Cached+int64(size) > p.limit }
 	p.trim(func() bool { return over() || p.held.Cached > p.peak })
 
